@@ -1,0 +1,97 @@
+"""Checks of plain arguments, with errors that name the argument and its value."""
+
+from collections.abc import Callable, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from skcombine._messages import listing, show
+from skcombine._types import Floats
+
+
+def is_number(value: object) -> bool:
+    """Tell a real number from anything else, booleans included."""
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def is_whole(value: object) -> bool:
+    """Tell an integer from anything else, booleans included."""
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def is_word(value: object, word: str) -> bool:
+    """Compare with a keyword, when the value might as well be an array."""
+    return isinstance(value, str) and value == word
+
+
+def check_option(name: str, value: object, options: Sequence[str | None]) -> None:
+    """Refuse a value that is none of the options."""
+    if not (isinstance(value, str | None) and value in options):
+        raise ValueError(
+            f"{name} must be one of {listing(options)}; got {show(value)}."
+        )
+
+
+def check_flag(name: str, value: object) -> None:
+    """Refuse a value that is neither True nor False."""
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False; got {show(value)}.")
+
+
+def check_number(
+    name: str, value: Any, is_allowed: Callable[[float], bool], wanted: str
+) -> float:
+    """Return the value as a float, or say what was ``wanted`` in its place."""
+    if not (is_number(value) and is_allowed(float(value))):
+        raise ValueError(f"{name} must be {wanted}; got {show(value)}.")
+    return float(value)
+
+
+def check_n_jobs(n_jobs: object) -> None:
+    """Refuse a worker count that joblib cannot use."""
+    if n_jobs is not None and (not is_whole(n_jobs) or n_jobs == 0):
+        raise ValueError(
+            "n_jobs must be None, a number of workers, or -1 for every core; "
+            f"got {show(n_jobs)}."
+        )
+
+
+def check_weights(
+    name: str, weights: Any, count: int, each: str, labels: Sequence[Any] = ()
+) -> Floats:
+    """Return ``count`` finite weights, none negative and not all zero.
+
+    A pandas Series indexed by the ``labels`` is read by label, not by position.
+    """
+    if len(labels) and hasattr(weights, "loc") and set(weights.index) == set(labels):
+        weights = weights.reindex(list(labels))
+    try:
+        checked = np.array(weights, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"{name} must be a list of numbers, one for each {each}; "
+            f"got {show(weights)}."
+        ) from None
+    if checked.shape != (count,):
+        raise ValueError(
+            f"{name} must hold {count} numbers, one for each {each}; "
+            f"got {show(checked)}, of shape {checked.shape}."
+        )
+    is_bad = ~np.isfinite(checked) | (checked < 0)
+    if is_bad.any():
+        position = is_bad.argmax()
+        raise ValueError(
+            f"{name} must be finite and not negative; "
+            f"got {show(checked[position])} at position {position}."
+        )
+    if not checked.any():
+        raise ValueError(f"{name} is all zero; give some {each} a positive weight.")
+    return checked
+
+
+def check_sample_weight(sample_weight: Any, n_rows: int) -> Floats:
+    """Return a weight for each row, which is 1 where none was given."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    return check_weights("sample_weight", sample_weight, n_rows, "row")

@@ -1,0 +1,33 @@
+"""The wording that errors and warnings share."""
+
+import inspect
+import reprlib
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 80
+
+
+def show(value: object) -> str:
+    """Write a value briefly, and as the user would type it."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    return _BRIEF.repr(value)
+
+
+def listing(values: Iterable[object], most: int = 10) -> str:
+    """Write the first few values, and how many more there are."""
+    values = list(values)
+    shown = ", ".join(show(value) for value in values[:most])
+    return shown if len(values) <= most else f"{shown} and {len(values) - most} more"
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line that called into this package, however deep we are."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("skcombine."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
