@@ -43,7 +43,7 @@ def check_number(
     name: str, value: Any, is_allowed: Callable[[float], bool], wanted: str
 ) -> float:
     """Return the value as a float, or say what was ``wanted`` in its place."""
-    if not (is_number(value) and is_allowed(float(value))):
+    if not (is_number(value) and _fits_float(value) and is_allowed(float(value))):
         raise ValueError(f"{name} must be {wanted}; got {show(value)}.")
     return float(value)
 
@@ -95,3 +95,7 @@ def check_sample_weight(sample_weight: Any, n_rows: int) -> Floats:
     if sample_weight is None:
         return np.ones(n_rows)
     return check_weights("sample_weight", sample_weight, n_rows, "row")
+
+
+def _fits_float(number: Any) -> bool:
+    return not isinstance(number, int) or number.bit_length() < 1024

@@ -1,0 +1,63 @@
+"""Seeing through scikit-learn's wrappers, and the only uses of its private API."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing
+
+from skcombine._types import Data, Indices
+
+try:
+    from sklearn.utils._repr_html.estimator import _VisualBlock
+except ImportError:  # pragma: no cover (scikit-learn 1.6 and 1.7.0)
+    from sklearn.utils._estimator_html_repr import (  # type: ignore[no-redef, import-not-found]
+        _VisualBlock,
+    )
+
+
+def take(X: Data, positions: Indices, axis: int = 0) -> Data:
+    """Select rows or columns by position, keeping the kind of container."""
+    return _safe_indexing(X, positions, axis=axis)
+
+
+def side_by_side(names: Sequence[str], members: Sequence[Any]) -> Any:
+    """Lay members out in parallel in scikit-learn's HTML diagram."""
+    return _VisualBlock("parallel", members, names=names)
+
+
+def final_estimator(estimator: Any) -> Any:
+    """Find the estimator that answers for a Pipeline, search or frozen wrapper."""
+    while (inner := _inside(estimator)) is not None:
+        estimator = inner
+    return estimator
+
+
+def final_input(estimator: Any, X: Data) -> Data:
+    """Turn X into what the final estimator is given."""
+    while (inner := _inside(estimator)) is not None:
+        if isinstance(estimator, Pipeline):
+            for _, step in estimator.steps[:-1]:
+                if step not in (None, "passthrough"):
+                    X = step.transform(X)
+        estimator = inner
+    return X
+
+
+def last_step(estimator: Any) -> tuple[str, Any]:
+    """Find the end of nested Pipelines, and the prefix that addresses it."""
+    prefix = ""
+    while isinstance(estimator, Pipeline):
+        name, estimator = estimator.steps[-1]
+        prefix += f"{name}__"
+    return prefix, estimator
+
+
+def _inside(estimator: Any) -> Any:
+    if isinstance(estimator, FrozenEstimator):
+        return estimator.estimator
+    if isinstance(estimator, Pipeline):
+        return estimator.steps[-1][1]
+    # Not getattr: a wrapper that forwards attributes answers for itself.
+    return getattr(estimator, "__dict__", {}).get("best_estimator_")
