@@ -1,0 +1,389 @@
+"""Scores, a scorer and a curve for answers that may be abstentions.
+
+scikit-learn's own metrics take the reject label for one more class. These do not.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from skcombine._arguments import check_sample_weight
+from skcombine._interop import final_estimator
+from skcombine._labels.reject import is_rejected
+from skcombine._labels.target import check_labels, check_same_kind, distinct
+from skcombine._labels.vectors import as_array
+from skcombine._messages import show, warn
+from skcombine._rules.decision import lead_in
+from skcombine._rules.goal import (
+    check_costs,
+    check_goal,
+    error_costs,
+    warn_of_stray_costs,
+)
+from skcombine._rules.thresholds import curve, reaches
+from skcombine._types import Array, Data, Floats, Mask
+
+__all__ = [
+    "RejectCurve",
+    "coverage_score",
+    "make_reject_scorer",
+    "reject_cost_score",
+    "reject_curve",
+    "selective_accuracy_score",
+]
+
+
+def coverage_score(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    reject_label: Any,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """Compute the share of rows that were answered.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_rows,)
+        The true labels.
+    y_pred : array-like of shape (n_rows,)
+        The answers, with `reject_label` for an abstention.
+    reject_label : str or number
+        The combiner's `reject_label_`.
+    sample_weight : array-like of shape (n_rows,), default=None
+        How many times each row counts.
+
+    Returns
+    -------
+    float
+        From 0 (always abstains) to 1 (never does).
+
+    Examples
+    --------
+    >>> from skcombine.metrics import coverage_score
+    >>> coverage_score([0, 1, 1, 0], [0, -1, 0, 0], reject_label=-1)
+    0.75
+    """
+    return _Answers.checked(y_true, y_pred, reject_label, sample_weight).coverage()
+
+
+def selective_accuracy_score(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    reject_label: Any,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """Compute the accuracy on the rows that were answered.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_rows,)
+        The true labels.
+    y_pred : array-like of shape (n_rows,)
+        The answers, with `reject_label` for an abstention.
+    reject_label : str or number
+        The combiner's `reject_label_`.
+    sample_weight : array-like of shape (n_rows,), default=None
+        How many times each row counts.
+
+    Returns
+    -------
+    float
+        From 0 to 1; NaN, with a warning, if no row was answered.
+
+    Examples
+    --------
+    >>> from skcombine.metrics import selective_accuracy_score
+    >>> selective_accuracy_score([0, 1, 1, 0], [0, -1, 0, -1], reject_label=-1)
+    0.5
+    """
+    answers = _Answers.checked(y_true, y_pred, reject_label, sample_weight)
+    if not answers.coverage():
+        warn(
+            "No row was answered, so selective accuracy is NaN. Lower alpha.",
+            UndefinedMetricWarning,
+        )
+        return math.nan
+    return answers.accuracy()
+
+
+def reject_cost_score(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    reject_label: Any,
+    reject_cost: float,
+    error_cost: Mapping[Any, float] | None = None,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """Compute 1 minus the mean cost of errors and abstentions.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_rows,)
+        The true labels.
+    y_pred : array-like of shape (n_rows,)
+        The answers, with `reject_label` for an abstention.
+    reject_label : str or number
+        The combiner's `reject_label_`.
+    reject_cost : float
+        What an abstention costs. A right answer is free.
+    error_cost : dict, default=None
+        What an error costs, by true class. It is 1 for a class left out.
+    sample_weight : array-like of shape (n_rows,), default=None
+        How many times each row counts.
+
+    Returns
+    -------
+    float
+        At most 1. With no abstention and no `error_cost`, it is the accuracy.
+
+    Examples
+    --------
+    One error and one abstention in four rows:
+
+    >>> from skcombine.metrics import reject_cost_score
+    >>> reject_cost_score([0, 1, 1, 0], [0, -1, 0, 0], reject_label=-1, reject_cost=0.2)
+    0.7
+    """
+    check_costs(reject_cost, error_cost)
+    answers = _Answers.checked(y_true, y_pred, reject_label, sample_weight)
+    return 1 - answers.mean_cost(reject_cost, error_cost)
+
+
+def make_reject_scorer(
+    *,
+    reject_cost: float | None = None,
+    error_cost: Mapping[Any, float] | None = None,
+    min_coverage: float | None = None,
+) -> "_RejectScorer":
+    """Make a `scoring` argument that gives abstentions their due.
+
+    Give exactly one of `reject_cost` and `min_coverage`. The scorer finds the reject
+    label by itself, through a Pipeline too, and is always finite. It also scores
+    ordinary classifiers, which never abstain. With metadata routing it requests
+    `sample_weight`; its `set_score_request` changes that.
+
+    Parameters
+    ----------
+    reject_cost : float, default=None
+        Score by `reject_cost_score`, with an abstention costing this much.
+    error_cost : dict, default=None
+        With `reject_cost`: what an error costs, by true class (1 if left out).
+    min_coverage : float in (0, 1], default=None
+        Score by selective accuracy. Where less than this share is answered, the score
+        is the coverage minus this floor, which is negative.
+
+    Returns
+    -------
+    callable
+        `scorer(estimator, X, y, sample_weight=None)`; higher is better.
+
+    Examples
+    --------
+    >>> from sklearn.model_selection import GridSearchCV
+    >>> from skcombine import VotingCombiner
+    >>> from skcombine.metrics import make_reject_scorer
+    >>> votes = [[0, 0, 0], [1, 1, 1], [0, 0, 1], [1, 1, 0]] * 5
+    >>> y = [0, 1, 1, 0] * 5
+    >>> search = GridSearchCV(
+    ...     VotingCombiner("precomputed"),
+    ...     {"alpha": [None, 0.6, 1.0]},
+    ...     scoring=make_reject_scorer(reject_cost=0.2),
+    ... )
+    >>> search.fit(votes, y).best_params_
+    {'alpha': 1.0}
+    """
+    check_goal(reject_cost, error_cost, min_coverage)
+    return _RejectScorer(reject_cost, error_cost, min_coverage)
+
+
+class RejectCurve(NamedTuple):
+    """What each distinct alpha answers, and how well.
+
+    Attributes
+    ----------
+    alphas : ndarray
+        The winners' distinct supports, in rising order.
+    coverage : ndarray
+        The share of rows answered at each alpha.
+    accuracy : ndarray
+        The accuracy on those rows.
+
+    Examples
+    --------
+    >>> from skcombine.metrics import reject_curve
+    >>> reject_curve([0], [[0.8, 0.2]], classes=[0, 1])
+    RejectCurve(alphas=array([0.8]), coverage=array([1.]), accuracy=array([1.]))
+    """
+
+    alphas: Floats
+    coverage: Floats
+    accuracy: Floats
+
+
+def reject_curve(
+    y_true: ArrayLike,
+    support: ArrayLike,
+    *,
+    classes: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+) -> RejectCurve:
+    """Compute coverage and selective accuracy at every distinct alpha.
+
+    Rows with a tie, or with no vote, abstain at every alpha.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_rows,)
+        The true labels.
+    support : array-like of shape (n_rows, n_classes)
+        From `predict_support`; `predict_proba` hides ties and missing votes.
+    classes : array-like of shape (n_classes,)
+        The class of each column: the combiner's `classes_`.
+    sample_weight : array-like of shape (n_rows,), default=None
+        How many times each row counts.
+
+    Returns
+    -------
+    RejectCurve
+        The arrays `alphas`, `coverage` and `accuracy`.
+
+    Examples
+    --------
+    >>> from skcombine.metrics import reject_curve
+    >>> support = [[0.9, 0.1], [0.2, 0.8], [0.6, 0.4], [0.5, 0.5]]
+    >>> curve = reject_curve(["a", "b", "b", "a"], support, classes=["a", "b"])
+    >>> curve.alphas, curve.coverage
+    (array([0.6, 0.8, 0.9]), array([0.75, 0.5 , 0.25]))
+    >>> curve.accuracy.round(2)
+    array([0.67, 1.  , 1.  ])
+    """
+    truth, labels = check_labels(y_true, "y_true"), check_labels(classes, "classes")
+    check_same_kind("y_true", truth[0], "classes", labels[0])
+    values = np.asarray(support, dtype=np.float64)
+    if values.shape != (len(truth), len(labels)):
+        raise ValueError(
+            f"support must have a row for each of y_true and a column for each class, "
+            f"{(len(truth), len(labels))}; got shape {values.shape}."
+        )
+    is_valid = (values >= 0) & (values <= 1 + 1e-6)
+    if not is_valid.all():
+        raise ValueError(
+            f"support must lie between 0 and 1; got {show(values[~is_valid][0])}. "
+            "Pass the output of predict_support."
+        )
+    lead = lead_in(values.T)
+    weight = check_sample_weight(sample_weight, len(truth))
+    return RejectCurve(*curve(lead, labels[lead.winner] == truth, weight))
+
+
+class _Answers:
+    """Which rows were answered, and which of them rightly."""
+
+    def __init__(
+        self, truth: Array, y_pred: Any, reject_label: Any, sample_weight: Any
+    ) -> None:
+        answers = as_array(y_pred)
+        if answers.shape not in (truth.shape, (len(truth), 1)):
+            raise ValueError(
+                f"y_pred must hold one label for each of the {len(truth)} in y_true; "
+                f"got shape {answers.shape}."
+            )
+        answers = answers.ravel()
+        self.truth = truth
+        self.weight = check_sample_weight(sample_weight, len(truth))
+        self.is_answered: Mask = ~is_rejected(answers, reject_label)
+        self.is_right = np.zeros(len(truth), dtype=bool)
+        if self.is_answered.any():
+            given = check_labels(answers[self.is_answered], "y_pred")
+            check_same_kind("y_true", truth[0], "y_pred", given[0])
+            self.is_right[self.is_answered] = given == truth[self.is_answered]
+
+    @classmethod
+    def checked(
+        cls, y_true: Any, y_pred: Any, reject_label: Any, sample_weight: Any
+    ) -> Self:
+        """Also refuse a reject label that cannot be the one the answers use."""
+        truth = check_labels(y_true, "y_true")
+        answers = cls(truth, y_pred, reject_label, sample_weight)
+        if answers.is_answered.all():
+            check_same_kind("y_true", truth[0], "reject_label", reject_label)
+        if is_rejected(truth, reject_label).any():
+            raise ValueError(
+                f"reject_label={show(reject_label)} is a class in y_true. Pass the "
+                "combiner's reject_label_."
+            )
+        return answers
+
+    def coverage(self) -> float:
+        return float(np.average(self.is_answered, weights=self.weight))
+
+    def accuracy(self) -> float:
+        return float(np.average(self.is_right, weights=self.weight * self.is_answered))
+
+    def mean_cost(self, reject_cost: float, error_cost: Any) -> float:
+        if_answered = error_costs(error_cost, self.truth) * ~self.is_right
+        costs = np.where(self.is_answered, if_answered, reject_cost)
+        return float(np.average(costs, weights=self.weight))
+
+
+class _RejectScorer:
+    """A fitted search pickles its scorer, so this name and its fields are fixed."""
+
+    def __init__(self, reject_cost: Any, error_cost: Any, min_coverage: Any) -> None:
+        self._reject_cost = reject_cost
+        self._error_cost = None if error_cost is None else dict(error_cost)
+        self._min_coverage = min_coverage
+        self._weight_request: bool | str | None = True
+
+    def __call__(
+        self,
+        estimator: Any,
+        X: Data,
+        y_true: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+    ) -> float:
+        truth = check_labels(y_true, "y_true")
+        final = final_estimator(estimator)
+        reject_label = getattr(final, "reject_label_", None)
+        answers = _Answers(truth, estimator.predict(X), reject_label, sample_weight)
+        if self._min_coverage is None:
+            if self._error_cost:
+                classes = getattr(final, "classes_", ())
+                warn_of_stray_costs(self._error_cost, [*classes, *distinct(truth)])
+            return 1 - answers.mean_cost(self._reject_cost, self._error_cost)
+        if reaches(answers.coverage(), self._min_coverage):
+            return answers.accuracy()
+        return answers.coverage() - self._min_coverage
+
+    def __repr__(self) -> str:
+        names = "reject_cost", "error_cost", "min_coverage"
+        values = self._reject_cost, self._error_cost, self._min_coverage
+        given = (
+            f"{name}={value!r}"
+            for name, value in zip(names, values, strict=True)
+            if value is not None
+        )
+        return f"make_reject_scorer({', '.join(given)})"
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Say whether, or under which name, routing should pass `sample_weight`."""
+        self._weight_request = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Tell metadata routing what this scorer takes."""
+        request: Any = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="sample_weight", alias=self._weight_request)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        # A weighted search with several metrics asks this of every scorer.
+        return True
