@@ -1,0 +1,1 @@
+"""Checking, adapting, fitting, cross-validating and asking the members."""

@@ -1,0 +1,169 @@
+"""A wrapper for classifiers that only take the labels 0, 1, 2..."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import (
+    MetadataRouter,
+    process_routing,
+)
+from sklearn.utils.metaestimators import available_if
+
+from skcombine._estimator import Estimator
+from skcombine._labels.target import check_labels, distinct
+from skcombine._members.asking import Answer
+from skcombine._members.kinds import (
+    fresh_copy,
+    has_params,
+    inherit_input_tags,
+    is_frozen,
+    is_trained,
+    parts_of,
+)
+from skcombine._members.routing import is_routing_enabled, make_router
+from skcombine._members.votes import VoteReader
+from skcombine._messages import show
+from skcombine._types import Array, Data
+
+_Method = TypeVar("_Method")
+
+
+def _if_inner_has(method: str) -> Callable[[_Method], _Method]:
+    return available_if(
+        lambda self: hasattr(vars(self).get("estimator_", self.estimator), method)
+    )
+
+
+class LabelEncodedClassifier(ClassifierMixin, Estimator):
+    """Fit a classifier on the codes 0..c-1, and answer in the real labels.
+
+    The combiners put this around any member that holds an XGBoost classifier, when
+    it is needed. Use it yourself for other classifiers with the same demand.
+
+    A `class_weight` dict, at any depth, and an `eval_set` are given in the real
+    labels. Once fitted, attributes such as `feature_importances_` are forwarded.
+
+    Parameters
+    ----------
+    estimator : classifier
+        Cloned and fitted on the codes.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+        The fitted clone, which answers in codes.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels; a label's code is its position.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from skcombine import LabelEncodedClassifier
+    >>> model = LabelEncodedClassifier(DecisionTreeClassifier())
+    >>> model.fit([[0], [1]], ["ham", "spam"]).predict([[1]]).tolist()
+    ['spam']
+    >>> model.estimator_.classes_, model.feature_importances_
+    (array([0, 1]), array([1.]))
+    """
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    def fit(self, X: Data, y: ArrayLike, **fit_params: Any) -> Self:
+        """Fit a clone on the codes of y, passing `fit_params` on, and return self."""
+        with self._fresh_fit():
+            if is_trained(self.estimator):
+                raise ValueError(
+                    f"estimator must be a classifier that can be fitted; got "
+                    f"{show(self.estimator)}. A trained one needs no wrapper."
+                )
+            labels = check_labels(y)
+            self.classes_ = distinct(labels)
+            if is_routing_enabled() and hasattr(self.estimator, "get_metadata_routing"):
+                fit_params = process_routing(self, "fit", **fit_params).estimator.fit
+            if fit_params.get("eval_set"):
+                fit_params["eval_set"] = [
+                    (rows, self._encode("eval_set", check_labels(truth, "eval_set")))
+                    for rows, truth in fit_params["eval_set"]
+                ]
+            self.estimator_ = fresh_copy(self.estimator)
+            self._encode_class_weights()
+            self.estimator_.fit(X, self._encode("y", labels), **fit_params)
+        return self
+
+    def predict(self, X: Data) -> Array:
+        """Predict the real labels."""
+        self._check_fitted()
+        codes = np.asarray(self.estimator_.predict(X)).ravel()
+        is_code = np.isin(codes, np.arange(len(self.classes_)))
+        if not is_code.all():
+            raise ValueError(
+                f"estimator predicted {show(codes[~is_code][0])}, which is not one of "
+                "the codes that it was fitted on. It must always answer with a class."
+            )
+        return self.classes_[codes.astype(np.intp)]
+
+    @_if_inner_has("predict_proba")
+    def predict_proba(self, X: Data) -> Array:
+        """Give the probabilities, with a column for each of `classes_`."""
+        self._check_fitted()
+        return self.estimator_.predict_proba(X)
+
+    @_if_inner_has("decision_function")
+    def decision_function(self, X: Data) -> Array:
+        """Give the wrapped classifier's scores."""
+        self._check_fitted()
+        return self.estimator_.decision_function(X)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Describe which metadata `fit` passes on."""
+        return make_router(self, {"estimator": self.estimator})
+
+    def __getattr__(self, name: str) -> Any:
+        # Methods that take or give labels would speak in codes, so they stay behind.
+        is_hidden = name.startswith(("_", "set_", "fit", "partial_fit", "staged_"))
+        if is_hidden or "estimator_" not in vars(self):
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return getattr(self.estimator_, name)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
+        inherit_input_tags(tags, [self.estimator])
+        return tags
+
+    def _encode(self, name: str, labels: Array) -> Array:
+        reader = VoteReader(self.classes_)
+        (codes,) = reader.blank(1, len(labels))
+        reader.read(name, Answer(labels, "predict"), codes)
+        return codes.astype(np.intp)
+
+    def _encode_class_weights(self) -> None:
+        codes = {label: code for code, label in enumerate(self.classes_.tolist())}
+        for part in parts_of(self.estimator_, is_frozen):
+            is_settable = has_params(part) and not is_frozen(part)
+            weights = getattr(part, "class_weight", None) if is_settable else None
+            if isinstance(weights, dict):
+                by_code = {codes[k]: w for k, w in weights.items() if k in codes}
+                part.set_params(class_weight=by_code or weights)
+
+
+def adapted_to_labels(member: Any, y: Array) -> Any:
+    """Wrap a member that holds an XGBoost classifier, unless y is already 0..c-1."""
+    xgboost = sys.modules.get("xgboost")  # a member cannot hold one without the import
+    if xgboost is None or not any(
+        isinstance(part, xgboost.XGBClassifier)
+        for part in parts_of(member, _keeps_its_labels)
+    ):
+        return member
+    classes = distinct(y).tolist()
+    is_encoded = classes == list(range(len(classes)))
+    return member if is_encoded else LabelEncodedClassifier(member)
+
+
+def _keeps_its_labels(part: Any) -> bool:
+    return is_frozen(part) or isinstance(part, Estimator)

@@ -1,0 +1,101 @@
+"""Who gets which fit parameter, with or without scikit-learn's metadata routing."""
+
+from typing import Any, NamedTuple
+
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.utils.metadata_routing import (
+    MetadataRouter,
+    MethodMapping,
+    process_routing,
+)
+
+from skcombine._arguments import check_sample_weight
+from skcombine._estimator import Estimator
+from skcombine._interop import last_step
+from skcombine._members.kinds import is_trained
+from skcombine._members.splits import is_splitter
+from skcombine._messages import listing
+from skcombine._types import Floats
+
+_OWN_PARAMS = ("sample_weight", "groups")
+
+
+class Routed(NamedTuple):
+    """Fit parameters, sorted by who takes them."""
+
+    weight: Floats | None
+    splitter: dict[str, Any]
+    members: dict[str, dict[str, Any]]
+
+
+def is_routing_enabled() -> bool:
+    """Tell whether the user switched metadata routing on."""
+    return get_config()["enable_metadata_routing"]
+
+
+def make_router(owner: Any, members: dict[str, Any]) -> MetadataRouter:
+    """Describe the routing to an estimator itself, its members and its splitter."""
+    router = MetadataRouter(owner=type(owner).__name__).add_self_request(owner)
+    to_fit = MethodMapping().add(caller="fit", callee="fit")
+    for name, member in members.items():
+        if _can_request(member):
+            router.add(method_mapping=to_fit, **{name: member})
+    if is_splitter(cv := getattr(owner, "cv", None)):
+        to_split = MethodMapping().add(caller="fit", callee="split")
+        router.add(method_mapping=to_split, cv=cv)
+    return router
+
+
+def route(
+    owner: Any, members: dict[str, Any], params: dict[str, Any], n_rows: int
+) -> Routed:
+    """Sort the parameters of ``owner.fit``."""
+    params = {name: value for name, value in params.items() if value is not None}
+    if "sample_weight" in params:
+        params["sample_weight"] = check_sample_weight(params["sample_weight"], n_rows)
+    if is_routing_enabled():
+        return _as_requested(owner, members, params)
+    if others := params.keys() - _OWN_PARAMS:
+        raise TypeError(
+            f"{type(owner).__name__}.fit got {listing(sorted(others))}, but takes only "
+            "sample_weight and groups. To pass more, call "
+            "sklearn.set_config(enable_metadata_routing=True), and set_fit_request on "
+            "each member that should get them."
+        )
+    to_members = {name: _for_member(member, params) for name, member in members.items()}
+    return Routed(params.get("sample_weight"), _only(params, "groups"), to_members)
+
+
+def _as_requested(
+    owner: Any, members: dict[str, Any], params: dict[str, Any]
+) -> Routed:
+    routed = process_routing(owner, "fit", **params)
+    requests = BaseEstimator.get_metadata_routing(owner).fit.requests
+    own = {name: params[name] for name in params if requests.get(name, False)}
+    to_splitter = _only(own, "groups")
+    if is_splitter(getattr(owner, "cv", None)):
+        to_splitter = dict(routed["cv"]["split"])
+    to_members = {
+        name: dict(routed[name]["fit"])
+        if _can_request(member)
+        else _only(own, "sample_weight")
+        for name, member in members.items()
+    }
+    return Routed(own.get("sample_weight"), to_splitter, to_members)
+
+
+def _can_request(member: Any) -> bool:
+    return hasattr(member, "get_metadata_routing") and not is_trained(member)
+
+
+def _for_member(member: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """Give weights to all, and groups to a nested combiner, which splits rows too."""
+    prefix, final = last_step(member)
+    if isinstance(final, Estimator) and hasattr(final, "predict_support"):
+        return {prefix + name: value for name, value in params.items()}
+    return _only(params, "sample_weight")
+
+
+def _only(params: dict[str, Any], name: str) -> dict[str, Any]:
+    return {name: params[name]} if name in params else {}

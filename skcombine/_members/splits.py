@@ -1,0 +1,143 @@
+"""Every form of ``cv``, as one list of splits that all members share."""
+
+import math
+import warnings
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+from sklearn.model_selection import (
+    GroupShuffleSplit,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    StratifiedShuffleSplit,
+)
+
+from skcombine._arguments import is_number, is_whole, is_word
+from skcombine._labels.target import distinct
+from skcombine._labels.vectors import as_array, is_missing
+from skcombine._messages import listing, show, warn
+from skcombine._types import Array, Data, Indices, Mask
+
+Split: TypeAlias = tuple[Indices, Indices]
+
+
+def is_splitter(cv: Any) -> bool:
+    """Tell a scikit-learn splitter from the other forms (a string can split, too)."""
+    return hasattr(cv, "split") and not isinstance(cv, str)
+
+
+def check_cv(cv: Any) -> None:
+    """Refuse what is no form of ``cv``."""
+    if is_number(cv):
+        is_valid = cv >= 2 if is_whole(cv) else 0 < cv < 1
+    else:
+        is_list = isinstance(cv, Iterable) and not isinstance(cv, str)
+        is_valid = is_list or is_splitter(cv) or is_word(cv, "train")
+    if not is_valid:
+        raise ValueError(
+            "cv must be a fold count of 2 or more, a hold-out share between 0 and 1, "
+            f"a splitter, a list of (train, test) splits, or 'train'; got {show(cv)}."
+        )
+
+
+def make_splits(
+    cv: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
+) -> list[Split]:
+    """List the (train, test) positions; ``params`` are for the splitter."""
+    if is_word(cv, "train"):
+        return [(np.arange(len(y)), np.arange(len(y)))]
+    if is_number(cv):
+        return _own_splits(cv, y, params.get("groups"), seed)
+    splits = [
+        _check_split(split, len(y))
+        for split in (cv.split(X, y, **params) if is_splitter(cv) else cv)
+    ]
+    if not splits:
+        raise ValueError(
+            f"cv={show(cv)} gave no splits. A generator is used up by one fit: pass "
+            "a list of its splits."
+        )
+    return splits
+
+
+def _own_splits(cv: Any, y: Array, groups: Any, seed: int | None) -> list[Split]:
+    """Split by class and by group, keeping each class's only row in training."""
+    classes = distinct(y)
+    codes = np.searchsorted(classes, y)
+    counts = np.bincount(codes)
+    if counts.max() < 2:
+        raise ValueError(
+            f"cv={cv} needs a class with two rows, but each has one (n_samples="
+            f"{len(y)}). Give more rows, or cv='train'."
+        )
+    is_rare = counts < (cv if is_whole(cv) else 2)
+    if is_rare.any():
+        warn(
+            f"The rare classes {listing(classes[is_rare])} have too few rows for "
+            f"cv={cv}, so little is learned about them. The fold count is capped at "
+            "the largest class, and a class's only row stays in training."
+        )
+    stays: Mask = counts[codes] == 1
+    if groups is not None:
+        groups = _group_codes(groups, len(y))
+        stays = np.isin(groups, groups[stays])  # a group is never on both sides
+        if len(np.unique(groups[~stays])) < 2:
+            stays[:] = False
+        groups = groups[~stays]
+    free, kept = np.flatnonzero(~stays), np.flatnonzero(stays)
+    splitter = _splitter(cv, codes[free], groups, seed)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated|The number of unique")
+        splits = list(splitter.split(free, codes[free], groups))
+    return [
+        (np.union1d(free[train], kept), np.sort(free[test]))
+        for train, test in splits
+        if len(train) and len(test)
+    ]
+
+
+def _splitter(cv: Any, codes: Indices, groups: Any, seed: int | None) -> Any:
+    counts = np.unique(codes, return_counts=True)[1]
+    if groups is not None:
+        n_groups = len(np.unique(groups))
+        if is_whole(cv):
+            return StratifiedGroupKFold(max(2, min(cv, counts.max(), n_groups)))
+        n_test = min(math.ceil(cv * n_groups), n_groups - 1)
+        return GroupShuffleSplit(1, test_size=n_test, random_state=seed)
+    if is_whole(cv):
+        return StratifiedKFold(min(cv, counts.max()))
+    n_test = np.clip(math.ceil(cv * len(codes)), len(counts), len(codes) - len(counts))
+    return StratifiedShuffleSplit(1, test_size=int(n_test), random_state=seed)
+
+
+def _group_codes(groups: Any, n_rows: int) -> Indices:
+    values = as_array(groups)
+    if values.shape != (n_rows,):
+        raise ValueError(
+            f"groups must name a group for each of the {n_rows} rows; got shape "
+            f"{values.shape}."
+        )
+    if any(map(is_missing, set(values.tolist()))):
+        raise ValueError("groups has missing values; give each row a group.")
+    names = distinct(values)
+    if len(names) < 2:
+        raise ValueError(
+            f"groups has only the group {listing(names)}; validation needs two. Give "
+            "more groups, or leave groups out."
+        )
+    return np.searchsorted(names, values)
+
+
+def _check_split(split: Any, n_rows: int) -> Split:
+    try:
+        train, test = (np.arange(n_rows)[np.asarray(side)] for side in split)
+        is_valid = len(train) and len(test) and train.ndim == test.ndim == 1
+    except (IndexError, TypeError, ValueError):
+        is_valid = False
+    if not is_valid:
+        raise ValueError(
+            "Each split of cv must be a (train, test) pair of non-empty positions "
+            f"among the {n_rows} rows; got {show(split)}."
+        )
+    return train, test

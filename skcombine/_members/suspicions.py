@@ -1,0 +1,68 @@
+"""Warnings about input that can be read, but is probably not what was meant."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from skcombine._labels.spelling import Spellings
+from skcombine._members.reader import Reader
+from skcombine._messages import listing, warn
+from skcombine._types import Array, Floats
+
+# A spotless record is suspect if it is long, and a rival errs often in count and share.
+_LONG_RECORD = 20
+_MANY_ERRORS = 5
+_HIGH_ERROR_RATE = 0.05
+
+
+def warn_of_silence(reader: Reader, outputs: Mapping[str, Array]) -> None:
+    """Warn about members with no usable vote."""
+    missing = len(reader.classes)
+    silent = [name for name in outputs if reader.votes(outputs[name]).min() == missing]
+    if silent:
+        warn(
+            f"There is no usable vote from {listing(silent)}: every one is missing or "
+            "unknown. Check the labels that they give, or leave them out."
+        )
+
+
+def warn_of_leaks(
+    tallies: Mapping[str, tuple[float, float]], trained: Collection[str]
+) -> None:
+    """Warn about a trained member whose (right, wrong) count is too good to be true."""
+    worst = max(
+        wrong / (right + wrong) if wrong >= _MANY_ERRORS else 0
+        for right, wrong in tallies.values()
+    )
+    suspects = [
+        name
+        for name, (right, wrong) in tallies.items()
+        if name in trained and not wrong
+        if right >= _LONG_RECORD and right * worst >= _MANY_ERRORS
+    ]
+    if suspects and worst >= _HIGH_ERROR_RATE:
+        warn(
+            f"There is no error from {listing(suspects)} on the rows given to fit, "
+            f"while another member is wrong on {worst:.0%}. A member that was trained "
+            "on these rows (or a column that holds the truth) gets too much weight: "
+            "fit the combiner on rows that the members have not seen."
+        )
+
+
+def warn_of_light_weights(weight: Floats, n_classes: int) -> None:
+    """Warn about sample weights that look like shares and not like counts."""
+    if weight.sum() < n_classes and not np.all(weight == 1):
+        warn(
+            f"sample_weight sums to {weight.sum():.3g}, less than the {n_classes} "
+            "classes. Weights are frequencies, so this is read as almost no data: "
+            "scale them to a mean of 1."
+        )
+
+
+def warn_of_lookalikes(classes: Array) -> None:
+    """Warn about classes that may be one class, typed in two ways."""
+    if isinstance(classes[0], str) and (alike := Spellings([*classes]).lookalikes()):
+        warn(
+            f"The classes {listing(alike)} differ only in spaces or letter case, and "
+            "are kept apart. If they are one class, clean y."
+        )
