@@ -1,5 +1,26 @@
 """Combine classifiers into one better answer, or an honest "don't know"."""
 
+from skcombine import metrics, theory
+from skcombine._combiners.borda import BordaCombiner
+from skcombine._combiners.naive_bayes import NaiveBayesCombiner
+from skcombine._combiners.soft_vote import SoftVoteCombiner
+from skcombine._combiners.voting import VotingCombiner
+from skcombine._combiners.weighted_vote import WeightedVoteCombiner
+from skcombine._members.label_encoded import LabelEncodedClassifier
+from skcombine._tuning.certified import CertifiedAlphaClassifier
+from skcombine._tuning.tuned import TunedAlphaClassifierCV
 from skcombine._version import __version__
 
-__all__ = ["__version__"]
+__all__ = [
+    "BordaCombiner",
+    "CertifiedAlphaClassifier",
+    "LabelEncodedClassifier",
+    "NaiveBayesCombiner",
+    "SoftVoteCombiner",
+    "TunedAlphaClassifierCV",
+    "VotingCombiner",
+    "WeightedVoteCombiner",
+    "__version__",
+    "metrics",
+    "theory",
+]

@@ -1,0 +1,159 @@
+"""What the choosers of alpha share."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import MetadataRouter
+
+from skcombine._combiners.abstaining import AbstainingMixin
+from skcombine._combiners.base import Combiner
+from skcombine._estimator import Estimator
+from skcombine._interop import final_estimator, final_input, last_step
+from skcombine._labels.target import check_labels, check_same_kind
+from skcombine._members.asking import noting
+from skcombine._members.classes import with_declared
+from skcombine._members.inputs import (
+    check_same_length,
+    count_rows,
+    cut_fold,
+    cut_params,
+    record_columns,
+)
+from skcombine._members.kinds import (
+    fresh_copy,
+    inherit_input_tags,
+    is_pairwise,
+    is_trained,
+)
+from skcombine._members.routing import make_router
+from skcombine._members.seeding import draw_seed, seeded_copy
+from skcombine._members.splits import Split
+from skcombine._messages import show
+from skcombine._rules.decision import Lead
+from skcombine._types import Array, Data, Floats, Seed
+
+
+class Chooser(AbstainingMixin, Estimator, ABC):
+    """Wraps a combiner, ignores its alpha, and applies ``alpha_`` in its place."""
+
+    estimator: Any
+    random_state: Seed
+
+    alpha_: Any
+    estimator_: Any
+    classes_: Array
+    reject_label_: Any
+
+    def fit(self, X: Data, y: ArrayLike, **fit_params: Any) -> Self:
+        """Fit the combiner, and choose `alpha_` on rows that it has not seen.
+
+        Parameters
+        ----------
+        X : array-like
+            Whatever `estimator` takes.
+        y : array-like of shape (n_rows,)
+            The true labels.
+        **fit_params : dict
+            Passed on to `estimator`, as the class describes.
+
+        Returns
+        -------
+        self
+            The fitted classifier.
+        """
+        with self._fresh_fit():
+            self._check_arguments()
+            labels = check_labels(y)
+            check_same_length(count_rows(X), len(labels))
+            record_columns(self, X)
+            seed = draw_seed(self.random_state)
+            self._choose(self._template(labels, seed), X, labels, fit_params, seed)
+            combiner = final_estimator(self.estimator_)
+            self.classes_, self.reject_label_ = (
+                combiner.classes_,
+                combiner.reject_label_,
+            )
+        return self
+
+    def predict(self, X: Data) -> Array:
+        """Give each row its class, or `reject_label_` if it falls short of `alpha_`."""
+        combiner, X = self._combiner_for(X)
+        return combiner._predict_at(X, self.alpha_)
+
+    def predict_support(self, X: Data) -> Floats:
+        """Give the combiner's support, which `alpha_` is held against."""
+        combiner, X = self._combiner_for(X)
+        return combiner.predict_support(X)
+
+    def predict_proba(self, X: Data) -> Floats:
+        """Give the combiner's probabilities."""
+        combiner, X = self._combiner_for(X)
+        return combiner.predict_proba(X)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Describe which metadata `fit` takes and passes on."""
+        return make_router(self, {"estimator": self.estimator})
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
+        inherit_input_tags(tags, [self.estimator])
+        return tags
+
+    @abstractmethod
+    def _check_arguments(self) -> None:
+        """Refuse bad arguments before anything is fitted."""
+
+    @abstractmethod
+    def _choose(
+        self, template: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
+    ) -> None:
+        """Set ``estimator_`` and ``alpha_``."""
+
+    def _combiner_for(self, X: Data) -> tuple[Combiner, Data]:
+        self._check_fitted()
+        return final_estimator(self.estimator_), final_input(self.estimator_, X)
+
+    def _template(self, y: Array, seed: int | None) -> Any:
+        """Copy the estimator so that every fit of it knows all the classes."""
+        if not isinstance(final_estimator(self.estimator), Combiner) or not (
+            is_trained(self.estimator)
+            or isinstance(last_step(self.estimator)[1], Combiner)
+        ):
+            raise ValueError(
+                "estimator must be one of skcombine's combiners, a Pipeline that ends "
+                f"in one, or a FrozenEstimator of either; got {show(self.estimator)}. "
+                "A single model can be the one member of a SoftVoteCombiner."
+            )
+        template = seeded_copy("estimator", self.estimator, seed)
+        combiner = final_estimator(template)
+        if is_trained(template):
+            combiner._check_fitted()
+            check_same_kind("y", y[0], "estimator", combiner.classes_[0])
+        else:
+            combiner.classes = with_declared(y, combiner.classes)
+            combiner.alpha = None
+        return template
+
+
+def fit_and_judge(
+    template: Any, X: Data, y: Array, params: dict[str, Any], split: Split, where: str
+) -> tuple[Any, Lead]:
+    """Fit a copy on a split's training rows, and find its lead on the test rows."""
+    train, test = split
+    X_train, X_test = cut_fold(X, train, test, is_pairwise(template))
+    estimator = fresh_copy(template)
+    with noting(f"Raised while choosing alpha, {where}."):
+        estimator.fit(X_train, y[train], **cut_params(params, train, len(y)))
+        return estimator, lead_of(estimator, X_test)
+
+
+def lead_of(estimator: Any, X: Data) -> Lead:
+    """Find the lead of the combiner inside a fitted estimator."""
+    return final_estimator(estimator)._lead(final_input(estimator, X))
+
+
+def is_right(estimator: Any, lead: Lead, y: Array) -> Array:
+    """Mark the rows whose winner is the true class."""
+    return final_estimator(estimator).classes_[lead.winner] == y

@@ -1,0 +1,134 @@
+"""Choosing alpha for a guaranteed error rate."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from skcombine._arguments import check_number
+from skcombine._members.kinds import is_trained
+from skcombine._members.routing import route
+from skcombine._messages import warn
+from skcombine._rules.thresholds import certified_alpha, rows_to_certify
+from skcombine._tuning.base import Chooser, fit_and_judge, is_right, lead_of
+from skcombine._types import Array, Data, Seed
+
+
+class CertifiedAlphaClassifier(Chooser):
+    """Answer as much as possible, with a guaranteed error rate on the answered rows.
+
+    With probability `confidence` over the held-out rows, the true error rate on
+    answered rows is at most `max_error`. The method is Learn then Test, with exact
+    binomial tests. The combiner is not refitted, as that would void the certificate.
+
+    The guarantee needs rows that are independent and drawn like the future ones, so
+    `fit` refuses `sample_weight` and `groups`. It is about all answered rows together,
+    and says nothing about a rare class's recall. Tied rows always abstain.
+
+    Parameters
+    ----------
+    estimator : combiner, Pipeline ending in one, or FrozenEstimator of either
+        Its own `alpha` is ignored. A frozen one is not fitted, and is certified on all
+        rows, which it must not have seen.
+    max_error : float in (0, 1), default=0.05
+        The highest error rate allowed on answered rows.
+    confidence : float in (0, 1), default=0.95
+        The probability with which that holds.
+    holdout : float in (0, 1), default=0.3
+        The share of rows, drawn at random, that is kept for certifying.
+    random_state : int, RandomState or None, default=None
+        Seeds that draw, and each step that has no seed of its own.
+
+    Attributes
+    ----------
+    alpha_ : float
+        The lowest certified alpha. If there is none it is infinite, every row
+        abstains, and `fit` warns.
+    estimator_ : estimator
+        The combiner or Pipeline, fitted on the rows that were not held out.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted classes.
+    reject_label_ : str or number
+        The label of an abstention.
+    n_features_in_ : int
+        The number of columns of X, if it has columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they are all text.
+
+    Examples
+    --------
+    The majority of these members is wrong on 16% of rows, and four of five on 6%:
+
+    >>> from skcombine import CertifiedAlphaClassifier, VotingCombiner
+    >>> from skcombine.theory import simulate_votes
+    >>> votes, y = simulate_votes([0.7] * 5, 5000, random_state=0)
+    >>> certified = CertifiedAlphaClassifier(
+    ...     VotingCombiner("precomputed"), max_error=0.1, random_state=0
+    ... )
+    >>> certified.fit(votes, y).alpha_
+    0.8
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        max_error: float = 0.05,
+        confidence: float = 0.95,
+        holdout: float = 0.3,
+        random_state: Seed = None,
+    ) -> None:
+        self.estimator = estimator
+        self.max_error = max_error
+        self.confidence = confidence
+        self.holdout = holdout
+        self.random_state = random_state
+
+    def _check_arguments(self) -> None:
+        for name in ("max_error", "confidence", "holdout"):
+            wanted = "a share between 0 and 1, both excluded"
+            check_number(name, getattr(self, name), lambda share: 0 < share < 1, wanted)
+
+    def _choose(
+        self, template: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
+    ) -> None:
+        for name in ("sample_weight", "groups"):
+            if params.get(name) is not None:
+                raise ValueError(
+                    f"{name} cannot be used: the guarantee needs independent rows of "
+                    "equal weight. Fit the combiner with it, wrap that in "
+                    "FrozenEstimator, and certify on other, independent rows."
+                )
+        params = route(self, {"estimator": template}, params, len(y)).members[
+            "estimator"
+        ]
+        if is_trained(template):
+            self.estimator_, lead = template, lead_of(template, X)
+        else:
+            # Not stratified: the binomial tests assume a plain random sample.
+            order = np.random.default_rng(seed).permutation(len(y))
+            test, train = map(np.sort, np.split(order, [self._n_held_out(len(y))]))
+            self.estimator_, lead = fit_and_judge(
+                template, X, y, params, (train, test), "on the rows not held out"
+            )
+            y = y[test]
+        right = is_right(self.estimator_, lead, y)
+        self.alpha_ = certified_alpha(lead, right, self.max_error, self.confidence)
+        if self.alpha_ == math.inf:
+            warn(
+                f"No alpha can be certified for max_error={self.max_error} at "
+                f"confidence={self.confidence} from {len(y)} held-out rows, so every "
+                "row will abstain. It takes at least "
+                f"{rows_to_certify(self.max_error, self.confidence)} held-out rows, "
+                "all answered rightly, and many more if some are wrong. Give more "
+                "rows or better members, or raise max_error."
+            )
+
+    def _n_held_out(self, n_rows: int) -> int:
+        n_held_out = math.ceil(self.holdout * n_rows)
+        if n_held_out == n_rows:
+            raise ValueError(
+                f"holdout={self.holdout} leaves no row to fit on (n_samples={n_rows}). "
+                "Give more rows, or lower holdout."
+            )
+        return n_held_out

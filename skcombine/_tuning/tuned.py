@@ -1,0 +1,179 @@
+"""Choosing alpha for a cost or a coverage, by cross-validation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.utils.parallel import delayed
+
+from skcombine._arguments import check_n_jobs, check_sample_weight
+from skcombine._interop import final_estimator
+from skcombine._members.fitting import run_calls
+from skcombine._members.kinds import is_trained
+from skcombine._members.roster import holds_trained
+from skcombine._members.routing import route
+from skcombine._members.splits import Split, check_cv, make_splits
+from skcombine._rules import thresholds
+from skcombine._rules.decision import Lead
+from skcombine._rules.goal import check_goal, error_costs, warn_of_stray_costs
+from skcombine._tuning.base import Chooser, fit_and_judge, is_right, lead_of
+from skcombine._types import Array, Data, Floats, Mask, Seed
+from skcombine.metrics import RejectCurve
+
+
+class TunedAlphaClassifierCV(Chooser):
+    """Choose the `alpha` that costs least, or is most accurate at a given coverage.
+
+    The combiner is fitted once a fold. Every distinct alpha, None and infinity are
+    judged on the pooled test rows, and among equals the most coverage wins. Then the
+    combiner is refitted on all rows. `fit` takes `sample_weight` and `groups`, and
+    passes them on.
+
+    Parameters
+    ----------
+    estimator : combiner, Pipeline ending in one, or FrozenEstimator of either
+        Its own `alpha` is ignored. A frozen one is not fitted, and is judged on all
+        rows, which it must not have seen.
+    reject_cost : float, default=None
+        Seek the least mean cost, where an abstention costs this and an error 1. Give
+        exactly one of `reject_cost` and `min_coverage`.
+    error_cost : dict, default=None
+        With `reject_cost`: what an error costs, by true class (1 if left out). Each
+        winning class then gets its own alpha.
+    min_coverage : float in (0, 1], default=None
+        Seek the best accuracy on answered rows, while answering at least this share.
+    cv : int, float, splitter, list of splits or "train", default=5
+        Which rows to judge on, as in `WeightedVoteCombiner`.
+    random_state : int, RandomState or None, default=None
+        Seeds the hold-out split, and each step that has no seed of its own.
+    n_jobs : int, default=None
+        Workers for the folds.
+
+    Attributes
+    ----------
+    alpha_ : float, dict or None
+        The choice; a dict with `error_cost`. It is None if answering every row, ties
+        included, is best, and infinite if answering none is.
+    curve_ : RejectCurve
+        Coverage and accuracy at each distinct alpha, on the test rows.
+    estimator_ : estimator
+        The combiner or Pipeline, fitted on all rows.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted classes.
+    reject_label_ : str or number
+        The label of an abstention.
+    n_features_in_ : int
+        The number of columns of X, if it has columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they are all text.
+
+    Examples
+    --------
+    Three of five votes are too often wrong to be worth an answer here:
+
+    >>> from skcombine import TunedAlphaClassifierCV, VotingCombiner
+    >>> from skcombine.theory import simulate_votes
+    >>> votes, y = simulate_votes([0.7] * 5, 2000, random_state=0)
+    >>> tuned = TunedAlphaClassifierCV(VotingCombiner("precomputed"), reject_cost=0.2)
+    >>> tuned.fit(votes, y).alpha_
+    0.8
+    >>> tuned.predict([[1, 1, 1, 1, 0], [1, 1, 1, 0, 0]])
+    array([ 1, -1])
+    """
+
+    __metadata_request__fit = {"sample_weight": True, "groups": True}  # noqa: RUF012
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        reject_cost: float | None = None,
+        error_cost: Mapping[Any, float] | None = None,
+        min_coverage: float | None = None,
+        cv: Any = 5,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.reject_cost = reject_cost
+        self.error_cost = error_cost
+        self.min_coverage = min_coverage
+        self.cv = cv
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    @property
+    def curve_(self) -> RejectCurve:
+        """Coverage and accuracy at each distinct alpha, on the test rows."""
+        self._check_fitted()
+        return RejectCurve(*self._curve_)
+
+    def _check_arguments(self) -> None:
+        check_goal(self.reject_cost, self.error_cost, self.min_coverage)
+        check_cv(self.cv)
+        check_n_jobs(self.n_jobs)
+
+    def _choose(
+        self, template: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
+    ) -> None:
+        costs = error_costs(self.error_cost, y)
+        routed = route(self, {"estimator": template}, params, len(y))
+        weight = check_sample_weight(routed.weight, len(y))
+        if is_trained(template):
+            self.estimator_, rows, lead = (
+                template,
+                np.arange(len(y)),
+                lead_of(template, X),
+            )
+        else:
+            splits = make_splits(self.cv, X, y, routed.splitter, seed)
+            params = routed.members["estimator"]
+            lead = self._cross_validated_lead(template, X, y, params, splits)
+            self.estimator_ = template.fit(X, y, **params)
+            rows = np.concatenate([test for _, test in splits])
+        if not weight[rows].any():
+            raise ValueError(
+                "sample_weight is zero on every test row of cv, so no alpha can be "
+                "judged. Give other splits."
+            )
+        right = is_right(self.estimator_, lead, y[rows])
+        self._curve_ = thresholds.curve(lead, right, weight[rows])
+        self.alpha_ = self._best_alpha(lead, right, costs[rows], weight[rows])
+
+    def _cross_validated_lead(
+        self,
+        template: Any,
+        X: Data,
+        y: Array,
+        params: dict[str, Any],
+        splits: list[Split],
+    ) -> Lead:
+        calls = [
+            delayed(_fold_lead)(
+                template, X, y, params, split, f"on fold {number} of {len(splits)}"
+            )
+            for number, split in enumerate(splits, start=1)
+        ]
+        leads = run_calls(calls, self.n_jobs, holds_trained(template))
+        return Lead(*map(np.concatenate, zip(*leads, strict=True)))
+
+    def _best_alpha(
+        self, lead: Lead, right: Mask, costs: Floats, weight: Floats
+    ) -> Any:
+        if self.min_coverage is not None:
+            return thresholds.most_accurate_alpha(
+                lead, right, weight, self.min_coverage
+            )
+        assert self.reject_cost is not None
+        saving = self.reject_cost - costs * ~right
+        if self.error_cost is None:
+            return thresholds.cheapest_alpha(lead, saving, weight)
+        classes = final_estimator(self.estimator_).classes_.tolist()
+        warn_of_stray_costs(self.error_cost, classes)
+        alphas = thresholds.cheapest_class_alphas(lead, saving, weight, len(classes))
+        return alphas and dict(zip(classes, alphas, strict=True))
+
+
+def _fold_lead(*arguments: Any) -> Lead:
+    # Only the lead comes back from a worker, not the fitted ensemble.
+    return fit_and_judge(*arguments)[1]
