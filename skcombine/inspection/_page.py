@@ -1,0 +1,83 @@
+"""A page of headings, sentences and tables, as text or as HTML."""
+
+import textwrap
+from collections.abc import Sequence
+from html import escape
+from typing import NamedTuple, TypeAlias
+
+_WIDTH = 80
+_FIRST_ROWS, _LAST_ROWS = 8, 3  # what text keeps of a long table
+
+# No colours but translucent grey, so that the page suits light and dark notebooks.
+_RULE = "border-bottom:1px solid #8886"
+_CELL = "padding:.15em .7em;white-space:nowrap"
+
+
+class Heading(NamedTuple):
+    """The line that names a page."""
+
+    text: str
+
+
+class Table(NamedTuple):
+    """A column of names, and columns of numbers that are already written out."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+Block: TypeAlias = Heading | Table | str
+
+
+def as_text(page: Sequence[Block]) -> str:
+    """Write a page for a terminal, leaving out the middle of a long table."""
+    return "\n\n".join(map(_text_block, page))
+
+
+def as_html(page: Sequence[Block]) -> str:
+    """Write a page for a notebook, where a long table scrolls."""
+    body = "\n".join(map(_html_block, page))
+    # The classes keep Jupyter's MathJax from reading dollar signs in names.
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore" '
+        f'style="max-width:46em;line-height:1.4">\n{body}\n</div>'
+    )
+
+
+def _text_block(block: Block) -> str:
+    if isinstance(block, Heading):
+        return f"{block.text}\n{'=' * len(block.text)}"
+    if isinstance(block, str):
+        return textwrap.fill(block, _WIDTH, break_on_hyphens=False)
+    rows = [block.header, *block.rows]
+    if (n_hidden := len(block.rows) - _FIRST_ROWS - _LAST_ROWS) > 1:
+        gap = [f"({n_hidden:,} more)"] + [""] * (len(block.header) - 1)
+        rows[1 + _FIRST_ROWS : -_LAST_ROWS] = [gap]
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join(
+        "  ".join([name.ljust(first), *map(str.rjust, numbers, others)]).rstrip()
+        for name, *numbers in rows
+    )
+
+
+def _html_block(block: Block) -> str:
+    if isinstance(block, Heading):
+        return f"<h4>{escape(block.text)}</h4>"
+    if isinstance(block, str):
+        return f'<p style="margin:.6em 0">{escape(block)}</p>'
+    header = _html_row(block.header, "th", f"{_CELL};{_RULE}")
+    rows = "\n".join(_html_row(row, "td", _CELL) for row in block.rows)
+    return (
+        '<div style="max-height:22em;max-width:100%;width:fit-content;overflow:auto">'
+        '<table style="border-collapse:collapse;font-variant-numeric:tabular-nums">'
+        f"<thead>{header}</thead><tbody>{rows}</tbody></table></div>"
+    )
+
+
+def _html_row(cells: Sequence[str], tag: str, style: str) -> str:
+    written = (
+        f'<{tag} style="{style};text-align:{"right" if column else "left"}">'
+        f"{escape(cell)}</{tag}>"
+        for column, cell in enumerate(cells)
+    )
+    return f"<tr>{''.join(written)}</tr>"
