@@ -1,0 +1,18 @@
+"""A look inside a fitted ensemble: its members' outputs, diversity and worth."""
+
+from skcombine.inspection._diversity import diversity, pairwise_diversity
+from skcombine.inspection._diversity_display import DiversityDisplay
+from skcombine.inspection._levels import member_outputs
+from skcombine.inspection._member_display import MemberDisplay
+from skcombine.inspection._reject_curve_display import RejectCurveDisplay
+from skcombine.inspection._report import ensemble_report
+
+__all__ = [
+    "DiversityDisplay",
+    "MemberDisplay",
+    "RejectCurveDisplay",
+    "diversity",
+    "ensemble_report",
+    "member_outputs",
+    "pairwise_diversity",
+]

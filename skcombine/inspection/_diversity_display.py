@@ -1,0 +1,198 @@
+"""The heat map of which members err alike."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skcombine._types import Data, Floats
+from skcombine.inspection._diversity import (
+    MORE_DIVERSE,
+    check_measure,
+    pairwise_diversity,
+)
+from skcombine.inspection._plotting import (
+    axes_for,
+    check_numbers,
+    legible_ticks,
+    literal,
+    member_labels,
+    pyplot,
+)
+from skcombine.inspection._trial import Trial
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_ANNOTATED = 12
+_LUMINANCE = (0.299, 0.587, 0.114, 0)  # of red, green, blue and opacity
+
+
+class DiversityDisplay:
+    """A heat map of one diversity measure for each pair of members.
+
+    With any measure, the darker a cell, the more alike the two members err. The
+    diagonal is left blank, so that it does not stretch the scale. Up to 12 members,
+    the cells show their values; when names would overlap, only some are shown.
+
+    Parameters
+    ----------
+    matrix : array-like of shape (n_members, n_members)
+        As `pairwise_diversity` gives it.
+    member_names : list of str, default=None
+        The members' names; by default "x0", "x1" and so on.
+    measure : str, default="disagreement"
+        The key of `diversity` that `matrix` holds.
+    name : str, default=None
+        The ensemble's name, for the title.
+
+    Attributes
+    ----------
+    image_ : matplotlib AxesImage
+        The heat map. Its `colorbar` is the scale.
+    ax_ : matplotlib Axes
+        The axes drawn on.
+    figure_ : matplotlib Figure
+        Their figure.
+
+    Examples
+    --------
+    >>> from skcombine import VotingCombiner
+    >>> from skcombine.inspection import DiversityDisplay
+    >>> votes, y = [[0, 0, 0], [1, 1, 1], [0, 1, 1], [1, 1, 0]], [0, 1, 0, 1]
+    >>> vote = VotingCombiner("precomputed").fit(votes, y)
+    >>> DiversityDisplay.from_estimator(vote, votes, y).matrix
+    array([[0.  , 0.25, 0.5 ],
+           [0.25, 0.  , 0.25],
+           [0.5 , 0.25, 0.  ]])
+    """
+
+    def __init__(
+        self,
+        *,
+        matrix: ArrayLike,
+        member_names: Sequence[str] | None = None,
+        measure: str = "disagreement",
+        name: str | None = None,
+    ) -> None:
+        self.matrix = matrix
+        self.member_names = member_names
+        self.measure = measure
+        self.name = name
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Data,
+        y: ArrayLike,
+        *,
+        measure: str = "disagreement",
+        name: str | None = None,
+        ax: "Axes | None" = None,
+        **image_options: Any,
+    ) -> Self:
+        """Ask each member once, and draw the heat map.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted combiner of two or more members, or a Pipeline, search or chooser
+            around one.
+        X : array-like
+            Rows that it was not trained on.
+        y : array-like of shape (n_rows,)
+            Their true labels. A missing vote counts as wrong.
+        measure : str, default="disagreement"
+            Any key of `diversity`.
+        name : str, default=None
+            The title; by default, the combiner's class.
+        ax : matplotlib Axes, default=None
+            Where to draw; by default, on a new figure that suits the members.
+        **image_options : dict
+            Passed to matplotlib's `imshow`, such as `cmap` or `vmax`.
+
+        Returns
+        -------
+        DiversityDisplay
+            Already drawn.
+        """
+        pyplot()  # fail before the members are asked
+        check_measure(measure)
+        trial = Trial(estimator, X, y)
+        if len(trial.names) < 2:
+            raise ValueError(
+                f"estimator has only the member {trial.names[0]!r}, and diversity lies "
+                "between members. Give it two or more."
+            )
+        display = cls(
+            matrix=pairwise_diversity(trial.oracle.T, measure=measure),
+            member_names=trial.names,
+            measure=measure,
+            name=type(trial.combiner).__name__ if name is None else name,
+        )
+        return display.plot(ax, **image_options)
+
+    def plot(
+        self, ax: "Axes | None" = None, *, name: str | None = None, **image_options: Any
+    ) -> Self:
+        """Draw the heat map.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw; by default, on a new figure that suits the members.
+        name : str, default=None
+            A name to use in place of the display's own.
+        **image_options : dict
+            Passed to matplotlib's `imshow`, such as `cmap` or `vmax`.
+
+        Returns
+        -------
+        self
+            With `ax_` and `figure_` set.
+        """
+        check_measure(self.measure)
+        size = len(check_numbers("matrix", self.matrix, (None, None)))
+        matrix = check_numbers("matrix", self.matrix, (size, size))
+        np.fill_diagonal(matrix, np.nan)
+        labels = member_labels(self.member_names, size)
+        inches = min(5.5 + size / 10, 13.5)
+        ax = axes_for(ax, (inches + 1.5, inches))
+
+        direction = MORE_DIVERSE[self.measure]
+        colours = "viridis" if direction == "higher" else "viridis_r"
+        style: dict[str, Any] = {"cmap": colours, "interpolation": "nearest"}
+        self.image_ = ax.imshow(matrix, **style | image_options)
+        caption = f"{self.measure} ({direction} is more diverse)"
+        ax.figure.colorbar(self.image_, ax=ax, label=caption, shrink=0.8)
+        ticks, font = legible_ticks(ax, size)
+        shown = labels[:: ticks.step]
+        slant = 45 if size <= _MOST_ANNOTATED else 90
+        ax.set_xticks(ticks, shown, fontsize=font, rotation=slant)
+        for label in ax.get_xticklabels():
+            label.set(ha="right", va="center", rotation_mode="anchor")
+        ax.set_yticks(ticks, shown, fontsize=font)
+        if size <= _MOST_ANNOTATED:
+            self._write_values(ax, matrix)
+        if (title := self.name if name is None else name) is not None:
+            ax.set_title(literal(title))
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+    def _write_values(self, ax: "Axes", matrix: Floats) -> None:
+        is_dark = self.image_.to_rgba(matrix) @ _LUMINANCE < 0.5
+        # A value is about as wide as three lines are high.
+        _, font = legible_ticks(ax, 3 * len(matrix))
+        decimals = 2 if (np.abs(matrix) >= 0.1).any() else 3
+        for row, column in np.argwhere(np.isfinite(matrix)):
+            ax.text(
+                column,
+                row,
+                f"{matrix[row, column]:.{decimals}f}",
+                color="white" if is_dark[row, column] else "black",
+                fontsize=font,
+                ha="center",
+                va="center",
+            )

@@ -1,0 +1,216 @@
+"""The plot of each member's accuracy beside the ensemble's."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.stats import binomtest
+
+from skcombine._arguments import check_number
+from skcombine._types import Data, Floats, Mask
+from skcombine.inspection._plotting import (
+    axes_for,
+    check_shares,
+    legible_ticks,
+    literal,
+    member_labels,
+    pyplot,
+)
+from skcombine.inspection._trial import Trial
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class MemberDisplay:
+    """Each member's accuracy beside the ensemble's, with confidence intervals.
+
+    The members are sorted, the best on top; the ensemble is a line with a band. All
+    are judged on the same rows, so overlapping intervals do not rule out a real gap:
+    `ensemble_report` has the paired test.
+
+    Parameters
+    ----------
+    accuracies : array-like of shape (n_members,)
+        Each member's accuracy on the rows that it voted on; NaN if there are none.
+    intervals : array-like of shape (n_members, 2)
+        The lower and the upper end of each one's interval.
+    ensemble_accuracy : float
+        The ensemble's accuracy when it answers every row.
+    ensemble_interval : (float, float)
+        The ends of its interval.
+    coverages : array-like of shape (n_members,), default=None
+        The share of rows that each member voted on, shown by its name if below 1.
+    member_names : list of str, default=None
+        The members' names; by default "x0", "x1" and so on.
+    name : str, default=None
+        The ensemble's name in the legend; by default "ensemble".
+
+    Attributes
+    ----------
+    points_ : matplotlib Line2D
+        The members' accuracies, the best first.
+    line_ : matplotlib Line2D
+        The ensemble's accuracy.
+    ax_ : matplotlib Axes
+        The axes drawn on.
+    figure_ : matplotlib Figure
+        Their figure.
+
+    Examples
+    --------
+    >>> from skcombine import VotingCombiner
+    >>> from skcombine.inspection import MemberDisplay
+    >>> votes, y = [[0, 0, 0], [1, 1, 1], [0, 1, 1], [1, 1, 0]], [0, 1, 0, 1]
+    >>> vote = VotingCombiner("precomputed").fit(votes, y)
+    >>> display = MemberDisplay.from_estimator(vote, votes, y)
+    >>> display.accuracies, display.ensemble_accuracy
+    (array([1.  , 0.75, 0.5 ]), 0.75)
+    >>> display.intervals[2].round(2)
+    array([0.15, 0.85])
+    """
+
+    def __init__(
+        self,
+        *,
+        accuracies: ArrayLike,
+        intervals: ArrayLike,
+        ensemble_accuracy: float,
+        ensemble_interval: tuple[float, float],
+        coverages: ArrayLike | None = None,
+        member_names: Sequence[str] | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.accuracies = accuracies
+        self.intervals = intervals
+        self.ensemble_accuracy = ensemble_accuracy
+        self.ensemble_interval = ensemble_interval
+        self.coverages = coverages
+        self.member_names = member_names
+        self.name = name
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Data,
+        y: ArrayLike,
+        *,
+        confidence: float = 0.95,
+        name: str | None = None,
+        ax: "Axes | None" = None,
+        **point_options: Any,
+    ) -> Self:
+        """Ask each member once, and draw the accuracies with Wilson's intervals.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted combiner, or a Pipeline, search or chooser around one. It answers
+            every row, whatever its alpha.
+        X : array-like
+            Rows that it was not trained on.
+        y : array-like of shape (n_rows,)
+            Their true labels.
+        confidence : float, default=0.95
+            The confidence level of each interval.
+        name : str, default=None
+            The ensemble's name in the legend; by default, the combiner's class.
+        ax : matplotlib Axes, default=None
+            Where to draw; by default, on a new figure that suits the members.
+        **point_options : dict
+            Passed to matplotlib's `plot` for the members, such as `color`.
+
+        Returns
+        -------
+        MemberDisplay
+            Already drawn.
+        """
+        pyplot()  # fail before the members are asked
+        wanted = "a share between 0 and 1, both excluded"
+        level = check_number("confidence", confidence, lambda c: 0 < c < 1, wanted)
+        trial = Trial(estimator, X, y)
+        members = np.array(
+            [
+                _estimate(is_right[is_cast], level)
+                for is_right, is_cast in zip(trial.oracle, trial.is_cast, strict=True)
+            ]
+        )
+        accuracy, lower, upper = _estimate(trial.is_right, level)
+        display = cls(
+            accuracies=members[:, 0],
+            intervals=members[:, 1:],
+            ensemble_accuracy=accuracy,
+            ensemble_interval=(lower, upper),
+            coverages=trial.is_cast.mean(axis=1),
+            member_names=trial.names,
+            name=type(trial.combiner).__name__ if name is None else name,
+        )
+        return display.plot(ax, **point_options)
+
+    def plot(
+        self, ax: "Axes | None" = None, *, name: str | None = None, **point_options: Any
+    ) -> Self:
+        """Draw the members and the ensemble.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw; by default, on a new figure that suits the members.
+        name : str, default=None
+            A name to use in place of the display's own.
+        **point_options : dict
+            Passed to matplotlib's `plot` for the members, such as `color`.
+
+        Returns
+        -------
+        self
+            With `ax_` and `figure_` set.
+        """
+        accuracies = check_shares("accuracies", self.accuracies, (None,))
+        size = len(accuracies)
+        intervals = check_shares("intervals", self.intervals, (size, 2))
+        ensemble = float(check_shares("ensemble_accuracy", self.ensemble_accuracy, ()))
+        band = check_shares("ensemble_interval", self.ensemble_interval, (2,))
+        labels = self._labels(size)
+        ax = axes_for(ax, (6.4, min(2.5 + size / 7, 14)))
+
+        order = np.argsort(-accuracies, kind="stable")
+        ticks, font = legible_ticks(ax, size)
+        style: dict[str, Any] = {"label": "members", "zorder": 3} | point_options
+        (self.points_,) = ax.plot(accuracies[order], range(size), "o", **style)
+        if not {"ms", "markersize"} & set(point_options):
+            self.points_.set_markersize(max(0.6 * font / ticks.step, 2))
+        ax.hlines(range(size), *intervals[order].T, color=self.points_.get_color())
+        name = self.name if name is None else name
+        label = "ensemble" if name is None else literal(name)
+        self.line_ = ax.axvline(ensemble, color="C1", label=label)
+        ax.axvspan(*band, color="C1", alpha=0.2, linewidth=0)
+
+        ax.set_yticks(ticks, [labels[i] for i in order[:: ticks.step]], fontsize=font)
+        ax.set(xlabel="Accuracy, with its confidence interval", ylim=(size - 0.5, -0.5))
+        ax.grid(axis="x", alpha=0.3)
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+    def _labels(self, size: int) -> list[str]:
+        coverages: Floats = np.ones(size)
+        if self.coverages is not None:
+            coverages = check_shares("coverages", self.coverages, (size,))
+        labels = member_labels(self.member_names, size)
+        return [
+            f"{label} (voted on {coverage:.1%})" if coverage < 1 else label
+            for label, coverage in zip(labels, coverages, strict=True)
+        ]
+
+
+def _estimate(is_right: Mask, confidence: float) -> tuple[float, float, float]:
+    """Give the accuracy, and the ends of its interval."""
+    if not len(is_right):
+        return math.nan, math.nan, math.nan
+    test = binomtest(int(is_right.sum()), len(is_right))
+    lower, upper = test.proportion_ci(confidence, method="wilson")
+    return float(test.statistic), float(lower), float(upper)

@@ -1,0 +1,100 @@
+"""What the Displays share: matplotlib on demand, and names that stay text."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from skcombine._members.reader import numbered_names
+from skcombine._messages import show
+from skcombine._types import Floats
+from skcombine.inspection._captions import short_name
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SMALLEST_FONT = 5.5  # in points, like the next one
+_LARGEST_FONT = 10.0
+
+
+def pyplot() -> Any:
+    """Import pyplot, or say how to get it."""
+    try:
+        import matplotlib.pyplot as plt
+    except ImportError as error:
+        raise ImportError(
+            "Plotting needs matplotlib. Install it with: pip install matplotlib"
+        ) from error
+    return plt
+
+
+def axes_for(ax: "Axes | None", size: tuple[float, float] | None = None) -> "Axes":
+    """Give the user's axes, or new ones on a figure of this many inches."""
+    plt = pyplot()
+    if ax is None:
+        return plt.subplots(figsize=size, layout="constrained")[1]
+    if not isinstance(ax, plt.Axes):
+        raise ValueError(
+            f"ax must be one matplotlib Axes, or None for a new figure; got {show(ax)}."
+        )
+    return ax
+
+
+def literal(text: object) -> str:
+    """Keep matplotlib from reading text as a formula, or hiding it from a legend.
+
+    The guards are in the string, so they still hold if the user redraws the legend.
+    """
+    text = str(text)
+    if pyplot().rcParams["text.parse_math"]:
+        text = text.replace("$", r"\$")
+    return f"\N{ZERO WIDTH SPACE}{text}" if text.startswith("_") else text
+
+
+def member_labels(names: Sequence[str] | None, n_members: int) -> list[str]:
+    """Give a tick label for each member."""
+    if not n_members:
+        raise ValueError("There are no members to draw; give numbers for one or more.")
+    if names is None:
+        return numbered_names(n_members)
+    if isinstance(names, str) or len(names) != n_members:
+        raise ValueError(
+            f"member_names must hold a name for each of the {n_members} members; got "
+            f"{show(names)}."
+        )
+    return [literal(short_name(name, 30)) for name in names]
+
+
+def legible_ticks(ax: "Axes", n_ticks: int) -> tuple[range, float]:
+    """Choose which ticks to label, and a font size at which they do not overlap."""
+    side = min(ax.bbox.height, ax.bbox.width if ax.get_aspect() == 1 else np.inf)
+    room = 0.85 * side * 72 / ax.figure.dpi / n_ticks
+    step = int(np.ceil(_SMALLEST_FONT / room))
+    return range(0, n_ticks, step), min(room * step, _LARGEST_FONT)
+
+
+def check_numbers(name: str, values: Any, shape: tuple[int | None, ...]) -> Floats:
+    """Give floats of the shape that a Display needs; None there is any length."""
+    try:
+        numbers = np.array(values, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must hold numbers; got {show(values)}.") from None
+    if numbers.ndim != len(shape) or any(
+        wanted not in (None, found)
+        for wanted, found in zip(shape, numbers.shape, strict=True)
+    ):
+        raise ValueError(
+            f"{name} must have the shape {str(shape).replace('None', 'n')}; got "
+            f"{show(values)}, of shape {numbers.shape}."
+        )
+    return numbers
+
+
+def check_shares(name: str, values: Any, shape: tuple[int | None, ...]) -> Floats:
+    """Also refuse percentages and counts. NaN passes, and is not drawn."""
+    shares = check_numbers(name, values, shape)
+    if (is_outside := (shares < 0) | (shares > 1 + 1e-9)).any():
+        raise ValueError(
+            f"{name} must hold shares from 0 to 1; got {show(shares[is_outside][0])}."
+        )
+    return shares

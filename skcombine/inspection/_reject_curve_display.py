@@ -1,0 +1,182 @@
+"""The plot of what abstaining buys."""
+
+import math
+from typing import TYPE_CHECKING, Any, Self
+
+from numpy.typing import ArrayLike
+
+from skcombine._arguments import check_sample_weight
+from skcombine._rules.thresholds import curve
+from skcombine._types import Data
+from skcombine.inspection._captions import alpha_caption
+from skcombine.inspection._plotting import axes_for, check_shares, literal, pyplot
+from skcombine.inspection._trial import Trial
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_DOTS = 30
+
+
+class RejectCurveDisplay:
+    """Accuracy on the answered rows against coverage, as alpha varies.
+
+    A ring marks the current alpha. It can lie off the curve: None answers tied rows
+    too, and a dict has a floor for each class. To compare ensembles, draw them on the
+    same `ax`.
+
+    Parameters
+    ----------
+    coverage : array-like of shape (n_alphas,)
+        The share of rows answered at each alpha, as `reject_curve` gives it.
+    accuracy : array-like of shape (n_alphas,)
+        The accuracy on those rows.
+    current_point : (float, float), default=None
+        The coverage and the accuracy to mark; None marks nothing.
+    current_alpha : float, str, dict or None, default=None
+        The alpha at `current_point`, for the legend.
+    name : str, default=None
+        The curve's name in the legend.
+
+    Attributes
+    ----------
+    line_ : matplotlib Line2D
+        The curve.
+    marker_ : matplotlib Line2D or None
+        The ring at `current_point`.
+    ax_ : matplotlib Axes
+        The axes drawn on.
+    figure_ : matplotlib Figure
+        Their figure.
+
+    Examples
+    --------
+    >>> from skcombine import VotingCombiner
+    >>> from skcombine.inspection import RejectCurveDisplay
+    >>> votes, y = [[0, 0, 0], [1, 1, 1], [0, 1, 1], [1, 1, 0]], [0, 1, 0, 1]
+    >>> vote = VotingCombiner("precomputed", alpha="unanimity").fit(votes, y)
+    >>> display = RejectCurveDisplay.from_estimator(vote, votes, y)
+    >>> display.coverage, display.accuracy
+    (array([1. , 0.5]), array([0.75, 1.  ]))
+    >>> display.current_point
+    (0.5, 1.0)
+    """
+
+    def __init__(
+        self,
+        *,
+        coverage: ArrayLike,
+        accuracy: ArrayLike,
+        current_point: tuple[float, float] | None = None,
+        current_alpha: Any = None,
+        name: str | None = None,
+    ) -> None:
+        self.coverage = coverage
+        self.accuracy = accuracy
+        self.current_point = current_point
+        self.current_alpha = current_alpha
+        self.name = name
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Data,
+        y: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        name: str | None = None,
+        ax: "Axes | None" = None,
+        **line_options: Any,
+    ) -> Self:
+        """Ask each member once, and draw the ensemble's curve.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted combiner, or a Pipeline, search or chooser around one.
+        X : array-like
+            Rows that it was not trained on.
+        y : array-like of shape (n_rows,)
+            Their true labels.
+        sample_weight : array-like of shape (n_rows,), default=None
+            How many times each row counts.
+        name : str, default=None
+            The curve's name in the legend; by default, the combiner's class.
+        ax : matplotlib Axes, default=None
+            Where to draw; by default, on a new figure.
+        **line_options : dict
+            Passed to matplotlib's `plot`, such as `color`.
+
+        Returns
+        -------
+        RejectCurveDisplay
+            Already drawn. If the current alpha answers no row, the accuracy in
+            `current_point` is NaN, and the legend says so.
+        """
+        pyplot()  # fail before the members are asked
+        trial = Trial(estimator, X, y)
+        weight = check_sample_weight(sample_weight, trial.n_rows)
+        _, coverage, accuracy = curve(trial.lead, trial.is_right, weight)
+        answered, right = trial.at_alpha(weight)
+        display = cls(
+            coverage=coverage,
+            accuracy=accuracy,
+            current_point=(answered, math.nan if right is None else right),
+            current_alpha=trial.alpha,
+            name=type(trial.combiner).__name__ if name is None else name,
+        )
+        return display.plot(ax, **line_options)
+
+    def plot(
+        self, ax: "Axes | None" = None, *, name: str | None = None, **line_options: Any
+    ) -> Self:
+        """Draw the curve.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw; by default, on a new figure.
+        name : str, default=None
+            A name to use in place of the display's own.
+        **line_options : dict
+            Passed to matplotlib's `plot`, such as `color`.
+
+        Returns
+        -------
+        self
+            With `ax_` and `figure_` set.
+        """
+        coverage = check_shares("coverage", self.coverage, (None,))
+        accuracy = check_shares("accuracy", self.accuracy, coverage.shape)
+        point = None
+        if self.current_point is not None:
+            point = check_shares("current_point", self.current_point, (2,))
+        ax = axes_for(ax)
+        style: dict[str, Any] = {
+            "label": self._label(self.name if name is None else name),
+            # A vote has few distinct alphas, and nothing between them can be had.
+            "marker": "." if len(coverage) <= _MOST_DOTS else None,
+        }
+        (self.line_,) = ax.plot(coverage, accuracy, **style | line_options)
+        self.marker_ = None
+        if point is not None:
+            ring: dict[str, Any] = {"ms": 10, "mew": 2, "mfc": "none", "zorder": 3}
+            (self.marker_,) = ax.plot(*point, "o", color=self.line_.get_color(), **ring)
+        ax.set(
+            xlabel="Coverage (share of rows answered)",
+            ylabel="Accuracy on answered rows",
+        )
+        ax.grid(alpha=0.3)
+        if ax.get_legend_handles_labels()[0]:
+            ax.legend(loc="lower left", fontsize="small")
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+    def _label(self, name: str | None) -> str | None:
+        if self.current_point is None:
+            return None if name is None else literal(name)
+        caption = alpha_caption(self.current_alpha)
+        is_silent = not self.current_point[0]
+        mark = f"{caption} answers no row" if is_silent else f"ring: {caption}"
+        return literal(mark if name is None else f"{name} ({mark})")
