@@ -76,9 +76,8 @@ class Codec:
         if first < limits.min or first + self.missing - 1 > limits.max:
             return False
         shifted = block - block.dtype.type(first) if first else block
-        out[:] = shifted
         # Seen as unsigned, a value below the run is huge: one pass checks both ends.
-        unsigned = shifted.view(shifted.dtype.str.replace("i", "u"))
+        out[:] = unsigned = shifted.view(shifted.dtype.str.replace("i", "u"))
         return bool(unsigned.max() < self.missing)
 
 

@@ -15,8 +15,8 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.metaestimators import available_if
 
 from skcombine._estimator import Estimator
+from skcombine._labels.codec import Codec
 from skcombine._labels.target import check_labels, distinct
-from skcombine._members.asking import Answer
 from skcombine._members.kinds import (
     fresh_copy,
     has_params,
@@ -26,7 +26,6 @@ from skcombine._members.kinds import (
     parts_of,
 )
 from skcombine._members.routing import is_routing_enabled, make_router
-from skcombine._members.votes import VoteReader
 from skcombine._messages import show
 from skcombine._types import Array, Data
 
@@ -137,9 +136,13 @@ class LabelEncodedClassifier(ClassifierMixin, Estimator):
         return tags
 
     def _encode(self, name: str, labels: Array) -> Array:
-        reader = VoteReader(self.classes_)
-        (codes,) = reader.blank(1, len(labels))
-        reader.read(name, Answer(labels, "predict"), codes)
+        codec = Codec(self.classes_)
+        codes = codec.encode(labels)
+        if codes.max() >= codec.missing:
+            raise ValueError(
+                f"{name} has the label {show(labels[codes.argmax()])}, which y lacks. "
+                "Leave those rows out."
+            )
         return codes.astype(np.intp)
 
     def _encode_class_weights(self) -> None:

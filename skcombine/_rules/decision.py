@@ -50,7 +50,7 @@ def decide(lead: Lead, floors: Floats | None) -> Codes:
     if floors is None:
         return lead.winner
     is_uniform = floors.min() == floors.max()
-    needed = floors[0] if is_uniform else floors.take(lead.winner)
+    needed = floors[0] if is_uniform else floors.take(lead.winner, mode="clip")
     abstains = ~(lead.is_alone & (lead.support >= needed))
     return np.maximum(lead.winner, abstains * lead.winner.dtype.type(len(floors)))
 

@@ -75,26 +75,21 @@ class TableEvidence:
     def __init__(self, tables: Floats, n_rows: int = 0) -> None:
         self.tables = tables
         self.n_members, self.n_votes, self.n_classes = tables.shape
-        self.block_rows = rows_in_block(2 * self.n_classes)
+        self.block_rows = rows_in_block(self.n_classes)
         most_rows = min(_MERGED_CELLS // self.n_classes, n_rows // 8)
         self.group_size = 1
         while self.n_votes ** (self.group_size + 1) <= most_rows:
             self.group_size += 1
-        self.starts = range(0, self.n_members, self.group_size)
         self.merged = [
-            _merge(tables[start : start + self.group_size]) for start in self.starts
+            _merge(tables[start : start + self.group_size])
+            for start in range(0, self.n_members, self.group_size)
         ]
 
     def total(self, votes: Codes) -> Floats:
         """Add up the evidence of all members, as (classes, rows)."""
-        sums = np.zeros((votes.shape[1], self.n_classes))
-        for start, table in zip(self.starts, self.merged, strict=True):
-            first, *others = votes[start : start + self.group_size]
-            combination = first.astype(np.uint16) if others else first
-            for member_votes in others:
-                combination *= self.n_votes
-                combination += member_votes
-            sums += table.take(combination, axis=0, mode="clip")
+        sums = self._group_total(0, votes)
+        for group in range(1, len(self.merged)):
+            sums += self._group_total(group, votes)
         return np.ascontiguousarray(sums.T) if self.n_classes <= _NARROW else sums.T
 
     def of_member(self, member: int, votes: Codes) -> Floats:
@@ -104,6 +99,15 @@ class TableEvidence:
     def extremes(self) -> tuple[Floats, Floats]:
         """Give the least and the most that each member can add to each class."""
         return self.tables.min(axis=1), self.tables.max(axis=1)
+
+    def _group_total(self, group: int, votes: Codes) -> Floats:
+        start = group * self.group_size
+        first, *others = votes[start : start + self.group_size]
+        combination = first.astype(np.uint16) if others else first
+        for member_votes in others:
+            combination *= self.n_votes
+            combination += member_votes
+        return self.merged[group].take(combination, axis=0, mode="clip")
 
 
 def rows_in_block(cells_a_row: int) -> int:

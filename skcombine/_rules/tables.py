@@ -48,8 +48,9 @@ def vote_weights(
 def likelihood_table(confusion: Floats, smoothing: float | str) -> Floats:
     """Give one member's log P(vote | class) as (votes + 1, classes).
 
-    Each row is shifted to start from 0. That changes no posterior, and it narrows the
-    range that an early exit must allow for.
+    A row is shifted to start from 0, which changes no posterior and narrows the range
+    that an early exit must allow for. A row with a veto stays as it is: should every
+    class be vetoed, its other entries compete with classes that skip it.
     """
     n_classes = len(confusion)
     if isinstance(smoothing, str):
@@ -60,8 +61,7 @@ def likelihood_table(confusion: Floats, smoothing: float | str) -> Floats:
     table = np.zeros((n_classes + 1, n_classes))
     with np.errstate(divide="ignore"):
         table[:-1] = np.log(counts / counts.sum(axis=1, keepdims=True)).T
-    lowest = table.min(axis=1, keepdims=True, initial=0, where=np.isfinite(table))
-    return table - lowest
+    return table - np.nan_to_num(table.min(axis=1, keepdims=True), neginf=0)
 
 
 def _even_errors(confusion: Floats) -> Floats:

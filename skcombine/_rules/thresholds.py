@@ -93,9 +93,10 @@ def certified_alpha(
     """Find the lowest alpha whose error rate is certified; infinity if there is none.
 
     This is Learn then Test with five fixed sequences. Each starts at a set coverage
-    with a fifth of the level, and lowers alpha until a binomial test fails. One that
-    reaches the next start hands its level on, which keeps the family-wise error
-    (the fallback procedure). No start depends on which rows are right.
+    with a fifth of the level, and lowers alpha until a binomial test fails. No start
+    depends on which rows are right. A sequence that reaches the next start could hand
+    on all of its level (the fallback procedure). It hands on half, which leaves a
+    margin for the candidates being the held-out rows' own supports.
     """
     everything = np.ones(len(is_right), dtype=bool)
     sweep = Sweep(lead, everything)
@@ -113,11 +114,12 @@ def certified_alpha(
     alpha, level = math.inf, 0.0
     for start, end in zip(starts, [*starts[1:], len(answered)], strict=True):
         level += share
+        if start == end:  # sequences with one start are one sequence
+            continue
         n_passed = np.logical_and.accumulate(p_values[start:end] <= level).sum()
         if n_passed:
             alpha = float(sweep.alphas[::-1][start + n_passed - 1])
-        if n_passed < end - start:
-            level = 0.0
+        level = level / 2 if n_passed == end - start else 0.0
     return alpha
 
 

@@ -127,15 +127,15 @@ class TunedAlphaClassifierCV(Chooser):
             )
         else:
             splits = make_splits(self.cv, X, y, routed.splitter, seed)
+            rows = np.concatenate([test for _, test in splits])
+            if not weight[rows].any():
+                raise ValueError(
+                    "sample_weight is zero on every test row of cv, so no alpha can be "
+                    "judged. Give other splits."
+                )
             params = routed.members["estimator"]
             lead = self._cross_validated_lead(template, X, y, params, splits)
             self.estimator_ = template.fit(X, y, **params)
-            rows = np.concatenate([test for _, test in splits])
-        if not weight[rows].any():
-            raise ValueError(
-                "sample_weight is zero on every test row of cv, so no alpha can be "
-                "judged. Give other splits."
-            )
         right = is_right(self.estimator_, lead, y[rows])
         self._curve_ = thresholds.curve(lead, right, weight[rows])
         self.alpha_ = self._best_alpha(lead, right, costs[rows], weight[rows])

@@ -1,0 +1,79 @@
+"""Write the stored estimators of the current format."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+
+from skcombine import (
+    BordaCombiner,
+    CertifiedAlphaClassifier,
+    LabelEncodedClassifier,
+    NaiveBayesCombiner,
+    SoftVoteCombiner,
+    TunedAlphaClassifierCV,
+    VotingCombiner,
+    WeightedVoteCombiner,
+)
+from skcombine.metrics import make_reject_scorer
+from tests.pickles.members import Nearest
+
+FORMAT = VotingCombiner([]).__getstate__()["_format_version"]
+
+
+def cases():
+    """Give each (name, fitted estimator, rows to ask it about, their labels)."""
+    random = np.random.default_rng(0)
+    codes = np.arange(120) % 3
+    X = (codes[:, None] + random.normal(0, [0.3, 0.6, 0.9], (120, 3))).round(2)
+    y = np.array(["a", "b", "c"])[codes]
+    members = [(f"m{column}", Nearest(column)) for column in range(3)]
+    live = {
+        "voting": VotingCombiner(
+            [*members, ("out", "drop")], weights=[2, 1, 1, 1], tie_break="prior"
+        ),
+        "weighted": WeightedVoteCombiner(members, alpha=0.8, early_exit=True),
+        "bayes": NaiveBayesCombiner(members, calibration="discount", alpha={"b": 0.9}),
+        "borda": BordaCombiner(members, alpha=0.8),
+        "soft": SoftVoteCombiner(members, rule="product"),
+        "soft-learned": SoftVoteCombiner(members, rule="learned", alpha=0.8),
+        "tuned": TunedAlphaClassifierCV(
+            VotingCombiner(members), reject_cost=0.2, error_cost={"a": 3}
+        ),
+        "certified": CertifiedAlphaClassifier(
+            SoftVoteCombiner(members), max_error=0.2, random_state=0
+        ),
+        "label-encoded": LabelEncodedClassifier(Nearest(0)),
+    }
+    for name, estimator in live.items():
+        yield name, estimator.fit(X, y), X[:15], y[:15]
+    votes = np.where(random.random(X.shape) < 0.3, np.nan, X.round().clip(0, 2))
+    for name, estimator in {
+        "voting-stored": VotingCombiner("precomputed", alpha="majority", share_of="cast"),
+        "bayes-stored": NaiveBayesCombiner("precomputed", smoothing=0),
+    }.items():
+        yield name, estimator.fit(votes, codes), votes[:15], codes[:15]
+
+
+def answers(estimator, scorer, X, y):
+    found = {
+        method: getattr(estimator, method)(X).tolist()
+        for method in ("predict", "predict_proba", "predict_support")
+        if hasattr(estimator, method)
+    }
+    return {**found, "score": scorer(estimator, X, y)}
+
+
+def main():
+    folder = Path(__file__).with_name(f"format_{FORMAT}")
+    folder.mkdir()  # fails rather than overwrite a released format
+    scorer = make_reject_scorer(reject_cost=0.25)
+    for name, estimator, X, y in cases():
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps((estimator, scorer), 4))
+        expected = {"X": X.tolist(), "y": y.tolist(), **answers(estimator, scorer, X, y)}
+        (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,209 @@
+"""Early exit, threads, clusters and large sizes change no answer."""
+
+import os
+import sys
+import threading
+import tracemalloc
+
+import dask.array as da
+import dask.dataframe as dd
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.naive_bayes import GaussianNB, MultinomialNB
+from sklearn.pipeline import make_pipeline
+from sklearn.tree import ExtraTreeClassifier
+
+from skcombine import NaiveBayesCombiner, VotingCombiner, WeightedVoteCombiner
+from skcombine.theory import simulate_votes
+from tests.pools import (
+    STEPS,
+    Spy,
+    columns,
+    each_combiner,
+    each_label_combiner,
+    each_learned,
+    gappy_votes,
+    noisy_data,
+    pool,
+)
+
+
+def rows_asked(model):
+    return [member.rows_asked for member in model.estimators_]
+
+
+@pytest.mark.parametrize(
+    ("alpha", "expected"),
+    [
+        (None, [[4], [4], [4], [3], [1]]),
+        ("unanimity", [[4], [4], [3], [1], [1]]),
+        (np.inf, [[4], [], [], [], []]),
+    ],
+)
+def test_early_exit_asks_only_about_open_rows(alpha, expected):
+    votes = np.array(
+        [[1, 1, 1, 1, 1], [1, 1, 2, 1, 0], [1, 2, 1, 2, 2], [0, 0, 1, 0, 1]]
+    )
+    vote = VotingCombiner(columns(5), classes=[0, 1, 2], alpha=alpha, early_exit=True)
+    vote.fit(votes).predict(votes)
+    assert rows_asked(vote) == expected
+
+
+@each_learned
+@pytest.mark.parametrize("alpha", [None, 0.7])
+def test_early_exit_spares_the_weak_members(combiner, alpha):
+    votes, y = simulate_votes([0.95, 0.9, 0.6, 0.55], 2000, n_classes=3, random_state=0)
+    model = combiner(columns(4), alpha=alpha, early_exit=True).fit(votes, y)
+    model.predict(votes)
+    assert sum(rows_asked(model)[-1][1:]) < 500
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, sparse.coo_array, list, "text"])
+def test_early_exit_cuts_any_container(form):
+    random = np.random.default_rng(0)
+    X, y = random.integers(3, size=(80, 4)), random.integers(3, size=80)
+    members = [
+        (f"t{i}", ExtraTreeClassifier(max_depth=2, random_state=i)) for i in range(4)
+    ]
+    members.append(("bayes", MultinomialNB()))
+    if form == "text":
+        X = [" ".join(f"w{i}{value}" for i, value in enumerate(row)) for row in X]
+        members = [(name, make_pipeline(CountVectorizer(), m)) for name, m in members]
+    else:
+        X = form(X)
+    vote = VotingCombiner(members).fit(X, y)
+    assert_array_equal(vote.predict(X), vote.set_params(early_exit=True).predict(X))
+
+
+@each_label_combiner
+@pytest.mark.parametrize("alpha", [None, 0.5])
+def test_blocks_and_threads_change_nothing(combiner, alpha):
+    votes, y = gappy_votes(0, 101, 7, 4)
+    model = combiner(columns(7), alpha=alpha).fit(votes, y)
+    singly = np.concatenate([model.predict(row[None]) for row in votes])
+    many, support = np.tile(votes, (3000, 1)), model.predict_support(votes)
+    for n_jobs in None, 2:
+        assert_array_equal(
+            model.set_params(n_jobs=n_jobs).predict(many), np.tile(singly, 3000)
+        )
+        assert_array_equal(model.predict_support(many)[-101:], support)
+
+
+def test_large_predictions_use_threads():
+    threads = []
+
+    def member(X):
+        threads.append(threading.current_thread())
+        return np.zeros(len(X))
+
+    vote = VotingCombiner([("a", member), ("b", member)], classes=[0, 1], n_jobs=2).fit(
+        [[0]]
+    )
+    vote.predict(np.zeros((5, 1)))
+    vote.predict(np.zeros((50_000, 1)))
+    assert [thread is threading.current_thread() for thread in threads] == [1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("combiner", [VotingCombiner, WeightedVoteCombiner])
+def test_20000_classes_need_no_table_of_rows_by_classes(combiner):
+    votes, y = simulate_votes([0.9] * 5, 1000, n_classes=20_000, random_state=0)
+    model = combiner(columns(5), classes=range(20_000)).fit(votes, y)
+    tracemalloc.start()
+    answers = model.predict(votes)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert np.mean(answers == y) > 0.99
+    assert peak < 1000 * 20_000 * 8 / 10
+    assert_array_equal(
+        model.set_params(early_exit=True).predict(votes[:250]), answers[:250]
+    )
+
+
+@each_label_combiner
+def test_thousands_of_members(combiner):
+    votes, y = simulate_votes([0.6] * 3000, 40, n_classes=3, random_state=0)
+    assert_array_equal(combiner("precomputed").fit(votes, y).predict(votes), y)
+
+
+def test_naive_bayes_refuses_huge_tables_before_fitting(fits):
+    with pytest.raises(ValueError, match=r"400,000,000 .* WeightedVoteCombiner"):
+        NaiveBayesCombiner([("a", Spy())], classes=range(20_000)).fit(
+            STEPS, STEPS.ravel()
+        )
+    assert not fits
+
+
+class Located(GaussianNB):
+    def fit(self, X, y):
+        self.process_ = os.getpid()
+        return super().fit(X, y)
+
+
+def test_fits_run_on_a_dask_cluster(capsys):
+    X, y = noisy_data()
+    members = [*pool(), ("where", Located()), ("extra", ExtraTreeClassifier())]
+    serial = NaiveBayesCombiner(members, random_state=0).fit(X, y)
+    spread = NaiveBayesCombiner(members, random_state=0, n_jobs=-1, verbose=True)
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+        ) as cluster,
+        Client(cluster) as client,
+        joblib.parallel_config(backend="dask"),
+    ):
+        spread.fit(X, y)
+        workers = client.run(os.getpid).values()
+        assert all(
+            client.run(lambda dask_worker: dask_worker.state.executed_count).values()
+        )
+    assert spread.named_estimators_.where.process_ in workers
+    assert_array_equal(spread.confusion_matrices_, serial.confusion_matrices_)
+    assert_array_equal(spread.predict_support(X), serial.predict_support(X))
+    assert "30/30" in capsys.readouterr().err
+
+
+@each_combiner
+def test_predicting_on_dask_collections_block_by_block(combiner):
+    X, y = noisy_data()
+    model = combiner(pool(), alpha=0.7).fit(X, y)
+    expected = model.predict(X)
+    blocks = da.from_array(X, chunks=(64, -1))
+    lazy = blocks.map_blocks(model.predict, drop_axis=1, meta=expected[:0])
+    assert_array_equal(lazy.compute(), expected)
+
+    frame = pd.DataFrame(X).add_prefix("f")
+    model.fit(frame, y)
+    lazy = dd.from_pandas(frame, npartitions=3).map_partitions(
+        lambda part: pd.Series(model.predict(part), part.index), meta=(None, int)
+    )
+    assert_array_equal(lazy.compute(), expected)
+
+
+@pytest.mark.parametrize("backend", ["sequential", "loky", "multiprocessing"])
+def test_one_bar_over_all_fits(backend, capsys):
+    X, y = noisy_data()
+    quiet = WeightedVoteCombiner(pool()).fit(X, y)
+    assert capsys.readouterr() == ("", "")
+    with joblib.parallel_config(backend=backend):
+        loud = WeightedVoteCombiner(pool(), n_jobs=2, verbose=True).fit(X, y)
+    shown = capsys.readouterr().err
+    assert "18/18" in shown
+    assert shown.count("\n") == 1
+    assert_allclose(loud.weights_, quiet.weights_)
+
+
+def test_plain_lines_without_tqdm(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "tqdm.auto", None)
+    VotingCombiner(pool(), verbose=True).fit(*noisy_data())
+    assert capsys.readouterr().err.splitlines() == [
+        f"Fitting members: {n}/3" for n in (1, 2, 3)
+    ]

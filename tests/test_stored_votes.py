@@ -1,0 +1,220 @@
+"""Tables of votes, as people really have them."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from skcombine import VotingCombiner
+from tests.pools import each_label_combiner, gappy_votes
+
+pytestmark = pytest.mark.filterwarnings("ignore:There is no usable vote")
+
+SPELLINGS = {
+    "numbers": (
+        [1, 2, 10],
+        [["1", "1.0", " 1"], ["2", "2 ", "+2"], ["10", "1e1", "010"]],
+    ),
+    "plain numbers": ([0, 1, 2], [["0"], ["1"], ["2"]]),
+    "words": (
+        ["café", "ham", "junk mail"],
+        [
+            ["café", "CAFE\u0301"],
+            ["ham", " Ham", "ham\u00a0"],
+            ["junk mail", "Junk  Mail"],
+        ],
+    ),
+    "numbers as text": (["1", "2", "3"], [["1"], ["2"], ["3"]]),
+    "booleans": ([False, True], [["False", "FALSE"], ["true", "True"]]),
+}
+READERS = {
+    "pandas": pd.read_csv,
+    "object": lambda file: pd.read_csv(file, dtype=object),
+    "string": lambda file: pd.read_csv(file, dtype="string"),
+    "category": lambda file: pd.read_csv(file, dtype="category"),
+    "nullable": lambda file: pd.read_csv(file, dtype_backend="numpy_nullable"),
+    "blanks": lambda file: pd.read_csv(file, keep_default_na=False),
+    "array": lambda file: pd.read_csv(file).to_numpy(),
+    "text array": lambda file: np.array(
+        pd.read_csv(file).to_numpy().tolist(), dtype=str
+    ),
+    "lists": lambda file: pd.read_csv(file).to_numpy().tolist(),
+    "polars": pl.read_csv,
+    "polars category": lambda file: pl.read_csv(file, infer_schema=False).cast(
+        pl.Categorical
+    ),
+}
+
+
+@each_label_combiner
+@pytest.mark.parametrize("read", READERS.values(), ids=READERS)
+@pytest.mark.parametrize(("classes", "typed"), SPELLINGS.values(), ids=SPELLINGS)
+def test_an_ordinary_table_equals_a_clean_one(combiner, read, classes, typed):
+    codes, y = gappy_votes(0, 300, 3, len(classes))
+    random = np.random.default_rng(0)
+    lines = [
+        ",".join(
+            "" if code != code else random.choice(typed[int(code)]) for code in row
+        )
+        for row in codes
+    ]
+    table = read(io.StringIO("\r\n".join(["ann,bob,cy", *lines])))
+    clean = combiner("precomputed").fit(codes, y)
+    model = combiner("precomputed").fit(table, np.array(classes)[y])
+    assert_array_equal(model.predict_support(table), clean.predict_support(codes))
+    assert_array_equal(model.predict(table), model.classes_[clean.predict(codes)])
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(
+    "classes",
+    [
+        np.arange(300),
+        np.arange(-128, 128, dtype=np.int8),
+        np.arange(5, 9, dtype=">i4"),
+        np.array([3, 70, 1000, 10**12]),
+        np.array([1, 2**63, 2**64 - 1], np.uint64),
+        np.array([-2.0, 0.0, 5.0], np.float32),
+        np.array([False, True]),
+        np.array(["a", "ab", "b", "long " * 9 + "label"]),
+        np.array(sorted(map(str, range(5000)))),
+        np.array(["x", "y", "zz"], dtype=object),
+    ],
+    ids=lambda classes: f"{classes.dtype}-{len(classes)}",
+)
+def test_long_tables_are_encoded_exactly(classes, order):
+    codes = np.random.default_rng(0).integers(len(classes), size=(40_000, 2))
+    votes = np.asarray(
+        classes[np.sort(codes, axis=0)], order=order
+    )  # new labels come late
+    vote = VotingCombiner("precomputed", classes=classes).fit(votes)
+    assert_array_equal(vote.transform(votes), votes)
+
+
+@pytest.mark.parametrize(
+    ("classes", "stray"),
+    [
+        ([0, 1], np.int64(-1)),
+        ([0, 1], np.int64(256)),
+        ([0, 1], np.float64(0.5)),
+        ([0, 1], np.float64(np.inf)),
+        ([1, 2], np.uint8(0)),
+        ([-1, 0], np.uint64(2**64 - 1)),
+        ([127, 128], np.int8(-128)),
+        (["ab", "abc"], np.str_("a")),
+    ],
+)
+def test_one_stray_vote_in_a_long_table_is_found(classes, stray):
+    good = classes[1] if isinstance(stray, np.unsignedinteger) else classes[0]
+    votes = np.full(
+        (70_000, 1),
+        good,
+        dtype=np.result_type(stray, np.array(good).astype(type(stray))),
+    )
+    votes[-1] = stray
+    with pytest.raises(ValueError, match=r"'x0' voted .* at position 69999"):
+        VotingCombiner("precomputed", classes=classes).fit(votes)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        pd.DataFrame({"a": pd.array([2**53 + 1, None], dtype="Int64")}),
+        pl.DataFrame({"a": [2**53 + 1, None]}),
+        np.ma.array([[2**53 + 1], [2**53]], mask=[[False], [True]]),
+    ],
+)
+def test_long_ids_beside_a_gap_are_not_rounded(table):
+    vote = VotingCombiner("precomputed", classes=[2**53, 2**53 + 1]).fit(table)
+    assert vote.transform(table).tolist() == [[2**53 + 1], [None]]
+
+
+@each_label_combiner
+@pytest.mark.parametrize("stray", ["TIMEOUT", -1, [0], (0, [1]), b"0"], ids=repr)
+def test_an_unknown_vote(combiner, stray):
+    votes, y = pd.DataFrame({"ann": [0, 1, 0], "bob": [0, stray, 1]}), [0, 1, 1]
+    with pytest.raises(
+        ValueError, match=r"'bob' voted .* classes=.*'missing'"
+    ) as caught:
+        combiner("precomputed").fit(votes, y)
+    assert repr(stray) in str(caught.value)
+    lenient = combiner("precomputed", handle_unknown="missing").fit(votes, y)
+    assert_array_equal(lenient.transform(votes), [[0, 0], [1, np.nan], [0, 1]])
+
+
+def test_an_ambiguous_vote():
+    vote = VotingCombiner("precomputed", classes=["us", "US", "1", "01"])
+    with pytest.warns(UserWarning, match="'US', 'us' differ only"):
+        vote.fit([["us"]])
+    assert vote.predict([["us "], [" US"], ["01"]]).tolist() == ["us", "US", "01"]
+    with pytest.raises(
+        ValueError, match=r"'x0' voted 'Us' .* could mean any of 'US', 'us'"
+    ):
+        vote.predict([["Us"]])
+    with pytest.raises(ValueError, match="could mean any of '01', '1'"):
+        vote.predict([[1]])
+
+
+def test_a_class_that_looks_like_a_gap_is_a_class():
+    vote = VotingCombiner("precomputed", classes=["NaN", "None"]).fit([["None"]])
+    votes = [["nan"], ["None"], [None], [np.nan], [pd.NA], [pd.NaT], ["  "]]
+    assert vote.transform(votes).ravel().tolist() == ["NaN", "None", *[None] * 5]
+
+
+@each_label_combiner
+@pytest.mark.parametrize("ids", [range(60), [f"item {row}" for row in range(60)]])
+def test_an_id_column_is_an_error(combiner, ids):
+    votes, y = gappy_votes(0)
+    table = pd.DataFrame(votes).add_prefix("judge").assign(item=ids)
+    with pytest.raises(ValueError, match=r"'item' voted .* such as an item id"):
+        combiner("precomputed").fit(table, y)
+
+
+@each_label_combiner
+def test_a_row_with_no_vote(combiner):
+    votes = [["a", "a"], ["b", None], ["b", "b"], ["b", "b"]]
+    model = combiner("precomputed").fit(votes, ["a", "b", "b", "b"])
+    silent = [[None, ""]]
+    assert_array_equal(model.predict_support(silent), [[0, 0]])
+    assert_allclose(model.predict_proba(silent), [[0.25, 0.75]])
+    assert model.predict(silent).tolist() == ["b"]
+    assert model.set_params(alpha=1e-9).predict(silent).tolist() == ["reject"]
+
+
+@each_label_combiner
+def test_a_member_with_no_usable_vote_is_named(combiner):
+    votes = pd.DataFrame({"ann": [0, 1], "bob": [None, "?"]})
+    with pytest.warns(UserWarning, match="no usable vote from 'bob'") as caught:
+        combiner("precomputed", handle_unknown="missing").fit(votes, [0, 1])
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("header", [["ann", "bob"], [17, 4]])
+def test_reordered_columns_are_an_error(header):
+    votes = pd.DataFrame([[0, 1]], columns=header)
+    vote = VotingCombiner("precomputed", classes=[0, 1]).fit(votes)
+    with pytest.raises(ValueError, match="same order"):
+        vote.predict(votes[header[::-1]])
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ([0, 1], "a column for each member"),
+        ([[0, 1], [0]], "padding short rows"),
+        (np.zeros((2, 0)), "a column for each member"),
+        (np.zeros((2, 2, 2)), "a column for each member"),
+        (sparse.csr_array(np.eye(2)), "could mean the class 0"),
+        (
+            pd.DataFrame([[0, 1]] * 2, columns=["a", "a"]),
+            "more than one column named 'a'",
+        ),
+    ],
+)
+def test_what_is_no_table(table, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        VotingCombiner("precomputed").fit(table, [0, 1])
