@@ -1,0 +1,280 @@
+"""Time skcombine beside its peers, as ratios measured in one run.
+
+    python benchmarks/speed.py [combining] [growth] [members] [search] [parallel]
+
+Every time is the best of several. The run stops if two answers that should be equal
+are not. mlxtend is shown if it is installed.
+"""
+
+import platform
+import sys
+import tempfile
+import time
+import tracemalloc
+from functools import partial
+
+import joblib
+import numpy as np
+import sklearn
+from scipy import stats
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.datasets import load_digits
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    RandomForestClassifier,
+    VotingClassifier,
+)
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
+
+from skcombine import (
+    NaiveBayesCombiner,
+    TunedAlphaClassifierCV,
+    VotingCombiner,
+    WeightedVoteCombiner,
+)
+from skcombine.metrics import make_reject_scorer
+from skcombine.theory import simulate_votes
+
+try:
+    from mlxtend.classifier import EnsembleVoteClassifier
+except ImportError:
+    EnsembleVoteClassifier = None
+
+N_TRAIN = 20_000
+LEARNED = {"weighted vote": WeightedVoteCombiner, "naive Bayes": NaiveBayesCombiner}
+
+
+class Replay(ClassifierMixin, BaseEstimator):
+    """A member that costs nothing: it hands back a view of votes made in advance."""
+
+    def __init__(self, codes):
+        self.codes = codes
+
+    def fit(self, X, y):
+        self.classes_ = np.unique(y)
+        self.votes_ = self.classes_[self.codes]
+        return self
+
+    def predict(self, X):
+        return self.votes_[: len(X)]
+
+
+def timed(work, repeats=9):
+    """Give the best time and the last result."""
+    best = np.inf
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        best = min(best, time.perf_counter() - start)
+    return best, result
+
+
+def peak_megabytes(work):
+    tracemalloc.start()
+    work()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def report(work, seconds, peer_seconds, target=None, note=""):
+    ratio = peer_seconds / seconds
+    verdict = (
+        f"target {target}x {'met' if ratio >= target else 'MISSED'}" if target else ""
+    )
+    print(f"  {work:<42}{seconds * 1e3:>10.1f} ms{ratio:>8.2f}x  {verdict:<19}{note}")
+
+
+def check_equal(ours, theirs):
+    np.testing.assert_array_equal(ours, theirs)
+
+
+def combining():
+    print("predict, 1,000,000 rows x 15 free members x 10 classes, / VotingClassifier")
+    accuracies = np.linspace(0.55, 0.85, 15)
+    votes, truth = simulate_votes(accuracies, 10**6, n_classes=10, random_state=0)
+    members = [(f"m{i}", Replay(codes.astype("u1"))) for i, codes in enumerate(votes.T)]
+    X, by_member = np.zeros((len(truth), 1)), np.ascontiguousarray(votes.T)
+
+    def run(model, labels=range(10), repeats=9):
+        model.fit(X[:N_TRAIN], np.asarray(labels)[truth[:N_TRAIN]])
+        return timed(partial(model.predict, X), repeats)
+
+    def row(work, model, target, peer, expected, labels=range(10)):
+        seconds, answers = run(model, labels)
+        check_equal(answers, expected(model) if callable(expected) else expected)
+        note = ""
+        if answers.dtype.kind == "i":
+            note = f"peak {peak_megabytes(partial(model.predict, X)):.0f} MB"
+        report(work, seconds, peer, target, note)
+
+    def from_support(model):
+        support = model.predict_support(X)
+        sure = support.max(axis=1) >= (model.alpha or 0) * (1 - 1e-7)
+        return np.where(sure, support.argmax(axis=1), -1)
+
+    peer, plurality = run(VotingClassifier(members), repeats=2)
+    report("VotingClassifier", peer, peer)
+    if EnsembleVoteClassifier:
+        seconds, answers = run(
+            EnsembleVoteClassifier([m for _, m in members]), repeats=1
+        )
+        check_equal(answers, plurality)
+        report("mlxtend EnsembleVoteClassifier", seconds, peer)
+    seconds, mode = timed(partial(stats.mode, votes, axis=1), repeats=2)
+    check_equal(mode.mode, plurality)
+    report("scipy.stats.mode", seconds, peer)
+    report("the floor: reading the votes once", timed(by_member.max)[0], peer)
+
+    row("plain vote", VotingCombiner(members), 100, peer, plurality)
+    weights = np.arange(1, 16)
+    weighted_peer = run(VotingClassifier(members, weights=weights), repeats=2)
+    row("with weights", VotingCombiner(members, weights=weights), 35, *weighted_peer)
+    row(
+        "plain vote, alpha=0.7",
+        VotingCombiner(members, alpha=0.7),
+        50,
+        peer,
+        from_support,
+    )
+    for name, combiner in LEARNED.items():
+        row(name, combiner(members, cv="train"), 35, peer, from_support)
+        with_alpha = combiner(members, cv="train", alpha=0.7)
+        row(f"{name}, alpha=0.7", with_alpha, 15, peer, from_support)
+
+    gaps = [3, 70, 1000, 1001, 4096, 50_000, 77_777, 10**6, 10**9, 10**12]
+    words = "airplane automobile bird cat deer dog frog horse ship truck".split()  # noqa: SIM905
+    for work, labels, target in [
+        ("plain vote, labels with gaps", gaps, 25),
+        ("plain vote, strings", words, 8),
+        ("plain vote, strings as objects", np.array(words, dtype=object), 8),
+    ]:
+        peer_result = run(VotingClassifier(members), labels, repeats=1)
+        row(work, VotingCombiner(members), target, *peer_result, labels)
+
+
+def growth():
+    print("time to predict from stored votes, / the size before (10x the work each)")
+    series = {
+        "rows": [(10**5, 15, 10, 0), (10**6, 15, 10, 0)],
+        "members": [(50_000, n, 10, 0) for n in (10, 100, 1000)],
+        "members, 99% missing": [(50_000, n, 10, 0.99) for n in (100, 1000)],
+        "classes": [(50_000, 15, n, 0) for n in (10, 100, 1000)],
+    }
+    for name, sizes in series.items():
+        times = np.array([_growth_times(*size) for size in sizes])
+        for size, now, before in zip(sizes[1:], times[1:], times, strict=False):
+            ratios = (
+                f"{rule} {new / old:.1f}x ({new * 1e3:.0f} ms)"
+                for rule, new, old in zip(["plain", *LEARNED], now, before, strict=True)
+            )
+            print(f"  {name}, to {size[:3]}: {', '.join(ratios)}")
+
+
+def _growth_times(n_rows, n_members, n_classes, missing):
+    votes, y = simulate_votes(
+        [0.7] * n_members, n_rows, n_classes=n_classes, random_state=0
+    )
+    if missing:
+        votes = np.where(
+            np.random.default_rng(0).random(votes.shape) < missing, np.nan, votes
+        )
+    times = []
+    for combiner in [VotingCombiner, *LEARNED.values()]:
+        model = combiner("precomputed", classes=range(n_classes))
+        model.fit(votes[:5000], y[:5000])
+        times.append(timed(partial(model.predict, votes), repeats=3)[0])
+    return times
+
+
+def digits_pool():
+    return [
+        (
+            "logistic",
+            make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
+        ),
+        ("tree", DecisionTreeClassifier(random_state=0)),
+        ("forest", RandomForestClassifier(random_state=0)),
+        ("knn", make_pipeline(StandardScaler(), KNeighborsClassifier())),
+        ("svc", make_pipeline(StandardScaler(), SVC())),
+    ]
+
+
+def members():
+    print("predict with real members on digits, / VotingClassifier")
+    X, X_test, y, _ = train_test_split(*load_digits(return_X_y=True), random_state=0)
+    peer = VotingClassifier(digits_pool()).fit(X, y)
+    ours = VotingCombiner(digits_pool()).fit(X, y)
+    for work, rows, early_exit, target, repeats in [
+        ("one row", X_test[:1], False, 1, 300),
+        ("early_exit, the 450 test rows", X_test, True, None, 30),
+        ("early_exit, those rows 40 times over", np.tile(X_test, (40, 1)), True, 6, 5),
+    ]:
+        ours.set_params(early_exit=early_exit)
+        # In turns, so that a slow spell of the machine falls on both.
+        rounds = [
+            [timed(partial(model.predict, rows), 1)[0] for model in (ours, peer)]
+            for _ in range(repeats)
+        ]
+        check_equal(ours.predict(rows), peer.predict(rows))
+        report(work, *np.min(rounds, axis=0), target)
+
+
+def search():
+    print("choosing among 20 alphas on digits, / GridSearchCV without memory")
+    X, y = load_digits(return_X_y=True)
+    grid = {"alpha": np.linspace(0.05, 1, 20)}
+    scorer = make_reject_scorer(reject_cost=0.2)
+
+    def scores(memory):
+        combiner = VotingCombiner(digits_pool(), memory=memory)
+        return GridSearchCV(combiner, grid, scoring=scorer).fit(X, y)
+
+    peer, plain = timed(partial(scores, None), repeats=1)
+    report("GridSearchCV", peer, peer)
+    with tempfile.TemporaryDirectory() as folder:
+        seconds, cached = timed(partial(scores, folder), repeats=1)
+    check_equal(*(s.cv_results_["mean_test_score"] for s in (cached, plain)))
+    report("with memory, starting empty", seconds, peer, 4)
+    tuner = TunedAlphaClassifierCV(VotingCombiner(digits_pool()), reject_cost=0.2)
+    seconds, _ = timed(partial(tuner.fit, X, y), repeats=2)
+    check_equal(tuner.predict(X), plain.predict(X))
+    report("TunedAlphaClassifierCV", seconds, peer, 12)
+
+
+def parallel():
+    print("fit of the weighted vote on slow members, / n_jobs=1")
+    X, y = load_digits(return_X_y=True)
+    slow = [
+        ("forest", RandomForestClassifier(400)),
+        ("boosting", GradientBoostingClassifier(n_estimators=15)),
+    ]
+    (serial, one), (seconds, two) = (
+        timed(
+            partial(WeightedVoteCombiner(slow, n_jobs=n, random_state=0).fit, X, y), 2
+        )
+        for n in (1, 2)
+    )
+    check_equal(one.weights_, two.weights_)
+    report("n_jobs=2, workers already started", seconds, serial, 1.6)
+
+
+if __name__ == "__main__":
+    parts = {
+        part.__name__: part for part in (combining, growth, members, search, parallel)
+    }
+    if unknown := set(sys.argv[1:]) - set(parts):
+        sys.exit(f"Unknown parts {sorted(unknown)}; choose from {list(parts)}.")
+    print(
+        f"{joblib.cpu_count()} cores ({platform.machine()}), Python "
+        f"{platform.python_version()}, NumPy {np.__version__}, scikit-learn "
+        f"{sklearn.__version__}"
+    )
+    for name in sys.argv[1:] or parts:
+        parts[name]()
