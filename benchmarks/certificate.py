@@ -31,9 +31,7 @@ def main():
     curve = reject_curve(y, combiner.predict_support(votes), classes=combiner.classes_)
     # One more entry, for the infinite alpha that answers nothing.
     coverage, error = np.append(curve.coverage, 0), np.append(1 - curve.accuracy, 0)
-    print(
-        f"The lowest alpha errs on {error[0]:.1%}; the limit is {MAX_ERROR:.0%}.\n"
-    )
+    print(f"The lowest alpha errs on {error[0]:.1%}; the limit is {MAX_ERROR:.0%}.\n")
     print("| held-out rows | trials over the limit | mean coverage | most possible |")
     print("|---|---|---|---|")
     chooser = CertifiedAlphaClassifier(

@@ -1,6 +1,6 @@
 """Combine classifiers into one better answer, or an honest "don't know"."""
 
-from skcombine import metrics, theory
+from skcombine import inspection, metrics, theory
 from skcombine._combiners.borda import BordaCombiner
 from skcombine._combiners.naive_bayes import NaiveBayesCombiner
 from skcombine._combiners.soft_vote import SoftVoteCombiner
@@ -21,6 +21,7 @@ __all__ = [
     "VotingCombiner",
     "WeightedVoteCombiner",
     "__version__",
+    "inspection",
     "metrics",
     "theory",
 ]

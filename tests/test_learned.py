@@ -242,3 +242,23 @@ def test_nothing_to_learn_from(combiner, calibration):
     assert_allclose(
         model.fit([[None], [None]], [0, 1]).predict_support([[1]]), [[0.5, 0.5]]
     )
+
+
+def test_discount_is_not_flattered_by_thin_confusion_matrices():
+    votes, y = simulate_votes(
+        [0.5] * 8, 5200, n_classes=10, correlation=0.3, random_state=0
+    )
+    bayes = NaiveBayesCombiner("precomputed", calibration="discount")
+    proba = bayes.fit(votes[:200], y[:200]).predict_proba(votes[200:])
+    accuracy = np.mean(proba.argmax(axis=1) == y[200:])
+    assert proba.max(axis=1).mean() == pytest.approx(accuracy, abs=0.03)
+
+
+@each_learned
+def test_an_alpha_a_hair_from_the_support_is_decided_exactly(combiner):
+    votes, y = dependent_votes(200, 0)
+    model = combiner("precomputed").fit(votes, y)
+    for row, support in zip(votes[:30], model.predict_support(votes), strict=False):
+        for excess, expected in [(0.99e-7, support.argmax()), (1.01e-7, -1)]:
+            model.set_params(alpha=support.max() * (1 + excess))
+            assert model.predict([row])[0] == expected

@@ -38,7 +38,9 @@ def scaled(model):
 print("Accuracy on unseen digits")
 kinds = [VotingClassifier, VotingCombiner, WeightedVoteCombiner, NaiveBayesCombiner]
 for name, model in members + [(kind.__name__, kind(members)) for kind in kinds]:
-    print(f"  {name:<22}{scaled(model).fit(X_train, y_train).score(X_test, y_test):.1%}")
+    print(
+        f"  {name:<22}{scaled(model).fit(X_train, y_train).score(X_test, y_test):.1%}"
+    )
 
 print("\nSearching alpha, where an abstention costs a fifth of an error")
 with tempfile.TemporaryDirectory() as cache:  # so that no alpha refits the members

@@ -15,7 +15,7 @@ from skcombine._rules.calibration import (
 )
 from skcombine._rules.evidence import Evidence, on_grid
 from skcombine._rules.posterior import PosteriorRule
-from skcombine._types import Floats
+from skcombine._types import Codes, Floats
 
 
 class LearnedCombiner(LabelCombiner):
@@ -39,6 +39,12 @@ class LearnedCombiner(LabelCombiner):
     def _engine(self, evidence: Floats, n_rows: int) -> Evidence:
         """Wrap that evidence for adding up."""
 
+    @abstractmethod
+    def _validation_evidence(
+        self, member: int, votes: Codes, truth: Codes, weight: Floats
+    ) -> Floats:
+        """Give the (classes, rows) evidence of votes that it was learned from."""
+
     @property
     def _learns(self) -> bool:
         return True
@@ -58,15 +64,17 @@ class LearnedCombiner(LabelCombiner):
         with np.errstate(divide="ignore"):
             log_prior = np.log(self.class_prior_)
         evidence = self._learn_evidence(validation.records)
-        engine = self._engine(evidence, len(validation.shared.truth))
 
         discounts, bias = np.ones(len(evidence)), log_prior
         if self.calibration == "temperature":
+            engine = self._engine(evidence, len(validation.shared.truth))
             temperature = calibrate_by_temperature(engine, bias, *validation.shared)
             discounts, bias = temperature * discounts, temperature * bias
         elif self.calibration == "discount":
             seen = np.log(counts / counts.sum())
-            discounts, bias = calibrate_by_discounts(engine, seen, *validation.shared)
+            discounts, bias = calibrate_by_discounts(
+                self._validation_evidence, seen, *validation.shared
+            )
             if self.priors is not None:  # the bias has learned the frequencies seen
                 bias += log_prior - seen
 

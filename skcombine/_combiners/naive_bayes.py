@@ -12,8 +12,12 @@ from skcombine._combiners.learned import LearnedCombiner
 from skcombine._members.roster import Estimators
 from skcombine._members.validation import Record
 from skcombine._rules.evidence import TableEvidence
-from skcombine._rules.tables import confusion_matrix, likelihood_table
-from skcombine._types import Floats, Seed
+from skcombine._rules.tables import (
+    confusion_matrix,
+    left_out_likelihoods,
+    likelihood_table,
+)
+from skcombine._types import Codes, Floats, Seed
 
 _MOST_CELLS = 250_000_000
 
@@ -175,3 +179,9 @@ class NaiveBayesCombiner(LearnedCombiner):
 
     def _engine(self, evidence: Floats, n_rows: int) -> TableEvidence:
         return TableEvidence(evidence, n_rows)
+
+    def _validation_evidence(
+        self, member: int, votes: Codes, truth: Codes, weight: Floats
+    ) -> Floats:
+        confusion = self.confusion_matrices_[member]
+        return left_out_likelihoods(confusion, self.smoothing, votes, truth, weight)

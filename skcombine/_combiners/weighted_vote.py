@@ -13,7 +13,7 @@ from skcombine._members.roster import Estimators
 from skcombine._members.validation import Record
 from skcombine._rules.evidence import WeightEvidence
 from skcombine._rules.tables import right_and_wrong, vote_weights
-from skcombine._types import Floats, Seed
+from skcombine._types import Codes, Floats, Seed
 
 
 class WeightedVoteCombiner(LearnedCombiner):
@@ -166,3 +166,8 @@ class WeightedVoteCombiner(LearnedCombiner):
 
     def _engine(self, evidence: Floats, n_rows: int) -> WeightEvidence:
         return WeightEvidence(evidence, len(self.classes_))
+
+    def _validation_evidence(
+        self, member: int, votes: Codes, truth: Codes, weight: Floats
+    ) -> Floats:
+        return self._engine(self.weights_, len(votes)).of_member(member, votes)

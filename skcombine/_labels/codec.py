@@ -1,13 +1,14 @@
 """Encoding whole arrays of labels as small integers, and decoding them."""
 
 from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 
 from skcombine._labels.spelling import Spellings
 from skcombine._types import Array, Codes
 
-_BLOCK_BYTES = 1 << 18  # a block and its temporaries stay in the processor's cache
+_BLOCK_BYTES = 1 << 19  # a block and its temporaries stay in the processor's cache
 _FEW = 256  # up to here, a dictionary beats setting up a table
 
 
@@ -31,7 +32,7 @@ class Codec:
         if len(labels) <= _FEW or labels.dtype.kind not in "biufUO":
             out[:] = self._encode_singly(labels)
             return out
-        first = self._start_of_run() if labels.dtype.kind in "iu" else None
+        first = self._start_of_run(labels.dtype)
         table = None
         step = max(_FEW, _BLOCK_BYTES // max(labels.itemsize, 1))
         for start in range(0, len(labels), step):
@@ -63,22 +64,21 @@ class Codec:
             ]
             return np.array(codes, self.dtype)
 
-    def _start_of_run(self) -> int | None:
-        """Give the first class if the classes are consecutive integers."""
-        if self.classes.dtype.kind not in "biuf":
+    def _start_of_run(self, dtype: np.dtype[Any]) -> int | None:
+        """Give the first class, if the classes are consecutive integers of a dtype."""
+        if dtype.kind not in "iu" or self.classes.dtype.kind not in "biuf":
             return None
         first, last = int(self.classes[0]), int(self.classes[-1])
-        return first if last - first + 1 == len(self.classes) else None
+        fits = np.iinfo(dtype).min <= first and last <= np.iinfo(dtype).max
+        is_run = last - first + 1 == len(self.classes)
+        return first if fits and is_run and dtype.isnative else None
 
     def _encode_run(self, block: Array, first: int, out: Codes) -> bool:
         """Encode by subtraction, unless some value lies outside the run."""
-        limits = np.iinfo(block.dtype)
-        if first < limits.min or first + self.missing - 1 > limits.max:
-            return False
         shifted = block - block.dtype.type(first) if first else block
         # Seen as unsigned, a value below the run is huge: one pass checks both ends.
-        out[:] = unsigned = shifted.view(shifted.dtype.str.replace("i", "u"))
-        return bool(unsigned.max() < self.missing)
+        out[:] = unsigned = shifted.view(f"u{block.itemsize}")
+        return bool(np.maximum.reduce(unsigned) < self.missing)
 
 
 class _SeenLabels:

@@ -1,12 +1,16 @@
 """Damping the evidence of members that err together, by maximum likelihood."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import optimize, sparse, special
 
 from skcombine._rules.evidence import Evidence
 from skcombine._types import Codes, Floats, Indices
+
+#: Gives the (classes, rows) evidence of (member, its votes, their truth, their weight).
+MemberEvidence: TypeAlias = Callable[[int, Codes, Codes, Floats], Floats]
 
 _MOST_CELLS = 1 << 24
 
@@ -25,22 +29,27 @@ def calibrate_by_temperature(
 
 
 def calibrate_by_discounts(
-    evidence: Evidence, bias: Floats, votes: Codes, truth: Codes, weight: Floats
+    evidence_of: MemberEvidence,
+    bias: Floats,
+    votes: Codes,
+    truth: Codes,
+    weight: Floats,
 ) -> tuple[Floats, Floats]:
     """Fit a factor for each member, and correct the bias of each class.
 
     The factors are drawn toward the temperature. With many members and few votes from
     each, that is a better guess than an equal split of one member's say.
     """
-    n_cast = np.count_nonzero(votes < evidence.n_classes, axis=0)
-    cells_a_row = evidence.n_classes * max(n_cast.mean(), 1)
-    rows, row_weight = affordable_rows(weight * (n_cast > 0), cells_a_row)
-    temperature = calibrate_by_temperature(evidence, bias, votes, truth, weight)
-    terms, vetoes = _evidence_terms(evidence, votes[:, rows])
-    start = np.full(evidence.n_members, temperature)
-    discounts, correction = fit_factors(
-        terms, vetoes + bias[:, None], truth[rows], row_weight, start, penalty=1.0
-    )
+    n_members, n_classes = len(votes), len(bias)
+    n_cast = np.count_nonzero(votes < n_classes, axis=0)
+    cells_a_row = n_classes * max(n_cast.mean(), 1)
+    rows, scaled = affordable_rows(weight * (n_cast > 0), cells_a_row)
+    votes, truth = votes[:, rows], truth[rows]
+    terms, vetoes = _evidence_terms(evidence_of, n_classes, votes, truth, weight[rows])
+    offset = vetoes + bias[:, None]
+    scores = offset + terms.sum(axis=0).reshape(offset.shape)
+    start = np.full(n_members, fit_temperature(scores, truth, scaled, n_members))
+    discounts, correction = fit_factors(terms, offset, truth, scaled, start, penalty=1)
     return discounts, bias + correction
 
 
@@ -121,13 +130,19 @@ def fit_factors(
     return fitted.x[:n_terms], fitted.x[n_terms:]
 
 
-def _evidence_terms(evidence: Evidence, votes: Codes) -> tuple[Any, Floats]:
+def _evidence_terms(
+    evidence_of: MemberEvidence,
+    n_classes: int,
+    votes: Codes,
+    truth: Codes,
+    weight: Floats,
+) -> tuple[Any, Floats]:
     """Lay out each member's evidence for `fit_factors`, and the vetoes as an offset."""
     n_rows = votes.shape[1]
-    terms, vetoes = [], np.zeros((evidence.n_classes, n_rows))
+    terms, vetoes = [], np.zeros((n_classes, n_rows))
     for member, member_votes in enumerate(votes):
-        (rows,) = np.nonzero(member_votes < evidence.n_classes)
-        added = evidence.of_member(member, member_votes[rows])
+        (rows,) = np.nonzero(member_votes < n_classes)
+        added = evidence_of(member, member_votes[rows], truth[rows], weight[rows])
         classes, positions = np.nonzero(added)
         cells, values = classes * n_rows + rows[positions], added[classes, positions]
         is_veto = np.isneginf(values)

@@ -12,6 +12,7 @@ from skcombine._types import Array, Codes, Floats
 
 BLOCK_CELLS = 1 << 16  # so many floats, with their temporaries, stay in cache
 _MERGED_CELLS = 1 << 14  # a merged table should stay in cache
+_FEW_ROWS = 16  # under this, one call beats a pass for each candidate
 _NARROW = 48  # up to this many classes, long rows of scores are worth a transpose
 
 
@@ -118,6 +119,8 @@ def rows_in_block(cells_a_row: int) -> int:
 def count_agreeing(votes: Codes, candidates: Codes) -> Array:
     """Count the votes for each candidate: a class, or one member's row of votes."""
     dtype = np.min_scalar_type(len(votes))
+    if votes.shape[1] < _FEW_ROWS:
+        return (votes == candidates[:, None]).sum(axis=1, dtype=dtype)
     counts = np.empty((len(candidates), votes.shape[1]), dtype)
     for candidate, count in zip(candidates, counts, strict=True):
         np.add.reduce((votes == candidate).view(np.uint8), axis=0, out=count)

@@ -3,10 +3,12 @@
 import numpy as np
 
 from skcombine._rules.alpha import TIE_SLACK
-from skcombine._rules.decision import Lead, first_leader
+from skcombine._rules.decision import Lead, decide, first_leader
 from skcombine._rules.evidence import Evidence, TableEvidence
 from skcombine._rules.rule import VoteRule
-from skcombine._types import Codes, Floats
+from skcombine._types import Array, Codes, Floats
+
+_ROUGH_ERROR = 1e-3  # far more than single precision can be off by
 
 
 class PosteriorRule(VoteRule):
@@ -36,18 +38,26 @@ class PosteriorRule(VoteRule):
 
     def lead(self, outputs: Codes) -> Lead:
         """Find each row's winner, its posterior, and whether it leads alone."""
-        return self._lead_in(self.log_scores(outputs), outputs)
+        scores = self.log_scores(outputs)
+        return self._lead_in(scores, _top_posterior(scores), outputs)
 
     def decide(self, outputs: Codes, floors: Floats | None) -> Codes:
-        """Give each row's answer; with no floor to reach, skip the exponentials."""
-        if floors is not None:
-            return super().decide(outputs, floors)
-        return self._lead_in(self.log_scores(outputs), outputs, measure=False).winner
+        """Give each row's answer, with no more exponentials than it takes."""
+        scores = self.log_scores(outputs)
+        if floors is None:
+            return self._lead_in(scores, np.zeros(scores.shape[1]), outputs).winner
+        # Single precision is several times faster, and settles all but the close calls.
+        rough = _top_posterior(scores.astype(np.float32))
+        lead = self._lead_in(scores, rough, outputs)
+        (close,) = np.nonzero(np.abs(rough - floors.take(lead.winner)) < _ROUGH_ERROR)
+        lead.support[close] = _top_posterior(scores[:, close])
+        return decide(lead, floors)
 
     def lead_from(self, totals: Floats, votes: Codes, n_asked: int) -> Lead:
         """Find the lead in given totals, as if all members after ``n_asked`` voted."""
         scores = totals + self.bias
-        return self._lead_in(scores - _finite_top(scores), votes)
+        scores -= _finite_top(scores)
+        return self._lead_in(scores, _top_posterior(scores), votes)
 
     def most_support(
         self, lowest: Floats, highest: Floats, votes: Codes, n_asked: int
@@ -60,12 +70,8 @@ class PosteriorRule(VoteRule):
         is_bounded = rivals > 0
         return np.divide(best, best + rivals, out=np.ones_like(best), where=is_bounded)
 
-    def _lead_in(self, scores: Floats, votes: Codes, measure: bool = True) -> Lead:
+    def _lead_in(self, scores: Floats, support: Floats, votes: Codes) -> Lead:
         winner, is_alone = first_leader(scores >= -TIE_SLACK, self.n_classes)
-        support = np.zeros(len(winner))
-        if measure:
-            total_odds = np.exp(scores, out=scores).sum(axis=0)
-            np.divide(1, total_odds, out=support, where=total_odds > 0)
         lead = Lead(winner, is_alone, support)
         return self._unless_silent(lead, self._is_silent(votes))
 
@@ -83,3 +89,9 @@ class PosteriorRule(VoteRule):
 
 def _finite_top(scores: Floats) -> Floats:
     return np.nan_to_num(scores.max(axis=0), neginf=0)
+
+
+def _top_posterior(scores: Array) -> Floats:
+    """Give the posterior of the class that scores 0; zero if every class is vetoed."""
+    total_odds = np.exp(scores).sum(axis=0).astype(np.float64, copy=False)
+    return (total_odds > 0) / np.maximum(total_odds, 1)

@@ -22,9 +22,10 @@ class ShareRule(VoteRule):
         self, weights: Floats, frequencies: Floats, tie_break: str, share_of: str
     ) -> None:
         is_equal = weights.min() == weights.max()
-        # Scaling by a power of two rules out overflow and keeps whole weights exact.
-        scale = weights.max() if is_equal else 2.0 ** (np.frexp(weights.max())[1] - 1)
-        self.weights = on_grid(weights / scale)
+        self.weights = np.ones(len(weights))
+        if not is_equal:
+            # A power of two rules out overflow, and keeps whole weights exact.
+            self.weights = on_grid(np.ldexp(weights, -np.frexp(weights.max())[1]))
         super().__init__(WeightEvidence(self.weights, len(frequencies)), frequencies)
         self.tie_break = tie_break
         self.share_of = share_of

@@ -53,23 +53,44 @@ def likelihood_table(confusion: Floats, smoothing: float | str) -> Floats:
     class be vetoed, its other entries compete with classes that skip it.
     """
     n_classes = len(confusion)
-    if isinstance(smoothing, str):
-        counts = confusion + 2 * n_classes * _even_errors(confusion)
-    else:
-        counts = confusion + smoothing
-    counts[~counts.any(axis=1)] = 1
     table = np.zeros((n_classes + 1, n_classes))
-    with np.errstate(divide="ignore"):
-        table[:-1] = np.log(counts / counts.sum(axis=1, keepdims=True)).T
+    every_vote, nothing = np.arange(n_classes), np.zeros((1, n_classes))
+    table[:-1] = _log_likelihoods(confusion, smoothing, every_vote, nothing).T
     return table - np.nan_to_num(table.min(axis=1, keepdims=True), neginf=0)
 
 
-def _even_errors(confusion: Floats) -> Floats:
-    """Give the weighted vote's model of a member: one accuracy, even errors."""
+def left_out_likelihoods(
+    confusion: Floats,
+    smoothing: float | str,
+    votes: Codes,
+    truth: Codes,
+    weight: Floats,
+) -> Floats:
+    """Give the (classes, rows) evidence of counted votes, each as if it were new.
+
+    A table has so many cells that it flatters the very votes it was counted from.
+    """
+    is_true = np.arange(len(confusion))[:, None] == truth
+    # With no smoothing, leaving a vote out could veto its own true class.
+    left_out = is_true * np.minimum(weight, 1 if smoothing else 0)
+    return _log_likelihoods(confusion, smoothing, votes, left_out)
+
+
+def _log_likelihoods(
+    confusion: Floats, smoothing: float | str, votes: Array, left_out: Floats
+) -> Floats:
+    """Give (classes, votes) log P(vote | class), after taking some counts away."""
     n_classes = len(confusion)
-    accuracy = (confusion.trace() + DEFAULT_SMOOTHING / n_classes) / (
-        confusion.sum() + DEFAULT_SMOOTHING
-    )
-    model = np.full_like(confusion, (1 - accuracy) / max(n_classes - 1, 1))
-    np.fill_diagonal(model, accuracy)
-    return model
+    counts = confusion[:, votes] - left_out
+    totals = confusion.sum(axis=1, keepdims=True) - left_out
+    if isinstance(smoothing, str):  # lean on the weighted vote's model of the member
+        is_voted = np.arange(n_classes)[:, None] == votes
+        right = confusion.trace() - (left_out * is_voted).sum(axis=0)
+        cast = confusion.sum() - left_out.sum(axis=0)
+        accuracy = (right + DEFAULT_SMOOTHING / n_classes) / (cast + DEFAULT_SMOOTHING)
+        model = np.where(is_voted, accuracy, (1 - accuracy) / max(n_classes - 1, 1))
+        counts, totals = counts + 2 * n_classes * model, totals + 2 * n_classes
+    else:
+        counts, totals = counts + smoothing, totals + n_classes * smoothing
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.log(np.where(totals > 0, counts / totals, 1 / n_classes))

@@ -42,7 +42,7 @@ def cases():
             VotingCombiner(members), reject_cost=0.2, error_cost={"a": 3}
         ),
         "certified": CertifiedAlphaClassifier(
-            SoftVoteCombiner(members), max_error=0.2, random_state=0
+            SoftVoteCombiner(members), max_error=0.3, random_state=0
         ),
         "label-encoded": LabelEncodedClassifier(Nearest(0)),
     }
@@ -50,7 +50,9 @@ def cases():
         yield name, estimator.fit(X, y), X[:15], y[:15]
     votes = np.where(random.random(X.shape) < 0.3, np.nan, X.round().clip(0, 2))
     for name, estimator in {
-        "voting-stored": VotingCombiner("precomputed", alpha="majority", share_of="cast"),
+        "voting-stored": VotingCombiner(
+            "precomputed", alpha="majority", share_of="cast"
+        ),
         "bayes-stored": NaiveBayesCombiner("precomputed", smoothing=0),
     }.items():
         yield name, estimator.fit(votes, codes), votes[:15], codes[:15]
@@ -71,7 +73,11 @@ def main():
     scorer = make_reject_scorer(reject_cost=0.25)
     for name, estimator, X, y in cases():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps((estimator, scorer), 4))
-        expected = {"X": X.tolist(), "y": y.tolist(), **answers(estimator, scorer, X, y)}
+        expected = {
+            "X": X.tolist(),
+            "y": y.tolist(),
+            **answers(estimator, scorer, X, y),
+        }
         (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")
 
 
