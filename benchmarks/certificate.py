@@ -46,7 +46,8 @@ def main():
         chosen = np.searchsorted(curve.alphas, np.multiply(alphas, 1 - 1e-7))
         print(
             f"| {n_rows:,} | {np.mean(error[chosen] > MAX_ERROR):.1%} "
-            f"| {coverage[chosen].mean():.0%} | {coverage[error <= MAX_ERROR].max():.0%} |"
+            f"| {coverage[chosen].mean():.0%} "
+            f"| {coverage[error <= MAX_ERROR].max():.0%} |"
         )
 
 

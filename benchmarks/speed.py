@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py [combining] [growth] [members] [search] [parallel]
 
-Every time is the best of several. The run stops if two answers that should be equal
-are not. mlxtend is shown if it is installed.
+Times are the best of several runs, or with real members the median. The run stops if
+two answers that should be equal are not. mlxtend is shown if it is installed.
 """
 
 import platform
@@ -213,8 +213,15 @@ def members():
     ours = VotingCombiner(digits_pool()).fit(X, y)
     for work, rows, early_exit, target, repeats in [
         ("one row", X_test[:1], False, 1, 300),
-        ("early_exit, the 450 test rows", X_test, True, None, 30),
-        ("early_exit, those rows 40 times over", np.tile(X_test, (40, 1)), True, 6, 5),
+        ("early_exit, the 450 test rows", X_test, True, 6, 30),
+        ("early_exit, all 1,797 rows", np.vstack([X, X_test]), True, 6, 20),
+        (
+            "early_exit, the test rows 40 times over",
+            np.tile(X_test, (40, 1)),
+            True,
+            6,
+            5,
+        ),
     ]:
         ours.set_params(early_exit=early_exit)
         # In turns, so that a slow spell of the machine falls on both.
@@ -223,7 +230,7 @@ def members():
             for _ in range(repeats)
         ]
         check_equal(ours.predict(rows), peer.predict(rows))
-        report(work, *np.min(rounds, axis=0), target)
+        report(work, *np.median(rounds, axis=0), target)
 
 
 def search():

@@ -147,9 +147,10 @@ def test_tags_come_from_the_members(combiner):
         return found.sparse, found.allow_nan, found.positive_only, found.pairwise
 
     tree, boosting = DecisionTreeClassifier(), HistGradientBoostingClassifier()
-    assert tags(tree, "drop") == (True, True, False, False)
+    is_sparse = get_tags(tree).input_tags.sparse  # scikit-learn 1.6.0 leaves it unset
+    assert tags(tree, "drop") == (is_sparse, True, False, False)
     assert tags(tree, boosting) == (False, True, False, False)
-    assert tags(tree, MultinomialNB()) == (True, False, True, False)
+    assert tags(tree, MultinomialNB()) == (is_sparse, False, True, False)
     assert tags(tree, len) == (False, False, False, False)
     assert tags(SVC(kernel="precomputed"))[3]
     assert get_tags(combiner("precomputed")).input_tags.allow_nan

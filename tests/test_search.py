@@ -15,7 +15,8 @@ from tests.pools import ON_LABELS, each_label_combiner, noisy_data, pool
 LOAD_AND_PREDICT = """
 import pickle, sys, joblib
 X, expected = joblib.load("data")
-for search, answers in zip(pickle.load(open("a", "rb")) + joblib.load("b"), expected * 2):
+searches = pickle.load(open("a", "rb")) + joblib.load("b")
+for search, answers in zip(searches, expected * 2):
     assert (search.predict(X) == answers).all()
     assert 0 < search.score(X, search.classes_[[0] * len(X)]) < 1
     print("same")

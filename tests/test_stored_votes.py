@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from skcombine import VotingCombiner
-from tests.pools import each_label_combiner, gappy_votes
+from tests.pools import each_label_combiner, each_learned, gappy_votes
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is no usable vote")
 
@@ -24,7 +24,7 @@ SPELLINGS = {
         ["café", "ham", "junk mail"],
         [
             ["café", "CAFE\u0301"],
-            ["ham", " Ham", "ham\u00a0"],
+            ["ham", " Ham", "ham\u00a0", "\uff48am"],
             ["junk mail", "Junk  Mail"],
         ],
     ),
@@ -218,3 +218,10 @@ def test_reordered_columns_are_an_error(header):
 def test_what_is_no_table(table, message):
     with pytest.raises((ValueError, TypeError), match=message):
         VotingCombiner("precomputed").fit(table, [0, 1])
+
+
+@each_learned
+def test_a_stray_cell_in_y_gets_a_warning(combiner):
+    votes, y = gappy_votes(0)
+    with pytest.warns(UserWarning, match="'#REF!' have only one row in y"):
+        combiner("precomputed").fit(votes, ["#REF!", *map(str, y[1:])])

@@ -21,7 +21,9 @@ def _trimmed(label: Any) -> Hashable:
 
 def _caseless(label: Any) -> Hashable:
     trimmed = _trimmed(label)
-    return trimmed.casefold() if isinstance(trimmed, str) else trimmed
+    if not isinstance(trimmed, str):
+        return trimmed
+    return unicodedata.normalize("NFKC", trimmed).casefold()  # full-width letters too
 
 
 def _by_value(label: Any) -> Hashable:

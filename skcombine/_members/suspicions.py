@@ -7,12 +7,14 @@ import numpy as np
 from skcombine._labels.spelling import Spellings
 from skcombine._members.reader import Reader
 from skcombine._messages import listing, warn
-from skcombine._types import Array, Floats
+from skcombine._types import Array, Codes, Floats
 
 # A spotless record is suspect if it is long, and a rival errs often in count and share.
 _LONG_RECORD = 20
 _MANY_ERRORS = 5
 _HIGH_ERROR_RATE = 0.05
+
+_ROWS_A_CLASS = 5  # with fewer on average, a class of one row is no surprise
 
 
 def warn_of_silence(reader: Reader, outputs: Mapping[str, Array]) -> None:
@@ -56,6 +58,16 @@ def warn_of_light_weights(weight: Floats, n_classes: int) -> None:
             f"sample_weight sums to {weight.sum():.3g}, less than the {n_classes} "
             "classes. Weights are frequencies, so this is read as almost no data: "
             "scale them to a mean of 1."
+        )
+
+
+def warn_of_lone_labels(classes: Array, truth: Codes) -> None:
+    """Warn about a class with one row among many, as a stray cell in y makes."""
+    is_lone = np.bincount(truth, minlength=len(classes)) == 1
+    if is_lone.any() and len(truth) >= _ROWS_A_CLASS * len(classes):
+        warn(
+            f"The rare classes {listing(classes[is_lone])} have only one row in y, so "
+            "little is learned about them. If they are typos, correct y."
         )
 
 

@@ -10,6 +10,7 @@ from skcombine._members.splits import Split
 from skcombine._members.suspicions import (
     warn_of_leaks,
     warn_of_light_weights,
+    warn_of_lone_labels,
     warn_of_silence,
 )
 from skcombine._rules.tables import right_and_wrong
@@ -59,6 +60,8 @@ def gather(
 
     n_classes = len(reader.classes)
     warn_of_light_weights(weight, n_classes)
+    if not splits:  # making splits has its own warning
+        warn_of_lone_labels(reader.classes, truth)
     warn_of_silence(reader, {name: records[name].outputs for name in records})
     if trained:
         warn_of_leaks(

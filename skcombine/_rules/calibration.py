@@ -47,7 +47,7 @@ def calibrate_by_discounts(
     votes, truth = votes[:, rows], truth[rows]
     terms, vetoes = _evidence_terms(evidence_of, n_classes, votes, truth, weight[rows])
     offset = vetoes + bias[:, None]
-    scores = offset + terms.sum(axis=0).reshape(offset.shape)
+    scores = offset + (terms.T @ np.ones(n_members)).reshape(offset.shape)
     start = np.full(n_members, fit_temperature(scores, truth, scaled, n_members))
     discounts, correction = fit_factors(terms, offset, truth, scaled, start, penalty=1)
     return discounts, bias + correction

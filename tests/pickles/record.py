@@ -69,9 +69,11 @@ def answers(estimator, scorer, X, y):
 
 def main():
     folder = Path(__file__).with_name(f"format_{FORMAT}")
-    folder.mkdir()  # fails rather than overwrite a released format
+    folder.mkdir(exist_ok=True)
     scorer = make_reject_scorer(reject_cost=0.25)
     for name, estimator, X, y in cases():
+        if (folder / f"{name}.pickle").exists():  # a released file never changes
+            continue
         (folder / f"{name}.pickle").write_bytes(pickle.dumps((estimator, scorer), 4))
         expected = {
             "X": X.tolist(),

@@ -106,6 +106,8 @@ def test_one_member_is_enough_when_it_meets_the_target(p, target):
 def test_members_needed_inverts_majority_accuracy_for_huge_counts(edge):
     p = 0.5 + edge
     needed = members_needed(p, 0.99)
+    if needed > 10**9:  # an older binomial is too coarse to check such counts against
+        pytest.importorskip("scipy", minversion="1.17")
     assert majority_accuracy(p, needed - 2) < 0.99 <= majority_accuracy(p, needed)
 
 

@@ -1,0 +1,48 @@
+"""Every example in the README and the manual runs."""
+
+import doctest
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))],
+    ids=lambda p: p.name,
+)
+def test_the_code_on_a_page(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, code in BLOCK.findall(page.read_text("utf-8")):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), names)
+            continue
+        code = re.sub(r"(?m)^$(?=\n)", "<BLANKLINE>", code)
+        examples = doctest.DocTestParser().get_doctest(code, names, page.name, None, 0)
+        assert not doctest.DocTestRunner().run(examples, clear_globs=False).failed
+        names = examples.globs
+
+
+@pytest.mark.parametrize(
+    "script", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda script: script.stem
+)
+def test_an_example_script(script, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(script)
+    assert "%" in capsys.readouterr().out
+    drawn = [picture.name for picture in tmp_path.glob("*.png")]
+    assert drawn == [p.name for p in ROOT.glob(f"docs/images/{script.stem}.png")]
+
+
+def test_the_readme_links_to_every_page_and_to_nothing_missing():
+    links = re.findall(r"\]\(([^)#]+)", PAGES[0].read_text("utf-8"))
+    targets = {ROOT / link for link in links}
+    assert all(target.exists() for target in targets)
+    assert set(PAGES[1:]) - targets == {ROOT / "docs/index.md"}

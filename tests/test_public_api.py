@@ -1,0 +1,64 @@
+"""What is public stays as it is, and is documented."""
+
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import skcombine
+
+PINNED = Path(__file__).with_name("public_api.txt")
+PUBLIC = {
+    f"{module.__name__}.{name}": getattr(module, name)
+    for module in (skcombine, skcombine.metrics, skcombine.theory, skcombine.inspection)
+    for name in module.__all__
+    if callable(getattr(module, name))
+}
+
+
+def signature(function):
+    parameters = inspect.signature(function).parameters.values()
+    return inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+
+
+def described():
+    for name, found in PUBLIC.items():
+        yield f"{name}{signature(found)}"
+        own = [
+            attribute
+            for owner in getattr(found, "__mro__", ())
+            if owner.__module__.startswith("skcombine")
+            for attribute in vars(owner)
+            if not attribute.startswith("_") and not attribute.endswith("_request")
+        ]
+        for attribute in sorted(set(own)):
+            member = getattr(found, attribute)
+            yield f"{name}.{attribute}{signature(member) if callable(member) else ''}"
+
+
+def test_every_public_name_and_signature_is_pinned():
+    assert list(described()) == PINNED.read_text().splitlines()
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_every_public_name_has_an_example_and_a_place_in_the_manual(name, pytestconfig):
+    assert ">>> " in PUBLIC[name].__doc__.partition("Examples\n")[2]
+    assert f"::: {name}\n" in (pytestconfig.rootpath / "docs/api.md").read_text()
+
+
+@pytest.mark.parametrize("name", [name for name in PUBLIC if name.count(".") == 1])
+def test_documented_defaults_are_the_real_ones(name):
+    lines = inspect.getdoc(PUBLIC[name]).splitlines()
+    for parameter in signature(PUBLIC[name]).parameters.values():
+        (line,) = (line for line in lines if line.startswith(f"{parameter.name} : "))
+        if parameter.default is not parameter.empty:
+            assert line.endswith(f"default={parameter.default!r}".replace("'", '"'))
+
+
+def test_importing_loads_no_optional_package():
+    program = "import sys, skcombine; print(skcombine.__version__, *sys.modules)"
+    version, *loaded = subprocess.check_output([sys.executable, "-c", program]).split()
+    assert version.decode() == skcombine.__version__
+    assert not {b"matplotlib", b"tqdm", b"xgboost"} & set(loaded)
