@@ -62,10 +62,10 @@ def check_weights(
 ) -> Floats:
     """Return ``count`` finite weights, none negative and not all zero.
 
-    A pandas Series indexed by the ``labels`` is read by label, not by position.
+    A pandas Series with an index of its own is read by the ``labels``.
     """
-    if len(labels) and hasattr(weights, "loc") and set(weights.index) == set(labels):
-        weights = weights.reindex(list(labels))
+    if len(labels) and hasattr(weights, "loc"):
+        weights = _by_label(name, weights, labels)
     try:
         checked = np.array(weights, dtype=np.float64)
     except (TypeError, ValueError):
@@ -95,6 +95,19 @@ def check_sample_weight(sample_weight: Any, n_rows: int) -> Floats:
     if sample_weight is None:
         return np.ones(n_rows)
     return check_weights("sample_weight", sample_weight, n_rows, "row")
+
+
+def _by_label(name: str, series: Any, labels: Sequence[Any]) -> Any:
+    # Members' names are text even where a table numbers its columns.
+    index = [str(key) if isinstance(labels[0], str) else key for key in series.index]
+    if len(index) == len(labels) and set(index) == set(labels):
+        return series.set_axis(index).reindex(list(labels))
+    if list(series.index) == list(range(len(index))):
+        return series
+    raise ValueError(
+        f"{name} is a Series indexed by {listing(series.index)}, but should be by "
+        f"{listing(labels)}. Correct the index, or pass a list in that order."
+    )
 
 
 def _fits_float(number: Any) -> bool:

@@ -39,7 +39,10 @@ def final_input(estimator: Any, X: Data) -> Data:
     while (inner := _inside(estimator)) is not None:
         if isinstance(estimator, Pipeline):
             for _, step in estimator.steps[:-1]:
-                if step not in (None, "passthrough"):
+                # imbalanced-learn's samplers act only in fit.
+                if step not in (None, "passthrough") and not hasattr(
+                    step, "fit_resample"
+                ):
                     X = step.transform(X)
         estimator = inner
     return X

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import threading
+from functools import partial
 
 import joblib
 import numpy as np
@@ -148,3 +150,55 @@ def test_processes_share_a_cache_that_a_killed_fit_left(tmp_path, pytestconfig):
         expected
     ] * 2
     assert len(list(tmp_path.rglob("*.pkl"))) == 18
+
+
+COLUMN = 0
+
+
+def helper():
+    return COLUMN
+
+
+def pick(X, shift=0):
+    return X[:, [helper() + shift]]
+
+
+@pytest.mark.parametrize("function", [pick, partial(pick)])
+@pytest.mark.parametrize(
+    ("target", "value"),
+    [("COLUMN", 1), ("helper", lambda: 1), ("pick.__defaults__", (1,))],
+)
+def test_what_a_function_depends_on_is_in_the_key(
+    tmp_path, monkeypatch, function, target, value
+):
+    X = np.column_stack([Y, -Y])
+    member = make_pipeline(FunctionTransformer(function), ExtraTreeClassifier())
+    vote = VotingCombiner([("a", member)], memory=tmp_path).fit(X, Y)
+    monkeypatch.setattr(f"{__name__}.{target}", value)
+    assert vote.score(X, Y) < 1
+    assert vote.fit(X, Y).score(X, Y) == 1
+
+
+class Keeper(Spy):
+    def fit(self, X, y):
+        self.kept_ = threading.Lock() if self.tag else lambda: 0
+        return super().fit(X, y)
+
+
+@pytest.mark.parametrize(("tag", "n_fits"), [(0, 1), (1, 2)], ids=["lambda", "lock"])
+def test_a_member_that_pickles_only_before_its_fit(tmp_path, fits, tag, n_fits):
+    vote = VotingCombiner([("a", Keeper(tag))], memory=tmp_path)
+    assert not vote.fit(STEPS, Y).fit(STEPS, Y).predict(STEPS).any()
+    assert len(fits) == n_fits
+
+
+def test_a_scripts_own_class_is_cached_by_workers(tmp_path):
+    script = (
+        "from sklearn.naive_bayes import GaussianNB\n"
+        "from skcombine import VotingCombiner\n"
+        "class Own(GaussianNB): pass\n"
+        "vote = VotingCombiner([('a', Own()), ('b', Own())], memory='.', n_jobs=2)\n"
+        "print([vote.fit([[0], [1]], [0, 1]).score([[0], [1]], [0, 1]) for _ in 'ab'])"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)
+    assert printed.strip() == b"[1.0, 1.0]"

@@ -270,3 +270,23 @@ def test_the_certified_combiner_never_sees_the_held_out_rows(fits):
     certified = CertifiedAlphaClassifier(VotingCombiner([("a", Spy())]), max_error=0.99)
     certified.fit(np.arange(30)[:, None], np.zeros(30))
     assert [len(fit["X"]) for fit in fits] == [21]
+
+
+@each_chooser
+def test_labels_that_a_frozen_combiner_does_not_know(chooser):
+    frozen = FrozenEstimator(VotingCombiner(pool()).fit(STEPS, Y))
+    with pytest.warns(UserWarning, match="y has 7, but the frozen estimator knows"):
+        chooser(frozen).fit(STEPS, np.where(np.arange(30) == 0, 7, Y))
+
+
+class Sampler:
+    def fit_resample(self, X, y):
+        return X, y
+
+
+def test_a_sampler_in_a_pipeline_is_skipped_when_predicting():
+    # imbalanced-learn's Pipeline is scikit-learn's, with such steps.
+    vote = VotingCombiner(pool()).fit(STEPS, Y)
+    frozen = FrozenEstimator(Pipeline([("sample", Sampler()), ("vote", vote)]))
+    tuned = TunedAlphaClassifierCV(frozen, reject_cost=0.1).fit(STEPS, Y)
+    assert_array_equal(tuned.predict(STEPS), Y)

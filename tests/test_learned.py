@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 from sklearn.metrics import confusion_matrix, log_loss
 from sklearn.model_selection import cross_val_predict
@@ -158,7 +159,9 @@ def test_temperature_is_the_likeliest_and_changes_no_winner(combiner):
     scores, grid = np.log(raw.predict_support(votes)), np.linspace(0.3, 1, 141)
     losses = [log_loss(y, softmax(t * scores, axis=1)) for t in grid]
     assert_array_equal(raw.discounts_, np.ones(5))
-    assert_allclose(damped.discounts_, [grid[np.argmin(losses)]] * 5, atol=0.005)
+    # Naive Bayes leaves each vote out of its own table, which here moves t a little.
+    slack = 0.005 if combiner is WeightedVoteCombiner else 0.01
+    assert_allclose(damped.discounts_, [grid[np.argmin(losses)]] * 5, atol=slack)
     expected = softmax(damped.discounts_[0] * scores, axis=1)
     assert_allclose(damped.predict_support(votes), expected)
 
@@ -244,11 +247,12 @@ def test_nothing_to_learn_from(combiner, calibration):
     )
 
 
-def test_discount_is_not_flattered_by_thin_confusion_matrices():
+@pytest.mark.parametrize("calibration", ["temperature", "discount"])
+def test_calibration_is_not_flattered_by_thin_confusion_matrices(calibration):
     votes, y = simulate_votes(
         [0.5] * 8, 5200, n_classes=10, correlation=0.3, random_state=0
     )
-    bayes = NaiveBayesCombiner("precomputed", calibration="discount")
+    bayes = NaiveBayesCombiner("precomputed", calibration=calibration)
     proba = bayes.fit(votes[:200], y[:200]).predict_proba(votes[200:])
     accuracy = np.mean(proba.argmax(axis=1) == y[200:])
     assert proba.max(axis=1).mean() == pytest.approx(accuracy, abs=0.03)
@@ -262,3 +266,27 @@ def test_an_alpha_a_hair_from_the_support_is_decided_exactly(combiner):
         for excess, expected in [(0.99e-7, support.argmax()), (1.01e-7, -1)]:
             model.set_params(alpha=support.max() * (1 + excess))
             assert model.predict([row])[0] == expected
+
+
+def test_naive_bayes_temperature_is_the_likeliest_on_left_out_votes():
+    votes, y = dependent_votes(60, 0)
+    prior, others = np.bincount(y) / 60, ~np.eye(60, dtype=bool)
+    scores = np.log(
+        [
+            literal.bayes_posterior(votes[rest], y[rest], row, prior)
+            for row, rest in zip(votes, others, strict=True)
+        ]
+    )
+    best = minimize_scalar(
+        lambda t: log_loss(y, softmax(t * scores, axis=1)), bounds=(0, 1)
+    )
+    assert_allclose(
+        NaiveBayesCombiner("precomputed").fit(votes, y).discounts_, best.x, 1e-4
+    )
+
+
+@each_learned
+def test_class_prior_reports_what_the_discounts_bias_learned(combiner):
+    model = combiner("precomputed", priors=None, calibration="discount")
+    model.fit([[0]] * 100, [0] * 90 + [1] * 10)
+    assert_allclose(model.class_prior_, [0.9, 0.1])

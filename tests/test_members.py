@@ -7,7 +7,7 @@ import pytest
 from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.ensemble import BaggingClassifier, HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
-from skcombine import VotingCombiner, WeightedVoteCombiner
+from skcombine import TunedAlphaClassifierCV, VotingCombiner, WeightedVoteCombiner
 from tests.pools import (
     STEPS,
     Column,
@@ -218,6 +218,12 @@ def test_a_kernel_is_cut_on_both_axes(combiner):
     )
 
 
+def test_a_kernel_must_be_square():
+    on_kernel = VotingCombiner([("svc", SVC(kernel="precomputed"))])
+    with pytest.raises(ValueError, match=r"square kernel .* \(30, 1\)"):
+        TunedAlphaClassifierCV(on_kernel, reject_cost=0.1).fit(STEPS, Y)
+
+
 class Fragile(Spy):
     def fit(self, X, y):
         if len(X) < 30:
@@ -263,3 +269,26 @@ def test_random_state_seeds_each_unseeded_step_by_name(combiner):
     assert seeds(members[::-1], np.random.RandomState(0)) == first
     assert set(seeds(members, 1)) & set(first) == {7}
     assert seeds(members, None) == [None, None, 7, None, None]
+
+
+class Judge(BaseEstimator):
+    def __init__(self, random_state=None):
+        self.random_state = random_state
+
+    def predict(self, X):
+        return X[:, 0]
+
+
+@each_label_combiner
+@pytest.mark.parametrize("member", [Judge(), Locked(), lambda X: X[:, 0]])
+def test_freezing_what_is_already_trained_changes_nothing(combiner, member):
+    model = combiner([("a", FrozenEstimator(member))])
+    assert_array_equal(model.fit(STEPS, Y).predict(STEPS), Y)
+
+
+def test_a_nested_trained_member_is_not_seeded():
+    judge = Judge()
+    inner = VotingCombiner([("judge", judge)])
+    outer = VotingCombiner([("inner", inner)], random_state=0).fit(STEPS, Y)
+    assert outer.estimators_[0].random_state is not None
+    assert judge.random_state is None

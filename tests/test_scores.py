@@ -213,3 +213,20 @@ def test_arguments_that_would_be_ignored_are_errors():
     soft.set_params(rule="mean").fit(STEPS, Y)
     with pytest.raises(NotFittedError, match="Call fit again"):
         soft.set_params(rule="learned").predict(STEPS)
+
+
+def test_probabilities_that_are_grouped_wrongly_get_a_warning():
+    positive_only = [[0.9, 0.8, 0.7, 0.9], [0.1, 0.3, 0.2, 0.1]]
+    with pytest.warns(UserWarning, match=r"'x0' sum to 1.7, .* give every class its"):
+        SoftVoteCombiner("precomputed").fit(positive_only, [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("classes", "endings"), [([0.0, 1.0], "01"), (["not_ok", "ok"], ["not_ok", "OK"])]
+)
+def test_a_header_is_checked_however_it_spells_the_classes(classes, endings):
+    table = pd.DataFrame([[0.2, 0.8]], columns=[f"my_model_{end}" for end in endings])
+    soft = SoftVoteCombiner("precomputed", classes=classes)
+    assert soft.fit(table).member_names_ == ["my_model"]
+    with pytest.raises(ValueError, match="not in the order"):
+        soft.fit(table.iloc[:, ::-1])

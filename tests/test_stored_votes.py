@@ -225,3 +225,10 @@ def test_a_stray_cell_in_y_gets_a_warning(combiner):
     votes, y = gappy_votes(0)
     with pytest.warns(UserWarning, match="'#REF!' have only one row in y"):
         combiner("precomputed").fit(votes, ["#REF!", *map(str, y[1:])])
+
+
+@each_label_combiner
+def test_shifted_labels_get_a_warning_when_unknown_votes_are_allowed(combiner):
+    votes, y = gappy_votes(0)
+    with pytest.warns(UserWarning, match="No member votes for 0, .* same labels"):
+        combiner("precomputed", handle_unknown="missing").fit(votes + 1, y)

@@ -217,3 +217,26 @@ def test_the_combiners_own_request_covers_its_counts(request_, total):
         bayes.set_fit_request(sample_weight=request_).fit(STEPS, Y, sample_weight=Y + 1)
     assert bayes.confusion_matrices_[0].sum() == total
     assert (bayes.estimators_[0].weight is not None) == request_
+
+
+@pytest.mark.filterwarnings("ignore:The rare classes")
+@pytest.mark.parametrize(
+    ("cv", "n_rare", "groups"),
+    [(5, 10, np.arange(150) // 10), (0.5, 10, np.arange(150) // 10), (0.8, 2, None)],
+)
+def test_no_class_is_ever_missing_from_training(cv, n_rare, groups, fits):
+    rows = np.arange(150)[:, None]
+    for seed in range(4):
+        weighted = WeightedVoteCombiner([("a", Spy())], cv=cv, random_state=seed)
+        weighted.fit(rows, rows.ravel() < n_rare, groups=groups)
+    assert len(fits) >= 8
+    assert all(len(set(fit["y"])) == 2 for fit in fits)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_a_splitter_that_ignores_groups_gets_a_warning(routing):
+    with (
+        config_context(enable_metadata_routing=routing),
+        pytest.warns(UserWarning, match="ignores groups|groups parameter is ignored"),
+    ):
+        memoriser(cv=KFold(2)).fit(STEPS, Y, groups=Y)

@@ -121,8 +121,13 @@ def test_weights_cover_dropped_members_and_need_no_refit():
     assert_array_equal(vote.predict(X), vote.named_estimators_.logistic.predict(X))
 
 
-def test_a_series_of_weights_is_read_by_name():
-    votes = pd.DataFrame({"ann": [0], "bob": [1]})
-    weights = pd.Series({"bob": 3, "ann": 1})
-    vote = VotingCombiner("precomputed", weights=weights, classes=[0, 1]).fit(votes)
+@pytest.mark.parametrize(("first", "second"), [("ann", "bob"), (101, 102), (1, 0)])
+def test_a_series_of_weights_is_read_by_name(first, second):
+    votes = pd.DataFrame({first: [0], second: [1]})
+    vote = VotingCombiner("precomputed", classes=[0, 1])
+    vote.set_params(weights=pd.Series({second: 3, first: 1})).fit(votes)
     assert_array_equal(vote.predict_support(votes), [[0.25, 0.75]])
+    with pytest.raises(ValueError, match=r"weights is a Series indexed by .*'typo'"):
+        vote.set_params(weights=pd.Series({second: 3, "typo": 1})).fit(votes)
+    vote.set_params(weights=pd.Series([3, 1])).fit(votes.to_numpy())
+    assert_array_equal(vote.predict_support([[0, 1]]), [[0.75, 0.25]])

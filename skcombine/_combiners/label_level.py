@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 
-from skcombine._arguments import check_flag, check_option
+from skcombine._arguments import check_flag, check_option, is_word
 from skcombine._combiners.base import Combiner
 from skcombine._members.inputs import check_columns, count_rows, take_rows
 from skcombine._members.votes import VoteReader
@@ -22,6 +22,10 @@ class LabelCombiner(Combiner):
     @abstractmethod
     def _rule(self, n_rows: int) -> VoteRule:
         """Build the rule from the fitted state, ready for about so many rows."""
+
+    @property
+    def _refuses_unknown(self) -> bool:
+        return not is_word(self.handle_unknown, "missing")
 
     def _reader(self) -> VoteReader:
         return VoteReader(self.classes_, self.handle_unknown)

@@ -9,10 +9,7 @@ from skcombine._arguments import check_option, check_weights, is_word
 from skcombine._combiners.label_level import LabelCombiner
 from skcombine._members.validation import Record, Validation
 from skcombine._messages import show
-from skcombine._rules.calibration import (
-    calibrate_by_discounts,
-    calibrate_by_temperature,
-)
+from skcombine._rules.calibration import VoteCalibration
 from skcombine._rules.evidence import Evidence, on_grid
 from skcombine._rules.posterior import PosteriorRule
 from skcombine._types import Codes, Floats
@@ -42,8 +39,13 @@ class LearnedCombiner(LabelCombiner):
     @abstractmethod
     def _validation_evidence(
         self, member: int, votes: Codes, truth: Codes, weight: Floats
-    ) -> Floats:
-        """Give the (classes, rows) evidence of votes that it was learned from."""
+    ) -> Any:
+        """Give the sparse (classes, rows) evidence of one member's counted votes."""
+
+    @property
+    @abstractmethod
+    def _cells_a_vote(self) -> int:
+        """How many classes one vote gives evidence on."""
 
     @property
     def _learns(self) -> bool:
@@ -60,23 +62,20 @@ class LearnedCombiner(LabelCombiner):
 
     def _learn(self, validation: Validation) -> None:
         counts = np.where(validation.class_counts > 0, validation.class_counts, 1)
-        self.class_prior_ = self._prior(counts / counts.sum())
+        empirical = counts / counts.sum()
+        self.class_prior_ = self._prior(empirical)
         with np.errstate(divide="ignore"):
-            log_prior = np.log(self.class_prior_)
+            bias = np.log(self.class_prior_)
         evidence = self._learn_evidence(validation.records)
 
-        discounts, bias = np.ones(len(evidence)), log_prior
+        discounts = np.ones(len(evidence))
         if self.calibration == "temperature":
-            engine = self._engine(evidence, len(validation.shared.truth))
-            temperature = calibrate_by_temperature(engine, bias, *validation.shared)
+            temperature = self._calibration(validation.shared).temperature(bias)
             discounts, bias = temperature * discounts, temperature * bias
         elif self.calibration == "discount":
-            seen = np.log(counts / counts.sum())
-            discounts, bias = calibrate_by_discounts(
-                self._validation_evidence, seen, *validation.shared
-            )
-            if self.priors is not None:  # the bias has learned the frequencies seen
-                bias += log_prior - seen
+            seen = np.log(empirical)
+            discounts, learned = self._calibration(validation.shared).discounts(seen)
+            bias += learned - seen  # the prior takes the place of the frequencies seen
 
         # A veto stays a veto under any factor, zero included.
         by_member = evidence.T
@@ -84,9 +83,15 @@ class LearnedCombiner(LabelCombiner):
         self.discounts_, self._evidence_ = discounts, on_grid(evidence)
         self._bias_ = bias - bias.max()
 
+    def _calibration(self, record: Record) -> VoteCalibration:
+        return VoteCalibration(
+            self._validation_evidence, len(self.classes_), self._cells_a_vote, *record
+        )
+
     def _prior(self, empirical: Floats) -> Floats:
         n_classes = len(self.classes_)
-        if is_word(self.priors, "empirical"):
+        keeps_learned = self.priors is None and self.calibration == "discount"
+        if keeps_learned or is_word(self.priors, "empirical"):
             return empirical
         if self.priors is None or is_word(self.priors, "uniform"):
             return np.full(n_classes, 1 / n_classes)

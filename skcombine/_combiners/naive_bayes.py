@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from skcombine._arguments import check_number, is_word
 from skcombine._combiners.base import Alpha
@@ -69,7 +70,8 @@ class NaiveBayesCombiner(LearnedCombiner):
     n_jobs : int, default=None
         Workers for the members' fits, and threads for large predictions.
     memory : str, path or joblib.Memory, default=None
-        Where to cache the members' fits, so that a search does not repeat them.
+        Where to cache the members' fits, so that a search does not repeat them. Clear
+        it if a member depends on outside state, such as a file, and that changes.
     verbose : bool, default=False
         Show the progress of the fits.
     handle_unknown : {"error", "missing"}, default="error"
@@ -90,7 +92,8 @@ class NaiveBayesCombiner(LearnedCombiner):
     confusion_matrices_ : ndarray of shape (n_members, n_classes, n_classes)
         The raw validation counts, by member, true class and voted class.
     class_prior_ : ndarray of shape (n_classes,)
-        The prior in use; uniform if `priors` is None.
+        The prior in use. With `priors=None` it is uniform, unless `calibration` is
+        "discount", whose bias learns the training frequencies.
     discounts_ : ndarray of shape (n_members,)
         The factor that calibration puts on each member's evidence.
     n_features_in_ : int
@@ -182,6 +185,12 @@ class NaiveBayesCombiner(LearnedCombiner):
 
     def _validation_evidence(
         self, member: int, votes: Codes, truth: Codes, weight: Floats
-    ) -> Floats:
+    ) -> Any:
         confusion = self.confusion_matrices_[member]
-        return left_out_likelihoods(confusion, self.smoothing, votes, truth, weight)
+        return sparse.coo_array(
+            left_out_likelihoods(confusion, self.smoothing, votes, truth, weight)
+        )
+
+    @property
+    def _cells_a_vote(self) -> int:
+        return len(self.classes_)

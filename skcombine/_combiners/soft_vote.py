@@ -60,7 +60,8 @@ class SoftVoteCombiner(Combiner):
     n_jobs : int, default=None
         Workers for the members' fits, and threads for large predictions.
     memory : str, path or joblib.Memory, default=None
-        Where to cache the members' fits, so that a search does not repeat them.
+        Where to cache the members' fits, so that a search does not repeat them. Clear
+        it if a member depends on outside state, such as a file, and that changes.
     verbose : bool, default=False
         Show the progress of the fits.
 

@@ -23,7 +23,12 @@ from skcombine._members.roster import check_roster, named_pairs
 from skcombine._members.routing import Routed, route
 from skcombine._members.seeding import draw_seed, seeded_copy
 from skcombine._members.splits import Split, check_cv, make_splits
-from skcombine._members.suspicions import warn_of_lookalikes, warn_of_silence
+from skcombine._members.suspicions import (
+    warn_of_lookalikes,
+    warn_of_misgrouping,
+    warn_of_silence,
+    warn_of_unvoted_classes,
+)
 from skcombine._members.validation import Validation, gather
 from skcombine._types import Array, Data, Floats, Seed
 
@@ -86,6 +91,10 @@ class Trainable(Ensemble, ABC):
         """Whether `_learn` is to be called, which takes y and ``cv``."""
         return False
 
+    @property
+    def _refuses_unknown(self) -> bool:
+        return True
+
     def _learn(self, validation: Validation) -> None:
         raise NotImplementedError
 
@@ -114,8 +123,7 @@ class Trainable(Ensemble, ABC):
         return None
 
     def _settle_classes(self, X: Data, labels: Any, members: dict[str, Any]) -> None:
-        is_strict = not is_word(getattr(self, "handle_unknown", None), "missing")
-        classes = find_classes(labels, self.classes, members, is_strict)
+        classes = find_classes(labels, self.classes, members, self._refuses_unknown)
         if classes is None:
             raise classes_wanted(X, members, self._methods)
         self.classes_ = classes
@@ -180,12 +188,15 @@ class Trainable(Ensemble, ABC):
         if not self.estimators_:
             outputs = dict(zip(names, reader.read_table(names, X), strict=True))
             warn_of_lookalikes(self.classes_)
+            warn_of_misgrouping(reader, outputs)
             if not self._learns:
                 warn_of_silence(reader, outputs)
         if labels is None:
             self._frequencies_ = np.full(n_classes, 1 / n_classes)
             return
         truth = Codec(self.classes_).encode(labels)
+        if outputs and not self._refuses_unknown:
+            warn_of_unvoted_classes(reader, outputs, truth)
         weight = check_sample_weight(sample_weight, len(truth))
         counts = np.bincount(truth, weight, n_classes)
         self._frequencies_ = counts / counts.sum()

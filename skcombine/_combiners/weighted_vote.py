@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from skcombine._arguments import check_flag, check_number
 from skcombine._combiners.base import Alpha
@@ -64,7 +65,8 @@ class WeightedVoteCombiner(LearnedCombiner):
     n_jobs : int, default=None
         Workers for the members' fits, and threads for large predictions.
     memory : str, path or joblib.Memory, default=None
-        Where to cache the members' fits, so that a search does not repeat them.
+        Where to cache the members' fits, so that a search does not repeat them. Clear
+        it if a member depends on outside state, such as a file, and that changes.
     verbose : bool, default=False
         Show the progress of the fits.
     handle_unknown : {"error", "missing"}, default="error"
@@ -87,7 +89,8 @@ class WeightedVoteCombiner(LearnedCombiner):
     weights_ : ndarray of shape (n_members,)
         The log-odds weights, before calibration; 0 for a member that cast no vote.
     class_prior_ : ndarray of shape (n_classes,)
-        The prior in use; uniform if `priors` is None.
+        The prior in use. With `priors=None` it is uniform, unless `calibration` is
+        "discount", whose bias learns the training frequencies.
     discounts_ : ndarray of shape (n_members,)
         The factor that calibration puts on each member's evidence.
     n_features_in_ : int
@@ -169,5 +172,11 @@ class WeightedVoteCombiner(LearnedCombiner):
 
     def _validation_evidence(
         self, member: int, votes: Codes, truth: Codes, weight: Floats
-    ) -> Floats:
-        return self._engine(self.weights_, len(votes)).of_member(member, votes)
+    ) -> Any:
+        n_rows = len(votes)
+        added = np.full(n_rows, self.weights_[member]), (votes, np.arange(n_rows))
+        return sparse.coo_array(added, shape=(len(self.classes_), n_rows))
+
+    @property
+    def _cells_a_vote(self) -> int:
+        return 1

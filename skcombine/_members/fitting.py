@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from sklearn.utils.parallel import Parallel, delayed
 
 from skcombine._members.asking import Answer, ask, noting
-from skcombine._members.cache import code_behind, fingerprint, remembered
+from skcombine._members.cache import fingerprint, remembered
 from skcombine._members.inputs import cut_fold, cut_params
 from skcombine._members.kinds import fresh_copy, is_pairwise
 from skcombine._members.label_encoded import adapted_to_labels
 from skcombine._members.progress import with_progress
+from skcombine._members.provenance import code_behind
 from skcombine._members.roster import holds_trained
 from skcombine._members.splits import Split
 from skcombine._types import Array, Data

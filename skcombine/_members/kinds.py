@@ -1,6 +1,7 @@
 """What kind of thing a member is, and what it holds."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from sklearn.base import clone
@@ -72,6 +73,8 @@ def _contents(part: Any) -> Iterable[Any]:
         return part
     if isinstance(part, dict):
         return part.values()
+    if isinstance(part, partial):
+        return part.func, part.args, part.keywords
     if has_params(part):
         return part.get_params(deep=False).values()
     if hasattr(part, "fit") and not isinstance(part, type):

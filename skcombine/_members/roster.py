@@ -6,12 +6,18 @@ from typing import Any, Literal, TypeAlias
 
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from skcombine._arguments import is_word
 from skcombine._estimator import Estimator
-from skcombine._members.kinds import fresh_copy, is_trained, parts_of, tags_of
+from skcombine._interop import final_estimator
+from skcombine._members.kinds import (
+    fresh_copy,
+    is_frozen,
+    is_trained,
+    parts_of,
+    tags_of,
+)
 from skcombine._messages import listing, show
 
 Estimators: TypeAlias = Sequence[tuple[str, Any]] | Literal["precomputed"]
@@ -83,7 +89,11 @@ def choose_method(name: str, member: Any, methods: Sequence[str]) -> str:
     for method in methods:
         if hasattr(member, method):
             return method
-    if "predict" in methods and callable(member) and is_trained(member):
+    if (
+        "predict" in methods
+        and callable(final_estimator(member))
+        and is_trained(member)
+    ):
         return "__call__"
     advice = (
         "Give a classifier, a function from X to labels, or 'drop'."
@@ -114,11 +124,10 @@ def _check_member(name: str, member: Any) -> None:
             f"Member {name!r} ({show(member)}) is a {tags.estimator_type}; it should "
             "be a classifier."
         )
-    if isinstance(member, FrozenEstimator) and isinstance(
-        member.estimator, BaseEstimator
-    ):
+    inner = member.estimator if is_frozen(member) else None
+    if isinstance(inner, BaseEstimator) and hasattr(inner, "fit"):
         try:
-            check_is_fitted(member.estimator)
+            check_is_fitted(inner)
         except NotFittedError:
             raise NotFittedError(
                 f"Member {name!r} is frozen but not fitted. Fit it first, or pass it "

@@ -15,7 +15,7 @@ from skcombine._estimator import Estimator
 from skcombine._interop import last_step
 from skcombine._members.kinds import is_trained
 from skcombine._members.splits import is_splitter
-from skcombine._messages import listing
+from skcombine._messages import listing, show, warn
 from skcombine._types import Floats
 
 _OWN_PARAMS = ("sample_weight", "groups")
@@ -76,6 +76,11 @@ def _as_requested(
     to_splitter = _only(own, "groups")
     if is_splitter(getattr(owner, "cv", None)):
         to_splitter = dict(routed["cv"]["split"])
+        if "groups" in own and not to_splitter:
+            warn(
+                f"cv={show(owner.cv)} ignores groups, so one group can be on both "
+                "sides of a split. Give a fold count or a splitter that knows groups."
+            )
     to_members = {
         name: dict(routed[name]["fit"])
         if _can_request(member)

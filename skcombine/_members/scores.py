@@ -1,5 +1,7 @@
 """Reading a score for each class, from members or from a stored table."""
 
+import itertools
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -70,10 +72,10 @@ class ScoreReader(Reader):
     def members_in(self, table: Data) -> list[str]:
         """Name the members after "member_class" columns, if the table has them."""
         header, n_classes = header_of(table), len(self.classes)
-        endings = tuple(f"_{label}" for label in self.classes.tolist())
-        if header and all(column.endswith(endings) for column in header):
-            names = [column.removesuffix(endings[0]) for column in header[::n_classes]]
-            if header == self.column_names(names):
+        parsed = [self._member_and_class(column) for column in header or ()]
+        if header and all(code < n_classes for _, code in parsed):
+            names = [name for name, _ in parsed[::n_classes]]
+            if parsed == list(itertools.product(names, range(n_classes))):
                 return names
             raise ValueError(
                 f"X has the columns {listing(header)}, which are not in the order that "
@@ -103,6 +105,14 @@ class ScoreReader(Reader):
         is_silent = np.isnan(outputs[..., 0])
         votes = np.where(is_silent, self.codec.missing, outputs.argmax(axis=-1))
         return votes.astype(self.codec.dtype)
+
+    def _member_and_class(self, column: str) -> tuple[str, int]:
+        """Split at the first underscore that a class follows."""
+        for underscore in re.finditer("_", column):
+            code = self.codec.spellings[column[underscore.end() :]]
+            if code < self.codec.missing:
+                return column[: underscore.start()], code
+        return column, self.codec.missing
 
     def _columns(self, name: str, member_classes: Any) -> Array:
         if member_classes is None:

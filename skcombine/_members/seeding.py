@@ -32,11 +32,19 @@ def seeded_copy(name: str, member: Any, seed: int | None) -> Any:
     if seed is None or is_trained(member):
         return member
     if has_params(member) and hasattr(member, "set_params"):
+        params = member.get_params(deep=True)
+        # A nested combiner shares its trained members with the user.
+        shared = tuple(
+            f"{path}__"
+            for path, value in params.items()
+            if hasattr(value, "predict") and is_trained(value)
+        )
         member.set_params(
             **{
                 path: _seed_for(seed, f"{name}__{path}")
-                for path, value in member.get_params(deep=True).items()
+                for path, value in params.items()
                 if path.rpartition("__")[2] == "random_state" and value is None
+                if not path.startswith(shared)
             }
         )
     elif getattr(member, "random_state", 0) is None:

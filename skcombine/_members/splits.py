@@ -17,7 +17,7 @@ from skcombine._arguments import is_number, is_whole, is_word
 from skcombine._labels.target import distinct
 from skcombine._labels.vectors import as_array, is_missing
 from skcombine._messages import listing, show, warn
-from skcombine._types import Array, Data, Indices, Mask
+from skcombine._types import Array, Data, Indices
 
 Split: TypeAlias = tuple[Indices, Indices]
 
@@ -62,7 +62,7 @@ def make_splits(
 
 
 def _own_splits(cv: Any, y: Array, groups: Any, seed: int | None) -> list[Split]:
-    """Split by class and by group, keeping each class's only row in training."""
+    """Split by class and by group, keeping every class in training."""
     classes = distinct(y)
     codes = np.searchsorted(classes, y)
     counts = np.bincount(codes)
@@ -71,30 +71,36 @@ def _own_splits(cv: Any, y: Array, groups: Any, seed: int | None) -> list[Split]
             f"cv={cv} needs a class with two rows, but each has one (n_samples="
             f"{len(y)}). Give more rows, or cv='train'."
         )
-    is_rare = counts < (cv if is_whole(cv) else 2)
-    if is_rare.any():
-        warn(
-            f"The rare classes {listing(classes[is_rare])} have too few rows for "
-            f"cv={cv}, so little is learned about them. The fold count is capped at "
-            "the largest class, and a class's only row stays in training."
-        )
-    stays: Mask = counts[codes] == 1
     if groups is not None:
         groups = _group_codes(groups, len(y))
-        stays = np.isin(groups, groups[stays])  # a group is never on both sides
-        if len(np.unique(groups[~stays])) < 2:
-            stays[:] = False
-        groups = groups[~stays]
-    free, kept = np.flatnonzero(~stays), np.flatnonzero(stays)
-    splitter = _splitter(cv, codes[free], groups, seed)
+    units = np.arange(len(y)) if groups is None else groups
+    n_units = np.bincount(np.unique(units * len(classes) + codes) % len(classes))
+    is_rare = (n_units < 2) | (counts < (cv if is_whole(cv) else 2))
+    if is_rare.any():
+        warn(
+            f"The rare classes {listing(classes[is_rare])} have too few rows or groups "
+            f"for cv={cv}, so little is learned about them. The fold count is capped "
+            "at the largest class, and a class's only row or group stays in training."
+        )
+    # A stratified hold-out refuses a class of one row, so no splitter is shown those.
+    rows = np.flatnonzero(counts[codes] > (1 if groups is None else 0))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated|The number of unique")
-        splits = list(splitter.split(free, codes[free], groups))
+        splitter = _splitter(cv, codes[rows], groups, seed)
+        tests = [rows[test] for _, test in splitter.split(rows, codes[rows], groups)]
+    spared = [_sparing_each_class(test, codes, units) for test in tests]
     return [
-        (np.union1d(free[train], kept), np.sort(free[test]))
-        for train, test in splits
-        if len(train) and len(test)
+        (np.delete(np.arange(len(y)), test), np.sort(test))
+        for test in (spared if any(map(len, spared)) else tests)
+        if 0 < len(test) < len(y)
     ]
+
+
+def _sparing_each_class(test: Indices, codes: Indices, units: Indices) -> Indices:
+    """Hand a row, or its group, back to training for each class that it would lack."""
+    tested, first = np.unique(codes[test], return_index=True)
+    is_lacking = ~np.isin(tested, np.delete(codes, test))
+    return test[~np.isin(units[test], units[test[first[is_lacking]]])]
 
 
 def _splitter(cv: Any, codes: Indices, groups: Any, seed: int | None) -> Any:

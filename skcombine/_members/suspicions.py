@@ -6,6 +6,7 @@ import numpy as np
 
 from skcombine._labels.spelling import Spellings
 from skcombine._members.reader import Reader
+from skcombine._members.scores import PROBABILITIES
 from skcombine._messages import listing, warn
 from skcombine._types import Array, Codes, Floats
 
@@ -14,6 +15,7 @@ _LONG_RECORD = 20
 _MANY_ERRORS = 5
 _HIGH_ERROR_RATE = 0.05
 
+_SUM_TOLERANCE = 0.05  # stored probabilities are often rounded
 _ROWS_A_CLASS = 5  # with fewer on average, a class of one row is no surprise
 
 
@@ -58,6 +60,37 @@ def warn_of_light_weights(weight: Floats, n_classes: int) -> None:
             f"sample_weight sums to {weight.sum():.3g}, less than the {n_classes} "
             "classes. Weights are frequencies, so this is read as almost no data: "
             "scale them to a mean of 1."
+        )
+
+
+def warn_of_misgrouping(reader: Reader, outputs: Mapping[str, Array]) -> None:
+    """Warn about stored probabilities whose columns may belong to other members."""
+    for name, scores in outputs.items() if reader.methods == PROBABILITIES else ():
+        sums = scores.sum(axis=1)
+        is_off = np.abs(sums - 1) > _SUM_TOLERANCE
+        if is_off.any():
+            warn(
+                f"The probabilities of member {name!r} sum to {sums[is_off][0]:.3g}, "
+                f"not 1, at position {is_off.argmax()}. X is read as a column for each "
+                f"of {listing(reader.classes)}, member after member: give every class "
+                "its column, and declare any that y lacks with classes=."
+            )
+            return
+
+
+def warn_of_unvoted_classes(
+    reader: Reader, outputs: Mapping[str, Array], truth: Codes
+) -> None:
+    """Warn about a common class that no vote names, as when labels are shifted."""
+    n_classes = len(reader.classes)
+    is_unvoted = np.bincount(truth, minlength=n_classes + 1) >= _LONG_RECORD
+    for own in outputs.values():
+        is_unvoted[reader.votes(own)] = False
+    if is_unvoted.any():
+        warn(
+            f"No member votes for {listing(reader.classes[is_unvoted[:-1]])}, though y "
+            "has many such rows. Check that y and the votes use the same labels; "
+            "cross_val_predict(method='predict_proba'), for one, renumbers y."
         )
 
 

@@ -6,61 +6,77 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import optimize, sparse, special
 
-from skcombine._rules.evidence import Evidence
-from skcombine._types import Codes, Floats, Indices
+from skcombine._types import Codes, Floats, Indices, Mask
 
-#: Gives the (classes, rows) evidence of (member, its votes, their truth, their weight).
-MemberEvidence: TypeAlias = Callable[[int, Codes, Codes, Floats], Floats]
+#: From (member, its cast votes, their truth, their weight) to its (classes, rows)
+#: evidence, as a sparse COO array.
+MemberEvidence: TypeAlias = Callable[[int, Codes, Codes, Floats], Any]
 
 _MOST_CELLS = 1 << 24
 
 
-def calibrate_by_temperature(
-    evidence: Evidence, bias: Floats, votes: Codes, truth: Codes, weight: Floats
-) -> float:
-    """Fit the one factor on the whole log score."""
-    n_classes = evidence.n_classes
-    rows, weight = affordable_rows(weight * (votes.min(axis=0) < n_classes), n_classes)
-    scores = np.empty((n_classes, len(rows)))
-    for start in range(0, len(rows), evidence.block_rows):
-        block = slice(start, start + evidence.block_rows)
-        scores[:, block] = evidence.total(votes[:, rows[block]]) + bias[:, None]
-    return fit_temperature(scores, truth[rows], weight, evidence.n_members)
+class VoteCalibration:
+    """Each member's evidence on the validation votes, and the two fits on it."""
+
+    def __init__(
+        self,
+        evidence_of: MemberEvidence,
+        n_classes: int,
+        cells_a_vote: int,
+        votes: Codes,
+        truth: Codes,
+        weight: Floats,
+    ) -> None:
+        n_cast = np.count_nonzero(votes < n_classes, axis=0)
+        cells_a_row = n_classes + cells_a_vote * n_cast.mean()
+        rows = affordable_rows((weight > 0) & (n_cast > 0), cells_a_row)
+        self.truth, self.weight = truth[rows], weight[rows]
+        self.n_members = len(votes)
+
+        cells, values = [], []
+        for member, own in enumerate(votes[:, rows]):
+            (cast,) = np.nonzero(own < n_classes)
+            added = evidence_of(member, own[cast], self.truth[cast], self.weight[cast])
+            cells.append(added.row.astype(np.intp) * len(rows) + cast[added.col])
+            values.append(added.data)
+        starts = np.cumsum([0, *map(len, cells)])
+        self.terms = sparse.csr_array(
+            (np.concatenate(values), np.concatenate(cells), starts),
+            shape=(len(votes), n_classes * len(rows)),
+        )
+        # A veto holds under any factor, so it moves from the terms to an offset.
+        is_veto = np.isneginf(self.terms.data)
+        self.vetoes = np.zeros((n_classes, len(rows)))
+        self.vetoes.flat[self.terms.indices[is_veto]] = -np.inf
+        self.terms.data[is_veto] = 0
+
+    def temperature(self, bias: Floats) -> float:
+        """Fit the one factor on the whole log score."""
+        totals = (self.terms.T @ np.ones(self.n_members)).reshape(self.vetoes.shape)
+        scores = totals + self.vetoes + bias[:, None]
+        return fit_temperature(scores, self.truth, self.weight, self.n_members)
+
+    def discounts(self, bias: Floats) -> tuple[Floats, Floats]:
+        """Fit a factor for each member, and correct the bias of each class.
+
+        The factors are drawn toward the temperature. With many members and few votes
+        from each, that is a better guess than an equal split of one member's say.
+        """
+        start = np.full(self.n_members, self.temperature(bias))
+        offset = self.vetoes + bias[:, None]
+        discounts, correction = fit_factors(
+            self.terms, offset, self.truth, self.weight, start, penalty=1
+        )
+        return discounts, bias + correction
 
 
-def calibrate_by_discounts(
-    evidence_of: MemberEvidence,
-    bias: Floats,
-    votes: Codes,
-    truth: Codes,
-    weight: Floats,
-) -> tuple[Floats, Floats]:
-    """Fit a factor for each member, and correct the bias of each class.
-
-    The factors are drawn toward the temperature. With many members and few votes from
-    each, that is a better guess than an equal split of one member's say.
-    """
-    n_members, n_classes = len(votes), len(bias)
-    n_cast = np.count_nonzero(votes < n_classes, axis=0)
-    cells_a_row = n_classes * max(n_cast.mean(), 1)
-    rows, scaled = affordable_rows(weight * (n_cast > 0), cells_a_row)
-    votes, truth = votes[:, rows], truth[rows]
-    terms, vetoes = _evidence_terms(evidence_of, n_classes, votes, truth, weight[rows])
-    offset = vetoes + bias[:, None]
-    scores = offset + (terms.T @ np.ones(n_members)).reshape(offset.shape)
-    start = np.full(n_members, fit_temperature(scores, truth, scaled, n_members))
-    discounts, correction = fit_factors(terms, offset, truth, scaled, start, penalty=1)
-    return discounts, bias + correction
-
-
-def affordable_rows(weight: Floats, cells_a_row: float) -> tuple[Indices, Floats]:
-    """Pick the rows to fit on, and their weights: all, or a sample that fits memory."""
-    rows = np.flatnonzero(weight)
+def affordable_rows(is_usable: Mask, cells_a_row: float) -> Indices:
+    """Pick the rows to fit on: all usable ones, or a sample that fits in memory."""
+    rows = np.flatnonzero(is_usable)
     most = max(1, int(_MOST_CELLS / cells_a_row))
     if len(rows) <= most:
-        return rows, weight[rows]
-    sample = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
-    return sample, weight[sample] * (len(rows) / most)
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
 def fit_temperature(
@@ -128,25 +144,3 @@ def fit_factors(
         options={"maxiter": 500, "ftol": 1e-15, "gtol": 1e-8},
     )
     return fitted.x[:n_terms], fitted.x[n_terms:]
-
-
-def _evidence_terms(
-    evidence_of: MemberEvidence,
-    n_classes: int,
-    votes: Codes,
-    truth: Codes,
-    weight: Floats,
-) -> tuple[Any, Floats]:
-    """Lay out each member's evidence for `fit_factors`, and the vetoes as an offset."""
-    n_rows = votes.shape[1]
-    terms, vetoes = [], np.zeros((n_classes, n_rows))
-    for member, member_votes in enumerate(votes):
-        (rows,) = np.nonzero(member_votes < n_classes)
-        added = evidence_of(member, member_votes[rows], truth[rows], weight[rows])
-        classes, positions = np.nonzero(added)
-        cells, values = classes * n_rows + rows[positions], added[classes, positions]
-        is_veto = np.isneginf(values)
-        vetoes.flat[cells[is_veto]] = -np.inf
-        row = np.where(is_veto, 0, values), cells, [0, len(cells)]
-        terms.append(sparse.csr_array(row, shape=(1, vetoes.size)))
-    return sparse.vstack(terms, format="csr"), vetoes

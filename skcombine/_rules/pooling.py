@@ -100,9 +100,9 @@ def fit_learned_rule(
     """Fit the factors and the bias of a `LearnedRule`."""
     n_terms, n_classes = 2 * len(probabilities), probabilities.shape[2]
     has_vote = ~np.isnan(probabilities[:, :, 0]).all(axis=0)
-    rows, weight = affordable_rows(weight * has_vote, n_terms * n_classes)
+    rows = affordable_rows(has_vote & (weight > 0), n_terms * n_classes)
     terms = np.ascontiguousarray(_terms(probabilities[:, rows]).transpose(0, 2, 1))
-    truth = truth[rows]
+    truth, weight = truth[rows], weight[rows]
     temperature = fit_temperature(terms.sum(axis=0), truth, weight, n_terms)
     return fit_factors(
         terms.reshape(n_terms, n_classes * len(rows)),

@@ -11,7 +11,7 @@ from skcombine._combiners.abstaining import AbstainingMixin
 from skcombine._combiners.base import Combiner
 from skcombine._estimator import Estimator
 from skcombine._interop import final_estimator, final_input, last_step
-from skcombine._labels.target import check_labels, check_same_kind
+from skcombine._labels.target import check_labels, check_same_kind, distinct
 from skcombine._members.asking import noting
 from skcombine._members.classes import with_declared
 from skcombine._members.inputs import (
@@ -30,7 +30,7 @@ from skcombine._members.kinds import (
 from skcombine._members.routing import make_router
 from skcombine._members.seeding import draw_seed, seeded_copy
 from skcombine._members.splits import Split
-from skcombine._messages import show
+from skcombine._messages import listing, show, warn
 from skcombine._rules.decision import Lead
 from skcombine._types import Array, Data, Floats, Seed
 
@@ -131,6 +131,11 @@ class Chooser(AbstainingMixin, Estimator, ABC):
         if is_trained(template):
             combiner._check_fitted()
             check_same_kind("y", y[0], "estimator", combiner.classes_[0])
+            if strangers := set(distinct(y).tolist()) - set(combiner.classes_.tolist()):
+                warn(
+                    f"y has {listing(sorted(strangers))}, but the frozen estimator "
+                    f"knows only {listing(combiner.classes_)}. Those rows are errors."
+                )
         else:
             combiner.classes = with_declared(y, combiner.classes)
             combiner.alpha = None
