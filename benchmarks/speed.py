@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py [combining] [growth] [members] [search] [parallel]
 
-Times are the best of several runs, or with real members the median. The run stops if
-two answers that should be equal are not. mlxtend is shown if it is installed.
+A repeated time is the median. The run stops if two answers that should be equal are
+not. mlxtend is shown if it is installed.
 """
 
 import platform
@@ -65,14 +65,14 @@ class Replay(ClassifierMixin, BaseEstimator):
         return self.votes_[: len(X)]
 
 
-def timed(work, repeats=9):
-    """Give the best time and the last result."""
-    best = np.inf
+def timed(work, repeats=25):
+    """Give the median time and the last result."""
+    times = []
     for _ in range(repeats):
         start = time.perf_counter()
         result = work()
-        best = min(best, time.perf_counter() - start)
-    return best, result
+        times.append(time.perf_counter() - start)
+    return np.median(times), result
 
 
 def peak_megabytes(work):
@@ -102,7 +102,7 @@ def combining():
     members = [(f"m{i}", Replay(codes.astype("u1"))) for i, codes in enumerate(votes.T)]
     X, by_member = np.zeros((len(truth), 1)), np.ascontiguousarray(votes.T)
 
-    def run(model, labels=range(10), repeats=9):
+    def run(model, labels=range(10), repeats=25):
         model.fit(X[:N_TRAIN], np.asarray(labels)[truth[:N_TRAIN]])
         return timed(partial(model.predict, X), repeats)
 
@@ -119,7 +119,7 @@ def combining():
         sure = support.max(axis=1) >= (model.alpha or 0) * (1 - 1e-7)
         return np.where(sure, support.argmax(axis=1), -1)
 
-    peer, plurality = run(VotingClassifier(members), repeats=2)
+    peer, plurality = run(VotingClassifier(members), repeats=3)
     report("VotingClassifier", peer, peer)
     if EnsembleVoteClassifier:
         seconds, answers = run(
@@ -188,8 +188,8 @@ def _growth_times(n_rows, n_members, n_classes, missing):
     times = []
     for combiner in [VotingCombiner, *LEARNED.values()]:
         model = combiner("precomputed", classes=range(n_classes))
-        model.fit(votes[:5000], y[:5000])
-        times.append(timed(partial(model.predict, votes), repeats=3)[0])
+        model.fit(votes[:N_TRAIN], y[:N_TRAIN])
+        times.append(timed(partial(model.predict, votes), repeats=7)[0])
     return times
 
 
@@ -212,7 +212,7 @@ def members():
     peer = VotingClassifier(digits_pool()).fit(X, y)
     ours = VotingCombiner(digits_pool()).fit(X, y)
     for work, rows, early_exit, target, repeats in [
-        ("one row", X_test[:1], False, 1, 300),
+        ("one row", X_test[:1], False, 1, 1000),
         ("early_exit, the 450 test rows", X_test, True, 6, 30),
         ("early_exit, all 1,797 rows", np.vstack([X, X_test]), True, 6, 20),
         (
@@ -262,12 +262,9 @@ def parallel():
         ("forest", RandomForestClassifier(400)),
         ("boosting", GradientBoostingClassifier(n_estimators=15)),
     ]
-    (serial, one), (seconds, two) = (
-        timed(
-            partial(WeightedVoteCombiner(slow, n_jobs=n, random_state=0).fit, X, y), 2
-        )
-        for n in (1, 2)
-    )
+    one, two = (WeightedVoteCombiner(slow, n_jobs=n, random_state=0) for n in (1, 2))
+    two.fit(X[:100], y[:100])
+    serial, seconds = (timed(partial(model.fit, X, y), 1)[0] for model in (one, two))
     check_equal(one.weights_, two.weights_)
     report("n_jobs=2, workers already started", seconds, serial, 1.6)
 

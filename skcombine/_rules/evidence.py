@@ -10,7 +10,7 @@ import numpy as np
 
 from skcombine._types import Array, Codes, Floats
 
-BLOCK_CELLS = 1 << 16  # so many floats, with their temporaries, stay in cache
+_BLOCK_CELLS = 1 << 17  # small enough for the cache, large enough to repay each call
 _MERGED_CELLS = 1 << 14  # a merged table should stay in cache
 _FEW_ROWS = 16  # under this, one call beats a pass for each candidate
 _NARROW = 48  # up to this many classes, long rows of scores are worth a transpose
@@ -113,7 +113,7 @@ class TableEvidence:
 
 def rows_in_block(cells_a_row: int) -> int:
     """Give the number of rows to combine at once."""
-    return max(16, BLOCK_CELLS // cells_a_row)
+    return max(16, _BLOCK_CELLS // cells_a_row)
 
 
 def count_agreeing(votes: Codes, candidates: Codes) -> Array:

@@ -31,8 +31,8 @@ class ShareRule(VoteRule):
         self.share_of = share_of
         n_candidates = min(self.n_members, self.n_classes)
         self.counts_heads = is_equal and n_candidates <= _MOST_CANDIDATES
-        if self.counts_heads:  # a byte a vote, where a weight takes eight
-            self.block_rows = 8 * rows_in_block(max(self.n_members, 16))
+        if self.counts_heads:  # bytes take less room than floats
+            self.block_rows = 4 * rows_in_block(max(self.n_members, 16))
 
     def support(self, outputs: Codes) -> Floats:
         """Give each class's share of the vote."""
