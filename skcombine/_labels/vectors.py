@@ -10,6 +10,8 @@ from skcombine._types import Array
 
 def as_array(values: Any) -> Array:
     """Convert without NumPy's habit of casting mixed values to text or to float."""
+    if type(values) is np.ndarray:
+        return values
     if isinstance(values, np.ma.MaskedArray):
         return np.array(values.tolist(), dtype=object)
     if isinstance(values, list | tuple):

@@ -1,7 +1,6 @@
 """Asking one member, and keeping what is needed to read its answer."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from skcombine._interop import final_estimator
@@ -34,18 +33,22 @@ def ask(
             f"Member {name!r} scores pairs of classes (decision_function_shape='ovo'), "
             "not classes. Set decision_function_shape='ovr'."
         )
-    with noting(f"Raised by member {name!r} while predicting{where}."):
+    with Noting(f"Raised by member {name!r} while predicting{where}."):
         values = as_array(getattr(member, method)(X))
     if "predict" in methods:
         return Answer(values, method, None, getattr(final, "reject_label_", None))
     return Answer(values, method, getattr(member, "classes_", None))
 
 
-@contextmanager
-def noting(note: str) -> Iterator[None]:
-    """Let an exception propagate as it is, with a note on where it came from."""
-    try:
-        yield
-    except Exception as error:
-        error.add_note(note)
-        raise
+class Noting:
+    """Lets an exception propagate as it is, with a note on where it came from."""
+
+    def __init__(self, note: str) -> None:
+        self.note = note
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        if error is not None:
+            error.add_note(self.note)

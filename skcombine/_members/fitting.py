@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sklearn.utils.parallel import Parallel, delayed
 
-from skcombine._members.asking import Answer, ask, noting
+from skcombine._members.asking import Answer, Noting, ask
 from skcombine._members.cache import fingerprint, remembered
 from skcombine._members.inputs import cut_fold, cut_params
 from skcombine._members.kinds import fresh_copy, is_pairwise
@@ -115,7 +115,7 @@ def _fit(task: Task, X: Data, y: Array) -> Any:
         y, params = y[train], cut_params(params, train, len(y))
     member = adapted_to_labels(fresh_copy(task.member), y)
     advice = _WEIGHT_ADVICE if "sample_weight" in params else ""
-    with noting(f"Raised by member {task.name!r} while fitting{task.where}.{advice}"):
+    with Noting(f"Raised by member {task.name!r} while fitting{task.where}.{advice}"):
         member.fit(X, y, **params)
     if task.split is None:
         return member

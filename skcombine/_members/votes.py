@@ -80,7 +80,7 @@ class VoteReader(Reader):
         return outputs
 
     def _settle_unknown(self, name: str, labels: Array, codes: Codes) -> None:
-        if codes.max() < self.codec.unknown:
+        if np.maximum.reduce(codes) < self.codec.unknown:
             return
         if self.handle_unknown == "missing":
             np.minimum(codes, self.codec.missing, out=codes)

@@ -12,7 +12,7 @@ from skcombine._combiners.base import Combiner
 from skcombine._estimator import Estimator
 from skcombine._interop import final_estimator, final_input, last_step
 from skcombine._labels.target import check_labels, check_same_kind, distinct
-from skcombine._members.asking import noting
+from skcombine._members.asking import Noting
 from skcombine._members.classes import with_declared
 from skcombine._members.inputs import (
     check_same_length,
@@ -149,7 +149,7 @@ def fit_and_judge(
     train, test = split
     X_train, X_test = cut_fold(X, train, test, is_pairwise(template))
     estimator = fresh_copy(template)
-    with noting(f"Raised while choosing alpha, {where}."):
+    with Noting(f"Raised while choosing alpha, {where}."):
         estimator.fit(X_train, y[train], **cut_params(params, train, len(y)))
         return estimator, lead_of(estimator, X_test)
 
