@@ -135,6 +135,9 @@ def test_without_y_the_classes_come_from_members_or_the_argument():
         ("bc", frozen_tree(WORDS[10:], STEPS[10:])),
     ]
     assert VotingCombiner(members).fit(STEPS).classes_.tolist() == ["a", "b", "c"]
+    assert VotingCombiner(members, classes=["d"]).fit(STEPS).classes_.tolist() == [
+        *"abcd"
+    ]
     declared = VotingCombiner(columns(1), classes={2, 0, 1, 7}).fit(STEPS)
     assert declared.classes_.tolist() == [0, 1, 2, 7]
     assert_allclose(declared.predict_proba([[None]]), [[0.25] * 4])
@@ -292,3 +295,10 @@ def test_a_nested_trained_member_is_not_seeded():
     outer = VotingCombiner([("inner", inner)], random_state=0).fit(STEPS, Y)
     assert outer.estimators_[0].random_state is not None
     assert judge.random_state is None
+
+
+@each_label_combiner
+def test_a_trained_members_extra_class_can_count_as_missing(combiner):
+    model = combiner([("tree", frozen_tree(Y))], handle_unknown="missing")
+    assert model.fit(STEPS[:20], Y[:20]).classes_.tolist() == [0, 1]
+    assert_array_equal(model.transform([[1], [2]]), [[1], [np.nan]])

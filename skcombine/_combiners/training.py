@@ -179,18 +179,8 @@ class Trainable(Ensemble, ABC):
         fold_answers: dict[str, list[Answer]],
     ) -> None:
         """Count the classes, check stored outputs, and learn what the rule learns."""
-        reader, names, n_classes = (
-            self._reader(),
-            self.member_names_,
-            len(self.classes_),
-        )
-        outputs: dict[str, Any] = {}
-        if not self.estimators_:
-            outputs = dict(zip(names, reader.read_table(names, X), strict=True))
-            warn_of_lookalikes(self.classes_)
-            warn_of_misgrouping(reader, outputs)
-            if not self._learns:
-                warn_of_silence(reader, outputs)
+        reader, n_classes = self._reader(), len(self.classes_)
+        outputs = {} if self.estimators_ else self._stored_outputs(reader, X)
         if labels is None:
             self._frequencies_ = np.full(n_classes, 1 / n_classes)
             return
@@ -201,9 +191,18 @@ class Trainable(Ensemble, ABC):
         counts = np.bincount(truth, weight, n_classes)
         self._frequencies_ = counts / counts.sum()
         if self._learns:
-            for name, member in zip(names, self.estimators_, strict=False):
+            for name, member in zip(self.member_names_, self.estimators_, strict=False):
                 outputs[name] = (
                     fold_answers.get(name)
                     or reader.collect([name], [member], X, None)[0]
                 )
             self._learn(gather(reader, outputs, splits, truth, weight))
+
+    def _stored_outputs(self, reader: Reader, table: Data) -> dict[str, Any]:
+        names = self.member_names_
+        outputs = dict(zip(names, reader.read_table(names, table), strict=True))
+        warn_of_lookalikes(self.classes_)
+        warn_of_misgrouping(reader, outputs)
+        if not self._learns:  # a rule that learns warns from its validation votes
+            warn_of_silence(reader, outputs)
+        return outputs

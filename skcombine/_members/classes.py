@@ -24,10 +24,14 @@ def find_classes(
         for name, member in members.items()
         if is_trained(member) and hasattr(member, "classes_")
     }
-    if y is None and declared is None:
+    if y is None:
+        if declared is not None:
+            known["classes"] = with_declared(None, declared)
         return merge_classes(known) if known else None
 
     classes = with_declared(y, declared)
+    if not refuse_strays:
+        return classes
     # A member that knows all of these classes and more has merely seen more rows. One
     # that knows others in their place may have been trained on shifted labels.
     wanted = set(classes.tolist())
@@ -36,7 +40,7 @@ def find_classes(
     codec = Codec(classes)
     for name, own in known.items():
         is_stray = codec.encode(own) == codec.unknown
-        if refuse_strays and is_stray.any():
+        if is_stray.any():
             raise ValueError(
                 f"{name} was trained on {listing(own[is_stray])}, which the classes "
                 f"({listing(classes)}) do not include. Declare them with classes=, or, "
