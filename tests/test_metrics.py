@@ -107,7 +107,7 @@ def test_scorer_gets_weights_by_routing():
             np.array(VOTES),
             Y,
             scoring=scorer,
-            cv=[(range(4), np.arange(4))],
+            cv=[(np.arange(4), np.arange(4))],
             params={"sample_weight": np.array([1, 1, 1, 7])},
         )["test_score"]
 
