@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from skcombine._messages import listing, show
-from skcombine._types import Floats
+from skcombine._types import Floats, Mask
 
 
 def is_number(value: object) -> bool:
@@ -48,6 +48,29 @@ def check_number(
     return float(value)
 
 
+def check_open_share(name: str, value: object) -> float:
+    """Return a share that is neither 0 nor 1, such as a confidence level."""
+    wanted = "a share between 0 and 1, both excluded"
+    return check_number(name, value, lambda share: 0 < share < 1, wanted)
+
+
+def as_floats(values: Any, wanted: str) -> Floats:
+    """Copy numbers into an array, or say what was ``wanted``."""
+    try:
+        return np.array(values, dtype=np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError(f"{wanted}; got {show(values)}.") from None
+
+
+def require_each(is_allowed: Mask, values: Floats, wanted: str) -> None:
+    """Point at the first value that is not allowed, and say what was ``wanted``."""
+    if not is_allowed.all():
+        position = is_allowed.argmin()
+        raise ValueError(
+            f"{wanted}; got {show(values[position])} at position {position}."
+        )
+
+
 def check_n_jobs(n_jobs: object) -> None:
     """Refuse a worker count that joblib cannot use."""
     if n_jobs is not None and (not is_whole(n_jobs) or n_jobs == 0):
@@ -66,25 +89,16 @@ def check_weights(
     """
     if len(labels) and hasattr(weights, "loc"):
         weights = _by_label(name, weights, labels)
-    try:
-        checked = np.array(weights, dtype=np.float64)
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"{name} must be a list of numbers, one for each {each}; "
-            f"got {show(weights)}."
-        ) from None
+    checked = as_floats(
+        weights, f"{name} must be a list of numbers, one for each {each}"
+    )
     if checked.shape != (count,):
         raise ValueError(
             f"{name} must hold {count} numbers, one for each {each}; "
             f"got {show(checked)}, of shape {checked.shape}."
         )
-    is_bad = ~np.isfinite(checked) | (checked < 0)
-    if is_bad.any():
-        position = is_bad.argmax()
-        raise ValueError(
-            f"{name} must be finite and not negative; "
-            f"got {show(checked[position])} at position {position}."
-        )
+    is_weight = np.isfinite(checked) & (checked >= 0)
+    require_each(is_weight, checked, f"{name} must be finite and not negative")
     if not checked.any():
         raise ValueError(f"{name} is all zero; give some {each} a positive weight.")
     return checked

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from skcombine._arguments import check_n_jobs, check_sample_weight, is_word
 from skcombine._combiners.ensemble import Ensemble
-from skcombine._labels.codec import Codec
 from skcombine._labels.reject import choose_reject_label
 from skcombine._labels.target import check_labels
 from skcombine._members.asking import Answer
@@ -147,7 +146,12 @@ class Trainable(Ensemble, ABC):
         """Set ``estimators_``, and give the untrained ones' answers on each fold."""
         seed, memory = draw_seed(self.random_state), check_memory(self.memory)
         tasks = [
-            Task(name, seeded_copy(name, member, seed), routed.members[name])
+            Task(
+                name,
+                seeded_copy(name, member, seed),
+                routed.members[name],
+                self._methods,
+            )
             for name, member in members.items()
             if not is_trained(member)
         ]
@@ -162,7 +166,6 @@ class Trainable(Ensemble, ABC):
             splits,
             X,
             labels,
-            methods=self._methods,
             n_jobs=self.n_jobs,
             memory=memory,
             verbose=self.verbose,
@@ -184,7 +187,7 @@ class Trainable(Ensemble, ABC):
         if labels is None:
             self._frequencies_ = np.full(n_classes, 1 / n_classes)
             return
-        truth = Codec(self.classes_).encode(labels)
+        truth = reader.codec.encode(labels)
         if outputs and not self._refuses_unknown:
             warn_of_unvoted_classes(reader, outputs, truth)
         weight = check_sample_weight(sample_weight, len(truth))
@@ -201,7 +204,7 @@ class Trainable(Ensemble, ABC):
     def _stored_outputs(self, reader: Reader, table: Data) -> dict[str, Any]:
         names = self.member_names_
         outputs = dict(zip(names, reader.read_table(names, table), strict=True))
-        warn_of_lookalikes(self.classes_)
+        warn_of_lookalikes(reader)
         warn_of_misgrouping(reader, outputs)
         if not self._learns:  # a rule that learns warns from its validation votes
             warn_of_silence(reader, outputs)

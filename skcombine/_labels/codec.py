@@ -1,6 +1,6 @@
 """Encoding whole arrays of labels as small integers, and decoding them."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -58,11 +58,13 @@ class Codec:
         try:
             return np.fromiter(map(self.spellings.__getitem__, votes), self.dtype)
         except TypeError:
-            codes = [
-                self.spellings[vote] if _is_hashable(vote) else self.unknown
-                for vote in votes
-            ]
-            return np.array(codes, self.dtype)
+            return np.fromiter(map(self._code_or_unknown, votes), self.dtype)
+
+    def _code_or_unknown(self, vote: object) -> int:
+        try:
+            return self.spellings[vote]
+        except TypeError:  # a list, or whatever else cannot be looked up
+            return self.unknown
 
     def _start_of_run(self, dtype: np.dtype[Any]) -> int | None:
         """Give the first class, if the classes are consecutive integers of a dtype."""
@@ -128,7 +130,3 @@ def _raw_words(block: Array) -> Array:
     size = np.gcd(block.itemsize, 8)
     raw = block.tobytes() if block.dtype == object else block.data
     return np.frombuffer(raw, f"u{size}").reshape(len(block), -1)
-
-
-def _is_hashable(vote: object) -> bool:
-    return isinstance(vote, Hashable) and not isinstance(vote, tuple)

@@ -65,9 +65,10 @@ def check_same_kind(name: str, label: object, other_name: str, other: object) ->
 def _one_kind(array: Array, name: str, is_list: bool) -> Array:
     """Keep text as text, and give numbers that are held as objects a real dtype."""
     values = array.tolist()
-    if any(map(is_missing, _distinct_or_all(values))):
+    seen = _distinct_or_all(values)
+    if any(map(is_missing, seen)):
         raise _missing_label(name, values, next(filter(is_missing, values)))
-    kinds = {kind_of(value): value for value in _distinct_or_all(values)}
+    kinds = {kind_of(value): value for value in seen}
     if None in kinds or len(kinds) > 1:
         raise ValueError(
             f"Unknown label type: {name} must be all text or all numbers, one label "

@@ -30,7 +30,7 @@ class Task(NamedTuple):
     name: str
     member: Any
     params: dict[str, Any]
-    methods: Sequence[str] = ()
+    methods: Sequence[str]
     split: Split | None = None
     where: str = " on all rows"
 
@@ -41,7 +41,6 @@ def fit_members(
     X: Data,
     y: Array,
     *,
-    methods: Sequence[str],
     n_jobs: int | None,
     memory: Any,
     verbose: bool,
@@ -49,11 +48,11 @@ def fit_members(
     """Give each member fitted on all rows, and its answer on each fold's test rows."""
     # The longest fits go first, so that no worker is left with one at the end.
     tasks = final_fits + [
-        Task(*task[:3], methods, split, f" on fold {number} of {len(splits)}")
+        task._replace(split=split, where=f" on fold {number} of {len(splits)}")
         for number, split in enumerate(splits, start=1)
         for task in final_fits
     ]
-    keys = _keys(final_fits, splits, X, y, methods) if memory else [None] * len(tasks)
+    keys = _keys(final_fits, splits, X, y) if memory else [None] * len(tasks)
     calls = [
         delayed(_run)(task, X, y, memory, key)
         for task, key in zip(tasks, keys, strict=True)
@@ -82,24 +81,22 @@ def run_calls(
 
 
 def _keys(
-    final_fits: list[Task],
-    splits: list[Split],
-    X: Data,
-    y: Array,
-    methods: Sequence[str],
+    final_fits: list[Task], splits: list[Split], X: Data, y: Array
 ) -> Iterable[str | None]:
     """Key every task, hashing the data, each member and each split only once."""
     data = fingerprint("X", X, y)
-    members = [
-        # The name keeps equal unseeded members apart. A trained member inside may
-        # change its answers unseen, so it is never cached.
-        fingerprint(f"member {task.name!r}", task[:3], code_behind(task.member), data)
-        if data and not holds_trained(task.member)
-        else None
-        for task in final_fits
-    ]
+    members = [data and _member_key(task, data) for task in final_fits]
+    # Only a fold's answer depends on the method, so combiners share their final fits.
+    methods = final_fits[0].methods
     folds = [fingerprint("cv", *numbered, methods) for numbered in enumerate(splits)]
     return [key and f"{key}-{fold}" for fold in ["all", *folds] for key in members]
+
+
+def _member_key(task: Task, data: str) -> str | None:
+    if holds_trained(task.member):  # it may change its answers unseen
+        return None
+    inputs = task.name, task.member, task.params  # the name keeps equal members apart
+    return fingerprint(f"member {task.name!r}", inputs, code_behind(task.member), data)
 
 
 def _run(task: Task, X: Data, y: Array, memory: Any, key: str | None) -> Any:

@@ -73,7 +73,8 @@ def cut_fold(
 ) -> tuple[Data, Data]:
     """Give the training and the test part of X; a kernel is cut on both axes."""
     if not is_kernel:
-        return take_rows(X, train), take_rows(X, test)
+        (X,) = indexable(X)
+        return take(X, train), take(X, test)
     kernel = X if hasattr(X, "shape") else np.asarray(X)
     if len(kernel.shape) != 2 or kernel.shape[0] != kernel.shape[1]:
         raise ValueError(

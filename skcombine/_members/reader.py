@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from skcombine._labels.codec import Codec
 from skcombine._members.asking import Answer, ask
 from skcombine._members.inputs import count_rows
 from skcombine._messages import listing
@@ -24,6 +25,7 @@ class Reader(ABC):
 
     def __init__(self, classes: Array) -> None:
         self.classes = classes
+        self.codec = Codec(classes)
 
     def collect(
         self, names: Sequence[str], members: Sequence[Any], X: Data, n_jobs: int | None

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from skcombine._labels.codec import Codec
 from skcombine._labels.vectors import as_array, is_missing
 from skcombine._members.asking import Answer
 from skcombine._members.reader import Reader, header_of, numbered_names
@@ -25,7 +24,6 @@ class ScoreReader(Reader):
     def __init__(self, classes: Array, methods: Sequence[str]) -> None:
         super().__init__(classes)
         self.methods = methods
-        self.codec = Codec(classes)
 
     def blank(self, n_members: int, n_rows: int) -> Floats:
         """Make room for scores."""

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from skcombine._labels.spelling import Spellings
 from skcombine._members.reader import Reader
 from skcombine._members.scores import PROBABILITIES
 from skcombine._messages import listing, warn
@@ -104,9 +103,10 @@ def warn_of_lone_labels(classes: Array, truth: Codes) -> None:
         )
 
 
-def warn_of_lookalikes(classes: Array) -> None:
+def warn_of_lookalikes(reader: Reader) -> None:
     """Warn about classes that may be one class, typed in two ways."""
-    if isinstance(classes[0], str) and (alike := Spellings([*classes]).lookalikes()):
+    spellings = reader.codec.spellings
+    if isinstance(reader.classes[0], str) and (alike := spellings.lookalikes()):
         warn(
             f"The classes {listing(alike)} differ only in spaces or letter case, and "
             "are kept apart. If they are one class, clean y."

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from skcombine._labels.codec import Codec
 from skcombine._labels.reject import is_rejected
 from skcombine._labels.vectors import as_array
 from skcombine._members.asking import Answer
@@ -23,7 +22,6 @@ class VoteReader(Reader):
 
     def __init__(self, classes: Array, handle_unknown: str = "error") -> None:
         super().__init__(classes)
-        self.codec = Codec(classes)
         self.handle_unknown = handle_unknown
 
     def blank(self, n_members: int, n_rows: int) -> Codes:

@@ -73,7 +73,7 @@ class TableEvidence:
     votes, so that one lookup serves several members.
     """
 
-    def __init__(self, tables: Floats, n_rows: int = 0) -> None:
+    def __init__(self, tables: Floats, n_rows: int) -> None:
         self.tables = tables
         self.n_members, self.n_votes, self.n_classes = tables.shape
         self.block_rows = rows_in_block(self.n_classes)

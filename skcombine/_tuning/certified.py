@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from skcombine._arguments import check_number
+from skcombine._arguments import check_open_share
 from skcombine._members.kinds import is_trained
 from skcombine._members.routing import route
 from skcombine._messages import warn
@@ -86,8 +86,7 @@ class CertifiedAlphaClassifier(Chooser):
 
     def _check_arguments(self) -> None:
         for name in ("max_error", "confidence", "holdout"):
-            wanted = "a share between 0 and 1, both excluded"
-            check_number(name, getattr(self, name), lambda share: 0 < share < 1, wanted)
+            check_open_share(name, getattr(self, name))
 
     def _choose(
         self, template: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None

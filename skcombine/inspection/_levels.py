@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from skcombine._arguments import check_option
 from skcombine._combiners.base import Combiner
-from skcombine._labels.codec import Codec
 from skcombine._members.scores import ANY_SCORES, PROBABILITIES, ScoreReader
 from skcombine._messages import listing
 from skcombine._rules.pooling import ranks
@@ -79,8 +78,8 @@ def member_outputs(
         return Trial(estimator, X, y).oracle.T.astype(int)
     combiner, X, _ = unwrap(estimator, X)
     if level == "label":
-        votes = combiner._reader().votes(combiner._outputs(X))
-        return Codec(combiner.classes_).decode(votes.T)
+        own = combiner._reader()
+        return own.codec.decode(own.votes(combiner._outputs(X, own)).T)
     _check_members_give(combiner, level, _METHODS[level])
     reader = ScoreReader(combiner.classes_, _METHODS[level])
     scores = combiner._outputs(X, reader).transpose(1, 0, 2)

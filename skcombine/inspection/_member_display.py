@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import binomtest
 
-from skcombine._arguments import check_number
+from skcombine._arguments import check_open_share
 from skcombine._types import Data, Floats, Mask
 from skcombine.inspection._plotting import (
     axes_for,
@@ -129,8 +129,7 @@ class MemberDisplay:
             Already drawn.
         """
         pyplot()  # fail before the members are asked
-        wanted = "a share between 0 and 1, both excluded"
-        level = check_number("confidence", confidence, lambda c: 0 < c < 1, wanted)
+        level = check_open_share("confidence", confidence)
         trial = Trial(estimator, X, y)
         members = np.array(
             [

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from skcombine._arguments import as_floats
 from skcombine._members.reader import numbered_names
 from skcombine._messages import show
 from skcombine._types import Floats
@@ -75,10 +76,7 @@ def legible_ticks(ax: "Axes", n_ticks: int) -> tuple[range, float]:
 
 def check_numbers(name: str, values: Any, shape: tuple[int | None, ...]) -> Floats:
     """Give floats of the shape that a Display needs; None there is any length."""
-    try:
-        numbers = np.array(values, dtype=np.float64)
-    except (TypeError, ValueError):
-        raise ValueError(f"{name} must hold numbers; got {show(values)}.") from None
+    numbers = as_floats(values, f"{name} must hold numbers")
     if numbers.ndim != len(shape) or any(
         wanted not in (None, found)
         for wanted, found in zip(shape, numbers.shape, strict=True)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from skcombine._arguments import check_number, is_whole
+from skcombine._arguments import as_floats, check_number, is_whole, require_each
 from skcombine._messages import show
-from skcombine._types import Floats, Mask
+from skcombine._types import Floats
 
 
 def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
@@ -32,10 +32,7 @@ def check_share(name: str, value: object) -> float:
 def check_per_member(name: str, values: Any) -> Floats:
     """Return a finite number for each of one or more members."""
     wanted = f"{name} must be a list of finite numbers, one for each member"
-    try:
-        checked = np.array(values, dtype=np.float64)
-    except (TypeError, ValueError, OverflowError):
-        raise ValueError(f"{wanted}; got {show(values)}.") from None
+    checked = as_floats(values, wanted)
     if checked.ndim != 1 or not checked.size:
         raise ValueError(f"{wanted}; got {show(values)}, of shape {checked.shape}.")
     require_each(np.isfinite(checked), checked, wanted)
@@ -48,12 +45,3 @@ def check_accuracies(name: str, values: object) -> Floats:
     is_share = (checked >= 0) & (checked <= 1)
     require_each(is_share, checked, f"{name} must hold numbers from 0 to 1")
     return checked
-
-
-def require_each(is_allowed: Mask, values: Floats, wanted: str) -> None:
-    """Point at the first value that is not allowed, and say what was ``wanted``."""
-    if not is_allowed.all():
-        position = is_allowed.argmin()
-        raise ValueError(
-            f"{wanted}; got {show(values[position])} at position {position}."
-        )

@@ -6,14 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import logit
 
-from skcombine._arguments import check_weights
+from skcombine._arguments import check_weights, require_each
 from skcombine._messages import show
 from skcombine._types import Floats
 from skcombine.theory._checks import (
     check_accuracies,
     check_count,
     check_per_member,
-    require_each,
 )
 
 _MOST_MEMBERS = 40
