@@ -1,11 +1,13 @@
 """Combine classifiers into one better answer, or an honest "don't know"."""
 
-from skcombine import inspection, metrics, theory
+from skcombine import inspection, metrics, rules, theory
+from skcombine._combiners.base import Combiner
 from skcombine._combiners.borda import BordaCombiner
 from skcombine._combiners.naive_bayes import NaiveBayesCombiner
 from skcombine._combiners.soft_vote import SoftVoteCombiner
 from skcombine._combiners.voting import VotingCombiner
 from skcombine._combiners.weighted_vote import WeightedVoteCombiner
+from skcombine._estimator import publish
 from skcombine._members.label_encoded import LabelEncodedClassifier
 from skcombine._tuning.certified import CertifiedAlphaClassifier
 from skcombine._tuning.tuned import TunedAlphaClassifierCV
@@ -14,6 +16,7 @@ from skcombine._version import __version__
 __all__ = [
     "BordaCombiner",
     "CertifiedAlphaClassifier",
+    "Combiner",
     "LabelEncodedClassifier",
     "NaiveBayesCombiner",
     "SoftVoteCombiner",
@@ -23,5 +26,9 @@ __all__ = [
     "__version__",
     "inspection",
     "metrics",
+    "rules",
     "theory",
 ]
+
+publish(globals())
+del publish

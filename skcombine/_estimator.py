@@ -1,4 +1,4 @@
-"""What every estimator here shares: a versioned pickle and an all-or-nothing fit."""
+"""What estimators and rules share: a versioned pickle and an all-or-nothing fit."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,12 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 from skcombine._version import __version__
 
 #: Raise this when fitted state or constructor arguments change, and migrate the
-#: older formats in ``__setstate__``.
-FORMAT_VERSION = 1
+#: older formats in ``_migrate``.
+FORMAT_VERSION = 2
 
 
-class Estimator(BaseEstimator):
-    """The root of this package's estimators."""
+class VersionedMixin:
+    """Stamps a pickle with its format, and brings an older one up to date."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_format_version": FORMAT_VERSION}
@@ -30,6 +30,15 @@ class Estimator(BaseEstimator):
                 "Upgrade skcombine to load it."
             )
         vars(self).update(state)
+        if version < FORMAT_VERSION:
+            self._migrate()
+
+    def _migrate(self) -> None:
+        """Turn the state of format 1, just loaded, into today's."""
+
+
+class Estimator(VersionedMixin, BaseEstimator):
+    """The root of this package's estimators."""
 
     def __sklearn_is_fitted__(self) -> bool:
         return "classes_" in vars(self)
@@ -41,16 +50,29 @@ class Estimator(BaseEstimator):
             check_is_fitted(self)
 
     @contextmanager
-    def _fresh_fit(self) -> Iterator[None]:
-        """Start from no fitted attribute, and put the old ones back on failure."""
-        state = vars(self)
-        before = dict(state)
-        for name in before:
-            if name.endswith("_"):
-                del state[name]
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Put every attribute back on failure."""
+        before = dict(vars(self))
         try:
             yield
         except BaseException:
-            state.clear()
-            state.update(before)
+            self.__dict__ = before
             raise
+
+    @contextmanager
+    def _fresh_fit(self) -> Iterator[None]:
+        """Start from no fitted attribute, and put the old ones back on failure."""
+        with self._all_or_nothing():
+            for name in (
+                vars(self).keys() - BaseEstimator.get_params(self, False).keys()
+            ):
+                if name.endswith("_"):
+                    del vars(self)[name]
+            yield
+
+
+def publish(package: dict[str, Any]) -> None:
+    """Make a package's public classes pickle under its name, so files can move."""
+    for name in package["__all__"]:
+        if isinstance(package[name], type):
+            package[name].__module__ = package["__name__"]

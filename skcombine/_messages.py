@@ -3,7 +3,8 @@
 import inspect
 import reprlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -31,3 +32,13 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame and frame.f_globals.get("__name__", "").startswith("skcombine."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def add_note(note: str) -> Iterator[None]:
+    """Let an exception propagate as it is, with a note on where it came from."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(note)
+        raise

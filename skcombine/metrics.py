@@ -13,19 +13,17 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from skcombine._arguments import check_sample_weight
+from skcombine._costs import check_costs, check_goal, error_costs, warn_of_stray_costs
+from skcombine._decision import curve, lead_in, reaches
 from skcombine._interop import final_estimator
-from skcombine._labels.reject import is_rejected
-from skcombine._labels.target import check_labels, check_same_kind, distinct
-from skcombine._labels.vectors import as_array
-from skcombine._messages import show, warn
-from skcombine._rules.decision import lead_in
-from skcombine._rules.goal import (
-    check_costs,
-    check_goal,
-    error_costs,
-    warn_of_stray_costs,
+from skcombine._labels import (
+    as_array,
+    check_labels,
+    check_same_kind,
+    distinct,
+    is_rejected,
 )
-from skcombine._rules.thresholds import curve, reaches
+from skcombine._messages import show, warn
 from skcombine._types import Array, Data, Floats, Mask
 
 __all__ = [
@@ -83,14 +81,8 @@ def selective_accuracy_score(
 
     Parameters
     ----------
-    y_true : array-like of shape (n_rows,)
-        The true labels.
-    y_pred : array-like of shape (n_rows,)
-        The answers, with `reject_label` for an abstention.
-    reject_label : str or number
-        The combiner's `reject_label_`.
-    sample_weight : array-like of shape (n_rows,), default=None
-        How many times each row counts.
+    y_true, y_pred, reject_label, sample_weight
+        As in `coverage_score`.
 
     Returns
     -------
@@ -126,18 +118,12 @@ def reject_cost_score(
 
     Parameters
     ----------
-    y_true : array-like of shape (n_rows,)
-        The true labels.
-    y_pred : array-like of shape (n_rows,)
-        The answers, with `reject_label` for an abstention.
-    reject_label : str or number
-        The combiner's `reject_label_`.
+    y_true, y_pred, reject_label, sample_weight
+        As in `coverage_score`.
     reject_cost : float
         What an abstention costs. A right answer is free.
     error_cost : dict, default=None
         What an error costs, by true class. It is 1 for a class left out.
-    sample_weight : array-like of shape (n_rows,), default=None
-        How many times each row counts.
 
     Returns
     -------

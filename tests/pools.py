@@ -17,12 +17,18 @@ from skcombine import (
     SoftVoteCombiner,
     VotingCombiner,
     WeightedVoteCombiner,
+    rules,
 )
 
 PUBLIC_ESTIMATORS = [
     found
     for found in map(vars(skcombine).get, skcombine.__all__)
     if isinstance(found, type) and issubclass(found, BaseEstimator)
+]
+PUBLIC_RULES = [
+    found
+    for found in map(vars(rules).get, rules.__all__)
+    if issubclass(found, rules.Rule) and found is not rules.Rule
 ]
 LEARNED = [WeightedVoteCombiner, NaiveBayesCombiner]
 ON_LABELS = [VotingCombiner, *LEARNED]

@@ -19,13 +19,14 @@ from sklearn.utils import estimator_checks, estimator_html_repr, get_tags
 
 from skcombine import (
     CertifiedAlphaClassifier,
+    Combiner,
     LabelEncodedClassifier,
     SoftVoteCombiner,
     TunedAlphaClassifierCV,
     VotingCombiner,
     WeightedVoteCombiner,
 )
-from tests.pools import PUBLIC_ESTIMATORS, each_combiner, noisy_data, pool
+from tests.pools import PUBLIC_ESTIMATORS, PUBLIC_RULES, each_combiner, noisy_data, pool
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -93,6 +94,11 @@ def test_check_estimator(kind, members):
 )
 def test_check_estimator_away_from_the_defaults(estimator):
     check(estimator)
+
+
+@pytest.mark.parametrize("rule", PUBLIC_RULES)
+def test_check_estimator_with_each_rule(rule):
+    check(Combiner(pool()[1:], rule(), cv=2))
 
 
 @pytest.mark.parametrize("kind", PUBLIC_ESTIMATORS)

@@ -11,7 +11,12 @@ from sklearn.base import clone
 
 from skcombine import CertifiedAlphaClassifier, VotingCombiner
 from tests.pickles import record
-from tests.pools import PUBLIC_ESTIMATORS, each_label_combiner, gappy_votes
+from tests.pools import (
+    PUBLIC_ESTIMATORS,
+    PUBLIC_RULES,
+    each_label_combiner,
+    gappy_votes,
+)
 
 FOLDER = Path(record.__file__).parent
 STORED = sorted(FOLDER.glob("format_*/*.pickle"))
@@ -55,7 +60,9 @@ def test_fitted_state_holds_no_private_class():
 
     for _, estimator, _, _ in record.cases():
         Watcher(io.BytesIO(pickle.dumps(estimator))).load()
-    assert named == set(PUBLIC_ESTIMATORS)
+    assert named - set(PUBLIC_RULES) == set(PUBLIC_ESTIMATORS)
+    assert named >= set(PUBLIC_RULES)
+    assert {found.__module__ for found in named} == {"skcombine", "skcombine.rules"}
 
 
 def test_a_newer_format_is_a_clear_error():

@@ -1,6 +1,7 @@
 """What is public stays as it is, and is documented."""
 
 import inspect
+import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,13 @@ import skcombine
 PINNED = Path(__file__).with_name("public_api.txt")
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
-    for module in (skcombine, skcombine.metrics, skcombine.theory, skcombine.inspection)
+    for module in (
+        skcombine,
+        skcombine.rules,
+        skcombine.metrics,
+        skcombine.theory,
+        skcombine.inspection,
+    )
     for name in module.__all__
     if callable(getattr(module, name))
 }
@@ -48,11 +55,23 @@ def test_every_public_name_has_an_example_and_a_place_in_the_manual(name, pytest
     assert f"::: {name}\n" in (pytestconfig.rootpath / "docs/api.md").read_text()
 
 
-@pytest.mark.parametrize("name", [name for name in PUBLIC if name.count(".") == 1])
+def entry_for(argument, documented):
+    """Find an argument's line, following an "As in `Other`" to where it points."""
+    lines = inspect.getdoc(documented).splitlines()
+    for line, below in itertools.pairwise(lines):
+        if line.startswith(f"{argument} : "):
+            return line
+        if argument in line.split(", ") and below.startswith("    As in `"):
+            return entry_for(argument, PUBLIC[f"skcombine.{below.split('`')[1]}"])
+    raise AssertionError(f"{argument} is not documented")
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in PUBLIC if name.count(".") == 1 or ".rules." in name]
+)
 def test_documented_defaults_are_the_real_ones(name):
-    lines = inspect.getdoc(PUBLIC[name]).splitlines()
     for parameter in signature(PUBLIC[name]).parameters.values():
-        (line,) = (line for line in lines if line.startswith(f"{parameter.name} : "))
+        line = entry_for(parameter.name, PUBLIC[name])
         if parameter.default is not parameter.empty:
             assert line.endswith(f"default={parameter.default!r}".replace("'", '"'))
 

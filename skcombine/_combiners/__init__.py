@@ -1,4 +1,4 @@
-"""The combiners: thin, one a file, over one base.
+"""`Combiner`, and the five presets that each build its rule from their own arguments.
 
-A public class's module path is part of the pickle format, so these files stay put.
+Pickles of format 1 name the presets' modules, so those files stay put.
 """

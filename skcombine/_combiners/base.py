@@ -1,45 +1,223 @@
 """The one path: X -> members -> outputs -> rule -> support -> decision -> labels."""
 
-from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils import Tags
 
-from skcombine._arguments import check_weights
-from skcombine._combiners.abstaining import AbstainingMixin
-from skcombine._combiners.training import Trainable
-from skcombine._labels.reject import with_reject_label
-from skcombine._members.inputs import check_columns, count_rows
-from skcombine._members.reader import Reader
-from skcombine._messages import listing
-from skcombine._rules import blocks
-from skcombine._rules.alpha import class_floors
-from skcombine._rules.decision import Lead, probabilities
-from skcombine._rules.rule import Rule
-from skcombine._types import Array, Data, Floats
+from skcombine._arguments import (
+    check_flag,
+    check_n_jobs,
+    check_option,
+    check_sample_weight,
+    is_word,
+)
+from skcombine._combiners.mixins import AbstainingMixin, NamedMembersMixin
+from skcombine._combiners.validation import (
+    check_target,
+    class_counts,
+    encode_target,
+    find_classes,
+    missing_classes_error,
+    validation_outputs,
+)
+from skcombine._decision import class_floors
+from skcombine._estimator import Estimator
+from skcombine._inputs import check_columns, count_rows, record_columns, take_rows
+from skcombine._labels import choose_reject_label, with_reject_label
+from skcombine._members.asking import METHODS, Reader, ask_members, choose_method
+from skcombine._members.cache import check_memory
+from skcombine._members.estimators import (
+    Estimators,
+    check_estimators,
+    is_trained,
+    named_pairs,
+)
+from skcombine._members.fitting import MemberFit, draw_seed, fit_members, seeded_copy
+from skcombine._members.routing import Routed, route
+from skcombine._members.splits import Split, check_cv, make_splits
+from skcombine._messages import show
+from skcombine._outputs.outputs import Outputs, Panel, Prediction, check_same_members
+from skcombine._outputs.scores import ScoreReader
+from skcombine._outputs.votes import VoteReader
+from skcombine._outputs.warnings import (
+    warn_of_leaks,
+    warn_of_light_weights,
+    warn_of_lone_labels,
+    warn_of_lookalikes,
+    warn_of_misgrouping,
+    warn_of_silence,
+    warn_of_unvoted_classes,
+)
+from skcombine._types import Array, Codes, Data, Floats, Indices, Mask, Seed
+from skcombine.rules._base import Engine, Rule
+from skcombine.rules._evidence import EvidenceEngine, collect_votes
+from skcombine.rules._learned_soft_vote import LearnedSoftVote
+from skcombine.rules._vote import Vote
 
-Alpha: TypeAlias = float | Mapping[Any, float] | None
+Alpha: TypeAlias = float | str | Mapping[Any, float] | None
 
 
-class Combiner(AbstainingMixin, TransformerMixin, Trainable):
-    """Answers from a fitted ensemble. A subclass supplies the rule."""
+class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
+    """Combine classifiers by any rule, and abstain where the answer is doubtful.
 
-    _named_floors: ClassVar[Mapping[str, float]] = {}
-    _alpha_hint: ClassVar[str] = ""
+    The classifiers are the combiner's *members*. A *rule* turns their outputs into a
+    *support* from 0 to 1 for each class, and the class with the most support is the
+    answer. `VotingCombiner` and the other four presets are this class with a fixed
+    rule.
 
-    alpha: Alpha | str
+    Parameters
+    ----------
+    estimators : list of (str, member), or "precomputed"
+        A member is a classifier, which is cloned and fitted; something already trained
+        (a `FrozenEstimator`, an object without `fit`, or a function of X); or "drop".
+        With "precomputed", X holds the members' outputs: one column of labels for each
+        member, or scores of shape (rows, members, classes), which may be flattened.
+    rule : Rule, default=None
+        One of `skcombine.rules`, or your own. None is `rules.Vote()`. A new rule, or
+        a new `rule__param`, takes effect at the next `fit`.
+    cv : int, float, splitter, list of splits or "train", default=5
+        Which rows a rule learns from: those held out by this many stratified folds, by
+        one hold-out of this share, or by the given splits; or the training rows
+        themselves. The members are then refitted on all rows. Trained and precomputed
+        members are judged on all rows.
+    alpha : float, dict or None, default=None
+        Answer only where one class leads alone with at least this much support, in
+        (0, 1] or infinite. A dict sets it by winning class. None never abstains. It
+        acts at predict time, so changing it needs no refit.
+    reject_label : str or number, default="auto"
+        What `predict` gives for an abstention: by default -1 or "reject", moved aside
+        if that is a class.
+    classes : array-like, default=None
+        Classes that y lacks, or all of them if there is no y.
+    handle_unknown : {"error", "missing"}, default="error"
+        What to do with a label that is neither a class nor missing.
+    early_exit : bool, default=False
+        Let `predict` ask the members in order, each only about the rows that could
+        still change. The labels are the same if members treat rows independently.
+        This serves the vote, the weighted vote and naive Bayes; other rules ask all.
+    random_state : int, RandomState or None, default=None
+        Seeds the hold-out split, and each member or step with no seed of its own.
+    n_jobs : int, default=None
+        Workers for the members' fits, and threads for large predictions.
+    memory : str, path or joblib.Memory, default=None
+        Where to cache the members' fits, so that a search does not repeat them. Clear
+        it if a member depends on outside state, such as a file, and that changes.
+    verbose : bool, default=False
+        Show the progress of the fits.
 
-    def predict(self, X: Data) -> Array:
-        """Give each row the class with the most support, or `reject_label_`.
+    Attributes
+    ----------
+    rule_ : Rule
+        The fitted rule.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted classes.
+    estimators_ : list
+        The fitted members; empty if they are "precomputed".
+    named_estimators_ : Bunch
+        The same, by name.
+    member_names_ : list of str
+        The names of the members that are not dropped.
+    reject_label_ : str or number
+        The label of an abstention.
+    n_features_in_ : int
+        The number of columns of X, if it has columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they are all text.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.linear_model import RidgeClassifier
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from skcombine import Combiner, rules
+    >>> X, y = load_iris(return_X_y=True)
+    >>> members = [("ridge", RidgeClassifier()), ("bayes", GaussianNB())]
+    >>> combiner = Combiner(members, rules.WeightedVote()).fit(X, y)
+    >>> combiner.rule_.accuracies_.round(2)
+    array([0.82, 0.95])
+    """
+
+    __metadata_request__fit = {"sample_weight": True, "groups": True}  # noqa: RUF012
+
+    #: The fitted attributes of its rule that a preset shows as its own.
+    _rule_attributes: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(
+        self,
+        estimators: Estimators,
+        rule: Rule | None = None,
+        *,
+        cv: Any = 5,
+        alpha: Alpha = None,
+        reject_label: Any = "auto",
+        classes: ArrayLike | None = None,
+        handle_unknown: str = "error",
+        early_exit: bool = False,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        memory: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.estimators = estimators
+        self.rule: Any = rule
+        self.cv = cv
+        self.alpha = alpha
+        self.reject_label = reject_label
+        self.classes = classes
+        self.handle_unknown = handle_unknown
+        self.early_exit = early_exit
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.memory = memory
+        self.verbose = verbose
+
+    @property
+    def rule_(self) -> Rule:
+        """The fitted rule."""
+        self._check_fitted()
+        return self._current_rule()
+
+    def fit(self, X: Data, y: ArrayLike | None = None, **fit_params: Any) -> Self:
+        """Fit the members, and learn from their validation outputs if the rule does.
+
+        If this fails, the combiner stays as it was.
 
         Parameters
         ----------
         X : array-like
-            The rows, in the form given to `fit`.
+            Whatever the members take, or their outputs if they are "precomputed".
+        y : array-like of shape (n_rows,), default=None
+            The true labels. May be None if nothing has to be fitted or learned.
+        **fit_params : dict
+            `sample_weight` (how many times each row counts) and `groups` (rows that
+            stay in one fold). With metadata routing, whatever the members request.
+
+        Returns
+        -------
+        self
+            The fitted combiner.
+        """
+        with self._fresh_fit():
+            rule, n_rows = self._new_rule(), count_rows(X)
+            members = self._checked_members(rule.level)
+            labels, is_labelled = self._checked_target(y, n_rows, rule, members)
+            self._set_classes(X, labels, members, rule.level)
+            reader = self._reader(rule.level)
+            X = self._set_member_names(X, members, reader)
+            routed = route(self, members, fit_params, n_rows)
+            truth = encode_target(labels, is_labelled, reader.codec)
+            self._class_counts_ = class_counts(truth, routed.weight, len(self.classes_))
+            self._check_arguments(rule)
+            splits, folds = self._fit_members(members, X, labels, routed, rule)
+            self._fit_rule(rule, X, truth, routed.weight, splits, folds)
+        return self
+
+    def predict(self, X: Data) -> Array:
+        """Give each row the class with the most support, or `reject_label_`.
 
         Returns
         -------
@@ -49,20 +227,15 @@ class Combiner(AbstainingMixin, TransformerMixin, Trainable):
         return self._predict_at(X, self.alpha)
 
     def predict_support(self, X: Data) -> Floats:
-        """Give the numbers that `alpha` is held against, with ties intact.
-
-        Parameters
-        ----------
-        X : array-like
-            The rows, in the form given to `fit`.
+        """Give each class's support, which is compared with `alpha`. Ties stay ties.
 
         Returns
         -------
         ndarray of shape (n_rows, n_classes)
             From 0 to 1, and all zero on a row with no vote.
         """
-        outputs = self._outputs(X)
-        return blocks.supports(self._rule(outputs.shape[1]), outputs, self.n_jobs)
+        outputs = self._ask(X)
+        return self._engine(outputs).support(outputs, self.n_jobs)
 
     def predict_proba(self, X: Data) -> Floats:
         """Give the support scaled to sum to 1, whatever `alpha` is.
@@ -70,31 +243,16 @@ class Combiner(AbstainingMixin, TransformerMixin, Trainable):
         The winner of a tie is raised by less than 1e-6, so that the argmax is always
         the answer. A row with no vote gets the class frequencies of training.
 
-        Parameters
-        ----------
-        X : array-like
-            The rows, in the form given to `fit`.
-
         Returns
         -------
         ndarray of shape (n_rows, n_classes)
             A column for each of `classes_`.
         """
-        outputs = self._outputs(X)
-        rule, codes = self._rule(outputs.shape[1]), np.arange(len(self.classes_))
-        return probabilities(
-            blocks.supports(rule, outputs, self.n_jobs),
-            blocks.answers(rule, outputs, None, codes, self.n_jobs),
-            self._frequencies_,
-        )
+        outputs = self._ask(X)
+        return self._engine(outputs).probabilities(outputs, self.n_jobs)
 
     def transform(self, X: Data) -> Array:
         """Give the members' outputs, in the form that "precomputed" takes.
-
-        Parameters
-        ----------
-        X : array-like
-            The rows, in the form given to `fit`.
 
         Returns
         -------
@@ -102,72 +260,242 @@ class Combiner(AbstainingMixin, TransformerMixin, Trainable):
             Labels of shape (n_rows, n_members), with NaN or None where a vote is
             missing. For ranks and probabilities, (n_rows, n_members * n_classes).
         """
-        outputs = self._outputs(X)
-        return self._reader().write_table(outputs)
+        outputs = self._ask(X)
+        return self._reader(self.rule_.level).write_table(outputs._by_member)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Name the columns of `transform`: "member", or "member_class" for scores."""
-        self._check_fitted()
+        reader = self._reader(self.rule_.level)
         if hasattr(self, "n_features_in_"):  # called for its check of input_features
             OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # type: ignore[arg-type]
-        return np.array(self._reader().column_names(self.member_names_), dtype=object)
+        return np.array(reader.column_names(self.member_names_), dtype=object)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
+        assert tags.transformer_tags is not None
         tags.transformer_tags.preserves_dtype = []
         return tags
 
-    @abstractmethod
-    def _rule(self, n_rows: int) -> Rule:
-        """Build the rule from the fitted state, ready for about so many rows."""
+    # What wrappers, inspection and export use, besides `rule_`.
 
-    def _check_arguments(self) -> None:
-        super()._check_arguments()
-        self._floors(self.alpha)
-
-    def _floors(self, alpha: Any) -> Floats | None:
-        return class_floors(alpha, self.classes_, self._named_floors, self._alpha_hint)
-
-    def _given_weights(self, weights: ArrayLike | None) -> Floats:
-        """Give the active members' weights, from one for each listed member."""
-        if weights is None:
-            return np.ones(len(self.member_names_))
-        listed, active = self._listed_names_, set(self.member_names_)
-        checked = check_weights("weights", weights, len(listed), "member", listed)
-        checked = checked[[name in active for name in listed]]
-        if not checked.any():
-            raise ValueError(
-                f"weights is zero for all the members that are not dropped "
-                f"({listing(self.member_names_)}); give one a positive weight."
-            )
-        return checked
-
-    def _outputs(self, X: Data, reader: Reader | None = None) -> Array:
+    def _ask(self, X: Data, level: str | None = None) -> Outputs:
         """Ask each member once, or read the stored outputs."""
-        self._check_fitted()
-        reader, names = reader or self._reader(), self.member_names_
+        reader = self._reader(level or self.rule_.level)
         if self.estimators_:
             check_columns(self, X)
-            return reader.collect(names, self.estimators_, X, self.n_jobs)
+            by_member = ask_members(self._members(), X, reader, self.n_jobs)
+            return Outputs._of(by_member, self._panel(), X)
         count_rows(X)
         table = reader.as_table(X)
         check_columns(self, table)
-        reader.check_order(names, table)
-        return reader.read_table(names, table)
+        check_same_members(reader.members_in(table), self.member_names_)
+        return Outputs._of(reader.read_table(self.member_names_, table), self._panel())
 
-    def _deciding_outputs(self, X: Data, floors: Floats | None) -> Array:
-        """Give enough of the outputs to decide each row."""
-        return self._outputs(X)
+    def _engine(self, outputs: Outputs) -> Engine:
+        """Get the rule ready to turn such outputs into support and answers."""
+        return self.rule_._engine(outputs)
+
+    def _floors(self, alpha: Any, rule: Rule | None = None) -> Floats | None:
+        """Give the support that each class needs to win, or None never to abstain."""
+        rule = rule or self.rule_
+        return class_floors(alpha, self.classes_, rule._named_alphas, rule._alpha_hint)
 
     def _predict_at(self, X: Data, alpha: Any) -> Array:
-        self._check_fitted()
+        """Predict as if `alpha` had this value."""
         floors, labels = self._floors(alpha), self.classes_
         if floors is not None:
             labels = with_reject_label(labels, self.reject_label_)
-        outputs = self._deciding_outputs(X, floors)
-        rule = self._rule(outputs.shape[1])
-        return blocks.answers(rule, outputs, floors, labels, self.n_jobs)
+        is_lazy = self.rule_.level == "label" and self.early_exit and self.estimators_
+        outputs = self._ask_until_settled(X, floors) if is_lazy else self._ask(X)
+        return self._engine(outputs).answers(outputs, floors, labels, self.n_jobs)
 
-    def _lead(self, X: Data) -> Lead:
-        outputs = self._outputs(X)
-        return blocks.leads(self._rule(outputs.shape[1]), outputs, self.n_jobs)
+    # What a preset overrides.
+
+    def _new_rule(self) -> Rule:
+        """Build the rule from the arguments."""
+        if not isinstance(self.rule, Rule | None):
+            raise ValueError(
+                "rule must be an instance of a subclass of rules.Rule, such as "
+                f"rules.NaiveBayes(), or None; got {show(self.rule)}."
+            )
+        rule = Vote() if self.rule is None else clone(self.rule)
+        check_option(f"{type(rule).__name__}.level", rule.level, list(METHODS))
+        return rule
+
+    def _current_rule(self) -> Rule:
+        """Give the rule that predicts, which may follow arguments set after fit."""
+        return self._rule_
+
+    # The steps of fit and predict.
+
+    def _members(self) -> dict[str, Any]:
+        return dict(zip(self.member_names_, self.estimators_, strict=False))
+
+    def _panel(self) -> Panel:
+        return Panel(
+            self.classes_, self.member_names_, self._listed_names_, self._class_counts_
+        )
+
+    def _reader(self, level: str) -> Reader:
+        if level == "label":
+            return VoteReader(self.classes_, self.handle_unknown)
+        return ScoreReader(self.classes_, level)
+
+    def _ask_until_settled(self, X: Data, floors: Floats | None) -> Outputs:
+        reader, n_rows = self._reader("label"), count_rows(X)
+        outputs = Outputs._of(
+            reader.blank(len(self.estimators_), n_rows), self._panel()
+        )
+        engine = self._engine(outputs)
+        if not isinstance(engine, EvidenceEngine):
+            return self._ask(X)
+        check_columns(self, X)
+
+        def votes_on(index: int, rows: Indices) -> Codes:
+            member = {self.member_names_[index]: self.estimators_[index]}
+            part = X if len(rows) == n_rows else take_rows(X, rows)
+            return ask_members(member, part, reader, None)[0]
+
+        collect_votes(engine, floors, votes_on, outputs)
+        return outputs
+
+    def _checked_members(self, level: str) -> dict[str, Any]:
+        if is_word(self.estimators, "precomputed"):
+            return {}
+        members = check_estimators(self.estimators, self.get_params(deep=False))
+        for name, member in members.items():
+            choose_method(name, member, level)
+        return members
+
+    def _checked_target(
+        self, y: Any, n_rows: int, rule: Rule, members: dict[str, Any]
+    ) -> tuple[Array | None, Mask]:
+        """Give the labels that there are, and mark the rows that have one."""
+        fits_members = not all(map(is_trained, members.values()))
+        if y is None and (fits_members or (rule._learns and rule.requires_y)):
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is "
+                "None. Only a rule that needs no labels, such as the plain vote, over "
+                "trained or precomputed members can do without it."
+            )
+        return check_target(y, n_rows, not (fits_members or rule.requires_y))
+
+    def _set_classes(
+        self, X: Data, labels: Array | None, members: dict[str, Any], level: str
+    ) -> None:
+        is_strict = level != "label" or not is_word(self.handle_unknown, "missing")
+        classes = find_classes(labels, self.classes, members, is_strict)
+        if classes is None:
+            raise missing_classes_error(X, members, level)
+        self.classes_ = classes
+        self.reject_label_ = choose_reject_label(self.reject_label, classes)
+
+    def _set_member_names(
+        self, X: Data, members: dict[str, Any], reader: Reader
+    ) -> Data:
+        if members:
+            self.member_names_ = list(members)
+            self._listed_names_ = [name for name, _ in named_pairs(self.estimators)]
+        else:
+            X = reader.as_table(X)
+            self.member_names_ = reader.members_in(X)
+            self._listed_names_ = list(self.member_names_)
+        record_columns(self, X)
+        return X
+
+    def _check_arguments(self, rule: Rule) -> None:
+        check_n_jobs(self.n_jobs)
+        # A preset has only the arguments that mean something to its rule.
+        if hasattr(self, "early_exit"):
+            check_flag("early_exit", self.early_exit)
+            check_option("handle_unknown", self.handle_unknown, ["error", "missing"])
+        if rule._learns:
+            check_cv(self.cv)
+        self._floors(self.alpha, rule)
+        rule._check_arguments(self._panel())
+
+    def _fit_members(
+        self, members: dict[str, Any], X: Data, labels: Any, routed: Routed, rule: Rule
+    ) -> tuple[list[Split], dict[str, list[Prediction]]]:
+        """Set ``estimators_``, and give the untrained ones' outputs on each fold."""
+        seed, memory = draw_seed(self.random_state), check_memory(self.memory)
+        fits = [
+            MemberFit(
+                name, seeded_copy(name, member, seed), routed.members[name], rule.level
+            )
+            for name, member in members.items()
+            if not is_trained(member)
+        ]
+        splits: list[Split] = []
+        if fits and rule._learns:
+            splits = make_splits(self.cv, X, labels, routed.splitter, seed)
+        fitted, folds = fit_members(
+            fits, splits, X, labels, self.n_jobs, memory, self.verbose
+        )
+        self.estimators_ = list((members | fitted).values())
+        return splits, folds
+
+    def _fit_rule(
+        self,
+        rule: Rule,
+        X: Data,
+        truth: Indices,
+        sample_weight: Floats | None,
+        splits: list[Split],
+        folds: dict[str, list[Prediction]],
+    ) -> None:
+        """Let the rule learn from validation outputs, and warn if they look wrong."""
+        self._rule_ = rule
+        if self.estimators_ and not rule._learns:
+            return  # a trained member may cost money to ask
+        reader, weight = (
+            self._reader(rule.level),
+            check_sample_weight(sample_weight, len(truth)),
+        )
+        trained = {name: m for name, m in self._members().items() if name not in folds}
+        if self.estimators_:
+            asked = dict(
+                zip(trained, ask_members(trained, X, reader, None), strict=True)
+            )
+            outputs, rows = validation_outputs(
+                reader, self._panel(), X, asked, folds, splits
+            )
+        else:
+            outputs, rows = self._ask(X), np.arange(len(truth))
+            warn_of_lookalikes(self.classes_)
+            if rule.level == "probability":
+                warn_of_misgrouping(outputs)
+            elif rule.level == "label" and is_word(self.handle_unknown, "missing"):
+                warn_of_unvoted_classes(outputs._as_votes(), truth)
+        warn_of_silence(outputs._as_votes())
+        if not rule._learns:
+            return
+        warn_of_light_weights(weight, len(self.classes_))
+        if not splits:  # making splits has its own warning
+            warn_of_lone_labels(self.classes_, truth[truth >= 0])
+        suspects = trained if self.estimators_ else self.member_names_
+        warn_of_leaks(outputs._as_votes(), truth[rows], weight[rows], suspects)
+        given = {} if sample_weight is None else {"sample_weight": weight[rows]}
+        rule.fit(outputs, truth[rows] if truth.max() >= 0 else None, **given)
+        self._show_rule_attributes()
+
+    def _show_rule_attributes(self) -> None:
+        for name in self._rule_attributes:
+            setattr(self, name, getattr(self._rule_, name))
+
+    def _migrate(self) -> None:
+        # Format 1 had no rule objects, and kept what they learn on the combiner.
+        state = vars(self)
+        if "classes_" not in state:
+            return
+        self._class_counts_ = state.pop("_frequencies_")
+        if "_bias_" in state:
+            self._rule_ = (
+                LearnedSoftVote() if "_factors_" in state else self._new_rule()
+            )
+            for name in state.keys() & {"_evidence_", "_factors_", "_bias_"}:
+                setattr(self._rule_, name, state.pop(name))
+            for name in state.keys() & self._rule_attributes:
+                setattr(self._rule_, name, state[name])
+        else:
+            self._rule_ = Vote()  # never used: these presets follow their arguments

@@ -1,86 +1,35 @@
-"""Pooling the members' probabilities."""
+"""The preset of the soft vote, fixed or learned."""
 
 from typing import Any
 
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 
-from skcombine._arguments import check_option, is_word
+from skcombine._arguments import check_option
 from skcombine._combiners.base import Alpha, Combiner
-from skcombine._members.roster import Estimators
-from skcombine._members.scores import PROBABILITIES, ScoreReader
-from skcombine._members.validation import Validation
+from skcombine._members.estimators import Estimators
 from skcombine._messages import show
-from skcombine._rules.pooling import (
-    LearnedRule,
-    MeanRule,
-    OrderRule,
-    PoolRule,
-    ProductRule,
-    fit_learned_rule,
-)
-from skcombine._types import Floats, Seed
-
-_WEIGHTED_RULES = {"mean": MeanRule, "product": ProductRule}
-_RULES = [*_WEIGHTED_RULES, "median", "min", "max", "learned"]
+from skcombine._types import Seed
+from skcombine.rules._base import Rule
+from skcombine.rules._learned_soft_vote import LearnedSoftVote
+from skcombine.rules._soft_vote import SoftVote
 
 
 class SoftVoteCombiner(Combiner):
     """Combine the members' probabilities by a fixed or a learned rule.
 
-    The support is the pooled probability, scaled to sum to 1. At its defaults this
-    equals `VotingClassifier(voting="soft")`.
+    This is `Combiner` with `rules.SoftVote` or `rules.LearnedSoftVote`. At its defaults
+    it equals `VotingClassifier(voting="soft")`. A fixed rule and its `weights` can be
+    changed without a refit.
 
     Parameters
     ----------
-    estimators : list of (str, member), or "precomputed"
-        A member has `predict_proba`, aligned by its own `classes_`. It is cloned and
-        fitted, unless it is a `FrozenEstimator`, has no `fit`, or is "drop". With
-        "precomputed", X holds scores of shape (rows, members, classes), or flattened.
     rule : {"mean", "product", "median", "min", "max", "learned"}, default="mean"
-        How each class's probabilities are pooled. "product" reads a zero as 1e-15.
-        "learned" is a softmax over fitted multiples of each member's P and log P. If
-        "min" or "median" leaves every class at zero, the row counts as having no vote.
-    weights : array-like, default=None
-        For "mean" and "product": a weight for each entry of `estimators`.
-    cv : int, float, splitter, list of splits or "train", default=5
-        For "learned": where the validation probabilities come from, as in
-        `WeightedVoteCombiner`.
-    alpha : float, dict or None, default=None
-        Answer only where one class leads alone with a probability of at least this,
-        in (0, 1] or infinite. A dict sets it by winning class. None never abstains.
-        It acts at predict time, so changing it needs no refit.
-    reject_label : str or number, default="auto"
-        What `predict` gives for an abstention: by default -1 or "reject", moved aside
-        if that is a class.
-    classes : array-like, default=None
-        Classes that y lacks, or all of them if there is no y.
-    random_state : int, RandomState or None, default=None
-        Seeds the hold-out split, and each member or step with no seed of its own.
-    n_jobs : int, default=None
-        Workers for the members' fits, and threads for large predictions.
-    memory : str, path or joblib.Memory, default=None
-        Where to cache the members' fits, so that a search does not repeat them. Clear
-        it if a member depends on outside state, such as a file, and that changes.
-    verbose : bool, default=False
-        Show the progress of the fits.
-
-    Attributes
-    ----------
-    classes_ : ndarray of shape (n_classes,)
-        The sorted classes.
-    estimators_ : list
-        The fitted members; empty if they are "precomputed".
-    named_estimators_ : Bunch
-        The same, by name.
-    member_names_ : list of str
-        The names of the members that are not dropped.
-    reject_label_ : str or number
-        The label of an abstention.
-    n_features_in_ : int
-        The number of columns of X, if it has columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Their names, if they are all text.
+        The `how` of `rules.SoftVote`, or "learned" for `rules.LearnedSoftVote`.
+    weights
+        As in `rules.SoftVote`.
+    estimators, cv, alpha, reject_label, classes, random_state, n_jobs, memory, verbose
+        As in `Combiner`.
 
     Examples
     --------
@@ -94,8 +43,6 @@ class SoftVoteCombiner(Combiner):
     >>> soft.set_params(rule="median").predict(scores).tolist()
     ['a']
     """
-
-    _methods = PROBABILITIES
 
     def __init__(
         self,
@@ -124,35 +71,20 @@ class SoftVoteCombiner(Combiner):
         self.memory = memory
         self.verbose = verbose
 
-    @property
-    def _learns(self) -> bool:
-        return is_word(self.rule, "learned")
-
-    def _reader(self) -> ScoreReader:
-        return ScoreReader(self.classes_, self._methods)
-
-    def _check_arguments(self) -> None:
-        super()._check_arguments()
-        self._checked_weights()
-
-    def _learn(self, validation: Validation) -> None:
-        self._factors_, self._bias_ = fit_learned_rule(*validation.shared)
-
-    def _rule(self, n_rows: int) -> PoolRule:
-        weights = self._checked_weights()
-        if self.rule in _WEIGHTED_RULES:
-            return _WEIGHTED_RULES[self.rule](weights, self._frequencies_)
-        if not self._learns:
-            return OrderRule(self.rule, len(weights), self._frequencies_)
-        if not hasattr(self, "_factors_"):
-            raise NotFittedError("rule='learned' was set after fit. Call fit again.")
-        return LearnedRule(self._factors_, self._bias_, self._frequencies_)
-
-    def _checked_weights(self) -> Floats:
-        check_option("rule", self.rule, _RULES)
-        if self.weights is not None and self.rule not in _WEIGHTED_RULES:
+    def _new_rule(self) -> Rule:
+        rules = ["mean", "product", "median", "min", "max", "learned"]
+        check_option("rule", self.rule, rules)
+        if self.weights is not None and self.rule not in ("mean", "product"):
             raise ValueError(
                 f"weights={show(self.weights)} has no effect with rule={self.rule!r}. "
                 "Use 'mean' or 'product', or leave weights out."
             )
-        return self._given_weights(self.weights)
+        if self.rule == "learned":
+            return LearnedSoftVote()
+        return SoftVote(self.rule, self.weights)
+
+    def _current_rule(self) -> Rule:
+        rule = self._new_rule()
+        if rule._learns and not self._rule_._learns:
+            raise NotFittedError("rule='learned' was set after fit. Call fit again.")
+        return self._rule_ if rule._learns else rule

@@ -1,28 +1,50 @@
-"""Asking one member, and keeping what is needed to read its answer."""
+"""Asking live members for their outputs."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
+from skcombine._inputs import count_rows
 from skcombine._interop import final_estimator
-from skcombine._labels.vectors import as_array
-from skcombine._members.roster import choose_method
+from skcombine._labels import as_array
+from skcombine._members.estimators import is_trained
+from skcombine._messages import show
+from skcombine._outputs.outputs import Prediction
+from skcombine._outputs.scores import ScoreReader
+from skcombine._outputs.votes import VoteReader
+from skcombine._parallel import in_threads
 from skcombine._types import Array, Data
 
+Reader: TypeAlias = VoteReader | ScoreReader
 
-class Answer(NamedTuple):
-    """A member's output as it gave it, before any class is looked up."""
+#: The methods that give each level of output, in order of preference.
+METHODS = {
+    "label": ("predict",),
+    "probability": ("predict_proba",),
+    "score": ("predict_proba", "decision_function"),
+}
 
-    values: Array
-    method: str
-    classes: Any = None
-    reject_label: Any = None
+
+def choose_method(name: str, member: Any, level: str) -> str:
+    """Name the member's method for a level of output; a function can predict."""
+    for method in METHODS[level]:
+        if hasattr(member, method):
+            return method
+    if level == "label" and callable(final_estimator(member)) and is_trained(member):
+        return "__call__"
+    advice = (
+        "Give a classifier, a function from X to labels, or 'drop'."
+        if level == "label"
+        else "Wrap it in CalibratedClassifierCV, or combine labels with VotingCombiner."
+    )
+    raise ValueError(
+        f"Member {name!r} ({show(member)}) has no {' or '.join(METHODS[level])} "
+        f"method. {advice}"
+    )
 
 
-def ask(
-    name: str, member: Any, X: Data, methods: Sequence[str], where: str = ""
-) -> Answer:
-    """Call the first of the methods that the member has."""
-    method = choose_method(name, member, methods)
+def ask(name: str, member: Any, X: Data, level: str, where: str = "") -> Prediction:
+    """Call the member's method for a level of output."""
+    method = choose_method(name, member, level)
     final = final_estimator(getattr(member, "__self__", member))
     if (
         method == "decision_function"
@@ -33,22 +55,26 @@ def ask(
             f"Member {name!r} scores pairs of classes (decision_function_shape='ovo'), "
             "not classes. Set decision_function_shape='ovr'."
         )
-    with Noting(f"Raised by member {name!r} while predicting{where}."):
+    try:
         values = as_array(getattr(member, method)(X))
-    if "predict" in methods:
-        return Answer(values, method, None, getattr(final, "reject_label_", None))
-    return Answer(values, method, getattr(member, "classes_", None))
+    except Exception as error:
+        error.add_note(f"Raised by member {name!r} while predicting{where}.")
+        raise
+    if level == "label":
+        return Prediction(values, method, None, getattr(final, "reject_label_", None))
+    return Prediction(values, method, getattr(member, "classes_", None))
 
 
-class Noting:
-    """Lets an exception propagate as it is, with a note on where it came from."""
+def ask_members(
+    members: Mapping[str, Any], X: Data, reader: Reader, n_jobs: int | None
+) -> Array:
+    """Ask each member once about all of X, and read what it gives."""
+    names, n_rows = list(members), count_rows(X)
+    by_member = reader.blank(len(names), n_rows)
 
-    def __init__(self, note: str) -> None:
-        self.note = note
+    def fill(index: int) -> None:
+        name = names[index]
+        reader.read(name, ask(name, members[name], X, reader.level), by_member[index])
 
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
-        if error is not None:
-            error.add_note(self.note)
+    in_threads(fill, range(len(names)), n_jobs if n_rows >= 4096 else None)
+    return by_member

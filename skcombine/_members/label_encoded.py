@@ -15,9 +15,8 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.metaestimators import available_if
 
 from skcombine._estimator import Estimator
-from skcombine._labels.codec import Codec
-from skcombine._labels.target import check_labels, distinct
-from skcombine._members.kinds import (
+from skcombine._labels import Codec, check_labels, distinct
+from skcombine._members.estimators import (
     fresh_copy,
     has_params,
     inherit_input_tags,

@@ -8,7 +8,7 @@ from typing import Any
 
 import sklearn
 
-from skcombine._members.kinds import parts_of
+from skcombine._members.estimators import parts_of
 from skcombine._version import __version__
 
 

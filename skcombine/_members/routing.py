@@ -13,7 +13,7 @@ from sklearn.utils.metadata_routing import (
 from skcombine._arguments import check_sample_weight
 from skcombine._estimator import Estimator
 from skcombine._interop import last_step
-from skcombine._members.kinds import is_trained
+from skcombine._members.estimators import is_trained
 from skcombine._members.splits import is_splitter
 from skcombine._messages import listing, show, warn
 from skcombine._types import Floats

@@ -14,8 +14,7 @@ from sklearn.model_selection import (
 )
 
 from skcombine._arguments import is_number, is_whole, is_word
-from skcombine._labels.target import distinct
-from skcombine._labels.vectors import as_array, is_missing
+from skcombine._labels import as_array, distinct, is_missing
 from skcombine._messages import listing, show, warn
 from skcombine._types import Array, Data, Indices
 

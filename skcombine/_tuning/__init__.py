@@ -1,4 +1,4 @@
 """Estimators that choose ``alpha`` for a combiner.
 
-A public class's module path is part of the pickle format, so these files stay put.
+Pickles of format 1 name the modules `tuned` and `certified`, so those files stay put.
 """

@@ -1,4 +1,4 @@
-"""What the choosers of alpha share."""
+"""What the estimators that wrap a combiner share."""
 
 from abc import ABC, abstractmethod
 from typing import Any, Self
@@ -7,35 +7,34 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRouter
 
-from skcombine._combiners.abstaining import AbstainingMixin
 from skcombine._combiners.base import Combiner
+from skcombine._combiners.mixins import AbstainingMixin
+from skcombine._combiners.validation import with_declared
+from skcombine._decision import Lead
 from skcombine._estimator import Estimator
-from skcombine._interop import final_estimator, final_input, last_step
-from skcombine._labels.target import check_labels, check_same_kind, distinct
-from skcombine._members.asking import Noting
-from skcombine._members.classes import with_declared
-from skcombine._members.inputs import (
+from skcombine._inputs import (
     check_same_length,
     count_rows,
     cut_fold,
     cut_params,
     record_columns,
 )
-from skcombine._members.kinds import (
+from skcombine._interop import final_estimator, final_input, last_step
+from skcombine._labels import check_labels, check_same_kind, distinct
+from skcombine._members.estimators import (
     fresh_copy,
     inherit_input_tags,
     is_pairwise,
     is_trained,
 )
+from skcombine._members.fitting import draw_seed, seeded_copy
 from skcombine._members.routing import make_router
-from skcombine._members.seeding import draw_seed, seeded_copy
 from skcombine._members.splits import Split
-from skcombine._messages import listing, show, warn
-from skcombine._rules.decision import Lead
+from skcombine._messages import add_note, listing, show, warn
 from skcombine._types import Array, Data, Floats, Seed
 
 
-class Chooser(AbstainingMixin, Estimator, ABC):
+class Wrapper(AbstainingMixin, Estimator, ABC):
     """Wraps a combiner, ignores its alpha, and applies ``alpha_`` in its place."""
 
     estimator: Any
@@ -149,14 +148,16 @@ def fit_and_judge(
     train, test = split
     X_train, X_test = cut_fold(X, train, test, is_pairwise(template))
     estimator = fresh_copy(template)
-    with Noting(f"Raised while choosing alpha, {where}."):
+    with add_note(f"Raised while choosing alpha, {where}."):
         estimator.fit(X_train, y[train], **cut_params(params, train, len(y)))
         return estimator, lead_of(estimator, X_test)
 
 
 def lead_of(estimator: Any, X: Data) -> Lead:
     """Find the lead of the combiner inside a fitted estimator."""
-    return final_estimator(estimator)._lead(final_input(estimator, X))
+    combiner = final_estimator(estimator)
+    outputs = combiner._ask(final_input(estimator, X))
+    return combiner._engine(outputs).lead(outputs, combiner.n_jobs)
 
 
 def is_right(estimator: Any, lead: Lead, y: Array) -> Array:

@@ -4,17 +4,20 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from skcombine._arguments import check_open_share
-from skcombine._members.kinds import is_trained
+from skcombine._decision import Lead, Sweep
+from skcombine._members.estimators import is_trained
 from skcombine._members.routing import route
 from skcombine._messages import warn
-from skcombine._rules.thresholds import certified_alpha, rows_to_certify
-from skcombine._tuning.base import Chooser, fit_and_judge, is_right, lead_of
-from skcombine._types import Array, Data, Seed
+from skcombine._tuning.base import Wrapper, fit_and_judge, is_right, lead_of
+from skcombine._types import Array, Data, Mask, Seed
+
+_STARTING_COVERAGES = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 
-class CertifiedAlphaClassifier(Chooser):
+class CertifiedAlphaClassifier(Wrapper):
     """Answer as much as possible, with a guaranteed error rate on the answered rows.
 
     With probability `confidence` over the held-out rows, the true error rate on
@@ -46,14 +49,8 @@ class CertifiedAlphaClassifier(Chooser):
         abstains, and `fit` warns.
     estimator_ : estimator
         The combiner or Pipeline, fitted on the rows that were not held out.
-    classes_ : ndarray of shape (n_classes,)
-        The sorted classes.
-    reject_label_ : str or number
-        The label of an abstention.
-    n_features_in_ : int
-        The number of columns of X, if it has columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Their names, if they are all text.
+    classes_, reject_label_, n_features_in_, feature_names_in_
+        As in `Combiner`.
 
     Examples
     --------
@@ -131,3 +128,44 @@ class CertifiedAlphaClassifier(Chooser):
                 "Give more rows, or lower holdout."
             )
         return n_held_out
+
+
+def rows_to_certify(max_error: float, confidence: float) -> int:
+    """Give the fewest answered rows that can certify, if not one of them is wrong."""
+    return math.ceil(math.log1p(-confidence) / math.log1p(-max_error))
+
+
+def certified_alpha(
+    lead: Lead, is_right: Mask, max_error: float, confidence: float
+) -> float:
+    """Find the lowest alpha whose error rate is certified; infinity if there is none.
+
+    This is Learn then Test with five fixed sequences. Each starts at a set coverage
+    with a fifth of the level, and lowers alpha until a binomial test fails. No start
+    depends on which rows are right. A sequence that reaches the next start could hand
+    on all of its level (the fallback procedure). It hands on half, which leaves a
+    margin for the candidates being the held-out rows' own supports.
+    """
+    everything = np.ones(len(is_right), dtype=bool)
+    sweep = Sweep(lead, everything)
+    if not len(sweep.alphas):
+        return math.inf
+    answered, errors = sweep.answered(everything)[::-1], sweep.answered(~is_right)[::-1]
+    p_values = np.asarray(stats.binom.cdf(errors, answered, max_error))
+
+    share = (1 - confidence) / len(_STARTING_COVERAGES)
+    # A sequence that started on fewer rows would fail even with no error.
+    fewest = rows_to_certify(max_error, 1 - share)
+    sizes = np.maximum(np.multiply(_STARTING_COVERAGES, len(is_right)), fewest)
+    starts = np.minimum(np.searchsorted(answered, sizes), len(answered) - 1)
+
+    alpha, level = math.inf, 0.0
+    for start, end in zip(starts, [*starts[1:], len(answered)], strict=True):
+        level += share
+        if start == end:  # sequences with one start are one sequence
+            continue
+        n_passed = np.logical_and.accumulate(p_values[start:end] <= level).sum()
+        if n_passed:
+            alpha = float(sweep.alphas[::-1][start + n_passed - 1])
+        level = level / 2 if n_passed == end - start else 0.0
+    return alpha

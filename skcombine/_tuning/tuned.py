@@ -1,27 +1,26 @@
 """Choosing alpha for a cost or a coverage, by cross-validation."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from sklearn.utils.parallel import delayed
 
 from skcombine._arguments import check_n_jobs, check_sample_weight
+from skcombine._costs import check_goal, error_costs, warn_of_stray_costs
+from skcombine._decision import Lead, Sweep, curve, reaches
 from skcombine._interop import final_estimator
-from skcombine._members.fitting import run_calls
-from skcombine._members.kinds import is_trained
-from skcombine._members.roster import holds_trained
+from skcombine._members.estimators import holds_trained, is_trained
 from skcombine._members.routing import route
 from skcombine._members.splits import Split, check_cv, make_splits
-from skcombine._rules import thresholds
-from skcombine._rules.decision import Lead
-from skcombine._rules.goal import check_goal, error_costs, warn_of_stray_costs
-from skcombine._tuning.base import Chooser, fit_and_judge, is_right, lead_of
+from skcombine._parallel import run_calls
+from skcombine._tuning.base import Wrapper, fit_and_judge, is_right, lead_of
 from skcombine._types import Array, Data, Floats, Mask, Seed
 from skcombine.metrics import RejectCurve
 
 
-class TunedAlphaClassifierCV(Chooser):
+class TunedAlphaClassifierCV(Wrapper):
     """Choose the `alpha` that costs least, or is most accurate at a given coverage.
 
     The combiner is fitted once a fold. Every distinct alpha, None and infinity are
@@ -58,14 +57,8 @@ class TunedAlphaClassifierCV(Chooser):
         Coverage and accuracy at each distinct alpha, on the test rows.
     estimator_ : estimator
         The combiner or Pipeline, fitted on all rows.
-    classes_ : ndarray of shape (n_classes,)
-        The sorted classes.
-    reject_label_ : str or number
-        The label of an abstention.
-    n_features_in_ : int
-        The number of columns of X, if it has columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Their names, if they are all text.
+    classes_, reject_label_, n_features_in_, feature_names_in_
+        As in `Combiner`.
 
     Examples
     --------
@@ -137,7 +130,7 @@ class TunedAlphaClassifierCV(Chooser):
             lead = self._cross_validated_lead(template, X, y, params, splits)
             self.estimator_ = template.fit(X, y, **params)
         right = is_right(self.estimator_, lead, y[rows])
-        self._curve_ = thresholds.curve(lead, right, weight[rows])
+        self._curve_ = curve(lead, right, weight[rows])
         self.alpha_ = self._best_alpha(lead, right, costs[rows], weight[rows])
 
     def _cross_validated_lead(
@@ -161,19 +154,71 @@ class TunedAlphaClassifierCV(Chooser):
         self, lead: Lead, right: Mask, costs: Floats, weight: Floats
     ) -> Any:
         if self.min_coverage is not None:
-            return thresholds.most_accurate_alpha(
-                lead, right, weight, self.min_coverage
-            )
+            return most_accurate_alpha(lead, right, weight, self.min_coverage)
         assert self.reject_cost is not None
         saving = self.reject_cost - costs * ~right
         if self.error_cost is None:
-            return thresholds.cheapest_alpha(lead, saving, weight)
+            return cheapest_alpha(lead, saving, weight)
         classes = final_estimator(self.estimator_).classes_.tolist()
         warn_of_stray_costs(self.error_cost, classes)
-        alphas = thresholds.cheapest_class_alphas(lead, saving, weight, len(classes))
+        alphas = cheapest_class_alphas(lead, saving, weight, len(classes))
         return alphas and dict(zip(classes, alphas, strict=True))
 
 
 def _fold_lead(*arguments: Any) -> Lead:
     # Only the lead comes back from a worker, not the fitted ensemble.
     return fit_and_judge(*arguments)[1]
+
+
+def most_accurate_alpha(
+    lead: Lead, is_right: Mask, weight: Floats, min_coverage: float
+) -> float | None:
+    """Find the best selective accuracy that still answers enough of the rows."""
+    alphas, coverage, accuracy = curve(lead, is_right, weight)
+    allowed = reaches(coverage, min_coverage)
+    never_abstaining = np.average(is_right, weights=weight)
+    best = _first_best([never_abstaining, *accuracy[allowed]], scale=1)
+    return [None, *alphas[allowed].tolist()][best]
+
+
+def cheapest_alpha(lead: Lead, saving: Floats, weight: Floats) -> float | None:
+    """Find the alpha that saves most; ``saving`` is a row's gain from an answer."""
+    alpha, saved = _best_floor(lead, saving * weight, weight > 0)
+    return None if _answering_all_matches(saved, saving * weight) else alpha
+
+
+def cheapest_class_alphas(
+    lead: Lead, saving: Floats, weight: Floats, n_classes: int
+) -> list[float] | None:
+    """Find the alpha that saves most for each winning class on its own.
+
+    A class that never won takes the best single alpha. The answer is None only if
+    answering the tied rows as well would be cheaper than any floors.
+    """
+    gains, is_counted = saving * weight, (weight > 0) & lead.is_alone
+    alphas = [_best_floor(lead, gains, is_counted)[0]] * n_classes
+    saved = 0.0
+    for code in np.unique(lead.winner[is_counted]):
+        alphas[code], by_class = _best_floor(
+            lead, gains, is_counted & (lead.winner == code)
+        )
+        saved += by_class
+    is_best = _first_best([saved, gains.sum()], np.abs(gains).sum()) == 0
+    return alphas if is_best else None
+
+
+def _best_floor(lead: Lead, gains: Floats, is_counted: Mask) -> tuple[float, float]:
+    sweep = Sweep(lead, is_counted)
+    saved = [*sweep.answered(gains), 0.0]
+    best = _first_best(saved, np.abs(gains).sum())
+    return [*sweep.alphas.tolist(), math.inf][best], saved[best]
+
+
+def _answering_all_matches(saved: float, gains: Floats) -> bool:
+    return _first_best([gains.sum(), saved], np.abs(gains).sum()) == 0
+
+
+def _first_best(merits: Iterable[float], scale: float) -> int:
+    """Pick the first of the highest merits; candidates come in falling coverage."""
+    values = np.fromiter(merits, np.float64)
+    return int(np.argmax(values >= values.max() - 1e-12 * scale))

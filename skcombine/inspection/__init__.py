@@ -2,8 +2,8 @@
 
 from skcombine.inspection._diversity import diversity, pairwise_diversity
 from skcombine.inspection._diversity_display import DiversityDisplay
-from skcombine.inspection._levels import member_outputs
 from skcombine.inspection._member_display import MemberDisplay
+from skcombine.inspection._member_outputs import member_outputs
 from skcombine.inspection._reject_curve_display import RejectCurveDisplay
 from skcombine.inspection._report import ensemble_report
 

@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import UndefinedMetricWarning
 
 from skcombine._arguments import check_option
-from skcombine._labels.vectors import as_array, kind_of
+from skcombine._labels import as_array, kind_of
 from skcombine._messages import listing, show, warn
 from skcombine._types import Array, Floats, Mask
-from skcombine.inspection._pairs import count_both
+
+_ROWS_AT_ONCE = 1 << 13  # bounds the memory, and keeps float32 counts exact
 
 #: Each measure, and which of its values mean more diversity.
 MORE_DIVERSE = {
@@ -133,6 +134,15 @@ def pairwise_diversity(oracle: ArrayLike, *, measure: str = "disagreement") -> F
 def check_measure(measure: object) -> None:
     """Refuse a name that is none of the ten."""
     check_option("measure", measure, list(MORE_DIVERSE))
+
+
+def count_both(flags: Mask) -> Floats:
+    """Count, for each pair in (members, rows) flags, the rows where both are set."""
+    counts = np.zeros((len(flags), len(flags)))
+    for start in range(0, flags.shape[1], _ROWS_AT_ONCE):
+        block = flags[:, start : start + _ROWS_AT_ONCE].astype(np.float32)
+        counts += block @ block.T
+    return counts
 
 
 def _pair_tables(is_right: Mask) -> tuple[Floats, Floats, Floats, Floats]:

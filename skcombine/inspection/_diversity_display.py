@@ -12,6 +12,7 @@ from skcombine.inspection._diversity import (
     check_measure,
     pairwise_diversity,
 )
+from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._plotting import (
     axes_for,
     check_numbers,
@@ -20,7 +21,6 @@ from skcombine.inspection._plotting import (
     member_labels,
     pyplot,
 )
-from skcombine.inspection._trial import Trial
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -120,39 +120,24 @@ class DiversityDisplay:
         """
         pyplot()  # fail before the members are asked
         check_measure(measure)
-        trial = Trial(estimator, X, y)
-        if len(trial.names) < 2:
+        evaluation = Evaluation(estimator, X, y)
+        if len(evaluation.names) < 2:
             raise ValueError(
-                f"estimator has only the member {trial.names[0]!r}, and diversity lies "
-                "between members. Give it two or more."
+                f"estimator has only the member {evaluation.names[0]!r}, and "
+                "diversity lies between members. Give it two or more."
             )
         display = cls(
-            matrix=pairwise_diversity(trial.oracle.T, measure=measure),
-            member_names=trial.names,
+            matrix=pairwise_diversity(evaluation.oracle.T, measure=measure),
+            member_names=evaluation.names,
             measure=measure,
-            name=type(trial.combiner).__name__ if name is None else name,
+            name=type(evaluation.combiner).__name__ if name is None else name,
         )
         return display.plot(ax, **image_options)
 
     def plot(
         self, ax: "Axes | None" = None, *, name: str | None = None, **image_options: Any
     ) -> Self:
-        """Draw the heat map.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, default=None
-            Where to draw; by default, on a new figure that suits the members.
-        name : str, default=None
-            A name to use in place of the display's own.
-        **image_options : dict
-            Passed to matplotlib's `imshow`, such as `cmap` or `vmax`.
-
-        Returns
-        -------
-        self
-            With `ax_` and `figure_` set.
-        """
+        """Draw the map, and return self. The arguments are as in `from_estimator`."""
         check_measure(self.measure)
         size = len(check_numbers("matrix", self.matrix, (None, None)))
         matrix = check_numbers("matrix", self.matrix, (size, size))

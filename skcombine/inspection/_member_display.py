@@ -10,6 +10,7 @@ from scipy.stats import binomtest
 
 from skcombine._arguments import check_open_share
 from skcombine._types import Data, Floats, Mask
+from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._plotting import (
     axes_for,
     check_shares,
@@ -18,7 +19,6 @@ from skcombine.inspection._plotting import (
     member_labels,
     pyplot,
 )
-from skcombine.inspection._trial import Trial
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -130,44 +130,31 @@ class MemberDisplay:
         """
         pyplot()  # fail before the members are asked
         level = check_open_share("confidence", confidence)
-        trial = Trial(estimator, X, y)
+        evaluation = Evaluation(estimator, X, y)
         members = np.array(
             [
                 _estimate(is_right[is_cast], level)
-                for is_right, is_cast in zip(trial.oracle, trial.is_cast, strict=True)
+                for is_right, is_cast in zip(
+                    evaluation.oracle, evaluation.is_cast, strict=True
+                )
             ]
         )
-        accuracy, lower, upper = _estimate(trial.is_right, level)
+        accuracy, lower, upper = _estimate(evaluation.is_right, level)
         display = cls(
             accuracies=members[:, 0],
             intervals=members[:, 1:],
             ensemble_accuracy=accuracy,
             ensemble_interval=(lower, upper),
-            coverages=trial.is_cast.mean(axis=1),
-            member_names=trial.names,
-            name=type(trial.combiner).__name__ if name is None else name,
+            coverages=evaluation.is_cast.mean(axis=1),
+            member_names=evaluation.names,
+            name=type(evaluation.combiner).__name__ if name is None else name,
         )
         return display.plot(ax, **point_options)
 
     def plot(
         self, ax: "Axes | None" = None, *, name: str | None = None, **point_options: Any
     ) -> Self:
-        """Draw the members and the ensemble.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, default=None
-            Where to draw; by default, on a new figure that suits the members.
-        name : str, default=None
-            A name to use in place of the display's own.
-        **point_options : dict
-            Passed to matplotlib's `plot` for the members, such as `color`.
-
-        Returns
-        -------
-        self
-            With `ax_` and `figure_` set.
-        """
+        """Draw the plot, and return self. The arguments are as in `from_estimator`."""
         accuracies = check_shares("accuracies", self.accuracies, (None,))
         size = len(accuracies)
         intervals = check_shares("intervals", self.intervals, (size, 2))

@@ -1,9 +1,9 @@
 """A page of headings, sentences and tables, as text or as HTML."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 _WIDTH = 80
 _FIRST_ROWS, _LAST_ROWS = 8, 3  # what text keeps of a long table
@@ -81,3 +81,21 @@ def _html_row(cells: Sequence[str], tag: str, style: str) -> str:
         for column, cell in enumerate(cells)
     )
     return f"<tr>{''.join(written)}</tr>"
+
+
+def short_name(name: object, most: int) -> str:
+    """Fit a name on one line, keeping its end, which often tells members apart."""
+    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(name))
+    if len(text) <= most:
+        return text
+    end = (most - 3) // 2
+    return f"{text[: most - 3 - end]}...{text[-end:]}"
+
+
+def alpha_caption(alpha: Any) -> str:
+    """Write alpha as an argument, unless it is a dict of any length."""
+    if isinstance(alpha, Mapping):
+        return "alpha by class"
+    if isinstance(alpha, str):
+        return f"alpha='{alpha}'"
+    return "alpha=None" if alpha is None else f"alpha={float(alpha):.4g}"

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, Self
 from numpy.typing import ArrayLike
 
 from skcombine._arguments import check_sample_weight
-from skcombine._rules.thresholds import curve
+from skcombine._decision import curve
 from skcombine._types import Data
-from skcombine.inspection._captions import alpha_caption
+from skcombine.inspection._evaluation import Evaluation
+from skcombine.inspection._page import alpha_caption
 from skcombine.inspection._plotting import axes_for, check_shares, literal, pyplot
-from skcombine.inspection._trial import Trial
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -115,38 +115,23 @@ class RejectCurveDisplay:
             `current_point` is NaN, and the legend says so.
         """
         pyplot()  # fail before the members are asked
-        trial = Trial(estimator, X, y)
-        weight = check_sample_weight(sample_weight, trial.n_rows)
-        _, coverage, accuracy = curve(trial.lead, trial.is_right, weight)
-        answered, right = trial.at_alpha(weight)
+        evaluation = Evaluation(estimator, X, y)
+        weight = check_sample_weight(sample_weight, evaluation.n_rows)
+        _, coverage, accuracy = curve(evaluation.lead, evaluation.is_right, weight)
+        answered, right = evaluation.at_alpha(weight)
         display = cls(
             coverage=coverage,
             accuracy=accuracy,
             current_point=(answered, math.nan if right is None else right),
-            current_alpha=trial.alpha,
-            name=type(trial.combiner).__name__ if name is None else name,
+            current_alpha=evaluation.alpha,
+            name=type(evaluation.combiner).__name__ if name is None else name,
         )
         return display.plot(ax, **line_options)
 
     def plot(
         self, ax: "Axes | None" = None, *, name: str | None = None, **line_options: Any
     ) -> Self:
-        """Draw the curve.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, default=None
-            Where to draw; by default, on a new figure.
-        name : str, default=None
-            A name to use in place of the display's own.
-        **line_options : dict
-            Passed to matplotlib's `plot`, such as `color`.
-
-        Returns
-        -------
-        self
-            With `ax_` and `figure_` set.
-        """
+        """Draw the curve, and return self. The arguments are as in `from_estimator`."""
         coverage = check_shares("coverage", self.coverage, (None,))
         accuracy = check_shares("accuracy", self.accuracy, coverage.shape)
         point = None

@@ -1,15 +1,20 @@
 """What voting can and cannot achieve, worked out from the members' accuracies."""
 
-from skcombine.theory._bounds import MajorityBounds, majority_bounds
-from skcombine.theory._extremes import (
+from skcombine.theory._bounds import (
     ExtremePattern,
+    MajorityBounds,
+    majority_bounds,
     pattern_of_failure,
     pattern_of_success,
 )
-from skcombine.theory._majority import majority_accuracy, members_needed
+from skcombine.theory._majority import (
+    log_odds_weights,
+    majority_accuracy,
+    members_needed,
+    weighted_vote_accuracy,
+)
 from skcombine.theory._patterns import VotePattern, vote_patterns
 from skcombine.theory._simulation import SimulatedVotes, simulate_votes
-from skcombine.theory._weighted import log_odds_weights, weighted_vote_accuracy
 
 __all__ = [
     "ExtremePattern",

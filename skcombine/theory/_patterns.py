@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
+from skcombine._arguments import check_count
 from skcombine._messages import show
-from skcombine.theory._checks import check_count
 
 _MOST_TABLES = 300_000
 # Past this, only members that are always or never right would fit under the cap.

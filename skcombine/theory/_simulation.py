@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 from sklearn.utils import check_random_state
 
+from skcombine._arguments import check_accuracies, check_count, check_share
 from skcombine._messages import show
 from skcombine._types import Indices, Seed
-from skcombine.theory._checks import check_accuracies, check_count, check_share
 
 
 class SimulatedVotes(NamedTuple):

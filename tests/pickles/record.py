@@ -9,12 +9,14 @@ import numpy as np
 from skcombine import (
     BordaCombiner,
     CertifiedAlphaClassifier,
+    Combiner,
     LabelEncodedClassifier,
     NaiveBayesCombiner,
     SoftVoteCombiner,
     TunedAlphaClassifierCV,
     VotingCombiner,
     WeightedVoteCombiner,
+    rules,
 )
 from skcombine.metrics import make_reject_scorer
 from tests.pickles.members import Nearest
@@ -44,6 +46,7 @@ def cases():
         "certified": CertifiedAlphaClassifier(
             SoftVoteCombiner(members), max_error=0.3, random_state=0
         ),
+        "combiner": Combiner(members, rules.NaiveBayes(smoothing=1), alpha=0.8),
         "label-encoded": LabelEncodedClassifier(Nearest(0)),
     }
     for name, estimator in live.items():

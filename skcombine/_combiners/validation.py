@@ -1,0 +1,160 @@
+"""What a rule learns from: the classes, the true labels, and validation outputs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from skcombine._arguments import check_sample_weight
+from skcombine._inputs import check_same_length, count_rows
+from skcombine._labels import (
+    Codec,
+    are_labelled,
+    as_array,
+    check_labels,
+    is_missing,
+    merge_classes,
+)
+from skcombine._members.asking import Reader, ask
+from skcombine._members.estimators import is_trained
+from skcombine._members.splits import Split
+from skcombine._messages import listing
+from skcombine._outputs.outputs import Outputs, Panel, Prediction
+from skcombine._outputs.votes import as_vote_table, columns_of
+from skcombine._types import Array, Data, Floats, Indices, Mask
+
+_ROWS_TO_LIST = 10_000
+
+
+def find_classes(
+    y: Array | None, declared: Any, members: dict[str, Any], refuse_strays: bool
+) -> Array | None:
+    """Sort the classes, or give None if nothing names any. Votes never do."""
+    known = {
+        f"Member {name!r}": check_labels(member.classes_, f"classes_ of {name!r}")
+        for name, member in members.items()
+        if is_trained(member) and hasattr(member, "classes_")
+    }
+    if y is None:
+        if declared is not None:
+            known["classes"] = with_declared(None, declared)
+        return merge_classes(known) if known else None
+
+    classes = with_declared(y, declared)
+    if not refuse_strays:
+        return classes
+    # A member that knows all of these classes and more has merely seen more rows. One
+    # that knows others in their place may have been trained on shifted labels.
+    wanted = set(classes.tolist())
+    wider = {name: own for name, own in known.items() if set(own.tolist()) > wanted}
+    classes = merge_classes({"y": classes, **wider})
+    codec = Codec(classes)
+    for name, own in known.items():
+        is_stray = codec.encode(own) == codec.unknown
+        if is_stray.any():
+            raise ValueError(
+                f"{name} was trained on {listing(own[is_stray])}, which the classes "
+                f"({listing(classes)}) do not include. Declare them with classes=, or, "
+                "when combining labels, count such votes as missing with "
+                "handle_unknown='missing'."
+            )
+    return classes
+
+
+def with_declared(y: Array | None, declared: Any) -> Array:
+    """Sort the classes of y together with those of ``classes=``."""
+    sources = {} if y is None else {"y": y}
+    if declared is not None:
+        listed = list(declared) if isinstance(declared, set | frozenset) else declared
+        sources["classes"] = check_labels(listed, "classes")
+    return merge_classes(sources)
+
+
+def missing_classes_error(X: Data, members: dict[str, Any], level: str) -> ValueError:
+    """Make the error that asks for ``classes=``, with the votes seen as a help."""
+    seen = ""
+    if level == "label":
+        columns = [
+            ask(name, member, X, level).values for name, member in members.items()
+        ] or columns_of(as_vote_table(X))
+        votes = {
+            repr(vote): vote
+            for column in columns
+            for vote in column[:_ROWS_TO_LIST].ravel().tolist()
+            if not is_missing(vote)
+        }
+        seen = f" The values seen are {listing(map(votes.get, sorted(votes)), 20)}."
+    return ValueError(
+        "The classes are not known: there is no y, and no member has classes_. List "
+        "them with classes=[...]. They are never taken from the votes, where a typo "
+        f"or an id would become a class.{seen}"
+    )
+
+
+def check_target(y: Any, n_rows: int, allow_gaps: bool) -> tuple[Array | None, Mask]:
+    """Give the true labels that there are, and mark the rows that have one."""
+    if y is None:
+        return None, np.zeros(n_rows, dtype=bool)
+    if allow_gaps and (values := as_array(y)).shape == (n_rows,):
+        is_labelled = are_labelled(values)
+        if not is_labelled.all():
+            known = values[is_labelled].tolist()
+            return check_labels(known) if known else None, is_labelled
+    labels = check_labels(y)
+    check_same_length(n_rows, len(labels))
+    return labels, np.ones(n_rows, dtype=bool)
+
+
+def encode_target(labels: Array | None, is_labelled: Mask, codec: Codec) -> Indices:
+    """Give each row's class code, or -1 where it has no label."""
+    truth = np.full(len(is_labelled), -1)
+    if labels is not None:
+        truth[is_labelled] = codec.encode(labels)
+    return truth
+
+
+def class_counts(
+    truth: Indices, sample_weight: Floats | None, n_classes: int
+) -> Floats:
+    """Weigh each class's labelled rows; with none, the classes count alike."""
+    weight = check_sample_weight(sample_weight, len(truth))
+    counts = np.bincount(truth + 1, weight, n_classes + 1)[1:].astype(float)
+    return counts if counts.any() else np.ones(n_classes)
+
+
+def validation_outputs(
+    reader: Reader,
+    panel: Panel,
+    X: Data,
+    trained: Mapping[str, Array],
+    folds: Mapping[str, list[Prediction]],
+    splits: list[Split],
+) -> tuple[Outputs, Indices]:
+    """Line up the outputs on each split's test rows, and say which rows those are.
+
+    A trained member is judged on every row of X, and on each of them once, even where
+    the splits leave rows out or test them twice.
+    """
+    tests = [test for _, test in splits]
+    tested = np.concatenate([np.arange(0), *tests])
+    untested = np.setdiff1d(np.arange(count_rows(X) if trained else 0), tested)
+    rows = np.concatenate([tested, untested])
+    is_first = np.zeros(len(rows), dtype=bool)
+    is_first[np.unique(rows, return_index=True)[1]] = True
+
+    by_member = reader.blank(len(panel.names), len(rows))
+    is_trained = np.array([[name in trained] for name in panel.names])
+    for name, out in zip(panel.names, by_member, strict=True):
+        if name in trained:
+            out[:] = trained[name][rows]
+        else:
+            parts = np.split(out, np.cumsum([len(test) for test in tests]))
+            for prediction, part in zip(folds[name], parts, strict=False):
+                reader.read(name, prediction, part)
+    outputs = Outputs._of(by_member, panel, X)
+    outputs._rows_of_X, outputs._covers_y = rows, False
+    if trained and (len(untested) or not is_first.all()):
+        is_tested = np.arange(len(rows)) < len(tested)
+        outputs._validated = is_trained | is_tested
+        outputs._counted = np.where(is_trained, is_first, is_tested)
+    return outputs, rows

@@ -1,0 +1,137 @@
+"""From support to an answer or an abstention: ties, ``alpha``, and what it buys."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skcombine._arguments import is_number
+from skcombine._messages import listing, show
+from skcombine._types import Array, Codes, Floats, Mask
+
+#: Relative slacks that keep rounding from moving a decision.
+ALPHA_SLACK = 1e-7
+TIE_SLACK = 1e-9
+
+NAMED_FLOORS = {"majority": 0.5 * (1 + TIE_SLACK), "unanimity": 1 - ALPHA_SLACK}
+
+
+def floor_of(alpha: Any) -> Any:
+    """Give the least support that counts as reaching alpha."""
+    return alpha * (1 - ALPHA_SLACK)
+
+
+def class_floors(
+    alpha: Any, classes: Array, named: Mapping[str, float], hint: str = ""
+) -> Floats | None:
+    """Give the support that each class needs to win, or None never to abstain."""
+    if alpha is None:
+        return None
+    if isinstance(alpha, str) and alpha in named:
+        return np.full(len(classes), named[alpha])
+    if _is_threshold(alpha):
+        return np.full(len(classes), floor_of(float(alpha)))
+    if not isinstance(alpha, Mapping):
+        words = "".join(f"{word!r}, " for word in named)
+        raise ValueError(
+            f"alpha must be None, a number in (0, 1], infinity, {words}or a dict "
+            f"{{class: number}}; got {show(alpha)}.{hint}"
+        )
+    floors = dict.fromkeys(classes.tolist(), 0.0)
+    for label, threshold in alpha.items():
+        if label not in floors:
+            raise ValueError(
+                f"alpha has the key {show(label)}, which is not a class. The classes "
+                f"are {listing(floors)}."
+            )
+        if not _is_threshold(threshold):
+            raise ValueError(
+                f"alpha[{show(label)}] must be a number in (0, 1] or infinity; got "
+                f"{show(threshold)}. Leave a class out to give it no floor."
+            )
+        floors[label] = floor_of(float(threshold))
+    return np.array(list(floors.values()))
+
+
+def _is_threshold(alpha: Any) -> bool:
+    return is_number(alpha) and (0 < floor_of(float(alpha)) <= 1 or alpha == math.inf)
+
+
+class Lead(NamedTuple):
+    """Which class is ahead on each row, and how clearly."""
+
+    winner: Codes
+    is_alone: Mask
+    support: Floats
+
+
+def tied_for_top(scores: Array) -> tuple[Mask, Array]:
+    """Mark the highest of scores that are not negative, and give that score."""
+    top = scores.max(axis=0)
+    return scores >= (top * (1 - TIE_SLACK) if scores.dtype.kind == "f" else top), top
+
+
+def first_leader(
+    is_leader: Mask, n_classes: int, places: Codes | None = None
+) -> tuple[Codes, Mask]:
+    """Find the lowest place among each row's leaders, and whether it is the only one.
+
+    Each candidate's place is its own position, unless ``places`` says otherwise. Two
+    maxima over small integers are many times faster than an argmax.
+    """
+    if places is None:
+        places = np.arange(n_classes, dtype=np.min_scalar_type(n_classes))[:, None]
+    flags = is_leader.view(np.uint8)
+    end = places.dtype.type(n_classes)
+    first = end - (flags * (end - places)).max(axis=0)
+    return first, first == (flags * places).max(axis=0)
+
+
+def lead_in(support: Floats) -> Lead:
+    """Find the lead in (classes, rows) supports; a tie goes to the first class."""
+    is_leader, top = tied_for_top(support)
+    winner, is_alone = first_leader(is_leader, len(support))
+    return Lead(winner, is_alone & (top > 0), top)
+
+
+def decide(lead: Lead, floors: Floats | None) -> Codes:
+    """Keep the winners that stand alone at their floor; the rest become "no class"."""
+    if floors is None:
+        return lead.winner
+    is_uniform = floors.min() == floors.max()
+    needed = floors[0] if is_uniform else floors.take(lead.winner, mode="clip")
+    abstains = ~(lead.is_alone & (lead.support >= needed))
+    return np.maximum(lead.winner, abstains * lead.winner.dtype.type(len(floors)))
+
+
+class Sweep:
+    """The distinct alphas among some rows, in rising order, and what each answers."""
+
+    def __init__(self, lead: Lead, is_counted: Mask) -> None:
+        (rows,) = np.nonzero(lead.is_alone & is_counted)
+        self._rows = rows[np.argsort(lead.support[rows], kind="stable")]
+        support = np.minimum(lead.support[self._rows], 1)
+        # Supports that differ only by rounding answer the same rows: keep one.
+        self._first_answered, lowest = np.unique(
+            np.searchsorted(support, floor_of(support)), return_index=True
+        )
+        self.alphas = support[lowest]
+
+    def answered(self, values: Floats | Mask) -> Floats:
+        """Sum a value a row over the rows that each alpha answers."""
+        from_top = np.cumsum(values[self._rows][::-1], dtype=np.float64)
+        return from_top[::-1][self._first_answered]
+
+
+def curve(lead: Lead, is_right: Mask, weight: Floats) -> tuple[Floats, Floats, Floats]:
+    """Give the distinct alphas, and the coverage and selective accuracy of each."""
+    sweep = Sweep(lead, weight > 0)
+    answered = sweep.answered(weight)
+    coverage = np.minimum(answered / weight.sum(), 1)
+    return sweep.alphas, coverage, sweep.answered(weight * is_right) / answered
+
+
+def reaches(coverage: Floats | float, min_coverage: float) -> Mask:
+    """Compare coverage with its floor, forgiving rounding."""
+    return np.greater_equal(coverage, min_coverage * (1 - TIE_SLACK))

@@ -1,0 +1,129 @@
+"""Counting, checking and cutting the rows of X, which members get untouched."""
+
+from collections import Counter
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from sklearn.utils import indexable
+from sklearn.utils.validation import validate_data
+
+from skcombine._interop import take
+from skcombine._messages import listing, show
+from skcombine._types import Data, Indices
+
+
+def as_frame(X: Data) -> nw.DataFrame[Any] | None:
+    """Give a pandas, polars or Arrow table one interface; None for anything else."""
+    try:
+        frame = nw.from_native(X, eager_only=True, pass_through=True)
+    except nw.exceptions.DuplicateError:
+        counts = Counter(getattr(X, "column_names", X.columns))
+        raise ValueError(
+            f"X has more than one column named {show(counts.most_common(1)[0][0])}. "
+            "Give each its own name."
+        ) from None
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def header_of(table: Data) -> list[str] | None:
+    """Give a frame's column names as text, if no two are the same."""
+    if (frame := as_frame(table)) is None:
+        return None
+    names = [str(column) for column in frame.columns]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(
+            f"X has more than one column named {listing(repeated)}. Give each its own "
+            "name."
+        )
+    return names
+
+
+def count_rows(X: Data) -> int:
+    """Count the rows, of which there must be some."""
+    shape = getattr(X, "shape", None)
+    if shape is None:
+        is_sized = hasattr(X, "__len__") and not isinstance(X, str | bytes | dict)
+        shape = (len(X),) if is_sized else np.asarray(X, dtype=object).shape
+    if not len(shape):
+        raise TypeError(
+            "X must be an array, a data frame, a sparse matrix or a list of rows; "
+            f"got {show(X)}."
+        )
+    n_rows = shape[0] if isinstance(shape[0], int) and shape[0] >= 0 else len(X)
+    if not n_rows:
+        raise ValueError("X has no rows (0 samples); at least one is needed.")
+    return n_rows
+
+
+def check_same_length(n_rows: int, n_labels: int) -> None:
+    """Refuse a y that does not match X."""
+    if n_rows != n_labels:
+        raise ValueError(
+            f"X and y have inconsistent numbers of samples: X has {n_rows} rows and y "
+            f"has {n_labels}. Give one label for each row."
+        )
+
+
+def record_columns(estimator: Any, X: Data) -> None:
+    """Set ``n_features_in_`` and ``feature_names_in_``, where X has columns."""
+    validate_data(estimator, X, skip_check_array=True)
+    if isinstance(X, list | tuple) and hasattr(estimator, "n_features_in_"):
+        is_text = isinstance(next(iter(X[0]), None), str)
+        if is_text or len(set(map(len, X))) > 1:  # lists of tokens, or sequences
+            del estimator.n_features_in_
+
+
+def check_columns(estimator: Any, X: Data) -> None:
+    """Refuse other columns than in fit."""
+    shape = getattr(X, "shape", ())
+    n_columns = getattr(estimator, "n_features_in_", None)
+    if len(shape) == 1 and n_columns is not None:
+        raise ValueError(
+            f"X is one-dimensional, but fit saw {n_columns} columns. Reshape your "
+            "data: a single row is X.reshape(1, -1)."
+        )
+    names = getattr(estimator, "feature_names_in_", None)
+    if names is None:
+        is_plainly_same = isinstance(X, np.ndarray) and shape[1:2] == (n_columns,)
+    else:
+        frame = as_frame(X)
+        is_plainly_same = frame is not None and frame.columns == list(names)
+    # validate_data gathers every member's tags, which is slow beside a one-row answer.
+    if not is_plainly_same:
+        validate_data(estimator, X, reset=False, skip_check_array=True)
+
+
+def take_rows(X: Data, rows: Indices) -> Data:
+    """Select rows, whatever the container."""
+    return take(indexable(X)[0], rows)
+
+
+def cut_fold(
+    X: Data, train: Indices, test: Indices, is_kernel: bool
+) -> tuple[Data, Data]:
+    """Give the training and the test part of X; a kernel is cut on both axes."""
+    if not is_kernel:
+        (X,) = indexable(X)
+        return take(X, train), take(X, test)
+    kernel = X if hasattr(X, "shape") else np.asarray(X)
+    if len(kernel.shape) != 2 or kernel.shape[0] != kernel.shape[1]:
+        raise ValueError(
+            f"X must be a square kernel or distance matrix; got shape {kernel.shape}."
+        )
+    columns = take(indexable(kernel)[0], train, axis=1)
+    return take(columns, train), take(columns, test)
+
+
+def cut_params(params: dict[str, Any], rows: Indices, n_rows: int) -> dict[str, Any]:
+    """Select rows from those fit parameters that have a value for each row."""
+    return {
+        name: take_rows(value, rows) if _length(value) == n_rows else value
+        for name, value in params.items()
+    }
+
+
+def _length(value: Any) -> int | None:
+    if isinstance(value, list | tuple):
+        return len(value)
+    return next(iter(getattr(value, "shape", ())), None)

@@ -1,0 +1,398 @@
+"""Labels on the way in and on the way out; in between there are only codes."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Hashable, Mapping
+from decimal import Decimal
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from sklearn.utils.validation import column_or_1d
+
+from skcombine._arguments import is_word
+from skcombine._messages import listing, show
+from skcombine._types import Array, Codes, Mask
+
+
+def as_array(values: Any) -> Array:
+    """Convert without NumPy's habit of casting mixed values to text or to float."""
+    if type(values) is np.ndarray:
+        return values
+    if isinstance(values, np.ma.MaskedArray):
+        return np.array(values.tolist(), dtype=object)
+    if isinstance(values, list | tuple):
+        return np.array(values, dtype=object)
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    if not isinstance(series, nw.Series):
+        return np.asarray(values)
+    if series.implementation.is_pyarrow() and series.dtype == nw.Categorical:
+        return np.array(series.to_list(), dtype=object)  # to_numpy fills in the nulls
+    array = series.to_numpy()
+    # Integers beside a null arrive as floats, which round long ids.
+    if array.dtype.kind == "f" and (np.abs(array) >= 2.0**53).any():
+        return np.array(series.to_list(), dtype=object)
+    return array
+
+
+def is_missing(value: Any) -> bool:
+    """Recognise None, NaN, pandas' nulls and blank text."""
+    if isinstance(value, str):
+        return not value.strip()
+    if isinstance(value, Real):
+        return value != value
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
+def are_labelled(values: Array) -> Mask:
+    """Mark the entries of a vector that are not missing."""
+    if values.dtype.kind in "biuf":
+        return values == values
+    return ~np.fromiter(map(is_missing, values.tolist()), bool, len(values))
+
+
+def kind_of(label: object) -> str | None:
+    """Name a label's kind: "text", "number" (booleans too), or None if neither."""
+    if isinstance(label, str):
+        return "text"
+    return "number" if isinstance(label, Real | np.bool_) else None
+
+
+def check_labels(labels: Any, name: str = "y") -> Array:
+    """Return one label a row, all of them text or all of them whole numbers."""
+    if labels is None:
+        raise ValueError(f"{name} should be a 1d array of labels; got None.")
+    array = as_array(labels)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must hold class labels.")
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[column_or_1d(np.arange(len(array))[:, None], warn=True), 0]
+    if array.ndim != 1:
+        raise ValueError(
+            f"{name} should be a 1d array with one label a row; got shape "
+            f"{array.shape}. For multilabel data, fit one combiner for each label."
+        )
+    if not len(array):
+        raise ValueError(f"{name} is empty; give at least one label.")
+    if array.dtype.kind not in "biuf":
+        array = _one_kind(array, name, is_list=isinstance(labels, list | tuple))
+    if array.dtype.kind == "f":
+        _check_whole(array, name)
+    return array
+
+
+def distinct(labels: Array) -> Array:
+    """Sort the distinct labels."""
+    if labels.dtype == object:
+        return np.array(sorted(set(labels)), dtype=object)
+    return np.unique(labels)
+
+
+def merge_classes(sources: Mapping[str, Array]) -> Array:
+    """Sort the classes that any source names; the keys are for the error."""
+    (first_name, classes), *others = sources.items()
+    classes = distinct(classes)
+    for name, more in others:
+        check_same_kind(first_name, classes[0], name, more[0])
+        if not set(more.tolist()) <= set(classes.tolist()):
+            classes = distinct(np.concatenate([classes, more]))
+    return classes
+
+
+def check_same_kind(name: str, label: object, other_name: str, other: object) -> None:
+    """Refuse to compare text with numbers, which would never be equal."""
+    if kind_of(label) != kind_of(other):
+        raise ValueError(
+            f"{name} has labels such as {show(label)}, but {other_name} has "
+            f"{show(other)}, which is of another kind. Use text for both or numbers "
+            "for both."
+        )
+
+
+def _one_kind(array: Array, name: str, is_list: bool) -> Array:
+    """Keep text as text, and give numbers that are held as objects a real dtype."""
+    values = array.tolist()
+    seen = _distinct_or_all(values)
+    if any(map(is_missing, seen)):
+        raise _missing_label(name, values, next(filter(is_missing, values)))
+    kinds = {kind_of(value): value for value in seen}
+    if None in kinds or len(kinds) > 1:
+        raise ValueError(
+            f"Unknown label type: {name} must be all text or all numbers, one label "
+            f"a row; got {' and '.join(map(show, kinds.values()))}."
+        )
+    if "number" in kinds or is_list:
+        return np.array(values)
+    return array if array.dtype.kind == "U" else array.astype(object)
+
+
+def _distinct_or_all(values: list[Any]) -> list[Any]:
+    try:
+        return list(dict.fromkeys(values))
+    except TypeError:
+        return values
+
+
+def _check_whole(array: Array, name: str) -> None:
+    if np.isnan(array).any():
+        raise _missing_label(name, array.tolist(), np.nan)
+    is_continuous = np.isinf(array) | (array != np.floor(array))
+    if is_continuous.any():
+        raise ValueError(
+            f"Unknown label type: {name} is continuous, with values such as "
+            f"{show(array[is_continuous.argmax()])}. Give class labels: whole numbers "
+            "or text."
+        )
+
+
+def _missing_label(name: str, values: list[Any], example: object) -> ValueError:
+    rows = [row for row, value in enumerate(values) if is_missing(value)]
+    return ValueError(
+        f"{name} has missing labels (NaN, None or blank): {len(rows)} in all, the "
+        f"first being {show(example)} at position {rows[0]}. Leave those rows out."
+    )
+
+
+def choose_reject_label(reject_label: Any, classes: Array) -> Any:
+    """Check the user's label, or make up one that is no class."""
+    taken = classes.tolist()
+    kind = kind_of(taken[0])
+    if is_word(reject_label, "auto"):
+        if kind == "number":
+            return int(taken[0]) - 1 if -1 in taken else -1
+        label = "reject"
+        while label in taken:
+            label += "_"
+        return label
+    if kind_of(reject_label) != kind or reject_label in taken:
+        raise ValueError(
+            f"reject_label must be {'text' if kind == 'text' else 'a number'}, like "
+            f"the classes, and none of them ({listing(taken)}); got "
+            f"{show(reject_label)}. Choose another, or leave it at 'auto'."
+        )
+    return reject_label.item() if isinstance(reject_label, np.generic) else reject_label
+
+
+def with_reject_label(classes: Array, reject_label: Any) -> Array:
+    """Append the label to the classes, in a dtype that changes none of them."""
+    labels = [*classes.tolist(), reject_label]
+    if classes.dtype != object:
+        widened = np.array(labels)
+        if widened.tolist()[:-1] == labels[:-1] and is_rejected(
+            widened[-1:].astype(object), reject_label
+        ):
+            return widened
+    return np.array(labels, dtype=object)
+
+
+def is_rejected(labels: Array, reject_label: Any) -> Mask:
+    """Mark the abstentions; the label may be NaN, which equals nothing."""
+    return labels != labels if reject_label != reject_label else labels == reject_label
+
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,4})?")
+_TRUTH_VALUES = {"true": 1, "false": 0}
+
+
+def _trimmed(label: Any) -> Hashable:
+    if isinstance(label, str):
+        return " ".join(unicodedata.normalize("NFC", label).split())
+    return label.item() if hasattr(label, "item") else label
+
+
+def _caseless(label: Any) -> Hashable:
+    trimmed = _trimmed(label)
+    if not isinstance(trimmed, str):
+        return trimmed
+    return unicodedata.normalize("NFKC", trimmed).casefold()  # full-width letters too
+
+
+def _by_value(label: Any) -> Hashable:
+    text = _caseless(label)
+    if not isinstance(text, str):
+        return text
+    return Decimal(text) if _NUMBER.fullmatch(text) else _TRUTH_VALUES.get(text, text)
+
+
+#: From strict to lenient, so that "a " is still clear among the classes "a" and "A".
+_READINGS: tuple[Callable[[Any], Hashable], ...] = (_trimmed, _caseless, _by_value)
+
+
+class Spellings(dict[Any, int]):
+    """Maps a vote to its code, working each new spelling out once."""
+
+    def __init__(self, classes: list[Any]) -> None:
+        super().__init__(zip(classes, range(len(classes)), strict=True))
+        self.classes = classes
+        self.missing = len(classes)
+        self.unknown = len(classes) + 1
+
+    def __missing__(self, vote: Any) -> int:
+        if isinstance(vote, float) and vote != vote:
+            return self.missing  # no NaN equals another, so storing it is no use
+        meanings = self.meanings(vote)
+        if len(meanings) == 1:
+            code = meanings[0]
+        elif not meanings and (is_missing(vote) or _is_nan_as_text(vote)):
+            code = self.missing
+        else:
+            code = self.unknown
+        self[vote] = code
+        return code
+
+    def meanings(self, vote: Any) -> list[int]:
+        """List the classes that the strictest fitting reading of a vote allows."""
+        if kind_of(vote) is not None:
+            for reading, codes in zip(_READINGS, self._indexes, strict=True):
+                if found := codes.get(reading(vote)):
+                    return found
+        return []
+
+    def lookalikes(self) -> list[Any]:
+        """List the classes that differ only in spacing or letter case from another."""
+        groups = self._indexes[_READINGS.index(_caseless)].values()
+        return [self.classes[code] for codes in groups if codes[1:] for code in codes]
+
+    @cached_property
+    def _indexes(self) -> list[dict[Hashable, list[int]]]:
+        indexes: list[dict[Hashable, list[int]]] = [{} for _ in _READINGS]
+        for reading, index in zip(_READINGS, indexes, strict=True):
+            for code, label in enumerate(self.classes):
+                index.setdefault(reading(label), []).append(code)
+        return indexes
+
+
+def _is_nan_as_text(vote: Any) -> bool:
+    # What a NaN turns into in an array of text.
+    return isinstance(vote, str) and _caseless(vote) == "nan"
+
+
+_BLOCK_BYTES = 1 << 19  # a block and its temporaries stay in the processor's cache
+_FEW = 256  # up to here, a dictionary beats setting up a table
+
+
+class Codec:
+    """Translates between labels and their positions in ``classes``.
+
+    The two codes after the classes' own are ``missing`` and ``unknown``.
+    """
+
+    def __init__(self, classes: Array) -> None:
+        self.classes = classes
+        self.spellings = Spellings(classes.tolist())
+        self.missing = self.spellings.missing
+        self.unknown = self.spellings.unknown
+        self.dtype = code_type(len(classes))
+
+    def encode(self, labels: Array, out: Codes | None = None) -> Codes:
+        """Encode a vector of labels."""
+        if out is None:
+            out = np.empty(len(labels), self.dtype)
+        if len(labels) <= _FEW or labels.dtype.kind not in "biufUO":
+            out[:] = self._encode_singly(labels)
+            return out
+        first = self._start_of_run(labels.dtype)
+        table = None
+        step = max(_FEW, _BLOCK_BYTES // max(labels.itemsize, 1))
+        for start in range(0, len(labels), step):
+            block = np.ascontiguousarray(labels[start : start + step])
+            codes = out[start : start + step]
+            if first is None or not self._encode_run(block, first, codes):
+                table = table or _SeenLabels(labels, self._encode_singly, self.unknown)
+                codes[:] = table.encode(block)
+        return out
+
+    def decode(self, codes: Codes) -> Array:
+        """Decode votes; a missing one is NaN among numbers and None otherwise."""
+        if codes.max() < self.missing:
+            return self.classes[codes]
+        fits_float = self.classes.dtype.kind in "iuf" and (
+            np.abs(self.classes.astype(np.float64)).max() < 2**53
+        )
+        gap = np.array([np.nan if fits_float else None])
+        return np.concatenate([self.classes.astype(gap.dtype), gap])[codes]
+
+    def _encode_singly(self, labels: Array) -> Codes:
+        votes = labels.tolist()
+        try:
+            return np.fromiter(map(self.spellings.__getitem__, votes), self.dtype)
+        except TypeError:
+            return np.fromiter(map(self._code_or_unknown, votes), self.dtype)
+
+    def _code_or_unknown(self, vote: object) -> int:
+        try:
+            return self.spellings[vote]
+        except TypeError:  # a list, or whatever else cannot be looked up
+            return self.unknown
+
+    def _start_of_run(self, dtype: np.dtype[Any]) -> int | None:
+        """Give the first class, if the classes are consecutive integers of a dtype."""
+        if dtype.kind not in "iu" or self.classes.dtype.kind not in "biuf":
+            return None
+        first, last = int(self.classes[0]), int(self.classes[-1])
+        fits = np.iinfo(dtype).min <= first and last <= np.iinfo(dtype).max
+        is_run = last - first + 1 == len(self.classes)
+        return first if fits and is_run and dtype.isnative else None
+
+    def _encode_run(self, block: Array, first: int, out: Codes) -> bool:
+        """Encode by subtraction, unless some value lies outside the run."""
+        shifted = block - block.dtype.type(first) if first else block
+        # Seen as unsigned, a value below the run is huge: one pass checks both ends.
+        out[:] = unsigned = shifted.view(f"u{block.itemsize}")
+        return bool(np.maximum.reduce(unsigned) < self.missing)
+
+
+class _SeenLabels:
+    """A hash table from a label's raw bytes to its code, filled as labels appear.
+
+    It serves numbers, fixed-width text and objects (by address) alike. Every hit is
+    verified, so a collision costs time and never gives a wrong code.
+    """
+
+    def __init__(
+        self, labels: Array, encode_singly: Callable[[Array], Codes], n_codes: int
+    ) -> None:
+        self.encode_singly = encode_singly
+        sample = np.ascontiguousarray(labels[:_FEW])
+        words = _raw_words(sample)
+        bits = min(2 * n_codes.bit_length() + 5, len(labels).bit_length(), 16)
+        wide = np.promote_types(words.dtype, np.uint32)
+        self.shift = wide.type(8 * wide.itemsize - bits)
+        self.multipliers = np.random.default_rng(0).integers(
+            np.iinfo(wide).max, size=words.shape[1], dtype=wide
+        ) | wide.type(1)
+        # Every slot starts out holding the first label, so none is ever "empty".
+        self.words = np.repeat(words[:1], 1 << bits, axis=0)
+        self.codes = np.repeat(encode_singly(sample[:1]), 1 << bits)
+        self.encode(sample)
+
+    def encode(self, block: Array) -> Codes:
+        words = _raw_words(block)
+        if words.shape[1] == 1:
+            hashes = words[:, 0] * self.multipliers
+        else:
+            hashes = words @ self.multipliers
+        hashes >>= self.shift
+        slots = hashes.astype(np.intp)
+        codes = self.codes.take(slots)
+        differs = self.words.take(slots, axis=0) != words
+        if differs.any():
+            new = np.flatnonzero(differs.any(axis=1))
+            codes[new] = self.encode_singly(block[new])
+            self.words[slots[new]] = words[new]
+            self.codes[slots[new]] = codes[new]
+        return codes
+
+
+def code_type(n_classes: int) -> np.dtype[Any]:
+    """Give the smallest type that holds every class's code and the two after them."""
+    return np.min_scalar_type(n_classes + 1)
+
+
+def _raw_words(block: Array) -> Array:
+    """View each label's bytes as a row of unsigned integers."""
+    size = np.gcd(block.itemsize, 8)
+    raw = block.tobytes() if block.dtype == object else block.data
+    return np.frombuffer(raw, f"u{size}").reshape(len(block), -1)

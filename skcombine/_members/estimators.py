@@ -1,0 +1,178 @@
+"""The ``estimators`` argument: checking the list, and what kind each member is."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, Literal, TypeAlias
+
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.validation import check_is_fitted
+
+from skcombine._arguments import is_word
+from skcombine._estimator import Estimator
+from skcombine._messages import listing, show
+
+Estimators: TypeAlias = Sequence[tuple[str, Any]] | Literal["precomputed"]
+
+
+def named_pairs(estimators: Any) -> list[tuple[str, Any]]:
+    """Give the (name, member) pairs; none for "precomputed" or for junk."""
+    if isinstance(estimators, list | tuple) and all(map(_is_pair, estimators)):
+        return [(name, member) for name, member in estimators]
+    return []
+
+
+def active_members(estimators: Any) -> dict[str, Any]:
+    """Give the members that are not dropped, by name."""
+    pairs = named_pairs(estimators)
+    return {name: member for name, member in pairs if not is_word(member, "drop")}
+
+
+def copy_estimators(estimators: Any) -> Any:
+    """Copy the list for `clone`, sharing the trained members."""
+    if isinstance(estimators, list | tuple):
+        return type(estimators)(map(copy_estimators, estimators))
+    return fresh_copy(estimators)
+
+
+def holds_trained(estimator: Any) -> bool:
+    """Tell whether there is a combiner with a trained member, at any depth."""
+    return any(
+        is_trained(member)
+        for part in parts_of(estimator)
+        if isinstance(part, Estimator)
+        for member in active_members(vars(part).get("estimators")).values()
+    )
+
+
+def check_estimators(estimators: Any, reserved: Collection[str]) -> dict[str, Any]:
+    """Give the active members, if each is a well named classifier."""
+    pairs = named_pairs(estimators)
+    if not pairs:
+        raise ValueError(
+            "estimators must be a non-empty list of (name, member) pairs, such as "
+            f"[('tree', DecisionTreeClassifier())], or 'precomputed'; "
+            f"got {show(estimators)}."
+        )
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise ValueError(
+                f"The member name {name!r} is used {count} times in estimators. "
+                "Names must be unique."
+            )
+        if "__" in name or name in reserved:
+            raise ValueError(
+                f"The member name {name!r} would confuse set_params. Choose one with "
+                f"no '__' that is not an argument ({listing(reserved, 20)})."
+            )
+    members = active_members(estimators)
+    if not members:
+        raise ValueError("Every member in estimators is 'drop'; keep at least one.")
+    for name, member in members.items():
+        _check_member(name, member)
+    return members
+
+
+def _is_pair(item: Any) -> bool:
+    return (
+        isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], str)
+    )
+
+
+def _check_member(name: str, member: Any) -> None:
+    if isinstance(member, type):
+        raise ValueError(
+            f"Member {name!r} is the class {member.__name__}; give an instance, such "
+            f"as {member.__name__}()."
+        )
+    tags = tags_of(member)
+    if tags is not None and tags.estimator_type in ("regressor", "clusterer"):
+        raise ValueError(
+            f"Member {name!r} ({show(member)}) is a {tags.estimator_type}; it should "
+            "be a classifier."
+        )
+    inner = member.estimator if is_frozen(member) else None
+    if isinstance(inner, BaseEstimator) and hasattr(inner, "fit"):
+        try:
+            check_is_fitted(inner)
+        except NotFittedError:
+            raise NotFittedError(
+                f"Member {name!r} is frozen but not fitted. Fit it first, or pass it "
+                "without FrozenEstimator."
+            ) from None
+
+
+def is_frozen(member: Any) -> bool:
+    """Tell whether a member is wrapped against fitting."""
+    return isinstance(member, FrozenEstimator)
+
+
+def is_trained(member: Any) -> bool:
+    """Tell a member that is used as it is from one that must be fitted."""
+    return is_frozen(member) or not hasattr(member, "fit")
+
+
+def has_params(member: Any) -> bool:
+    """Tell whether a member follows scikit-learn's parameter protocol."""
+    return hasattr(member, "get_params") and not isinstance(member, type)
+
+
+def fresh_copy(member: Any) -> Any:
+    """Clone a member, unless it is trained: it may hold a lock or a connection."""
+    return member if is_trained(member) else clone(member, safe=False)
+
+
+def parts_of(
+    member: Any, is_sealed: Callable[[Any], bool] = lambda part: False
+) -> Iterator[Any]:
+    """Walk a member and all that it is configured with, but not into sealed parts."""
+    seen, waiting = {}, [member]
+    while waiting:
+        part = waiting.pop()
+        if id(part) not in seen:
+            seen[id(part)] = part  # kept alive, so that its id is not reused
+            yield part
+            if not is_sealed(part):
+                waiting.extend(_contents(part))
+
+
+def tags_of(member: Any) -> Tags | None:
+    """Give a member's scikit-learn tags, if it has any."""
+    try:
+        return get_tags(member) if hasattr(member, "__sklearn_tags__") else None
+    except (AttributeError, TypeError):  # half-built, or junk among the parameters
+        return None
+
+
+def is_pairwise(member: Any) -> bool:
+    """Tell whether fitting a member takes a square kernel or distance matrix."""
+    tags = None if is_trained(member) else tags_of(member)
+    return tags is not None and tags.input_tags.pairwise
+
+
+def inherit_input_tags(tags: Tags, members: list[Any]) -> None:
+    """Accept what every member accepts, and demand what any member demands."""
+    known = [found for found in map(tags_of, members) if found is not None]
+    for name in ("sparse", "allow_nan", "string"):
+        accepted = [getattr(found.input_tags, name) for found in known]
+        setattr(tags.input_tags, name, 0 < sum(accepted) == len(members))
+    tags.input_tags.positive_only = any(t.input_tags.positive_only for t in known)
+    tags.input_tags.pairwise = any(map(is_pairwise, members))
+    tags.non_deterministic = any(found.non_deterministic for found in known)
+
+
+def _contents(part: Any) -> Iterable[Any]:
+    if isinstance(part, list | tuple):
+        return part
+    if isinstance(part, dict):
+        return part.values()
+    if isinstance(part, partial):
+        return part.func, part.args, part.keywords
+    if has_params(part):
+        return part.get_params(deep=False).values()
+    if hasattr(part, "fit") and not isinstance(part, type):
+        return getattr(part, "__dict__", {}).values()
+    return ()

@@ -1,0 +1,1 @@
+"""The members' outputs, and reading them from predictions or from stored tables."""

@@ -1,0 +1,28 @@
+"""Rules turn the members' outputs into support for each class.
+
+Give one to `skcombine.Combiner`, or subclass `Rule` to write your own.
+"""
+
+from skcombine._estimator import publish
+from skcombine._outputs.outputs import Outputs
+from skcombine.rules._base import Rule
+from skcombine.rules._borda import Borda
+from skcombine.rules._learned_soft_vote import LearnedSoftVote
+from skcombine.rules._naive_bayes import NaiveBayes
+from skcombine.rules._soft_vote import SoftVote
+from skcombine.rules._vote import Vote
+from skcombine.rules._weighted_vote import WeightedVote
+
+__all__ = [
+    "Borda",
+    "LearnedSoftVote",
+    "NaiveBayes",
+    "Outputs",
+    "Rule",
+    "SoftVote",
+    "Vote",
+    "WeightedVote",
+]
+
+publish(globals())
+del publish

@@ -1,0 +1,58 @@
+"""Borda's count."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._types import Floats, Mask
+from skcombine.rules._base import BlockwiseRule
+from skcombine.rules._soft_vote import PoolEngine, weighted_sum
+
+
+class Borda(BlockwiseRule):
+    """Average the order in which each member puts the classes.
+
+    A class's support is its mean rank, scaled from 0 (last for every member) to 1
+    (first for every member). Tied classes share their ranks. Only the order counts, so
+    probabilities and margins on any scale can be mixed.
+
+    Parameters
+    ----------
+    weights : array-like, default=None
+        A weight for each entry of the combiner's `estimators`, dropped ones included.
+
+    Examples
+    --------
+    >>> from skcombine import rules
+    >>> outputs = rules.Outputs([[[9, 5, 1], [0.1, 0.6, 0.3]]], ["a", "b", "c"])
+    >>> rules.Borda().support(outputs)
+    array([[0.5 , 0.75, 0.25]])
+    """
+
+    level = "score"
+
+    def __init__(self, weights: ArrayLike | None = None) -> None:
+        self.weights = weights
+
+    def _check_arguments(self, panel: Panel) -> None:
+        self._member_weights(panel)
+
+    def _member_weights(self, panel: Panel) -> Floats:
+        return panel.weights(self.weights)
+
+    def _block_engine(self, outputs: Outputs) -> PoolEngine:
+        return PoolEngine(_mean_rank, self._member_weights(outputs._panel), outputs)
+
+
+def ranks(scores: Floats) -> Floats:
+    """Rank along the last axis, 1 for the highest; tied classes share their ranks."""
+    return stats.rankdata(-scores, axis=-1)
+
+
+def _mean_rank(scores: Floats, is_cast: Mask, weights: Floats) -> Floats:
+    n_classes = scores.shape[2]
+    if n_classes == 1:
+        return np.ones(scores.shape[1:])
+    points = (n_classes - ranks(scores)) / (n_classes - 1)
+    return weighted_sum(points, is_cast, weights) / (weights @ is_cast)[:, None]

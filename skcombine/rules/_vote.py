@@ -1,0 +1,184 @@
+"""The plain vote: a class's support is its share of the members' weight."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skcombine._arguments import check_option
+from skcombine._decision import NAMED_FLOORS, Lead, first_leader, tied_for_top
+from skcombine._labels import code_type
+from skcombine._outputs.outputs import Outputs, Panel, SparseOutputs
+from skcombine._types import Array, Codes, Floats, Indices
+from skcombine.rules._base import BlockwiseRule, rows_in_block
+from skcombine.rules._evidence import EvidenceEngine, WeightEvidence, on_grid
+
+_MOST_CANDIDATES = 48  # counting takes a pass for each; past this, one scatter wins
+_FEW_ROWS = 16  # under this, one call beats a pass for each candidate
+
+
+class Vote(BlockwiseRule):
+    """Count the members' labels. Nothing is learned.
+
+    A class's support is the weight of the members that vote for it, divided by the
+    weight of all members. With this rule, a combiner's `alpha` may also be "majority"
+    (more than half) or "unanimity".
+
+    Parameters
+    ----------
+    weights : array-like, default=None
+        A weight for each entry of the combiner's `estimators`, dropped ones included.
+    tie_break : {"first", "prior", "member"}, default="first"
+        Which class wins a tie when `alpha` is None: the first in sorted order, the
+        commonest in training, or the one that the earliest member voted for.
+    share_of : {"all", "cast"}, default="all"
+        Whether support is a share of all members, or of those that voted on the row.
+
+    Examples
+    --------
+    >>> from skcombine import rules
+    >>> outputs = rules.Outputs([[0, 1, -1]], classes=["cat", "dog"])
+    >>> rules.Vote(weights=[3, 1, 1], share_of="cast").support(outputs)
+    array([[0.75, 0.25]])
+    """
+
+    _named_alphas = NAMED_FLOORS
+
+    def __init__(
+        self,
+        weights: ArrayLike | None = None,
+        tie_break: str = "first",
+        share_of: str = "all",
+    ) -> None:
+        self.weights = weights
+        self.tie_break = tie_break
+        self.share_of = share_of
+
+    def _check_arguments(self, panel: Panel) -> None:
+        self._member_weights(panel)
+
+    def _member_weights(self, panel: Panel) -> Floats:
+        # All three can change after a preset's fit, so each use checks them.
+        check_option("tie_break", self.tie_break, ["first", "prior", "member"])
+        check_option("share_of", self.share_of, ["all", "cast"])
+        return panel.weights(self.weights)
+
+    def _block_engine(self, outputs: Outputs) -> "VoteEngine":
+        weights = self._member_weights(outputs._panel)
+        return VoteEngine(weights, self.tie_break, self.share_of, outputs)
+
+
+class VoteEngine(EvidenceEngine):
+    """Plurality with weights and a rule for ties."""
+
+    def __init__(
+        self, weights: Floats, tie_break: str, share_of: str, outputs: Outputs
+    ) -> None:
+        is_equal = weights.min() == weights.max()
+        self.weights = np.ones(len(weights))
+        if not is_equal:
+            # A power of two rules out overflow, and keeps whole weights exact.
+            self.weights = on_grid(np.ldexp(weights, -np.frexp(weights.max())[1]))
+        super().__init__(WeightEvidence(self.weights, outputs.n_classes), outputs)
+        self.tie_break = tie_break
+        self.share_of = share_of
+        self.counts_heads = (
+            is_equal
+            and not isinstance(outputs, SparseOutputs)
+            and min(self.n_members, self.n_classes) <= _MOST_CANDIDATES
+        )
+        if self.counts_heads:  # bytes take less room than floats
+            self.block_rows = 4 * rows_in_block(max(self.n_members, 16))
+
+    def block_support(self, block: Outputs) -> Floats:
+        """Give each class's share of the vote."""
+        if self.counts_heads and self.n_classes <= _MOST_CANDIDATES:
+            totals = _count_agreeing(block._by_member, self._every_class())
+        else:
+            totals = self.evidence.total(block)
+        return totals / self._whole(block, self.n_members)
+
+    def block_lead(self, block: Outputs) -> Lead:
+        """Find each row's winner, its share, and whether it leads alone."""
+        if not self.counts_heads:
+            return self.lead_from(self.evidence.total(block), block, self.n_members)
+        votes = block._by_member
+        if self.n_classes <= self.n_members:
+            candidates = self._every_class()
+            counts = _count_agreeing(votes, candidates)
+        else:  # only a class that someone voted for can win
+            candidates = votes
+            counts = _count_agreeing(votes, candidates) * (votes < self.n_classes)
+        whole = self._whole(block, self.n_members)
+        return self._lead_among(candidates, counts, whole, block)
+
+    def lead_in(self, support: Floats, block: Outputs) -> Lead:
+        """Find the lead in a block's support, breaking ties as asked."""
+        return self._lead_among(self._every_class(), support, np.ones(1), block)
+
+    def lead_from(self, totals: Floats, block: Outputs, n_asked: int) -> Lead:
+        """Find the lead in given totals, as if all members after ``n_asked`` voted."""
+        whole = self._whole(block, n_asked)
+        return self._lead_among(self._every_class(), totals, whole, block)
+
+    def most_support(
+        self, lowest: Floats, highest: Floats, block: Outputs, n_asked: int
+    ) -> Floats:
+        """Give the share that each class gets if all the others vote for it."""
+        return highest / self._whole(block, n_asked)
+
+    def _every_class(self) -> Codes:
+        return np.arange(self.n_classes, dtype=code_type(self.n_classes))[:, None]
+
+    def _whole(self, block: Outputs, n_asked: int) -> Floats:
+        """Give the weight that shares are taken of."""
+        if self.share_of == "all":
+            return self.weights.sum(keepdims=True)
+        cast = block._sum_cast(self.weights) + self.weights[n_asked:].sum()
+        return np.where(cast > 0, cast, 1)
+
+    def _lead_among(
+        self, candidates: Codes, totals: Array, whole: Floats, block: Outputs
+    ) -> Lead:
+        is_leader, top = tied_for_top(totals)
+        winner, is_alone = first_leader(is_leader, self.n_classes, candidates)
+        if self.tie_break != "first" and not is_alone.all():
+            (tied,) = np.nonzero(~is_alone & (top > 0))
+            leaders = np.where(
+                is_leader[:, tied],
+                np.broadcast_to(candidates, totals.shape)[:, tied],
+                self.n_classes,
+            )
+            if self.tie_break == "prior":
+                winner[tied] = self._commonest(leaders)
+            else:
+                rows, votes = self._earliest_backed(leaders, block._block(tied))
+                winner[tied[rows]] = votes
+        return self._unless_silent(Lead(winner, is_alone, top / whole), top == 0)
+
+    def _commonest(self, leaders: Codes) -> Codes:
+        """Choose among (candidates, rows) leaders, padded with "no class"."""
+        commonness = np.append(self.frequencies, 0.0)[leaders] + 1
+        is_commonest, _ = tied_for_top(commonness * (leaders < self.n_classes))
+        return first_leader(is_commonest, self.n_classes, leaders)[0]
+
+    def _earliest_backed(self, leaders: Codes, block: Outputs) -> tuple[Indices, Codes]:
+        """Give the rows where a leader has a vote, and the earliest such vote."""
+        rows, members, votes = block._triples()
+        width = self.n_classes + 1
+        is_leader = np.isin(
+            rows * width + votes, np.arange(len(block)) * width + leaders
+        )
+        backing = np.flatnonzero(is_leader & (self.weights[members] > 0))
+        backing = backing[np.argsort(members[backing], kind="stable")]
+        backed, earliest = np.unique(rows[backing], return_index=True)
+        return backed, votes[backing[earliest]]
+
+
+def _count_agreeing(votes: Codes, candidates: Codes) -> Array:
+    """Count the votes for each candidate: a class, or one member's row of votes."""
+    dtype = np.min_scalar_type(len(votes))
+    if votes.shape[1] < _FEW_ROWS:
+        return (votes == candidates[:, None]).sum(axis=1, dtype=dtype)
+    counts = np.empty((len(candidates), votes.shape[1]), dtype)
+    for candidate, count in zip(candidates, counts, strict=True):
+        np.add.reduce((votes == candidate).view(np.uint8), axis=0, out=count)
+    return counts

@@ -1,0 +1,115 @@
+"""The vote with log-odds weights."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skcombine._arguments import check_flag, check_number
+from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._types import Array, Codes, Floats, Indices
+from skcombine.rules._posterior import PosteriorRule
+
+
+class WeightedVote(PosteriorRule):
+    """Weigh each member's label by its accuracy on the validation rows.
+
+    With c classes, a member of accuracy p adds `log(p / (1 - p)) + log(c - 1)` to the
+    class that it votes for, and the support is the softmax of the sums. This is the
+    Bayes rule for independent members that spread their errors evenly. A member that
+    is worse than chance gets a negative weight.
+
+    Parameters
+    ----------
+    smoothing : float, default=2.0
+        The number of imagined votes at chance level: `p = (right + smoothing / c) /
+        (cast + smoothing)`. With 0, an accuracy of 0 or 1 is moved by half a vote.
+    chance_correction : bool, default=True
+        Include `log(c - 1)`. Without it, any member under 50% counts against its vote.
+    priors : "uniform", "empirical", array-like or None, default=None
+        The classes' probabilities; None adds no prior term.
+    calibration : {"temperature", "discount", None}, default="temperature"
+        Members err together, so the textbook posterior (None) is overconfident.
+        "temperature" damps all evidence and the prior by one fitted factor, and
+        changes no answer. "discount" fits one factor per member and one bias per
+        class, so that three copies of a model together count as much as one. Use
+        "discount" when a rare class's probability must be right.
+
+    Attributes
+    ----------
+    accuracies_ : ndarray of shape (n_members,)
+        Right votes over cast votes in validation; NaN for a member that cast none.
+    weights_ : ndarray of shape (n_members,)
+        The log-odds weights, before calibration.
+    class_prior_ : ndarray of shape (n_classes,)
+        The prior in use. With `priors=None` it is uniform, unless `calibration` is
+        "discount", whose bias learns the training frequencies.
+    discounts_ : ndarray of shape (n_members,)
+        The factor that calibration puts on each member's evidence.
+
+    Examples
+    --------
+    The first member is always right, and the second no better than a coin:
+
+    >>> from skcombine import rules
+    >>> outputs = rules.Outputs([[0, 0], [1, 0], [0, 1], [1, 1]], classes=[0, 1])
+    >>> rules.WeightedVote().fit(outputs, [0, 1, 0, 1]).weights_.round(2)
+    array([1.61, 0.  ])
+    """
+
+    def __init__(
+        self,
+        smoothing: float = 2.0,
+        chance_correction: bool = True,
+        priors: ArrayLike | None = None,
+        calibration: str | None = "temperature",
+    ) -> None:
+        self.smoothing = smoothing
+        self.chance_correction = chance_correction
+        self.priors = priors
+        self.calibration = calibration
+
+    def _check_arguments(self, panel: Panel) -> None:
+        super()._check_arguments(panel)
+        wanted = "a finite number, 0 or more"
+        check_number("smoothing", self.smoothing, lambda a: 0 <= a < math.inf, wanted)
+        check_flag("chance_correction", self.chance_correction)
+
+    def _member_weights(self, panel: Panel) -> Floats:
+        return self.weights_
+
+    def _learn_evidence(
+        self, outputs: Outputs, truth: Indices, weight: Floats
+    ) -> Floats:
+        right, wrong = outputs._right_and_wrong(truth, weight)
+        with np.errstate(invalid="ignore"):
+            self.accuracies_ = right / (right + wrong)
+        self.weights_ = _log_odds(
+            right, wrong, outputs.n_classes, self.smoothing, self.chance_correction
+        )
+        return self.weights_.copy()
+
+    def _validation_evidence(
+        self, member: int, votes: Codes, truth: Indices, weight: Floats
+    ) -> tuple[Array, Floats]:
+        return votes, np.full(len(votes), self.weights_[member])
+
+
+def _log_odds(
+    right: Floats, wrong: Floats, n_classes: int, smoothing: float, correct: bool
+) -> Floats:
+    """Give each member the log odds of its smoothed accuracy."""
+    if n_classes == 1:
+        return np.zeros_like(right)
+    cast = right + wrong
+    has_voted = cast > 0
+    if smoothing:
+        right = right + smoothing / n_classes
+        wrong = wrong + smoothing * (n_classes - 1) / n_classes
+    else:  # half a vote keeps the log odds of a spotless record finite
+        moved = np.minimum(0.5, cast / 2) * ((wrong == 0) * 1.0 - (right == 0))
+        right, wrong = right - moved, wrong + moved
+    weights = np.zeros_like(cast)
+    chance = n_classes - 1 if correct else 1
+    weights[has_voted] = np.log(chance * right[has_voted] / wrong[has_voted])
+    return weights
