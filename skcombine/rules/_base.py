@@ -1,5 +1,6 @@
 """What a rule is, and the engine that runs one over many rows."""
 
+import copy
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -109,6 +110,14 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
     def _engine(self, outputs: Outputs) -> "Engine":
         """Get ready to run on these outputs, or on others of the same members."""
         return _SupportEngine(self, outputs)
+
+    def _has_say(self, panel: Panel) -> Mask:
+        """Mark the members whose outputs can change the support."""
+        return np.ones(len(panel.names), dtype=bool)
+
+    def _pruned(self, is_kept: Mask) -> Self:
+        """Copy the fitted rule for only the members that have a say."""
+        return copy.copy(self)
 
     def _member_weights(self, panel: Panel) -> Floats | None:
         """Give each member's weight for a report, if one number describes it."""
