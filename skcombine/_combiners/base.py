@@ -1,6 +1,7 @@
 """The one path: X -> members -> outputs -> rule -> support -> decision -> labels."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -351,12 +352,14 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
             return self._ask(X)
         check_columns(self, X)
 
-        def votes_on(index: int, rows: Indices) -> Codes:
+        def votes_on(part: Data, index: int) -> Codes:
             member = {self.member_names_[index]: self.estimators_[index]}
-            part = X if len(rows) == n_rows else take_rows(X, rows)
             return ask_members(member, part, reader, None)[0]
 
-        collect_votes(engine, floors, votes_on, outputs)
+        def asker(rows: Indices) -> Callable[[int], Codes]:
+            return partial(votes_on, X if len(rows) == n_rows else take_rows(X, rows))
+
+        collect_votes(engine, floors, asker, outputs)
         return outputs
 
     def _checked_members(self, level: str) -> dict[str, Any]:

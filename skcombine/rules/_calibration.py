@@ -1,6 +1,7 @@
 """Damping the evidence of members that err together, by maximum likelihood."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,11 +16,15 @@ MemberEvidence: TypeAlias = Callable[
     [int, Codes, Indices, Floats], tuple[Array, Floats]
 ]
 
+#: From factors and a bias to the summed log loss, and its gradient in each of them.
+LogLoss: TypeAlias = Callable[[Floats, Floats], tuple[float, Floats, Floats]]
+
 _MOST_CELLS = 1 << 24
+_MANY_CLASSES = 100
 
 
-class VoteCalibration:
-    """Each member's evidence on the validation votes, and the two fits on it."""
+class TableCalibration:
+    """Each member's evidence for every class, on the validation votes."""
 
     def __init__(
         self,
@@ -56,24 +61,79 @@ class VoteCalibration:
         self.vetoes.flat[self.terms.indices[is_veto]] = -np.inf
         self.terms.data[is_veto] = 0
 
-    def temperature(self, bias: Floats) -> float:
-        """Fit the one factor on the whole log score."""
+    def slope(self, bias: Floats) -> Callable[[float], float]:
+        """Give the log loss's slope in one factor on the whole log score."""
         totals = (self.terms.T @ np.ones(self.n_members)).reshape(self.vetoes.shape)
-        scores = totals + self.vetoes + bias[:, None]
-        return fit_temperature(scores, self.truth, self.weight, self.n_members)
+        return _slope_of(totals + self.vetoes + bias[:, None], self.truth, self.weight)
 
-    def discounts(self, bias: Floats) -> tuple[Floats, Floats]:
-        """Fit a factor for each member, and correct the bias of each class.
-
-        The factors are drawn toward the temperature. With many members and few votes
-        from each, that is a better guess than an equal split of one member's say.
-        """
-        start = np.full(self.n_members, self.temperature(bias))
+    def log_loss(self, bias: Floats) -> LogLoss:
+        """Give the log loss of one factor per member and a correction of the bias."""
         offset = self.vetoes + bias[:, None]
-        discounts, correction = fit_factors(
-            self.terms, offset, self.truth, self.weight, start, penalty=1
+        return _log_loss_of(self.terms, offset, self.truth, self.weight)
+
+
+class WeightCalibration:
+    """The same for one weight per member, at a cost that follows the votes.
+
+    Only a (row, class) cell that has a vote is held. Every other class of the row
+    scores its bias, and those are summed all at once.
+    """
+
+    def __init__(
+        self, weights: Floats, outputs: Outputs, truth: Indices, weight: Floats
+    ) -> None:
+        is_usable = (weight > 0) & outputs._shared_rows()
+        n_cast = outputs._sum_cast(np.ones(len(weights)))
+        usable = affordable_rows(is_usable, 1 + 8 * n_cast.mean())
+        self.truth, self.weight = truth[usable], weight[usable]
+        rows, members, votes = outputs._block(usable)._triples()
+        cells, cell = np.unique(rows * outputs.n_classes + votes, return_inverse=True)
+        self.rows, self.classes = np.divmod(cells, outputs.n_classes)
+        self.terms = sparse.csr_array(
+            (weights[members], (members, cell)), shape=(len(weights), len(cells))
         )
-        return discounts, bias + correction
+
+    def slope(self, bias: Floats) -> Callable[[float], float]:
+        """Give the log loss's slope in one factor on the whole log score."""
+        ones, finite = np.ones(self.terms.shape[0]), np.nan_to_num(bias, neginf=0)
+
+        def slope(temperature: float) -> float:
+            _, by_factor, by_bias = self._log_loss(
+                temperature * ones, temperature * bias
+            )
+            return float(by_factor.sum() + by_bias @ finite)
+
+        return slope
+
+    def log_loss(self, bias: Floats) -> LogLoss:
+        """Give the log loss of one factor per member and a correction of the bias."""
+        return lambda factors, correction: self._log_loss(factors, bias + correction)
+
+    def _log_loss(self, factors: Floats, bias: Floats) -> tuple[float, Floats, Floats]:
+        rows, classes, bias = self.rows, self.classes, bias - bias.max()
+        by_row = partial(np.bincount, rows, minlength=len(self.truth))
+        by_class = partial(np.bincount, minlength=len(bias))
+        # A true class of prior 0 costs infinitely much, whatever the factors.
+        weight = self.weight * np.isfinite(bias[self.truth])
+        added, prior = self.terms.T @ factors, np.exp(bias)
+        top = np.zeros(len(weight))
+        np.maximum.at(top, rows, added + bias[classes])
+        odds = np.exp(added + bias[classes] - top[rows])
+        unvoted = np.maximum(prior.sum() - by_row(prior[classes]), 0) * np.exp(-top)
+        total = by_row(odds) + unvoted
+
+        is_true = weight[rows] * (classes == self.truth[rows])
+        true_bias = np.nan_to_num(bias[self.truth], neginf=0)
+        loss = weight @ (np.log(total) + top - true_bias) - is_true @ added
+        voted, rest = odds * (weight / total)[rows], np.exp(-top) * weight / total
+        by_bias = prior * (rest.sum() - by_class(classes, rest[rows]))
+        by_bias += by_class(classes, voted) - by_class(self.truth, weight)
+        return float(loss), self.terms @ (voted - is_true), by_bias
+
+
+def has_many_classes(n_classes: int) -> bool:
+    """Tell whether a score for every class of every row is too much to iterate on."""
+    return n_classes > _MANY_CLASSES
 
 
 def affordable_rows(is_usable: Mask, cells_per_row: float) -> Indices:
@@ -89,18 +149,11 @@ def fit_temperature(
     scores: Floats, truth: Indices, weight: Floats, n_members: int
 ) -> float:
     """Find the factor in (0, 1] on (classes, rows) log scores that fits best."""
-    true_scores = scores[truth, np.arange(len(truth))]
-    # A vetoed true class costs the same, infinitely much, at every temperature.
-    is_possible = np.isfinite(true_scores)
-    scores, weight = scores[:, is_possible], weight[is_possible]
-    if not len(weight):
-        return 1.0
-    margins = np.nan_to_num(scores - true_scores[is_possible], copy=False, neginf=0)
+    return best_temperature(_slope_of(scores, truth, weight), n_members)
 
-    def slope(temperature: float) -> float:
-        posterior = special.softmax(temperature * scores, axis=0)
-        return float(np.einsum("kr,kr->r", posterior, margins) @ weight)
 
+def best_temperature(slope: Callable[[float], float], n_members: int) -> float:
+    """Find the factor in (0, 1] at which a convex loss with this slope is least."""
     # Any colder, and real differences between classes would pass for ties.
     coldest = min(1e-3, 0.1 / n_members)
     if slope(1.0) <= 0:
@@ -121,32 +174,67 @@ def fit_factors(
     """Fit a factor (at least 0) for each term and a bias for each class.
 
     ``terms`` is a (terms, classes x rows) matrix, and the log scores are
-    ``factors @ terms + bias + offset``. The loss is the summed log loss, plus
-    ``penalty * sum((factors - start)^2) + sum(bias^2) / 2``; it is convex.
+    ``factors @ terms + bias + offset``.
     """
-    n_terms, n_classes, n_rows = len(start), len(offset), len(truth)
-    true_cells = truth, np.arange(n_rows)
+    log_loss = _log_loss_of(terms, offset, truth, weight)
+    return best_factors(log_loss, start, len(offset), penalty)
+
+
+def best_factors(
+    log_loss: LogLoss, start: Floats, n_classes: int, penalty: float
+) -> tuple[Floats, Floats]:
+    """Minimise ``log_loss + penalty * sum((factors - start)^2) + sum(bias^2) / 2``."""
+    n_terms = len(start)
+    # A factor acts on every row and a bias on few. With many classes, the optimiser
+    # needs hundreds of steps to find that out, unless their scales are evened.
+    is_wide = has_many_classes(n_classes)
+    scale = n_classes**-0.5 / 4 if is_wide else 1.0
 
     def loss_and_gradient(parameters: Floats) -> tuple[float, Floats]:
-        factors, bias = parameters[:n_terms], parameters[n_terms:]
-        scores = (terms.T @ factors).reshape(n_classes, n_rows) + bias[:, None] + offset
-        log_posterior = special.log_softmax(scores, axis=0)
-        residual = np.exp(log_posterior)
-        residual[true_cells] -= 1
-        residual *= weight
+        factors, bias = scale * parameters[:n_terms], parameters[n_terms:]
+        loss, by_factor, by_bias = log_loss(factors, bias)
         drift = factors - start
-        loss = penalty * drift @ drift + bias @ bias / 2
-        loss -= log_posterior[true_cells] @ weight
-        return float(loss), np.concatenate(
-            [terms @ residual.ravel() + 2 * penalty * drift, residual.sum(1) + bias]
+        return float(penalty * drift @ drift + bias @ bias / 2 + loss), np.concatenate(
+            [scale * (by_factor + 2 * penalty * drift), by_bias + bias]
         )
 
     fitted = optimize.minimize(
         loss_and_gradient,
-        np.concatenate([start, np.zeros(n_classes)]),
+        np.concatenate([start / scale, np.zeros(n_classes)]),
         jac=True,
         method="L-BFGS-B",
         bounds=[(0, None)] * n_terms + [(None, None)] * n_classes,
-        options={"maxiter": 500, "ftol": 1e-15, "gtol": 1e-8},
+        options={"maxiter": 500, "ftol": 1e-9 if is_wide else 1e-15, "gtol": 1e-8},
     )
-    return fitted.x[:n_terms], fitted.x[n_terms:]
+    return scale * fitted.x[:n_terms], fitted.x[n_terms:]
+
+
+def _slope_of(
+    scores: Floats, truth: Indices, weight: Floats
+) -> Callable[[float], float]:
+    true_scores = scores[truth, np.arange(len(truth))]
+    # A vetoed true class costs the same, infinitely much, at every temperature.
+    is_possible = np.isfinite(true_scores)
+    scores, weight = scores[:, is_possible], weight[is_possible]
+    margins = np.nan_to_num(scores - true_scores[is_possible], copy=False, neginf=0)
+
+    def slope(temperature: float) -> float:
+        posterior = special.softmax(temperature * scores, axis=0)
+        return float(np.einsum("kr,kr->r", posterior, margins) @ weight)
+
+    return slope
+
+
+def _log_loss_of(terms: Any, offset: Floats, truth: Indices, weight: Floats) -> LogLoss:
+    shape, true_cells = (len(offset), len(truth)), (truth, np.arange(len(truth)))
+
+    def log_loss(factors: Floats, bias: Floats) -> tuple[float, Floats, Floats]:
+        scores = (terms.T @ factors).reshape(shape) + bias[:, None] + offset
+        log_posterior = special.log_softmax(scores, axis=0)
+        residual = np.exp(log_posterior)
+        residual[true_cells] -= 1
+        residual *= weight
+        loss = -(log_posterior[true_cells] @ weight)
+        return float(loss), terms @ residual.ravel(), residual.sum(axis=1)
+
+    return log_loss

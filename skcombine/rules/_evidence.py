@@ -4,6 +4,7 @@ Tables are rounded to a binary grid on which every possible sum is exact. Totals
 depend neither on the order of the members nor on how they are grouped or blocked.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -122,12 +123,37 @@ class TableEvidence:
         return self.merged[group].take(combination, axis=0, mode="clip")
 
 
+class EvidenceWithGaps:
+    """Other evidence, in which a missing vote adds its member's row of ``gaps``."""
+
+    def __init__(self, of_votes: Evidence, gaps: Floats) -> None:
+        self.of_votes = of_votes
+        self.gaps = gaps
+
+    def total(self, block: Outputs) -> Floats:
+        """Add up the evidence of all members, as (classes, rows)."""
+        total = self.of_votes.total(block)
+        if isinstance(block, SparseOutputs) or not block._is_cast().all():
+            total += self.gaps.sum(axis=0)[:, None] - block._sum_cast(self.gaps)
+        return total
+
+    def of_member(self, member: int, votes: Codes) -> Floats:
+        """Give one member's evidence, as (classes, rows)."""
+        gap = self.gaps[member, :, None] * (votes == self.gaps.shape[1])
+        return self.of_votes.of_member(member, votes) + gap
+
+    def extremes(self) -> tuple[Floats, Floats]:
+        """Give the least and the most that each member can add to each class."""
+        least, most = self.of_votes.extremes()
+        return np.minimum(least, self.gaps), np.maximum(most, self.gaps)
+
+
 class EvidenceEngine(Engine):
     """Decides from the members' summed evidence, and so can tell early how rows end."""
 
     def __init__(self, evidence: Evidence, outputs: Outputs) -> None:
         width = outputs.n_classes
-        if isinstance(evidence, WeightEvidence) and type(outputs) is Outputs:
+        if not isinstance(evidence, TableEvidence) and type(outputs) is Outputs:
             width = max(width, len(outputs.member_names))
         super().__init__(outputs._panel, rows_in_block(width))
         self.evidence = evidence
@@ -171,34 +197,37 @@ def _merge(tables: Floats) -> Floats:
     return merged
 
 
+_MOST_CHECKS = 40  # each one cuts X anew, which can cost more than asking a member
 _MOST_CELLS = 1 << 22  # running totals are classes x rows, so long inputs go in parts
 
 
 def collect_votes(
     engine: EvidenceEngine,
     floors: Floats | None,
-    ask: Callable[[int, Indices], Codes],
+    asker: Callable[[Indices], Callable[[int], Codes]],
     outputs: Outputs,
 ) -> None:
-    """Fill in missing outputs by ``ask(member, rows)`` until every row is settled.
+    """Fill in missing outputs by ``asker(rows)(member)`` until every row is settled.
 
     Votes never asked for are left missing. A settled row ends the same however the
     others vote, so it also ends the same if they do not.
     """
     least, most = map(_still_to_come, engine.evidence.extremes())
     step = max(1, _MOST_CELLS // engine.n_classes)
+    stride = math.ceil(engine.n_members / _MOST_CHECKS)
     for start in range(0, len(outputs), step):
         rows = np.arange(start, min(start + step, len(outputs)))
-        totals = np.zeros((engine.n_classes, len(rows)))
+        totals, ask = np.zeros((engine.n_classes, len(rows))), asker(rows)
         for member in range(engine.n_members):
-            if member:
+            if member and not member % stride:
                 bounds = totals + least[member], totals + most[member]
                 block = outputs._block(rows)
                 is_open = ~is_settled(engine, floors, *bounds, block, member)
                 rows, totals = rows[is_open], totals[:, is_open]
+                ask = asker(rows) if 0 < len(rows) < len(is_open) else ask
             if not len(rows):
                 break
-            outputs._by_member[member, rows] = votes = ask(member, rows)
+            outputs._by_member[member, rows] = votes = ask(member)
             totals += engine.evidence.of_member(member, votes)
 
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from skcombine._arguments import check_number, is_word
 from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._types import Array, Codes, Floats, Indices
+from skcombine.rules._calibration import TableCalibration
 from skcombine.rules._posterior import DEFAULT_SMOOTHING, PosteriorRule
 
 _MOST_CELLS = 250_000_000
@@ -92,7 +93,13 @@ class NaiveBayes(PosteriorRule):
             tables[member] = _likelihood_table(confusion, self.smoothing)
         return tables
 
-    def _validation_evidence(
+    def _calibration(
+        self, outputs: Outputs, truth: Indices, weight: Floats
+    ) -> TableCalibration:
+        evidence_of = self._left_out_evidence
+        return TableCalibration(evidence_of, outputs.n_classes, outputs, truth, weight)
+
+    def _left_out_evidence(
         self, member: int, votes: Codes, truth: Indices, weight: Floats
     ) -> tuple[Array, Floats]:
         # A table has so many cells that it flatters the votes it was counted from, so

@@ -12,10 +12,16 @@ from skcombine._messages import show
 from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._types import Array, Codes, Floats, Indices
 from skcombine.rules._base import BlockwiseRule
-from skcombine.rules._calibration import VoteCalibration
+from skcombine.rules._calibration import (
+    TableCalibration,
+    WeightCalibration,
+    best_factors,
+    best_temperature,
+)
 from skcombine.rules._evidence import (
     Evidence,
     EvidenceEngine,
+    EvidenceWithGaps,
     TableEvidence,
     WeightEvidence,
     on_grid,
@@ -36,10 +42,11 @@ class PosteriorRule(BlockwiseRule):
 
     class_prior_: Floats
     discounts_: Floats
-    # Predictions come from these two alone, so a later change to how they are
-    # learned cannot change the answers of a stored ensemble.
+    # Predictions come from these alone, so a later change to how they are learned
+    # cannot change the answers of a stored ensemble.
     _evidence_: Floats
     _bias_: Floats
+    _gaps_: Floats | None = None  # what each member's missing vote adds to each class
 
     def fit(
         self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
@@ -56,23 +63,26 @@ class PosteriorRule(BlockwiseRule):
 
         discounts = np.ones(len(evidence))
         if self.calibration is not None:
-            cells_per_vote = 1 if evidence.ndim == 1 else outputs.n_classes
-            calibration = VoteCalibration(
-                self._validation_evidence, cells_per_vote, outputs, truth, weight
-            )
+            calibration = self._calibration(outputs, truth, weight)
         if self.calibration == "temperature":
-            temperature = calibration.temperature(bias)
+            temperature = best_temperature(calibration.slope(bias), len(evidence))
             discounts, bias = temperature * discounts, temperature * bias
         elif self.calibration == "discount":
-            seen = np.log(empirical)
-            discounts, learned = calibration.discounts(seen)
-            bias += learned - seen  # the prior takes the place of the frequencies seen
+            # The factors are drawn toward the temperature. With many members and few
+            # votes from each, that is a better guess than sharing one member's say.
+            seen = np.log(empirical)  # the prior takes their place after the fit
+            discounts *= best_temperature(calibration.slope(seen), len(evidence))
+            discounts, correction = best_factors(
+                calibration.log_loss(seen), discounts, len(bias), penalty=1
+            )
+            bias += correction
 
         # A veto stays a veto under any factor, zero included.
         by_member = evidence.T
         np.multiply(by_member, discounts, out=by_member, where=np.isfinite(by_member))
         self.discounts_, self._evidence_ = discounts, on_grid(evidence)
-        self._bias_ = bias - bias.max()
+        self._bias_, self._gaps_ = bias - bias.max(), None
+        self._gaps_ = self._learn_gaps(outputs, weight)
         return self
 
     @abstractmethod
@@ -82,21 +92,27 @@ class PosteriorRule(BlockwiseRule):
         """Give each member's uncalibrated log evidence: a weight, or a table."""
 
     @abstractmethod
-    def _validation_evidence(
-        self, member: int, votes: Codes, truth: Indices, weight: Floats
-    ) -> tuple[Array, Floats]:
-        """Give the evidence of one member's counted votes, for calibration."""
+    def _calibration(
+        self, outputs: Outputs, truth: Indices, weight: Floats
+    ) -> TableCalibration | WeightCalibration:
+        """Lay out the evidence of the validation votes."""
+
+    def _learn_gaps(self, outputs: Outputs, weight: Floats) -> Floats | None:
+        """Give what each member's missing vote adds to each class, if anything."""
+        return None
 
     def _check_arguments(self, panel: Panel) -> None:
         check_option("calibration", self.calibration, ["temperature", "discount", None])
         self._prior(panel.frequencies, panel.classes)
 
     def _block_engine(self, outputs: Outputs) -> "PosteriorEngine":
-        evidence = (
+        evidence: Evidence = (
             WeightEvidence(self._evidence_, outputs.n_classes)
             if self._evidence_.ndim == 1
             else TableEvidence(self._evidence_, len(outputs))
         )
+        if self._gaps_ is not None:
+            evidence = EvidenceWithGaps(evidence, self._gaps_)
         return PosteriorEngine(evidence, self._bias_, outputs)
 
     def _prior(self, empirical: Floats, classes: Array) -> Floats:

@@ -8,7 +8,15 @@ from numpy.typing import ArrayLike
 from skcombine._arguments import check_flag, check_number
 from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._types import Array, Codes, Floats, Indices
+from skcombine.rules._calibration import (
+    TableCalibration,
+    WeightCalibration,
+    affordable_rows,
+    has_many_classes,
+)
 from skcombine.rules._posterior import PosteriorRule
+
+_NEARLY_ALWAYS = 0.99
 
 
 class WeightedVote(PosteriorRule):
@@ -89,10 +97,36 @@ class WeightedVote(PosteriorRule):
         )
         return self.weights_.copy()
 
-    def _validation_evidence(
-        self, member: int, votes: Codes, truth: Indices, weight: Floats
-    ) -> tuple[Array, Floats]:
-        return votes, np.full(len(votes), self.weights_[member])
+    def _calibration(
+        self, outputs: Outputs, truth: Indices, weight: Floats
+    ) -> TableCalibration | WeightCalibration:
+        if has_many_classes(outputs.n_classes):
+            return WeightCalibration(self.weights_, outputs, truth, weight)
+
+        def evidence_of(member: int, votes: Codes, *_: Array) -> tuple[Array, Floats]:
+            return votes, np.full(len(votes), self.weights_[member])
+
+        return TableCalibration(evidence_of, 1, outputs, truth, weight)
+
+    def _learn_gaps(self, outputs: Outputs, weight: Floats) -> Floats | None:
+        """Find what stands in for the vote of a member that nearly always votes.
+
+        A learned bias counts on such a member, whose votes mostly go to the common
+        class. Its mean vote on the doubtful rows keeps the bias right without it.
+        """
+        if self.calibration != "discount":
+            return None
+        is_usable = outputs._shared_rows() & (weight > 0)
+        rows = affordable_rows(is_usable, 8 * outputs.n_classes)
+        block, weight = outputs._block(rows), weight[rows]
+        support = self._block_engine(block).support(block)
+        doubt = support * (1 - support) * weight[:, None]
+        gaps = np.zeros((len(self.weights_), outputs.n_classes))
+        for member, (cast, votes) in enumerate(block._member_votes()):
+            if weight[cast].sum() > _NEARLY_ALWAYS * weight.sum():
+                gaps[member] = np.bincount(votes, doubt[cast, votes], outputs.n_classes)
+        gaps *= self._evidence_[:, None] / np.maximum(doubt.sum(axis=0), 1e-300)
+        return gaps if gaps.any() else None
 
 
 def _log_odds(
