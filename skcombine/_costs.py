@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from skcombine._arguments import check_number
+from skcombine._labels import equal_to
 from skcombine._messages import listing, show, warn
 from skcombine._types import Array, Floats
 
@@ -52,7 +53,7 @@ def error_costs(error_cost: Mapping[Any, float] | None, truth: Array) -> Floats:
                 f"error_cost has the key {show(label)}, but the true labels are of "
                 f"another kind, such as {show(truth[0])}. Use the labels as keys."
             )
-        costs[truth == label] = cost
+        costs[equal_to(truth, label)] = cost
     return costs
 
 

@@ -1,6 +1,7 @@
 """Counting, checking and cutting the rows of X, which members get untouched."""
 
 from collections import Counter
+from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -69,8 +70,9 @@ def record_columns(estimator: Any, X: Data) -> None:
     """Set ``n_features_in_`` and ``feature_names_in_``, where X has columns."""
     validate_data(estimator, X, skip_check_array=True)
     if isinstance(X, list | tuple) and hasattr(estimator, "n_features_in_"):
-        is_text = isinstance(next(iter(X[0]), None), str)
-        if is_text or len(set(map(len, X))) > 1:  # lists of tokens, or sequences
+        # Rows of tokens, of messages or of unequal length are sequences, not columns.
+        has_numbers = any(isinstance(cell, Real | np.bool_) for cell in X[0])
+        if not has_numbers or len(set(map(len, X))) > 1:
             del estimator.n_features_in_
 
 

@@ -37,6 +37,20 @@ def as_array(values: Any) -> Array:
     return array
 
 
+def exact_array(labels: list[Any]) -> Array:
+    """Give labels a real dtype if one holds them unchanged, and else keep objects."""
+    array = np.array(labels)
+    is_plain = array.dtype.kind != "U" or {*map(type, labels)} <= {str, np.str_}
+    if is_plain and (array.dtype.kind in "biu" or array.tolist() == labels):
+        return array
+    return np.array(labels, dtype=object)
+
+
+def equal_to(labels: Array, label: Any) -> Mask:
+    """Compare with one label, which NumPy would turn into its name if it is an Enum."""
+    return labels == (np.array(label, object) if isinstance(label, str) else label)
+
+
 def is_missing(value: Any) -> bool:
     """Recognise None, NaN, pandas' nulls and blank text."""
     if isinstance(value, str):
@@ -67,6 +81,11 @@ def check_labels(labels: Any, name: str = "y") -> Array:
     array = as_array(labels)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold class labels.")
+    if array.dtype.kind in "mM":
+        raise ValueError(
+            f"Unknown label type: {name} holds dates or durations ({array.dtype}). "
+            f"Give them as text, as with {name}.astype(str)."
+        )
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[column_or_1d(np.arange(len(array))[:, None], warn=True), 0]
     if array.ndim != 1:
@@ -97,7 +116,13 @@ def merge_classes(sources: Mapping[str, Array]) -> Array:
     for name, more in others:
         check_same_kind(first_name, classes[0], name, more[0])
         if not set(more.tolist()) <= set(classes.tolist()):
-            classes = distinct(np.concatenate([classes, more]))
+            is_alike = (
+                classes.dtype.kind == more.dtype.kind or classes.dtype.kind in "UO"
+            )
+            both = [*classes.tolist(), *more.tolist()]
+            classes = distinct(
+                np.concatenate([classes, more]) if is_alike else exact_array(both)
+            )
     return classes
 
 
@@ -124,7 +149,7 @@ def _one_kind(array: Array, name: str, is_list: bool) -> Array:
             f"a row; got {' and '.join(map(show, kinds.values()))}."
         )
     if "number" in kinds or is_list:
-        return np.array(values)
+        return exact_array(values)
     return array if array.dtype.kind == "U" else array.astype(object)
 
 
@@ -179,17 +204,19 @@ def with_reject_label(classes: Array, reject_label: Any) -> Array:
     """Append the label to the classes, in a dtype that changes none of them."""
     labels = [*classes.tolist(), reject_label]
     if classes.dtype != object:
-        widened = np.array(labels)
-        if widened.tolist()[:-1] == labels[:-1] and is_rejected(
-            widened[-1:].astype(object), reject_label
-        ):
+        widened = (
+            np.array(labels) if reject_label != reject_label else exact_array(labels)
+        )
+        if widened.tolist()[:-1] == labels[:-1]:
             return widened
     return np.array(labels, dtype=object)
 
 
 def is_rejected(labels: Array, reject_label: Any) -> Mask:
     """Mark the abstentions; the label may be NaN, which equals nothing."""
-    return labels != labels if reject_label != reject_label else labels == reject_label
+    if reject_label != reject_label:
+        return labels != labels
+    return equal_to(labels, reject_label)
 
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,4})?")
@@ -249,6 +276,11 @@ class Spellings(dict[Any, int]):
                 if found := codes.get(reading(vote)):
                     return found
         return []
+
+    @staticmethod
+    def meaning(label: Any) -> Hashable:
+        """Give what all spellings of one label have in common."""
+        return _by_value(label)
 
     def lookalikes(self) -> list[Any]:
         """List the classes that differ only in spacing or letter case from another."""

@@ -20,7 +20,9 @@ def run_calls(
     calls: list[Any], n_jobs: int | None, in_place: bool, verbose: bool = False
 ) -> list[Any]:
     """Run joblib calls; ``in_place`` keeps what may hold a lock in this process."""
-    options = {"n_jobs": n_jobs, "require": "sharedmem" if in_place else None}
+    options: dict[str, Any] = {"n_jobs": n_jobs}
+    if in_place:  # otherwise both are left to the user's parallel_config
+        options |= {"require": "sharedmem", "prefer": "threads"}
     if not verbose:
         return Parallel(**options)(calls)
     try:

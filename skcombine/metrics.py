@@ -20,6 +20,7 @@ from skcombine._labels import (
     as_array,
     check_labels,
     check_same_kind,
+    choose_reject_label,
     distinct,
     is_rejected,
 )
@@ -338,7 +339,7 @@ class _RejectScorer:
     ) -> float:
         truth = check_labels(y_true, "y_true")
         final = final_estimator(estimator)
-        reject_label = getattr(final, "reject_label_", None)
+        reject_label = _reject_label_of(final, truth)
         answers = _Answers(truth, estimator.predict(X), reject_label, sample_weight)
         if self._min_coverage is None:
             if self._error_cost:
@@ -373,3 +374,21 @@ class _RejectScorer:
     def _accept_sample_weight(self) -> bool:
         # A weighted search with several metrics asks this of every scorer.
         return True
+
+
+def _reject_label_of(estimator: Any, truth: Array) -> Any:
+    """Find the label of an abstention, looking inside wrappers of any kind."""
+    if hasattr(estimator, "reject_label_"):
+        return estimator.reject_label_
+    classes = [*getattr(estimator, "classes_", ()), *distinct(truth).tolist()]
+    parts = [estimator]
+    for _ in range(3):  # a wrapper's own attributes, and those of wrappers inside it
+        held = (
+            value for part in parts for value in getattr(part, "__dict__", {}).values()
+        )
+        parts = [final_estimator(value) for value in held if hasattr(value, "predict")]
+        for part in parts:
+            if getattr(part, "reject_label_", classes[0]) not in classes:
+                return part.reject_label_
+    # An answer that is no class cannot be anything but the default for an abstention.
+    return choose_reject_label("auto", np.array(sorted(set(classes)), dtype=object))

@@ -95,7 +95,7 @@ def test_least_cost_equals_brute_force(case, reject_cost):
     best = max(brute.score(alpha=alpha, **goal) for alpha in [None, *brute.alphas])
     chosen = tune(reject_cost=reject_cost).alpha_
     assert brute.score(alpha=chosen, **goal) == pytest.approx(best)
-    assert (chosen is None) or reject_cost < 1
+    assert (chosen is None) == (brute.score(alpha=None, **goal) == pytest.approx(best))
 
 
 @pytest.mark.parametrize("reject_cost", [0.3, 5])
@@ -108,7 +108,9 @@ def test_costs_by_class_equal_brute_force(case, reject_cost):
     best = max(brute.score(reject_cost_score, alpha, **goal) for alpha in candidates)
     chosen = tune(**goal).alpha_
     assert brute.score(reject_cost_score, chosen, **goal) == pytest.approx(best)
-    assert isinstance(chosen, dict) or reject_cost == 5
+    # Only None answers the ties, and it is chosen only if that is strictly cheaper.
+    by_class = max(brute.score(reject_cost_score, a, **goal) for a in candidates[1:])
+    assert (chosen is None) == (best > by_class + 1e-9)
 
 
 @pytest.mark.parametrize("min_coverage", [0.1, 0.5, 1])

@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -30,13 +31,24 @@ def test_the_code_on_a_page(page, tmp_path, monkeypatch):
         names = examples.globs
 
 
+def assert_same_figures(printed, shown):
+    """Allow each number the drift that other library versions bring, and no more."""
+    assert NUMBER.sub("#", printed).split() == NUMBER.sub("#", shown).split()
+    for found, expected in zip(*map(NUMBER.findall, (printed, shown)), strict=True):
+        last_digit = 10.0 ** -len(expected.partition(".")[2])
+        assert float(found) == pytest.approx(
+            float(expected), rel=0.05, abs=2 * last_digit
+        )
+
+
 @pytest.mark.parametrize(
     "script", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda script: script.stem
 )
 def test_an_example_script(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(script)
-    assert "%" in capsys.readouterr().out
+    shown = script.with_suffix(".txt").read_text("utf-8")
+    assert_same_figures(capsys.readouterr().out, shown)
     drawn = [picture.name for picture in tmp_path.glob("*.png")]
     assert drawn == [p.name for p in ROOT.glob(f"docs/images/{script.stem}.png")]
 

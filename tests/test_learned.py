@@ -290,3 +290,21 @@ def test_class_prior_reports_what_the_discounts_bias_learned(combiner):
     model = combiner("precomputed", priors=None, calibration="discount")
     model.fit([[0]] * 100, [0] * 90 + [1] * 10)
     assert_allclose(model.class_prior_, [0.9, 0.1])
+
+
+@pytest.mark.parametrize("calibration", ["temperature", "discount"])
+def test_many_classes_are_calibrated_to_the_likeliest_factors(calibration):
+    votes, y = simulate_votes(
+        [0.8, 0.6, 0.5], 1500, n_classes=120, correlation=0.6, random_state=0
+    )
+    model = WeightedVoteCombiner("precomputed", calibration=calibration).fit(votes, y)
+    evidence = np.eye(120)[votes] * model.weights_[:, None]
+    bias = np.log(model.predict_support(votes)) - model.discounts_ @ evidence
+
+    def loss(discounts):
+        return log_loss(y, softmax(bias + discounts @ evidence, axis=1))
+
+    steps = np.eye(3) if calibration == "discount" else np.ones((1, 3))
+    assert model.discounts_.max() < 0.95
+    for step in 0.02 * np.vstack([steps, -steps]):
+        assert loss(model.discounts_ + step) > loss(model.discounts_)

@@ -91,8 +91,15 @@ def test_early_exit_changes_no_label(combiner, data, alpha):
 
 
 def test_the_tables_include_members_with_negative_weights():
-    weighted = WeightedVoteCombiner("precomputed").fit(*gappy_votes(0))
-    assert weighted.weights_.min() < 0 < weighted.weights_.max()
+    has_both_signs = []
+
+    @given(table=tables)
+    def collect(table):
+        weights = WeightedVoteCombiner("precomputed").fit(*table).weights_
+        has_both_signs.append(weights.min() < 0 < weights.max())
+
+    collect()
+    assert np.mean(has_both_signs) > 0.2
 
 
 @each_learned

@@ -207,3 +207,10 @@ def test_plain_lines_without_tqdm(monkeypatch, capsys):
     assert capsys.readouterr().err.splitlines() == [
         f"Fitting members: {n}/3" for n in (1, 2, 3)
     ]
+
+
+def test_early_exit_over_many_members_changes_no_label():
+    votes, y = simulate_votes([0.7] * 200, 50, n_classes=3, random_state=0)
+    vote = VotingCombiner(columns(200), early_exit=True).fit(votes, y)
+    assert_array_equal(vote.predict(votes), y)
+    assert not rows_asked(vote)[-1]

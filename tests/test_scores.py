@@ -168,7 +168,10 @@ def test_stored_scores(combiner):
     assert stored.member_names_ == live.member_names_
     assert_allclose(stored.predict_support(table), live.predict_support(X))
     for bad, message in [
-        (table.iloc[:, ::-1], "not in the order"),
+        (
+            table.set_axis(table.columns + "_0", axis=1).iloc[:, ::3],
+            "name classes, but",
+        ),
         (table.iloc[:, 1:], r"got shape \(200, 8\)"),
         (np.zeros((200, 3, 2)), r"got shape \(200, 3, 2\)"),
         (table.replace(0, np.inf), "score inf"),
@@ -224,9 +227,11 @@ def test_probabilities_that_are_grouped_wrongly_get_a_warning():
 @pytest.mark.parametrize(
     ("classes", "endings"), [([0.0, 1.0], "01"), (["not_ok", "ok"], ["not_ok", "OK"])]
 )
-def test_a_header_is_checked_however_it_spells_the_classes(classes, endings):
+def test_a_header_is_read_however_it_spells_the_classes(classes, endings):
     table = pd.DataFrame([[0.2, 0.8]], columns=[f"my_model_{end}" for end in endings])
     soft = SoftVoteCombiner("precomputed", classes=classes)
     assert soft.fit(table).member_names_ == ["my_model"]
-    with pytest.raises(ValueError, match="not in the order"):
-        soft.fit(table.iloc[:, ::-1])
+    assert_allclose(
+        soft.fit(backward := table.iloc[:, ::-1]).predict_support(backward),
+        [[0.2, 0.8]],
+    )

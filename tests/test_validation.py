@@ -30,7 +30,14 @@ ROWS = np.arange(30)[:, None]
 
 @pytest.mark.parametrize(
     ("cv", "n_votes"),
-    [(4, 200), (0.3, 60), (0.001, 3), ("train", 200), (TimeSeriesSplit(3), 150)],
+    [
+        (4, 200),
+        (None, 200),
+        (0.3, 60),
+        (0.001, 3),
+        ("train", 200),
+        (TimeSeriesSplit(3), 150),
+    ],
 )
 def test_how_many_votes_each_form_gives(cv, n_votes):
     X, y = noisy_data()
@@ -72,7 +79,7 @@ def test_random_state_seeds_the_hold_out(fits):
 @each_learned
 @pytest.mark.parametrize(
     "cv",
-    [1, 0, 1.0, True, None, "loo", [], [([0], [])], [([0], [99])], [([0.5], [1])], [3]],
+    [1, 0, 1.0, True, "loo", [], [([0], [])], [([0], [99])], [([0.5], [1])], [3]],
     ids=repr,
 )
 def test_bad_cv(combiner, cv, fits):

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import OneToOneFeatureMixin, TransformerMixin, clone
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from skcombine._arguments import (
@@ -25,15 +25,21 @@ from skcombine._combiners.validation import (
     missing_classes_error,
     validation_outputs,
 )
-from skcombine._decision import class_floors
+from skcombine._decision import class_floors, decide
 from skcombine._estimator import Estimator
 from skcombine._inputs import check_columns, count_rows, record_columns, take_rows
-from skcombine._labels import choose_reject_label, with_reject_label
-from skcombine._members.asking import METHODS, Reader, ask_members, choose_method
+from skcombine._labels import choose_reject_label, distinct, with_reject_label
+from skcombine._members.asking import (
+    METHODS,
+    Reader,
+    ask_members,
+    check_method,
+)
 from skcombine._members.cache import check_memory
 from skcombine._members.estimators import (
     Estimators,
     check_estimators,
+    is_precomputed,
     is_trained,
     named_pairs,
 )
@@ -42,15 +48,20 @@ from skcombine._members.routing import Routed, route
 from skcombine._members.splits import Split, check_cv, make_splits
 from skcombine._messages import show
 from skcombine._outputs.outputs import Outputs, Panel, Prediction, check_same_members
-from skcombine._outputs.scores import ScoreReader
-from skcombine._outputs.votes import VoteReader
+from skcombine._outputs.score_columns import score_header
+from skcombine._outputs.scores import BinaryReader, ScoreReader
+from skcombine._outputs.votes import (
+    VoteReader,
+    as_vote_table,
+    classes_in_votes,
+    columns_of,
+)
 from skcombine._outputs.warnings import (
     warn_of_leaks,
     warn_of_light_weights,
     warn_of_lone_labels,
     warn_of_lookalikes,
-    warn_of_misgrouping,
-    warn_of_silence,
+    warn_of_silent_members,
     warn_of_unvoted_classes,
 )
 from skcombine._types import Array, Codes, Data, Floats, Indices, Mask, Seed
@@ -72,11 +83,13 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
 
     Parameters
     ----------
-    estimators : list of (str, member), or "precomputed"
+    estimators : list of (str, member), "precomputed" or "precomputed_binary"
         A member is a classifier, which is cloned and fitted; something already trained
         (a `FrozenEstimator`, an object without `fit`, or a function of X); or "drop".
         With "precomputed", X holds the members' outputs: one column of labels for each
         member, or scores of shape (rows, members, classes), which may be flattened.
+        With "precomputed_binary", each column of X is one member's probability of the
+        second of two classes.
     rule : Rule, default=None
         One of `skcombine.rules`, or your own. None is `rules.Vote()`. A new rule, or
         a new `rule__param`, takes effect at the next `fit`.
@@ -92,8 +105,9 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
     reject_label : str or number, default="auto"
         What `predict` gives for an abstention: by default -1 or "reject", moved aside
         if that is a class.
-    classes : array-like, default=None
-        Classes that y lacks, or all of them if there is no y.
+    classes : array-like or "votes", default=None
+        Classes that y lacks, or all of them if there is no y. "votes" takes them from
+        precomputed labels, for free-form answers; a typo then becomes a class too.
     handle_unknown : {"error", "missing"}, default="error"
         What to do with a label that is neither a class nor missing.
     early_exit : bool, default=False
@@ -195,7 +209,8 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
             The true labels. May be None if nothing has to be fitted or learned.
         **fit_params : dict
             `sample_weight` (how many times each row counts) and `groups` (rows that
-            stay in one fold). With metadata routing, whatever the members request.
+            stay in one fold). `name__param` goes to the `fit` of the member of that
+            name. With metadata routing, each member also gets what it requests.
 
         Returns
         -------
@@ -207,13 +222,14 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
             members = self._checked_members(rule.level)
             labels, is_labelled = self._checked_target(y, n_rows, rule, members)
             self._set_classes(X, labels, members, rule.level)
-            reader = self._reader(rule.level)
-            X = self._set_member_names(X, members, reader)
+            X = self._set_member_names(X, members, rule.level)
             routed = route(self, members, fit_params, n_rows)
-            truth = encode_target(labels, is_labelled, reader.codec)
+            truth = encode_target(labels, is_labelled, self.classes_)
             self._class_counts_ = class_counts(truth, routed.weight, len(self.classes_))
             self._check_arguments(rule)
-            splits, folds = self._fit_members(members, X, labels, routed, rule)
+            seed = draw_seed(self.random_state)
+            rule = seeded_copy("rule", rule, seed)
+            splits, folds = self._fit_members(members, X, labels, routed, rule, seed)
             self._fit_rule(rule, X, truth, routed.weight, splits, folds)
         return self
 
@@ -281,16 +297,14 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
 
     def _ask(self, X: Data, level: str | None = None) -> Outputs:
         """Ask each member once, or read the stored outputs."""
-        reader = self._reader(level or self.rule_.level)
-        if self.estimators_:
-            check_columns(self, X)
-            by_member = ask_members(self._members(), X, reader, self.n_jobs)
-            return Outputs._of(by_member, self._panel(), X)
-        count_rows(X)
-        table = reader.as_table(X)
-        check_columns(self, table)
-        check_same_members(reader.members_in(table), self.member_names_)
-        return Outputs._of(reader.read_table(self.member_names_, table), self._panel())
+        level = level or self.rule_.level
+        if not self.estimators_:
+            outputs = self._read_stored(X, self._stored_reader(level))
+            return outputs._as_votes() if level == "label" else outputs
+        check_columns(self, X)
+        reader = self._reader(level)
+        by_member = ask_members(self._members(), X, reader, self.n_jobs)
+        return reader.outputs(by_member, self._panel(), X)
 
     def _engine(self, outputs: Outputs) -> Engine:
         """Get the rule ready to turn such outputs into support and answers."""
@@ -310,6 +324,20 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         outputs = self._ask_until_settled(X, floors) if is_lazy else self._ask(X)
         return self._engine(outputs).answers(outputs, floors, labels, self.n_jobs)
 
+    def _proba_at(self, X: Data, alpha: Any) -> Floats:
+        """Give the probabilities, with NaN on the rows where this `alpha` abstains."""
+        if (floors := self._floors(alpha)) is None:
+            return self.predict_proba(X)
+        outputs = self._ask(X)
+        engine = self._engine(outputs)
+        proba = engine.probabilities(outputs, self.n_jobs)
+        proba[decide(engine.lead(outputs, self.n_jobs), floors) == len(floors)] = np.nan
+        return proba
+
+    def _answered_proba(self, X: Data) -> Floats:
+        """Answer as another combiner's member, for which abstaining is not voting."""
+        return self._proba_at(X, self.alpha)
+
     # What a preset overrides.
 
     def _new_rule(self) -> Rule:
@@ -319,7 +347,7 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
                 "rule must be an instance of a subclass of rules.Rule, such as "
                 f"rules.NaiveBayes(), or None; got {show(self.rule)}."
             )
-        rule = Vote() if self.rule is None else clone(self.rule)
+        rule = Vote() if self.rule is None else self.rule
         check_option(f"{type(rule).__name__}.level", rule.level, list(METHODS))
         return rule
 
@@ -339,8 +367,21 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
 
     def _reader(self, level: str) -> Reader:
         if level == "label":
-            return VoteReader(self.classes_, self.handle_unknown)
-        return ScoreReader(self.classes_, level)
+            return VoteReader(self.classes_, self.handle_unknown, self.classes)
+        return ScoreReader(self.classes_, level, self.classes, self._header_)
+
+    def _stored_reader(self, level: str) -> Reader:
+        if is_word(self.estimators, "precomputed_binary"):
+            return BinaryReader(self.classes_, level, self.classes, self._header_)
+        return self._reader(level)
+
+    def _read_stored(self, X: Data, reader: Reader) -> Outputs:
+        count_rows(X)
+        table = reader.as_table(X)
+        check_columns(self, table)
+        check_same_members(reader.members_in(table), self.member_names_)
+        by_member = reader.read_table(self.member_names_, table)
+        return reader.outputs(by_member, self._panel())
 
     def _ask_until_settled(self, X: Data, floors: Floats | None) -> Outputs:
         reader, n_rows = self._reader("label"), count_rows(X)
@@ -363,11 +404,11 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         return outputs
 
     def _checked_members(self, level: str) -> dict[str, Any]:
-        if is_word(self.estimators, "precomputed"):
+        if is_precomputed(self.estimators):
             return {}
         members = check_estimators(self.estimators, self.get_params(deep=False))
         for name, member in members.items():
-            choose_method(name, member, level)
+            check_method(name, member, level)
         return members
 
     def _checked_target(
@@ -387,19 +428,29 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         self, X: Data, labels: Array | None, members: dict[str, Any], level: str
     ) -> None:
         is_strict = level != "label" or not is_word(self.handle_unknown, "missing")
-        classes = find_classes(labels, self.classes, members, is_strict)
+        classes: Array | None
+        if not is_word(self.classes, "votes"):
+            classes = find_classes(labels, self.classes, members, is_strict)
+        elif level == "label" and is_word(self.estimators, "precomputed"):
+            known = None if labels is None else distinct(labels)
+            classes = classes_in_votes(columns_of(as_vote_table(X)), known)
+        else:
+            raise ValueError(
+                "classes='votes' needs stored labels: estimators='precomputed', and a "
+                "rule that combines labels. Otherwise, list the classes."
+            )
         if classes is None:
             raise missing_classes_error(X, members, level)
         self.classes_ = classes
         self.reject_label_ = choose_reject_label(self.reject_label, classes)
 
-    def _set_member_names(
-        self, X: Data, members: dict[str, Any], reader: Reader
-    ) -> Data:
+    def _set_member_names(self, X: Data, members: dict[str, Any], level: str) -> Data:
+        self._header_ = None if members else score_header(X)
         if members:
             self.member_names_ = list(members)
             self._listed_names_ = [name for name, _ in named_pairs(self.estimators)]
         else:
+            reader = self._stored_reader(level)
             X = reader.as_table(X)
             self.member_names_ = reader.members_in(X)
             self._listed_names_ = list(self.member_names_)
@@ -418,10 +469,16 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         rule._check_arguments(self._panel())
 
     def _fit_members(
-        self, members: dict[str, Any], X: Data, labels: Any, routed: Routed, rule: Rule
+        self,
+        members: dict[str, Any],
+        X: Data,
+        labels: Any,
+        routed: Routed,
+        rule: Rule,
+        seed: int | None,
     ) -> tuple[list[Split], dict[str, list[Prediction]]]:
         """Set ``estimators_``, and give the untrained ones' outputs on each fold."""
-        seed, memory = draw_seed(self.random_state), check_memory(self.memory)
+        memory = check_memory(self.memory)
         fits = [
             MemberFit(
                 name, seeded_copy(name, member, seed), routed.members[name], rule.level
@@ -451,36 +508,41 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         self._rule_ = rule
         if self.estimators_ and not rule._learns:
             return  # a trained member may cost money to ask
-        reader, weight = (
-            self._reader(rule.level),
-            check_sample_weight(sample_weight, len(truth)),
-        )
-        trained = {name: m for name, m in self._members().items() if name not in folds}
-        if self.estimators_:
-            asked = dict(
-                zip(trained, ask_members(trained, X, reader, None), strict=True)
-            )
-            outputs, rows = validation_outputs(
-                reader, self._panel(), X, asked, folds, splits
-            )
-        else:
-            outputs, rows = self._ask(X), np.arange(len(truth))
+        outputs, rows = self._validation_outputs(X, rule.level, splits, folds)
+        weight = check_sample_weight(sample_weight, len(truth))
+        if rule._learns:
+            warn_of_light_weights(weight, len(self.classes_))
+            if not splits:  # making splits has its own warning
+                warn_of_lone_labels(self.classes_, truth[truth >= 0])
+        truth, weight, votes = truth[rows], weight[rows], outputs._as_votes()
+        warn_of_silent_members(votes)
+        warn_of_leaks(votes, truth, weight, {*self.member_names_} - folds.keys())
+        if not folds:
+            warn_of_unvoted_classes(outputs, truth)
+        if rule._learns:
+            given = {} if sample_weight is None else {"sample_weight": weight}
+            rule.fit(outputs, truth if truth.max() >= 0 else None, **given)
+            self._show_rule_attributes()
+
+    def _validation_outputs(
+        self,
+        X: Data,
+        level: str,
+        splits: list[Split],
+        folds: dict[str, list[Prediction]],
+    ) -> tuple[Outputs, Indices]:
+        """Give the outputs that the rule learns from, and their rows in X."""
+        if not self.estimators_:
+            reader = self._stored_reader(level)
+            outputs = self._read_stored(X, reader)
+            reader.warn_of_table(X, outputs)
             warn_of_lookalikes(self.classes_)
-            if rule.level == "probability":
-                warn_of_misgrouping(outputs)
-            elif rule.level == "label" and is_word(self.handle_unknown, "missing"):
-                warn_of_unvoted_classes(outputs._as_votes(), truth)
-        warn_of_silence(outputs._as_votes())
-        if not rule._learns:
-            return
-        warn_of_light_weights(weight, len(self.classes_))
-        if not splits:  # making splits has its own warning
-            warn_of_lone_labels(self.classes_, truth[truth >= 0])
-        suspects = trained if self.estimators_ else self.member_names_
-        warn_of_leaks(outputs._as_votes(), truth[rows], weight[rows], suspects)
-        given = {} if sample_weight is None else {"sample_weight": weight[rows]}
-        rule.fit(outputs, truth[rows] if truth.max() >= 0 else None, **given)
-        self._show_rule_attributes()
+            rows = np.arange(len(outputs))
+            return outputs._as_votes() if level == "label" else outputs, rows
+        reader = self._reader(level)
+        trained = {name: m for name, m in self._members().items() if name not in folds}
+        asked = dict(zip(trained, ask_members(trained, X, reader, None), strict=True))
+        return validation_outputs(reader, self._panel(), X, asked, folds, splits)
 
     def _show_rule_attributes(self) -> None:
         for name in self._rule_attributes:
@@ -492,6 +554,7 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         if "classes_" not in state:
             return
         self._class_counts_ = state.pop("_frequencies_")
+        self._header_ = tuple(state.get("feature_names_in_", ())) or None
         if "_bias_" in state:
             self._rule_ = (
                 LearnedSoftVote() if "_factors_" in state else self._new_rule()

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Bunch, Tags
 from sklearn.utils.metadata_routing import MetadataRouter
 
-from skcombine._arguments import check_sample_weight, is_word
+from skcombine._arguments import check_sample_weight
 from skcombine._estimator import Estimator
 from skcombine._inputs import check_same_length
 from skcombine._interop import side_by_side
@@ -20,6 +20,7 @@ from skcombine._members.estimators import (
     copy_estimators,
     has_params,
     inherit_input_tags,
+    is_precomputed,
     named_pairs,
 )
 from skcombine._members.routing import make_router
@@ -77,6 +78,11 @@ class NamedMembersMixin(Estimator):
     _listed_names_: list[str]  # dropped members too
 
     @property
+    def named_estimators(self) -> Bunch:
+        """The members by name, as they were given."""
+        return Bunch(**dict(named_pairs(self.estimators)))
+
+    @property
     def named_estimators_(self) -> Bunch:
         """The fitted members by name; a dropped one is "drop"."""
         self._check_fitted()
@@ -128,7 +134,7 @@ class NamedMembersMixin(Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
         inherit_input_tags(tags, list(active_members(self.estimators).values()))
-        if is_word(self.estimators, "precomputed"):
+        if is_precomputed(self.estimators):
             tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 

@@ -1,6 +1,7 @@
 """What a rule learns from: the classes, the true labels, and validation outputs."""
 
 from collections.abc import Mapping
+from enum import EnumType
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from skcombine._labels import (
     are_labelled,
     as_array,
     check_labels,
+    distinct,
     is_missing,
     merge_classes,
 )
@@ -21,6 +23,7 @@ from skcombine._members.splits import Split
 from skcombine._messages import listing
 from skcombine._outputs.outputs import Outputs, Panel, Prediction
 from skcombine._outputs.votes import as_vote_table, columns_of
+from skcombine._outputs.warnings import warn_of_unlabelled
 from skcombine._types import Array, Data, Floats, Indices, Mask
 
 _ROWS_TO_LIST = 10_000
@@ -29,7 +32,7 @@ _ROWS_TO_LIST = 10_000
 def find_classes(
     y: Array | None, declared: Any, members: dict[str, Any], refuse_strays: bool
 ) -> Array | None:
-    """Sort the classes, or give None if nothing names any. Votes never do."""
+    """Sort the classes, or give None if nothing names any."""
     known = {
         f"Member {name!r}": check_labels(member.classes_, f"classes_ of {name!r}")
         for name, member in members.items()
@@ -41,6 +44,9 @@ def find_classes(
         return merge_classes(known) if known else None
 
     classes = with_declared(y, declared)
+    is_unknown = all(-1 not in own.tolist() for own in known.values())
+    if 0 < len(known) == len(members) and is_unknown and -1 in classes.tolist():
+        warn_of_unlabelled("no member knows it")
     if not refuse_strays:
         return classes
     # A member that knows all of these classes and more has merely seen more rows. One
@@ -54,9 +60,9 @@ def find_classes(
         if is_stray.any():
             raise ValueError(
                 f"{name} was trained on {listing(own[is_stray])}, which the classes "
-                f"({listing(classes)}) do not include. Declare them with classes=, or, "
-                "when combining labels, count such votes as missing with "
-                "handle_unknown='missing'."
+                f"({listing(classes)}) do not include. If its labels are shifted or "
+                "coded, wrap it in a function that translates them. If these are more "
+                "classes, declare them with classes=."
             )
     return classes
 
@@ -65,8 +71,11 @@ def with_declared(y: Array | None, declared: Any) -> Array:
     """Sort the classes of y together with those of ``classes=``."""
     sources = {} if y is None else {"y": y}
     if declared is not None:
-        listed = list(declared) if isinstance(declared, set | frozenset) else declared
-        sources["classes"] = check_labels(listed, "classes")
+        is_collection = isinstance(declared, set | frozenset | EnumType)
+        listed = check_labels([*declared] if is_collection else declared, "classes")
+        sources["classes"] = listed
+        if y is not None and -1 in distinct(y).tolist() and -1 not in listed.tolist():
+            warn_of_unlabelled("classes= leaves it out")
     return merge_classes(sources)
 
 
@@ -84,10 +93,11 @@ def missing_classes_error(X: Data, members: dict[str, Any], level: str) -> Value
             if not is_missing(vote)
         }
         seen = f" The values seen are {listing(map(votes.get, sorted(votes)), 20)}."
+        if not members:
+            seen += " For free-form answers, classes='votes' makes each value a class."
     return ValueError(
         "The classes are not known: there is no y, and no member has classes_. List "
-        "them with classes=[...]. They are never taken from the votes, where a typo "
-        f"or an id would become a class.{seen}"
+        f"them with classes=[...].{seen}"
     )
 
 
@@ -105,11 +115,11 @@ def check_target(y: Any, n_rows: int, allow_gaps: bool) -> tuple[Array | None, M
     return labels, np.ones(n_rows, dtype=bool)
 
 
-def encode_target(labels: Array | None, is_labelled: Mask, codec: Codec) -> Indices:
+def encode_target(labels: Array | None, is_labelled: Mask, classes: Array) -> Indices:
     """Give each row's class code, or -1 where it has no label."""
     truth = np.full(len(is_labelled), -1)
     if labels is not None:
-        truth[is_labelled] = codec.encode(labels)
+        truth[is_labelled] = Codec(classes).encode(labels)
     return truth
 
 
@@ -151,7 +161,7 @@ def validation_outputs(
             parts = np.split(out, np.cumsum([len(test) for test in tests]))
             for prediction, part in zip(folds[name], parts, strict=False):
                 reader.read(name, prediction, part)
-    outputs = Outputs._of(by_member, panel, X)
+    outputs = reader.outputs(by_member, panel, X)
     outputs._rows_of_X, outputs._covers_y = rows, False
     if trained and (len(untested) or not is_first.all()):
         is_tested = np.arange(len(rows)) < len(tested)

@@ -15,7 +15,16 @@ from skcombine._arguments import is_word
 from skcombine._estimator import Estimator
 from skcombine._messages import listing, show
 
-Estimators: TypeAlias = Sequence[tuple[str, Any]] | Literal["precomputed"]
+Estimators: TypeAlias = (
+    Sequence[tuple[str, Any]] | Literal["precomputed", "precomputed_binary"]
+)
+
+
+def is_precomputed(estimators: Any) -> bool:
+    """Tell whether X holds the members' outputs."""
+    return is_word(estimators, "precomputed") or is_word(
+        estimators, "precomputed_binary"
+    )
 
 
 def named_pairs(estimators: Any) -> list[tuple[str, Any]]:
@@ -33,6 +42,8 @@ def active_members(estimators: Any) -> dict[str, Any]:
 
 def copy_estimators(estimators: Any) -> Any:
     """Copy the list for `clone`, sharing the trained members."""
+    if _is_pair(estimators):
+        return type(estimators)([estimators[0], named_copy(*estimators)])
     if isinstance(estimators, list | tuple):
         return type(estimators)(map(copy_estimators, estimators))
     return fresh_copy(estimators)
@@ -54,7 +65,8 @@ def check_estimators(estimators: Any, reserved: Collection[str]) -> dict[str, An
     if not pairs:
         raise ValueError(
             "estimators must be a non-empty list of (name, member) pairs, such as "
-            f"[('tree', DecisionTreeClassifier())], or 'precomputed'; "
+            f"[('tree', DecisionTreeClassifier())], 'precomputed' or "
+            "'precomputed_binary'; "
             f"got {show(estimators)}."
         )
     for name, count in Counter(name for name, _ in pairs).items():
@@ -123,6 +135,19 @@ def has_params(member: Any) -> bool:
 def fresh_copy(member: Any) -> Any:
     """Clone a member, unless it is trained: it may hold a lock or a connection."""
     return member if is_trained(member) else clone(member, safe=False)
+
+
+def named_copy(name: str, member: Any) -> Any:
+    """Make a fresh copy, and name the member if that cannot be done."""
+    try:
+        return fresh_copy(member)
+    except (RuntimeError, TypeError, AttributeError) as error:
+        raise type(error)(
+            f"Member {name!r} cannot be cloned: {error}. If its constructor copies a "
+            "list, as CatBoost's does with cat_features, give a tuple, or pass it to "
+            f"fit as {name}__cat_features=. Or fit it yourself, and wrap it in "
+            "FrozenEstimator."
+        ) from error
 
 
 def parts_of(

@@ -1,6 +1,8 @@
 """Seeding and fitting the members, on all rows and on each fold, in one batch."""
 
+import copy
 import hashlib
+import inspect
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,7 +11,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.parallel import delayed
 
 from skcombine._inputs import cut_fold, cut_params
-from skcombine._members.asking import ask
+from skcombine._members.asking import ask, choose_method
 from skcombine._members.cache import fingerprint, remembered
 from skcombine._members.estimators import (
     fresh_copy,
@@ -17,19 +19,28 @@ from skcombine._members.estimators import (
     holds_trained,
     is_pairwise,
     is_trained,
+    named_copy,
 )
-from skcombine._members.label_encoded import adapted_to_labels
+from skcombine._members.label_encoded import (
+    LabelEncodedClassifier,
+    are_codes,
+    needs_codes,
+)
 from skcombine._members.provenance import code_behind
-from skcombine._members.splits import Split
-from skcombine._messages import add_note, show
+from skcombine._members.splits import Split, is_splitter, shuffles_unseeded
+from skcombine._messages import show
 from skcombine._outputs.outputs import Prediction
 from skcombine._parallel import run_calls
 from skcombine._types import Array, Data, Seed
 
 _WEIGHT_ADVICE = (
-    " It was given sample_weight; if it cannot take that, call "
-    "sklearn.set_config(enable_metadata_routing=True) and use set_fit_request to route "
-    "the weights to the members that can."
+    " It was given sample_weight; if it cannot take that, pass name__sample_weight= "
+    "for each member that can, or request the weights with set_fit_request after "
+    "sklearn.set_config(enable_metadata_routing=True)."
+)
+_LABEL_ADVICE = (
+    " If it takes only the labels 0, 1, 2 and so on, wrap it in "
+    "skcombine.LabelEncodedClassifier."
 )
 
 
@@ -106,11 +117,24 @@ def _fit(task: MemberFit, X: Data, y: Array) -> Any:
         train, test = task.split
         X, held_out = cut_fold(X, train, test, is_pairwise(task.member))
         y, params = y[train], cut_params(params, train, len(y))
-    member = adapted_to_labels(fresh_copy(task.member), y)
-    advice = _WEIGHT_ADVICE if "sample_weight" in params else ""
-    with add_note(f"Raised by member {task.name!r} while fitting{task.where}.{advice}"):
-        member.fit(X, y, **params)
+    if "sample_weight" in params:  # like y, it may be shuffled in place
+        params = params | {"sample_weight": copy.copy(params["sample_weight"])}
+    member = fresh_copy(task.member)
+    fit = member.fit
+    if needs_codes(member, y):
+        member = LabelEncodedClassifier(member)
+        fit = member._fit_codes  # the parameters are routed already
+    try:
+        fit(X, y.copy(), **params)
+    except Exception as error:
+        advice = _WEIGHT_ADVICE * ("sample_weight" in params)
+        advice += _LABEL_ADVICE * (fit == member.fit and not are_codes(y))
+        error.add_note(
+            f"Raised by member {task.name!r} while fitting{task.where}.{advice}"
+        )
+        raise
     if task.split is None:
+        choose_method(task.name, member, task.level)
         return member
     return ask(task.name, member, held_out, task.level, task.where)
 
@@ -129,32 +153,42 @@ def draw_seed(random_state: Seed) -> int | None:
 
 
 def seeded_copy(name: str, member: Any, seed: int | None) -> Any:
-    """Copy a member, seeding each step that has no seed of its own.
+    """Copy a member, seeding each step and each splitter that has no seed of its own.
 
     Seeds come from names, so reordering or dropping members changes no other's fit.
     """
-    member = fresh_copy(member)
+    member = named_copy(name, member)
     if seed is None or is_trained(member):
         return member
-    if has_params(member) and hasattr(member, "set_params"):
-        params = member.get_params(deep=True)
-        # A nested combiner shares its trained members with the user.
-        shared = tuple(
-            f"{path}__"
-            for path, value in params.items()
-            if hasattr(value, "predict") and is_trained(value)
-        )
-        member.set_params(
-            **{
-                path: _seed_for(seed, f"{name}__{path}")
-                for path, value in params.items()
-                if path.rpartition("__")[2] == "random_state" and value is None
-                if not path.startswith(shared)
-            }
-        )
-    elif getattr(member, "random_state", 0) is None:
-        member.random_state = _seed_for(seed, name)
+    parts = {name: member}
+    if has_params(member):
+        parts |= {f"{name}__{path}": part for path, part in member.get_params().items()}
+    # A nested combiner shares its trained members with the user.
+    shared = tuple(
+        f"{path}__"
+        for path, part in parts.items()
+        if hasattr(part, "predict") and is_trained(part)
+    )
+    for path, part in parts.items():
+        if not f"{path}__".startswith(shared) and _is_unseeded(part):
+            if hasattr(part, "set_params"):
+                part.set_params(random_state=_seed_for(seed, f"{path}__random_state"))
+            else:
+                part.random_state = _seed_for(seed, path)
     return member
+
+
+def _is_unseeded(part: Any) -> bool:
+    if is_splitter(part):
+        return shuffles_unseeded(part)
+    if not (has_params(part) and hasattr(part, "set_params")):
+        return hasattr(part, "fit") and getattr(part, "random_state", 0) is None
+    params = part.get_params(deep=False)
+    if "random_state" in params:
+        return params["random_state"] is None
+    # CatBoost lists only the arguments that were set, and has a synonym for this one.
+    accepted = inspect.signature(type(part)).parameters
+    return "random_state" in accepted and params.get("random_seed") is None
 
 
 def _seed_for(seed: int, path: str) -> int:

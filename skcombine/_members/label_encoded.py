@@ -74,25 +74,14 @@ class LabelEncodedClassifier(ClassifierMixin, Estimator):
 
     def fit(self, X: Data, y: ArrayLike, **fit_params: Any) -> Self:
         """Fit a clone on the codes of y, passing `fit_params` on, and return self."""
-        with self._fresh_fit():
-            if is_trained(self.estimator):
-                raise ValueError(
-                    f"estimator must be a classifier that can be fitted; got "
-                    f"{show(self.estimator)}. A trained one needs no wrapper."
-                )
-            labels = check_labels(y)
-            self.classes_ = distinct(labels)
-            if is_routing_enabled() and hasattr(self.estimator, "get_metadata_routing"):
-                fit_params = process_routing(self, "fit", **fit_params).estimator.fit
-            if fit_params.get("eval_set"):
-                fit_params["eval_set"] = [
-                    (rows, self._encode("eval_set", check_labels(truth, "eval_set")))
-                    for rows, truth in fit_params["eval_set"]
-                ]
-            self.estimator_ = fresh_copy(self.estimator)
-            self._encode_class_weights()
-            self.estimator_.fit(X, self._encode("y", labels), **fit_params)
-        return self
+        if is_trained(self.estimator):
+            raise ValueError(
+                f"estimator must be a classifier that can be fitted; got "
+                f"{show(self.estimator)}. A trained one needs no wrapper."
+            )
+        if is_routing_enabled() and hasattr(self.estimator, "get_metadata_routing"):
+            fit_params = process_routing(self, "fit", **fit_params).estimator.fit
+        return self._fit_codes(X, y, **fit_params)
 
     def predict(self, X: Data) -> Array:
         """Predict the real labels."""
@@ -129,10 +118,31 @@ class LabelEncodedClassifier(ClassifierMixin, Estimator):
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         return getattr(self.estimator_, name)
 
+    def __getitem__(self, key: Any) -> Any:
+        """Give a step of the wrapped Pipeline."""
+        return vars(self).get("estimator_", self.estimator)[key]
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
         inherit_input_tags(tags, [self.estimator])
         return tags
+
+    def _fit_codes(self, X: Data, y: ArrayLike, **fit_params: Any) -> Self:
+        with self._fresh_fit():
+            labels = check_labels(y)
+            self.classes_ = distinct(labels)
+            for name, pairs in fit_params.items():
+                if name.rpartition("__")[2] == "eval_set" and pairs:
+                    fit_params[name] = [
+                        (rows, self._encode(name, check_labels(truth, name)))
+                        for rows, truth in (
+                            [pairs] if hasattr(pairs[0], "shape") else pairs
+                        )
+                    ]
+            self.estimator_ = fresh_copy(self.estimator)
+            self._encode_class_weights()
+            self.estimator_.fit(X, self._encode("y", labels), **fit_params)
+        return self
 
     def _encode(self, name: str, labels: Array) -> Array:
         codec = Codec(self.classes_)
@@ -154,17 +164,20 @@ class LabelEncodedClassifier(ClassifierMixin, Estimator):
                 part.set_params(class_weight=by_code or weights)
 
 
-def adapted_to_labels(member: Any, y: Array) -> Any:
-    """Wrap a member that holds an XGBoost classifier, unless y is already 0..c-1."""
+def are_codes(y: Array) -> bool:
+    """Tell whether the labels are 0, 1, 2 and so on."""
+    classes = distinct(y).tolist()
+    return classes == list(range(len(classes)))
+
+
+def needs_codes(member: Any, y: Array) -> bool:
+    """Tell a member that holds an XGBoost classifier, and would refuse these labels."""
     xgboost = sys.modules.get("xgboost")  # a member cannot hold one without the import
-    if xgboost is None or not any(
+    holds_xgboost = xgboost is not None and any(
         isinstance(part, xgboost.XGBClassifier)
         for part in parts_of(member, _keeps_its_labels)
-    ):
-        return member
-    classes = distinct(y).tolist()
-    is_encoded = classes == list(range(len(classes)))
-    return member if is_encoded else LabelEncodedClassifier(member)
+    )
+    return holds_xgboost and not are_codes(y)
 
 
 def _keeps_its_labels(part: Any) -> bool:

@@ -52,19 +52,34 @@ def route(
 ) -> Routed:
     """Sort the parameters of ``owner.fit``."""
     params = {name: value for name, value in params.items() if value is not None}
+    addressed = {name: params.pop(name) for name in [*params] if "__" in name}
     if "sample_weight" in params:
         params["sample_weight"] = check_sample_weight(params["sample_weight"], n_rows)
     if is_routing_enabled():
-        return _as_requested(owner, members, params)
-    if others := params.keys() - _OWN_PARAMS:
+        routed = _as_requested(owner, members, params)
+    elif others := params.keys() - _OWN_PARAMS:
+        other = min(others)
         raise TypeError(
             f"{type(owner).__name__}.fit got {listing(sorted(others))}, but takes only "
-            "sample_weight and groups. To pass more, call "
-            "sklearn.set_config(enable_metadata_routing=True), and set_fit_request on "
-            "each member that should get them."
+            f"sample_weight and groups. Pass name__{other}= to send it to the member "
+            "of that name, or call sklearn.set_config(enable_metadata_routing=True) "
+            "and set_fit_request on each member that should get it."
         )
-    to_members = {name: _for_member(member, params) for name, member in members.items()}
-    return Routed(params.get("sample_weight"), _only(params, "groups"), to_members)
+    else:
+        shared = {name: _for_member(member, params) for name, member in members.items()}
+        routed = Routed(params.get("sample_weight"), _only(params, "groups"), shared)
+    for path, value in addressed.items():
+        name, _, param = path.partition("__")
+        if name not in members and hasattr(owner, "estimator"):
+            name, param = "estimator", path  # a wrapper passes it on as it is
+        if name not in members or is_trained(members[name]):
+            fitted = [name for name in members if not is_trained(members[name])]
+            raise TypeError(
+                f"{type(owner).__name__}.fit got {path!r}, but fits no member named "
+                f"{name!r}. It fits {listing(fitted) or 'none'}."
+            )
+        routed.members[name][param] = value
+    return routed
 
 
 def _as_requested(

@@ -1,5 +1,6 @@
 """Every form of ``cv``, as one list of splits that all members share."""
 
+import copy
 import math
 import warnings
 from collections.abc import Iterable
@@ -26,13 +27,18 @@ def is_splitter(cv: Any) -> bool:
     return hasattr(cv, "split") and not isinstance(cv, str)
 
 
+def shuffles_unseeded(cv: Any) -> bool:
+    """Tell a splitter that gives other splits each time."""
+    return getattr(cv, "random_state", 0) is None and getattr(cv, "shuffle", True)
+
+
 def check_cv(cv: Any) -> None:
     """Refuse what is no form of ``cv``."""
     if is_number(cv):
         is_valid = cv >= 2 if is_whole(cv) else 0 < cv < 1
     else:
         is_list = isinstance(cv, Iterable) and not isinstance(cv, str)
-        is_valid = is_list or is_splitter(cv) or is_word(cv, "train")
+        is_valid = is_list or is_splitter(cv) or is_word(cv, "train") or cv is None
     if not is_valid:
         raise ValueError(
             "cv must be a fold count of 2 or more, a hold-out share between 0 and 1, "
@@ -46,8 +52,11 @@ def make_splits(
     """List the (train, test) positions; ``params`` are for the splitter."""
     if is_word(cv, "train"):
         return [(np.arange(len(y)), np.arange(len(y)))]
-    if is_number(cv):
-        return _own_splits(cv, y, params.get("groups"), seed)
+    if cv is None or is_number(cv):
+        return _own_splits(cv or 5, y, params.get("groups"), seed)
+    if seed is not None and shuffles_unseeded(cv):
+        cv = copy.copy(cv)
+        cv.random_state = seed
     splits = [
         _check_split(split, len(y))
         for split in (cv.split(X, y, **params) if is_splitter(cv) else cv)

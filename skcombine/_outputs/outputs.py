@@ -24,6 +24,7 @@ class Prediction(NamedTuple):
     method: str
     classes: Any = None
     reject_label: Any = None
+    header: tuple[str, ...] | None = None
 
 
 class Panel(NamedTuple):
@@ -100,6 +101,7 @@ class Outputs:
     _rows_of_X: Indices | None = None  # X is cut only if a rule looks at it
     _validated: Mask | None = None
     _counted: Mask | None = None  # leaves out a trained member's repeated rows
+    _precision = 0.0  # the machine epsilon of scores that came in a short type
     _covers_y = True  # False if these are only the test rows of some splits
 
     def __init__(

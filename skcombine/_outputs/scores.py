@@ -1,27 +1,49 @@
 """Reading a score for each class, from members or from a stored table."""
 
-import itertools
-import re
 from collections.abc import Sequence
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
 from skcombine._inputs import as_frame, header_of
 from skcombine._labels import Codec, as_array, is_missing
-from skcombine._messages import listing, show
-from skcombine._outputs.outputs import Prediction, numbered_names
+from skcombine._messages import listing, show, warn
+from skcombine._outputs.outputs import Outputs, Panel, Prediction, numbered_names
+from skcombine._outputs.score_columns import (
+    Header,
+    Layout,
+    find_layout,
+    named_classes,
+    score_header,
+)
 from skcombine._types import Array, Data, Floats
+
+_SUM_TOLERANCE = 0.05  # stored probabilities are often rounded
 
 
 class ScoreReader:
-    """Aligns each member's columns with the classes. A row of NaN is a missing vote."""
+    """Aligns each member's columns with the classes. A row of NaN is a missing vote.
 
-    def __init__(self, classes: Array, level: str) -> None:
+    ``declared`` is the user's ``classes=``, and ``header`` the one that fit saw.
+    """
+
+    def __init__(
+        self, classes: Array, level: str, declared: Any, header: Header | None
+    ) -> None:
         self.classes = classes
         self.codec = Codec(classes)
         self.level = level
+        self.declared = declared
+        self.header = header
+        self.precisions = {0.0}  # of the number types read that are coarser than ours
+
+    def outputs(self, by_member: Array, panel: Panel, X: Data = None) -> Outputs:
+        """Wrap the scores that were read."""
+        outputs = Outputs._of(by_member, panel, X)
+        outputs._precision = max(self.precisions)
+        return outputs
 
     def blank(self, n_members: int, n_rows: int) -> Floats:
         """Make room for scores, all of them missing."""
@@ -29,19 +51,31 @@ class ScoreReader:
 
     def read(self, name: str, prediction: Prediction, out: Floats) -> None:
         """Check one member's scores and write them, class by class."""
-        columns = self._columns(name, prediction.classes)
-        scores = _as_floats(f"Member {name!r}", prediction.values)
+        columns = self._columns(name, prediction)
+        scores = self._as_floats(f"Member {name!r}", prediction.values)
         is_probability = prediction.method == "predict_proba"
-        is_margin = scores.shape in ((len(out),), (len(out), 1)) and len(columns) == 2
-        if is_margin and not is_probability:
-            scores = np.column_stack([-scores, scores])
+        is_bare = prediction.method in ("predict", "__call__")
+        if scores.shape in ((len(out),), (len(out), 1)) and len(columns) == 2:
+            if is_bare:
+                scores, is_probability = _both_classes(name, scores.ravel()), True
+            elif not is_probability:
+                scores = np.column_stack([-scores, scores])
         if scores.shape != (len(out), len(columns)):
+            subject = "has no predict_proba, and " if is_bare else ""
             raise ValueError(
-                f"Member {name!r} gave scores of shape {scores.shape} for {len(out)} "
-                f"rows and {len(columns)} classes. It must give a column for each of "
-                "its classes_, or if it has none, for each of the combiner's."
+                f"Member {name!r} {subject}gave scores of shape {scores.shape} for "
+                f"{len(out)} rows and {len(columns)} classes. It must give a column "
+                "for each of its classes_, or if it has none, for each of the "
+                "combiner's. Members that give labels go in a VotingCombiner."
             )
+        is_probability |= self.level == "probability"
         _check_scores(name, scores, is_probability)
+        if is_bare and np.isin(scores, (0, 1)).all():
+            warn(
+                f"Member {name!r} has no predict_proba, and all that it gave is 0 or "
+                "1. If those are labels, make it give probabilities, or combine labels "
+                "with VotingCombiner."
+            )
         if len(columns) < len(self.classes):
             lowest = scores.min(axis=1, keepdims=True)
             # A class that the member does not know comes last; NaN stays NaN.
@@ -60,33 +94,43 @@ class ScoreReader:
             raise ValueError(
                 "With estimators='precomputed', X must be dense scores of shape (rows, "
                 f"members, {n_classes}) or (rows, members x {n_classes}), for the "
-                f"classes {listing(self.classes)}; got shape {shape}. Declare any "
-                "class that y lacks with classes=."
+                f"classes {listing(self.classes)}; got shape {shape}. {self._way_out()}"
             )
         return table
 
     def members_in(self, table: Data) -> list[str]:
-        """Name the members after "member_class" columns, if the table has them."""
-        header, n_classes = header_of(table), len(self.classes)
-        parsed = [self._member_and_class(column) for column in header or ()]
-        if header and all(code < n_classes for _, code in parsed):
-            names = [name for name, _ in parsed[::n_classes]]
-            if parsed == list(itertools.product(names, range(n_classes))):
-                return names
-            raise ValueError(
-                f"X has the columns {listing(header)}, which are not in the order that "
-                "scores are read in: member by member, and within a member "
-                f"{listing(self.classes)}. Reorder them, or pass an array."
-            )
-        return numbered_names(table.shape[1] // n_classes)
+        """Name the members after the columns, if those name the classes too."""
+        if layout := self._layout(table):
+            return layout.names
+        return numbered_names(table.shape[1] // len(self.classes))
 
     def read_table(self, names: Sequence[str], table: Data) -> Floats:
         """Check a table, and view it a member at a time."""
-        scores = _as_floats("X", np.asarray(as_frame(table) or table))
-        outputs = scores.reshape(len(scores), len(names), -1).transpose(1, 0, 2)
-        for name, member_scores in zip(names, outputs, strict=True):
+        scores = self._table_as_floats(table)
+        if layout := self._layout(table):
+            scores = scores[:, layout.columns]
+        by_member = scores.reshape(len(scores), len(names), -1).transpose(1, 0, 2)
+        for name, member_scores in zip(names, by_member, strict=True):
             _check_scores(name, member_scores, self.level == "probability")
-        return outputs
+        return by_member
+
+    def warn_of_table(self, table: Data, outputs: Outputs) -> None:
+        """Warn, in fit, about columns that may belong to other classes or members."""
+        if not self._layout(table):
+            self._warn_of_unnamed("X", score_header(table))
+        scores = outputs._by_member
+        is_outside = (scores < 0) | (scores > 1)
+        if self.level == "score" and (len(self.classes) != 2 or is_outside.any()):
+            return
+        is_off = np.abs(scores.sum(axis=2) - 1) > _SUM_TOLERANCE
+        if is_off.any():
+            member, row = np.argwhere(is_off)[0]
+            warn(
+                f"The probabilities of member {outputs.member_names[member]!r} sum to "
+                f"{scores[member, row].sum():.3g}, not 1, at position {row}. X is read "
+                f"as a column for each of {listing(self.classes)}, member after "
+                f"member: give every class its column. {self._way_out()}"
+            )
 
     def write_table(self, by_member: Floats) -> Floats:
         """Give (rows, members x classes) scores."""
@@ -94,35 +138,145 @@ class ScoreReader:
 
     def column_names(self, names: Sequence[str]) -> list[str]:
         """Name each column after its member and its class."""
-        return [f"{name}_{label}" for name in names for label in self.classes.tolist()]
+        labels = [getattr(label, "value", label) for label in self.classes.tolist()]
+        return [f"{name}_{label}" for name in names for label in labels]
 
-    def _member_and_class(self, column: str) -> tuple[str, int]:
-        """Split at the first underscore that a class follows."""
-        for underscore in re.finditer("_", column):
-            code = self.codec.spellings[column[underscore.end() :]]
-            if code < self.codec.missing:
-                return column[: underscore.start()], code
-        return column, self.codec.missing
+    def _layout(self, table: Data) -> Layout | None:
+        # An array at predict time has the columns of the frame that fit saw.
+        header = score_header(table) or self.header
+        if header is None or len(header) != table.shape[1]:
+            return None
+        return find_layout(header, tuple(self.classes.tolist()))
 
-    def _columns(self, name: str, member_classes: Any) -> Array:
-        if member_classes is None:
-            return np.arange(len(self.classes))
-        labels = as_array(member_classes)
-        codes = self.codec.encode(labels)
-        if codes.max() >= self.codec.missing or len(set(codes)) < len(codes):
-            raise ValueError(
-                f"Member {name!r} scores the classes {listing(labels)}, which are not "
-                f"all among {listing(self.classes)}. Declare the others with classes=."
-            )
+    def _columns(self, name: str, prediction: Prediction) -> Array:
+        """Give the class of each of a member's columns."""
+        codes: Array = np.arange(len(self.classes))
+        if prediction.classes is not None:
+            labels = as_array(prediction.classes)
+            codes = self.codec.encode(labels)
+            if codes.max() >= self.codec.missing or len(set(codes)) < len(codes):
+                raise ValueError(
+                    f"Member {name!r} scores the classes {listing(labels)}, which are "
+                    f"not all among {listing(self.classes)}. Declare the others with "
+                    "classes=."
+                )
+        header, own = prediction.header, tuple(self.classes[codes].tolist())
+        if header and len(header) == len(own) and (layout := find_layout(header, own)):
+            return codes[np.argsort(layout.columns[0])]
+        if prediction.classes is None:
+            self._warn_of_unnamed(f"member {name!r}", header)
         return codes
 
+    def _warn_of_unnamed(self, owner: str, header: Header | None) -> None:
+        """Warn if something contradicts the sorted order of unnamed columns."""
+        classes, objection = tuple(self.classes.tolist()), ""
+        if isinstance(self.declared, list | tuple) or hasattr(self.declared, "shape"):
+            declared = as_array(self.declared).tolist()
+            if declared != sorted(declared):
+                objection = f"classes={show(declared)} is in another order"
+        if header and isinstance(classes[0], str):
+            for column, codes in enumerate(named_classes(header, classes)):
+                if codes and column % len(classes) not in codes:
+                    objection = f"the column {header[column]!r} names another class"
+        if objection:
+            warn(
+                f"The columns of {owner} are read {self._order()}, but {objection}. "
+                "If that reading is wrong, name each column after its member and its "
+                f"class, as in 'model_{classes[-1]}'. If it is right, sort classes=."
+            )
 
-def _as_floats(owner: str, values: Array) -> Floats:
-    try:
-        return values.astype(np.float64, copy=False)
-    except (TypeError, ValueError):
-        cells = [_as_float(owner, value) for value in values.ravel().tolist()]
-        return np.reshape(cells, values.shape)
+    def _order(self) -> str:
+        return f"with the classes in sorted order ({listing(self.classes)})"
+
+    def _way_out(self) -> str:
+        if -1 in self.classes.tolist() and len(self.classes) > 2:
+            return "If -1 in y means 'unlabelled', leave those rows out."
+        return "Declare any class that y lacks with classes=." + (
+            " If each column is one member's probability of "
+            f"{show(self.classes[1])}, use estimators='precomputed_binary'."
+            if len(self.classes) == 2
+            else ""
+        )
+
+    def _table_as_floats(self, table: Data) -> Floats:
+        if (frame := as_frame(table)) is None:
+            return self._as_floats("X", table)
+        if nw.Float32 in frame.schema.values():  # beside other types it is widened
+            self.precisions.add(float(np.finfo(np.float32).eps))
+        return self._as_floats("X", frame.to_numpy())
+
+    def _as_floats(self, owner: str, values: Array) -> Floats:
+        if values.dtype.kind == "f" and values.itemsize < 8:
+            self.precisions.add(float(np.finfo(values.dtype).eps))
+        try:
+            return values.astype(np.float64, copy=False)
+        except (TypeError, ValueError):
+            cells = [_as_float(owner, value) for value in values.ravel().tolist()]
+            return np.reshape(cells, values.shape)
+
+
+class BinaryReader(ScoreReader):
+    """Reads a table with one column per member: its probability of the second class."""
+
+    def as_table(self, X: Data) -> Data:
+        """Give the probabilities as a data frame or a two-dimensional array."""
+        table = X if as_frame(X) is not None or sparse.issparse(X) else as_array(X)
+        shape = table.shape
+        if sparse.issparse(table) or len(shape) != 2 or len(self.classes) != 2:
+            raise ValueError(
+                "With estimators='precomputed_binary', there must be two classes, and "
+                "X must be a dense table with one column per member; got the classes "
+                f"{listing(self.classes)} and shape {shape}. Declare a class that y "
+                "lacks with classes=; for more classes, use 'precomputed'."
+            )
+        return table
+
+    def members_in(self, table: Data) -> list[str]:
+        """Name the members after the columns."""
+        return header_of(table) or numbered_names(table.shape[1])
+
+    def read_table(self, names: Sequence[str], table: Data) -> Floats:
+        """Check a table, and give both classes their probability."""
+        columns = self._table_as_floats(table).T
+        by_member = np.stack(list(map(_both_classes, names, columns)))
+        for member, codes in enumerate(self._named_classes(table)):
+            if codes == {0}:
+                by_member[member] = by_member[member, :, ::-1].copy()
+        return by_member
+
+    def warn_of_table(self, table: Data, outputs: Outputs) -> None:
+        """Warn, in fit, if some columns may hold the first class's probability."""
+        named = self._named_classes(table)
+        if not (named and all(named)):
+            self._warn_of_unnamed("X", None)
+        second = outputs._by_member[:, :, 1]
+        is_paired = len(second) % 2 == 0 and len(outputs) > 2
+        if is_paired and np.allclose(second[::2] + second[1::2], 1):
+            warn(
+                "Each two neighbouring columns of X sum to 1, so they may be one "
+                "member's two classes. If so, use estimators='precomputed'."
+            )
+
+    def _named_classes(self, table: Data) -> list[set[int]]:
+        # A number in a column's name is more often a fold or a seed than a class.
+        header = score_header(table) or self.header
+        if header is None or not isinstance(self.classes[0], str):
+            return []
+        return named_classes(header, tuple(self.classes.tolist()))
+
+    def _order(self) -> str:
+        return f"as probabilities of {show(self.classes[1])}, the later in sorted order"
+
+
+def _both_classes(name: str, second: Floats) -> Floats:
+    is_outside = (second < 0) | (second > 1 + 1e-6)
+    if is_outside.any():
+        raise ValueError(
+            f"Member {name!r} has the score {show(second[is_outside][0])} at position "
+            f"{is_outside.argmax()}. A single column must hold the second class's "
+            "probability, from 0 to 1; scipy.special.expit turns a margin into one."
+        )
+    return np.column_stack([np.maximum(1 - second, 0), second])
 
 
 def _as_float(owner: str, value: Any) -> float:

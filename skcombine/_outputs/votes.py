@@ -1,17 +1,32 @@
 """Reading labels, from members or from a table of stored votes."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from skcombine._arguments import is_whole, is_word
 from skcombine._inputs import as_frame, header_of
-from skcombine._labels import Codec, as_array, is_rejected
-from skcombine._messages import listing, show
-from skcombine._outputs.outputs import Prediction, numbered_names
+from skcombine._labels import (
+    Codec,
+    Spellings,
+    as_array,
+    check_labels,
+    distinct,
+    is_rejected,
+    kind_of,
+)
+from skcombine._messages import listing, show, warn
+from skcombine._outputs.outputs import Outputs, Panel, Prediction, numbered_names
 from skcombine._types import Array, Codes, Data
 
 _CELLS_AT_ONCE = 1 << 19
+_MOST_WARNINGS = 3
+_NOT_VOTES = "A column that holds no votes, such as an item id, must be left out of X."
+_REAL_SHARE = 0.05  # of a member's votes; fewer unreadable ones are no surprise
 
 
 class VoteReader:
@@ -19,10 +34,18 @@ class VoteReader:
 
     level = "label"
 
-    def __init__(self, classes: Array, handle_unknown: str) -> None:
+    def __init__(self, classes: Array, handle_unknown: str, declared: Any) -> None:
         self.classes = classes
         self.codec = Codec(classes)
         self.handle_unknown = handle_unknown
+        self.are_from_votes = is_word(declared, "votes")
+        self.n_warnings = 0
+        ends = classes[[0, -1]].tolist()
+        self.largest_id = max(abs(end) if is_whole(end) else 0 for end in ends)
+
+    def outputs(self, by_member: Array, panel: Panel, X: Data = None) -> Outputs:
+        """Wrap the votes that were read."""
+        return Outputs._of(by_member, panel, X)
 
     def blank(self, n_members: int, n_rows: int) -> Codes:
         """Make room for votes, all of them missing."""
@@ -65,6 +88,21 @@ class VoteReader:
             self._settle_unknown(name, column, out)
         return votes
 
+    def warn_of_table(self, table: Data, outputs: Outputs) -> None:
+        """Warn, in fit, about a column of ids that became classes."""
+        votes = outputs._by_member[:200, :500]
+        if not self.are_from_votes or len(votes) < 2:
+            return
+        for name, own in zip(outputs.member_names, votes, strict=False):
+            (cast,) = np.nonzero(own < self.codec.missing)
+            is_backed = np.sum(votes[:, cast] == own[cast], axis=0) > 1
+            if len(set(own[cast])) >= 10 and is_backed.mean() < 0.1:
+                warn(
+                    f"Member {name!r} hardly ever agrees with another, and with "
+                    f"classes='votes' each of its values became a class. {_NOT_VOTES}"
+                )
+                return
+
     def write_table(self, by_member: Codes) -> Array:
         """Give (rows, members) labels."""
         return self.codec.decode(by_member.T)
@@ -74,25 +112,81 @@ class VoteReader:
         return list(names)
 
     def _settle_unknown(self, name: str, labels: Array, codes: Codes) -> None:
+        if self.largest_id > 2**11:  # the most that even half precision counts to
+            self._refuse_rounded(name, labels)
         if np.maximum.reduce(codes) < self.codec.unknown:
             return
-        if self.handle_unknown == "missing":
-            np.minimum(codes, self.codec.missing, out=codes)
-            return
         rows = np.flatnonzero(codes == self.codec.unknown)
-        vote = labels[rows[0]]
-        if meanings := self.codec.spellings.meanings(vote):
-            problem = f"could mean any of {listing(self.classes[meanings])}"
-            remedy = "Spell it exactly as the class"
-        else:
+        share = len(rows) / np.count_nonzero(codes != self.codec.missing)
+        if self.handle_unknown != "missing":
+            vote = labels[rows[0]]
             problem = f"is none of the classes ({listing(self.classes)})"
-            remedy = "If it is a class, declare it with classes="
-        raise ValueError(
-            f"Member {name!r} voted {show(vote)} at position {rows[0]}, which "
-            f"{problem}; {len(rows)} of its {len(codes)} votes cannot be read. "
-            f"{remedy}; to count such votes as missing, set handle_unknown='missing'. "
-            "A column that holds no votes, such as an item id, must be left out of X."
+            advice = self._advice(labels[rows], codes, share)
+            if meanings := self.codec.spellings.meanings(vote):
+                problem = f"could mean any of {listing(self.classes[meanings])}"
+                advice = "Spell it exactly as the class."
+            raise ValueError(
+                f"Member {name!r} voted {show(vote)} at position {rows[0]}, which "
+                f"{problem}; {len(rows)} of its {len(codes)} votes cannot be read. "
+                f"{advice}"
+            )
+        is_real = len(rows) > 1 and share >= _REAL_SHARE
+        if is_real and self.n_warnings < _MOST_WARNINGS:
+            self.n_warnings += 1
+            counts = Counter(map(show, labels[rows[:10_000]].tolist()))
+            commonest = ", ".join(vote for vote, _ in counts.most_common(3))
+            warn(
+                f"handle_unknown='missing' drops {len(rows)} votes of member {name!r} "
+                f"({share:.0%} of all that it cast), most often {commonest}. The "
+                f"classes are {listing(self.classes)}. "
+                + self._advice(labels[rows], codes, share)
+            )
+        codes[rows] = self.codec.missing
+
+    def _advice(self, strays: Array, codes: Codes, share: float) -> str:
+        """Give the way out that fits these unreadable votes, and no other."""
+        values = strays[:10_000].tolist()
+        n_distinct = len(set(map(repr, values)))
+        if self.are_from_votes:
+            return "The classes are the votes seen in fit, so fit again on these votes."
+        if all(isinstance(value, float) and 0 < value < 1 for value in values):
+            return (
+                "These look like probabilities. Pool them with SoftVoteCombiner, and "
+                "store one column per member with estimators='precomputed_binary'."
+            )
+        unused = np.setdiff1d(np.arange(len(self.classes)), codes)
+        is_recoded = share == 1 or kind_of(values[0]) == "number"
+        if len(unused) and is_recoded and 3 * n_distinct <= len(values):
+            return (
+                f"It never votes {listing(self.classes[unused])}, so its labels may be "
+                "shifted or coded. Give the votes the same labels as y and classes=."
+            )
+        advice = (
+            "If it is a class, declare it with classes=; for stored free-form answers, "
+            "set classes='votes'. If it is a class spelled another way, correct it."
         )
+        if n_distinct > 3 and share > 0.2:
+            return f"{advice} {_NOT_VOTES}"
+        if self.handle_unknown == "missing":
+            return advice
+        return (
+            f"{advice} If it is no answer at all, such as a timeout, set "
+            "handle_unknown='missing'."
+        )
+
+    def _refuse_rounded(self, name: str, labels: Array) -> None:
+        """Refuse floats too large to tell neighbouring whole numbers apart."""
+        if labels.dtype == object:
+            labels = np.array([vote for vote in labels if isinstance(vote, float)])
+        if labels.dtype.kind == "f":
+            exact_below = 2 ** (np.finfo(labels.dtype).nmant + 1)
+            is_rounded = np.abs(labels) >= exact_below
+            if self.largest_id >= exact_below and is_rounded.any():
+                raise ValueError(
+                    f"Member {name!r} voted {show(labels[is_rounded][0])} as a "
+                    f"{labels.dtype}, which may have rounded one class into another. "
+                    "Read the votes as text, or as a nullable integer such as 'Int64'."
+                )
 
 
 def as_vote_table(X: Data) -> Data:
@@ -117,3 +211,42 @@ def columns_of(table: Data) -> Iterator[Array]:
     if (frame := as_frame(table)) is None:
         return iter(table.T)
     return map(as_array, frame.iter_columns())
+
+
+def classes_in_votes(columns: Iterable[Array], known: Array | None) -> Array:
+    """Take the classes from free-form votes, with one spelling for each answer."""
+    counts: Counter[Any] = Counter()
+    for column in columns:
+        counts.update(column.tolist())
+    given = [] if known is None else known.tolist()
+    spellings = Spellings(given)
+    answers: dict[Hashable, Any] = {}
+    for vote, _ in counts.most_common():
+        if spellings[vote] == spellings.unknown:
+            spelled = vote.strip() if type(vote) is str else vote
+            answers.setdefault(Spellings.meaning(vote), spelled)
+    labels = list(answers.values())
+    if any(isinstance(label, str) for label in given or labels):
+        labels = [
+            label if isinstance(label, str) else _as_text(label) for label in labels
+        ]
+    else:  # beside numbers in y, "7" is the number 7
+        labels = [_as_number(meaning) for meaning in answers]
+    name = "X, with classes='votes',"
+    if fractions := [label for label in labels if isinstance(label, float)]:
+        raise ValueError(
+            f"{name} holds fractions such as {show(fractions[0])}. Pool "
+            "probabilities with SoftVoteCombiner; if these are answers, give them as "
+            "text."
+        )
+    return distinct(check_labels([*given, *labels], name))
+
+
+def _as_number(meaning: Any) -> Any:
+    if isinstance(meaning, Decimal | float):
+        return int(meaning) if meaning % 1 == 0 else float(meaning)
+    return meaning
+
+
+def _as_text(label: Any) -> Any:
+    return str(_as_number(label)) if kind_of(label) else label

@@ -1,24 +1,24 @@
 """Warnings about input that can be read, but is probably not what was meant."""
 
 from collections.abc import Collection
+from functools import cache
 
 import numpy as np
+from scipy import special
 
 from skcombine._labels import Spellings
 from skcombine._messages import listing, warn
 from skcombine._outputs.outputs import Outputs
 from skcombine._types import Array, Floats, Indices
 
-# A spotless record is suspect if it is long, and a rival errs often in count and share.
-_LONG_RECORD = 20
-_MANY_ERRORS = 5
+_MANY_ROWS = 20
 _HIGH_ERROR_RATE = 0.05
+_FALSE_ALARMS = 0.02  # how many honest members may be accused of a leak, in all
+_ROWS_PER_CLASS = 5  # with fewer on average, a class of one row is no surprise
+_READ_AS_NAN = {"none", "na", "n/a", "null", "nan"}
 
-_SUM_TOLERANCE = 0.05  # stored probabilities are often rounded
-_ROWS_A_CLASS = 5  # with fewer on average, a class of one row is no surprise
 
-
-def warn_of_silence(votes: Outputs) -> None:
+def warn_of_silent_members(votes: Outputs) -> None:
     """Warn about members with no usable vote."""
     cast = zip(votes.member_names, votes._member_votes(), strict=True)
     if silent := [name for name, (rows, _) in cast if not len(rows)]:
@@ -31,25 +31,35 @@ def warn_of_silence(votes: Outputs) -> None:
 def warn_of_leaks(
     votes: Outputs, truth: Indices, weight: Floats, trained: Collection[str]
 ) -> None:
-    """Warn about a trained member whose (right, wrong) count is too good to be true."""
-    counts = votes._right_and_wrong(truth, np.sign(weight) * (truth >= 0))
-    tallies = dict(zip(votes.member_names, counts.T, strict=True))
-    worst = max(
-        wrong / (right + wrong) if wrong >= _MANY_ERRORS else 0
-        for right, wrong in tallies.values()
-    )
+    """Warn about a trained member that is never wrong, unless luck explains it."""
+    right, wrong = votes._right_and_wrong(truth, np.sign(weight) * (truth >= 0))
+    errs = wrong > 0
+    worst = np.max(wrong[errs] / (right + wrong)[errs], initial=0)
+    if worst < _HIGH_ERROR_RATE:
+        return
+
+    @cache
+    def lucky_members(n_votes: float) -> float:
+        """Count how many members like those that do err would get so many right."""
+        prior = right[errs] + 1, wrong[errs] + 1
+        odds = special.betaln(prior[0] + n_votes, prior[1]) - special.betaln(*prior)
+        return float(len(right) * np.exp(odds).mean())
+
     suspects = [
         name
-        for name, (right, wrong) in tallies.items()
-        if name in trained and not wrong
-        if right >= _LONG_RECORD and right * worst >= _MANY_ERRORS
+        for name, n_right, has_erred in zip(
+            votes.member_names, right, errs, strict=True
+        )
+        if n_right >= _MANY_ROWS and not has_erred and name in trained
+        if lucky_members(n_right) < _FALSE_ALARMS
     ]
-    if suspects and worst >= _HIGH_ERROR_RATE:
+    if suspects:
         warn(
             f"There is no error from {listing(suspects)} on the rows given to fit, "
             f"while another member is wrong on {worst:.0%}. A member that was trained "
-            "on these rows (or a column that holds the truth) gets too much weight: "
-            "fit the combiner on rows that the members have not seen."
+            "on these rows, or a column that holds the truth, makes the ensemble look "
+            "better than it is. Leave that column out, or fit on rows that the members "
+            "have not seen."
         )
 
 
@@ -63,39 +73,54 @@ def warn_of_light_weights(weight: Floats, n_classes: int) -> None:
         )
 
 
-def warn_of_misgrouping(outputs: Outputs) -> None:
-    """Warn about stored probabilities whose columns may belong to other members."""
-    for name, scores in zip(outputs.member_names, outputs._by_member, strict=True):
-        sums = scores.sum(axis=1)
-        is_off = np.abs(sums - 1) > _SUM_TOLERANCE
-        if is_off.any():
-            warn(
-                f"The probabilities of member {name!r} sum to {sums[is_off][0]:.3g}, "
-                f"not 1, at position {is_off.argmax()}. X is read as a column for each "
-                f"of {listing(outputs.classes)}, member after member: give every class "
-                "its column, and declare any that y lacks with classes=."
-            )
-            return
-
-
-def warn_of_unvoted_classes(votes: Outputs, truth: Indices) -> None:
-    """Warn about a common class that no vote names, as when labels are shifted."""
-    counts = np.bincount(truth[truth >= 0], minlength=votes.n_classes)
-    is_unvoted = counts >= _LONG_RECORD
-    for _, codes in votes._member_votes():
-        is_unvoted[codes] = False
-    if is_unvoted.any():
+def warn_of_unvoted_classes(outputs: Outputs, truth: Indices) -> None:
+    """Warn about a class that should have votes and has none."""
+    if outputs._holds_votes:
+        n_votes = sum(
+            np.bincount(codes, minlength=outputs.n_classes)
+            for _, codes in outputs._member_votes()
+        )
+        is_unvoted = np.equal(n_votes, 0)
+        has_gaps = np.sum(n_votes) < len(outputs) * len(outputs.member_names)
+    else:
+        is_unvoted, has_gaps = (
+            ~np.any(np.abs(outputs._by_member) > 0, axis=(0, 1)),
+            False,
+        )
+    n_rows = np.bincount(truth + 1, minlength=outputs.n_classes + 1)[1:]
+    if not n_rows.any():  # with no y, a class's votes can only be hiding in the gaps
+        n_rows += has_gaps * (len(outputs) // outputs.n_classes)
+    labels = outputs.classes[is_unvoted].tolist()
+    unvoted = dict(zip(labels, n_rows[is_unvoted], strict=True))
+    if unvoted.get(-1) and truth.max() >= 0:
+        warn_of_unlabelled("no member ever votes it")
+        del unvoted[-1]
+    if lost := [c for c in unvoted if has_gaps and str(c).casefold() in _READ_AS_NAN]:
         warn(
-            f"No member votes for {listing(votes.classes[is_unvoted])}, though y "
-            "has many such rows. Check that y and the votes use the same labels; "
+            f"No member votes for {listing(lost)}, and some votes are missing. pandas "
+            "reads such text as NaN, unless read_csv is given keep_default_na=False."
+        )
+    elif common := [label for label, count in unvoted.items() if count >= _MANY_ROWS]:
+        warn(
+            f"No member votes for {listing(common)}, in {len(outputs):,} rows. Check "
+            "that y, classes= and the votes use the same labels; "
             "cross_val_predict(method='predict_proba'), for one, renumbers y."
         )
+
+
+def warn_of_unlabelled(reason: str) -> None:
+    """Warn that -1 in y is a class here, though it may stand for "unlabelled"."""
+    warn(
+        f"y has the label -1, but {reason}, so it may mean 'unlabelled'. Here it "
+        "becomes a class. Leave those rows out or, for a rule that needs no labels, "
+        "mark them with None or NaN."
+    )
 
 
 def warn_of_lone_labels(classes: Array, truth: Indices) -> None:
     """Warn about a class with one row among many, as a stray cell in y makes."""
     is_lone = np.bincount(truth, minlength=len(classes)) == 1
-    if is_lone.any() and len(truth) >= _ROWS_A_CLASS * len(classes):
+    if is_lone.any() and len(truth) >= _ROWS_PER_CLASS * len(classes):
         warn(
             f"The rare classes {listing(classes[is_lone])} have only one row in y, so "
             "little is learned about them. If they are typos, correct y."

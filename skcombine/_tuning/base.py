@@ -1,12 +1,16 @@
 """What the estimators that wrap a combiner share."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRouter
+from sklearn.utils.parallel import delayed
 
+from skcombine._arguments import is_word
 from skcombine._combiners.base import Combiner
 from skcombine._combiners.mixins import AbstainingMixin
 from skcombine._combiners.validation import with_declared
@@ -23,15 +27,21 @@ from skcombine._interop import final_estimator, final_input, last_step
 from skcombine._labels import check_labels, check_same_kind, distinct
 from skcombine._members.estimators import (
     fresh_copy,
+    holds_trained,
     inherit_input_tags,
     is_pairwise,
     is_trained,
 )
 from skcombine._members.fitting import draw_seed, seeded_copy
-from skcombine._members.routing import make_router
-from skcombine._members.splits import Split
+from skcombine._members.routing import Routed, make_router
+from skcombine._members.splits import Split, make_splits
 from skcombine._messages import add_note, listing, show, warn
-from skcombine._types import Array, Data, Floats, Seed
+from skcombine._outputs.outputs import Outputs
+from skcombine._outputs.votes import as_vote_table, classes_in_votes, columns_of
+from skcombine._parallel import run_calls
+from skcombine._types import Array, Data, Floats, Indices, Seed
+
+_Verdict = TypeVar("_Verdict")
 
 
 class Wrapper(AbstainingMixin, Estimator, ABC):
@@ -68,7 +78,7 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
             check_same_length(count_rows(X), len(labels))
             record_columns(self, X)
             seed = draw_seed(self.random_state)
-            self._choose(self._template(labels, seed), X, labels, fit_params, seed)
+            self._choose(self._template(X, labels, seed), X, labels, fit_params, seed)
             combiner = final_estimator(self.estimator_)
             self.classes_, self.reject_label_ = (
                 combiner.classes_,
@@ -110,11 +120,50 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
     ) -> None:
         """Set ``estimator_`` and ``alpha_``."""
 
+    def _answered_proba(self, X: Data) -> Floats:
+        combiner, X = self._combiner_for(X)
+        return combiner._proba_at(X, self.alpha_)
+
+    def _cross_validate(
+        self: Any,
+        template: Any,
+        X: Data,
+        y: Array,
+        routed: Routed,
+        seed: int | None,
+        judge: Callable[[Any, Outputs], _Verdict],
+    ) -> tuple[Indices, list[tuple[Outputs, _Verdict]]]:
+        """Set ``estimator_``, and judge rows by fits that have not seen them.
+
+        This gives the rows tested and, for each fold, the members' outputs on its rows
+        with ``judge(fitted estimator, outputs)``. It needs ``cv`` and ``n_jobs``.
+        """
+        if is_trained(template):
+            self.estimator_, outputs = template, outputs_of(template, X)
+            return np.arange(len(y)), [(outputs, judge(template, outputs))]
+        splits = make_splits(self.cv, X, y, routed.splitter, seed)
+        rows = np.concatenate([test for _, test in splits])
+        if routed.weight is not None and not routed.weight[rows].any():
+            raise ValueError(
+                "sample_weight is zero on every test row of cv, so nothing can be "
+                "judged. Give other splits."
+            )
+        params = routed.members["estimator"]
+        calls = [
+            delayed(_judge_fold)(
+                judge, template, X, y, params, split, f"on fold {n} of {len(splits)}"
+            )
+            for n, split in enumerate(splits, start=1)
+        ]
+        folds = run_calls(calls, self.n_jobs, holds_trained(template))
+        self.estimator_ = template.fit(X, y, **params)
+        return rows, folds
+
     def _combiner_for(self, X: Data) -> tuple[Combiner, Data]:
         self._check_fitted()
         return final_estimator(self.estimator_), final_input(self.estimator_, X)
 
-    def _template(self, y: Array, seed: int | None) -> Any:
+    def _template(self, X: Data, y: Array, seed: int | None) -> Any:
         """Copy the estimator so that every fit of it knows all the classes."""
         if not isinstance(final_estimator(self.estimator), Combiner) or not (
             is_trained(self.estimator)
@@ -136,27 +185,45 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
                     f"knows only {listing(combiner.classes_)}. Those rows are errors."
                 )
         else:
-            combiner.classes = with_declared(y, combiner.classes)
+            if not is_word(combiner.classes, "votes"):
+                classes = with_declared(y, combiner.classes)
+                if combiner.classes is None or len(classes) > len(combiner.classes):
+                    combiner.classes = classes
+            elif combiner is template and is_word(combiner.estimators, "precomputed"):
+                votes = columns_of(as_vote_table(X))
+                combiner.classes = classes_in_votes(votes, distinct(y))
             combiner.alpha = None
         return template
 
 
-def fit_and_judge(
+def fit_and_ask(
     template: Any, X: Data, y: Array, params: dict[str, Any], split: Split, where: str
-) -> tuple[Any, Lead]:
-    """Fit a copy on a split's training rows, and find its lead on the test rows."""
+) -> tuple[Any, Outputs]:
+    """Fit a copy on a split's training rows, and ask its members about the rest."""
     train, test = split
     X_train, X_test = cut_fold(X, train, test, is_pairwise(template))
     estimator = fresh_copy(template)
-    with add_note(f"Raised while choosing alpha, {where}."):
+    with add_note(f"Raised by the wrapped estimator, {where}."):
         estimator.fit(X_train, y[train], **cut_params(params, train, len(y)))
-        return estimator, lead_of(estimator, X_test)
+        return estimator, outputs_of(estimator, X_test)
 
 
-def lead_of(estimator: Any, X: Data) -> Lead:
-    """Find the lead of the combiner inside a fitted estimator."""
+def _judge_fold(
+    judge: Callable[[Any, Outputs], _Verdict], *fold: Any
+) -> tuple[Outputs, _Verdict]:
+    # The fitted ensemble itself stays in the worker.
+    estimator, outputs = fit_and_ask(*fold)
+    return outputs, judge(estimator, outputs)
+
+
+def outputs_of(estimator: Any, X: Data) -> Outputs:
+    """Ask the members of the combiner inside a fitted estimator."""
+    return final_estimator(estimator)._ask(final_input(estimator, X))
+
+
+def lead_of(estimator: Any, outputs: Outputs) -> Lead:
+    """Find the lead that the combiner inside a fitted estimator sees in outputs."""
     combiner = final_estimator(estimator)
-    outputs = combiner._ask(final_input(estimator, X))
     return combiner._engine(outputs).lead(outputs, combiner.n_jobs)
 
 

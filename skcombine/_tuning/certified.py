@@ -1,5 +1,6 @@
 """Choosing alpha for a guaranteed error rate."""
 
+import itertools
 import math
 from typing import Any
 
@@ -8,10 +9,14 @@ from scipy import stats
 
 from skcombine._arguments import check_open_share
 from skcombine._decision import Lead, Sweep
-from skcombine._members.estimators import is_trained
+from skcombine._interop import final_estimator
+from skcombine._labels import Codec
+from skcombine._members.estimators import holds_trained, is_trained
 from skcombine._members.routing import route
-from skcombine._messages import warn
-from skcombine._tuning.base import Wrapper, fit_and_judge, is_right, lead_of
+from skcombine._messages import listing, warn
+from skcombine._outputs.outputs import Outputs
+from skcombine._outputs.warnings import warn_of_leaks
+from skcombine._tuning.base import Wrapper, fit_and_ask, is_right, lead_of, outputs_of
 from skcombine._types import Array, Data, Mask, Seed
 
 _STARTING_COVERAGES = (0.1, 0.3, 0.5, 0.7, 0.9)
@@ -25,8 +30,9 @@ class CertifiedAlphaClassifier(Wrapper):
     binomial tests. The combiner is not refitted, as that would void the certificate.
 
     The guarantee needs rows that are independent and drawn like the future ones, so
-    `fit` refuses `sample_weight` and `groups`. It is about all answered rows together,
-    and says nothing about a rare class's recall. Tied rows always abstain.
+    `fit` refuses `sample_weight` and `groups`. No member may have been trained on the
+    held-out rows. The guarantee is about all answered rows together, and says nothing
+    about a rare class's recall. Tied rows always abstain.
 
     Parameters
     ----------
@@ -99,15 +105,17 @@ class CertifiedAlphaClassifier(Wrapper):
             "estimator"
         ]
         if is_trained(template):
-            self.estimator_, lead = template, lead_of(template, X)
+            self.estimator_, outputs = template, outputs_of(template, X)
         else:
             # Not stratified: the binomial tests assume a plain random sample.
             order = np.random.default_rng(seed).permutation(len(y))
             test, train = map(np.sort, np.split(order, [self._n_held_out(len(y))]))
-            self.estimator_, lead = fit_and_judge(
+            self.estimator_, outputs = fit_and_ask(
                 template, X, y, params, (train, test), "on the rows not held out"
             )
             y = y[test]
+        self._warn_of_seen_rows(outputs._as_votes(), y)
+        lead = lead_of(self.estimator_, outputs)
         right = is_right(self.estimator_, lead, y)
         self.alpha_ = certified_alpha(lead, right, self.max_error, self.confidence)
         if self.alpha_ == math.inf:
@@ -118,6 +126,29 @@ class CertifiedAlphaClassifier(Wrapper):
                 f"{rows_to_certify(self.max_error, self.confidence)} held-out rows, "
                 "all answered rightly, and many more if some are wrong. Give more "
                 "rows or better members, or raise max_error."
+            )
+
+    def _warn_of_seen_rows(self, votes: Outputs, y: Array) -> None:
+        """Warn about a member that was trained before, and hardly errs here."""
+        combiner = final_estimator(self.estimator_)
+        truth, ones = Codec(votes.classes).encode(y).astype(np.intp), np.ones(len(y))
+        if not combiner.estimators_:
+            warn_of_leaks(votes, truth, ones, votes.member_names)
+            return
+        right, wrong = votes._right_and_wrong(truth, ones)
+        is_judged, errors = right + wrong >= 50, wrong / np.maximum(right + wrong, 1)
+        was_trained = [
+            is_trained(self.estimator_) or is_trained(member) or holds_trained(member)
+            for member in combiner.estimators_
+        ]
+        is_suspect = is_judged & (errors <= 0.005) & was_trained
+        is_easy = np.any(is_judged & ~is_suspect & (errors < 0.03))
+        if is_suspect.any() and not is_easy:
+            warn(
+                f"There is hardly an error from "
+                f"{listing(itertools.compress(votes.member_names, is_suspect))} on the "
+                f"{len(y)} rows that certify alpha. The guarantee holds only if no "
+                "member was trained on those rows. If one was, certify on new rows."
             )
 
     def _n_held_out(self, n_rows: int) -> int:

@@ -5,17 +5,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.utils.parallel import delayed
 
 from skcombine._arguments import check_n_jobs, check_sample_weight
 from skcombine._costs import check_goal, error_costs, warn_of_stray_costs
-from skcombine._decision import Lead, Sweep, curve, reaches
+from skcombine._decision import Lead, Sweep, curve, floor_of, reaches
 from skcombine._interop import final_estimator
-from skcombine._members.estimators import holds_trained, is_trained
 from skcombine._members.routing import route
-from skcombine._members.splits import Split, check_cv, make_splits
-from skcombine._parallel import run_calls
-from skcombine._tuning.base import Wrapper, fit_and_judge, is_right, lead_of
+from skcombine._members.splits import check_cv
+from skcombine._tuning.base import Wrapper, is_right, lead_of
 from skcombine._types import Array, Data, Floats, Mask, Seed
 from skcombine.metrics import RejectCurve
 
@@ -112,43 +109,16 @@ class TunedAlphaClassifierCV(Wrapper):
         costs = error_costs(self.error_cost, y)
         routed = route(self, {"estimator": template}, params, len(y))
         weight = check_sample_weight(routed.weight, len(y))
-        if is_trained(template):
-            self.estimator_, rows, lead = (
-                template,
-                np.arange(len(y)),
-                lead_of(template, X),
+        rows, folds = self._cross_validate(template, X, y, routed, seed, lead_of)
+        lead = _joined([lead for _, lead in folds])
+        right, weight = is_right(self.estimator_, lead, y[rows]), weight[rows]
+        self._curve_ = curve(lead, right, weight)
+        self.alpha_ = self._best_alpha(lead, right, costs[rows], weight)
+        if self.min_coverage is not None and self.alpha_ is not None:
+            refit = _joined([lead_of(self.estimator_, outputs) for outputs, _ in folds])
+            self.alpha_ = _covering_alpha(
+                self.alpha_, self.min_coverage, lead, refit, weight
             )
-        else:
-            splits = make_splits(self.cv, X, y, routed.splitter, seed)
-            rows = np.concatenate([test for _, test in splits])
-            if not weight[rows].any():
-                raise ValueError(
-                    "sample_weight is zero on every test row of cv, so no alpha can be "
-                    "judged. Give other splits."
-                )
-            params = routed.members["estimator"]
-            lead = self._cross_validated_lead(template, X, y, params, splits)
-            self.estimator_ = template.fit(X, y, **params)
-        right = is_right(self.estimator_, lead, y[rows])
-        self._curve_ = curve(lead, right, weight[rows])
-        self.alpha_ = self._best_alpha(lead, right, costs[rows], weight[rows])
-
-    def _cross_validated_lead(
-        self,
-        template: Any,
-        X: Data,
-        y: Array,
-        params: dict[str, Any],
-        splits: list[Split],
-    ) -> Lead:
-        calls = [
-            delayed(_fold_lead)(
-                template, X, y, params, split, f"on fold {number} of {len(splits)}"
-            )
-            for number, split in enumerate(splits, start=1)
-        ]
-        leads = run_calls(calls, self.n_jobs, holds_trained(template))
-        return Lead(*map(np.concatenate, zip(*leads, strict=True)))
 
     def _best_alpha(
         self, lead: Lead, right: Mask, costs: Floats, weight: Floats
@@ -165,9 +135,32 @@ class TunedAlphaClassifierCV(Wrapper):
         return alphas and dict(zip(classes, alphas, strict=True))
 
 
-def _fold_lead(*arguments: Any) -> Lead:
-    # Only the lead comes back from a worker, not the fitted ensemble.
-    return fit_and_judge(*arguments)[1]
+def _joined(leads: list[Lead]) -> Lead:
+    return Lead(*map(np.concatenate, zip(*leads, strict=True)))
+
+
+def _covering_alpha(
+    alpha: float, min_coverage: float, of_folds: Lead, of_refit: Lead, weight: Floats
+) -> float | None:
+    """Lower an alpha chosen on the folds, if the refitted rule would answer too little.
+
+    Each fit of a rule has supports of its own, so what carries over to the refit is
+    the share of rows that the folds answered, and not the number.
+    """
+
+    def coverage_of(lead: Lead) -> float:
+        is_answered = lead.is_alone & (lead.support >= floor_of(alpha))
+        return float(np.average(is_answered, weights=weight))
+
+    noise = math.sqrt(min_coverage * (1 - min_coverage) / len(weight))
+    if reaches(coverage_of(of_refit), min_coverage - noise):
+        return alpha
+    alphas, coverage, _ = curve(of_refit, of_refit.is_alone, weight)
+    # The last candidate that is enough; the goal itself if ties rule the share out.
+    for share in coverage_of(of_folds), min_coverage:
+        if len(enough := alphas[reaches(coverage, share)]):
+            return float(enough[-1])
+    return None
 
 
 def most_accurate_alpha(

@@ -45,6 +45,10 @@ def _best_member(evaluation: Evaluation) -> Findings:
         "n_only_ensemble_right": wins,
         "n_only_member_right": losses,
         "p_value": float(p_value),
+        # The best of many equal members looks better than it is, by luck alone.
+        "adjusted_p_value": min(
+            1.0, float(p_value) * (len(evaluation.names) if losses > wins else 1)
+        ),
     }
 
 

@@ -86,6 +86,7 @@ def ensemble_report(estimator: Any, X: Data, y: ArrayLike) -> _Report:
     | `n_only_ensemble_right` | the rows that the ensemble gets right, and it does not |
     | `n_only_member_right` | the rows that it gets right, and the ensemble does not |
     | `p_value` | of McNemar's exact test on those two counts, two-sided |
+    | `adjusted_p_value` | if the member is ahead, that times the number of members |
 
     | in `majority` | value |
     |---|---|
@@ -171,7 +172,11 @@ def _verdict(findings: Findings) -> str:
     best = findings["best_member"]
     name, p_value = best["name"], best["p_value"]
     wins, losses = best["n_only_ensemble_right"], best["n_only_member_right"]
-    doubt = ", though the gap may be chance" if p_value >= _SIGNIFICANCE else ""
+    doubt = (
+        ", though the gap may be chance"
+        if best["adjusted_p_value"] >= _SIGNIFICANCE
+        else ""
+    )
     if wins == losses:
         verdict = f"does not beat its best member, {name}: they are level"
     elif wins < losses:
@@ -180,6 +185,8 @@ def _verdict(findings: Findings) -> str:
         verb = "is ahead of" if doubt else "beats"
         verdict = f"{verb} its best member, {name}{doubt}"
     test = "p<0.001" if p_value < 0.001 else f"p={p_value:.3f}"
+    if doubt and p_value < _SIGNIFICANCE:
+        test += f", before allowing for the {len(findings['members']):,} members"
     return (
         f"The ensemble {verdict}. Only the ensemble is right on {_count(wins, 'row')}, "
         f"and only that member on {losses:,} (McNemar's exact test: {test})."

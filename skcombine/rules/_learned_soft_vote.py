@@ -76,7 +76,9 @@ class LearnedSoftVote(BlockwiseRule):
         return pruned
 
     def _block_engine(self, outputs: Outputs) -> PoolEngine:
-        return PoolEngine(self._pool, self._has_say(outputs._panel) * 1.0, outputs)
+        return PoolEngine(
+            self._pool, self._has_say(outputs._panel).astype(float), outputs
+        )
 
     def _pool(self, scores: Floats, is_cast: Mask, weights: Floats) -> Floats:
         terms = _terms(fill_gaps(scores, weights > 0))
@@ -92,7 +94,7 @@ def fill_gaps(scores: Floats, has_say: Mask) -> Floats:
     is_cast = ~np.isnan(scores[:, :, 0])
     if is_cast.all():
         return scores
-    total = weighted_sum(scores, is_cast, has_say * 1.0)
+    total = weighted_sum(scores, is_cast, has_say.astype(float))
     mean = total / np.maximum(is_cast[has_say].sum(axis=0), 1)[:, None]
     return np.where(is_cast[:, :, None], scores, mean)
 

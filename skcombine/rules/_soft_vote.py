@@ -79,6 +79,7 @@ class PoolEngine(Engine):
         )
         self.pool = pool
         self.weights = weights / weights.max()
+        self.tie_slack = 4 * outputs._precision
 
     def block_support(self, block: Outputs) -> Floats:
         """Give the pooled scores."""
@@ -86,12 +87,16 @@ class PoolEngine(Engine):
         is_cast = block._is_cast() & (self.weights > 0)[:, None]
         has_vote = is_cast.any(axis=0)
         if has_vote.all():
-            return self.pool(scores, is_cast, self.weights).T
-        support = np.zeros(scores.shape[1:])
-        support[has_vote] = self.pool(
-            scores[:, has_vote], is_cast[:, has_vote], self.weights
-        )
-        return support.T
+            support = self.pool(scores, is_cast, self.weights).T
+        else:
+            support = np.zeros(scores.shape[:0:-1])
+            support[:, has_vote] = self.pool(
+                scores[:, has_vote], is_cast[:, has_vote], self.weights
+            ).T
+        if self.tie_slack:  # a lead within the scores' own rounding is a tie
+            top = support.max(axis=0)
+            support = np.where(support >= top * (1 - self.tie_slack), top, support)
+        return support
 
 
 def weighted_sum(scores: Floats, is_cast: Mask, weights: Floats) -> Floats:

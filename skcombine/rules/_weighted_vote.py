@@ -114,9 +114,9 @@ class WeightedVote(PosteriorRule):
         A learned bias counts on such a member, whose votes mostly go to the common
         class. Its mean vote on the doubtful rows keeps the bias right without it.
         """
-        if self.calibration != "discount":
-            return None
         is_usable = outputs._shared_rows() & (weight > 0)
+        if self.calibration != "discount" or not is_usable.any():
+            return None
         rows = affordable_rows(is_usable, 8 * outputs.n_classes)
         block, weight = outputs._block(rows), weight[rows]
         support = self._block_engine(block).support(block)

@@ -112,6 +112,7 @@ def test_every_key_and_value_of_a_small_case():
             "n_only_ensemble_right": 1,
             "n_only_member_right": 3,
             "p_value": pytest.approx(2 * (1 + 4) / 2**4),
+            "adjusted_p_value": 1,
         },
         "majority": {
             "accuracy": 0.6,

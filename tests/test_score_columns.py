@@ -1,0 +1,193 @@
+"""Scores are read as their columns say, or with a warning that says how."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from lightgbm import Dataset, train
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.frozen import FrozenEstimator
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+
+from skcombine import (
+    BordaCombiner,
+    SoftVoteCombiner,
+    TunedAlphaClassifierCV,
+    VotingCombiner,
+    WeightedVoteCombiner,
+)
+from tests.pools import each_score_combiner, noisy_data, pool
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+ROW = [[0.9, 0.1, 0.8, 0.2]]
+
+
+@each_score_combiner
+@pytest.mark.parametrize("classes", [["spam", "ham"], [1, 0], [1, -1], [True, False]])
+@pytest.mark.parametrize(
+    "form", ["{m}_{k}", "{m}.{k}", "{k}_{m}", "{m}: {k} ", "{m} P({k})", "p_{k}_{m}"]
+)
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [0, 2, 1, 3]])
+def test_named_columns(combiner, classes, form, order):
+    header = [form.format(m=m, k=str(k).upper()) for m in ("m0", "m1") for k in classes]
+    table = pd.DataFrame(ROW, columns=header).iloc[:, order]
+    model = combiner("precomputed", classes=classes).fit(table)
+    assert model.predict(table).tolist() == classes[:1]
+    assert_allclose(model.transform(table), [[0.1, 0.9, 0.2, 0.8]])
+
+
+@pytest.mark.parametrize(
+    ("header", "classes"),
+    [
+        (pd.MultiIndex.from_product([["a", "b"], ["spam", "ham"]]), ["ham", "spam"]),
+        (pd.MultiIndex.from_product([["a", "b"], [1, 0]]).swaplevel(), [0, 1]),
+        (["spam", "ham", "spam.1", "ham.1"], ["ham", "spam"]),
+        (["aSpam", "aHam", "bSpam", "bHam"], ["ham", "spam"]),
+        (["m_0_p1", "m_0_p0", "m_1_p1", "m_1_p0"], [0, 1]),
+        (["m_1.1", "m_1.0", "m_2.1", "m_2.0"], [0, 1]),
+    ],
+)
+def test_other_headers(header, classes):
+    table = pd.DataFrame(ROW, columns=header)
+    soft = SoftVoteCombiner("precomputed", classes=classes).fit(table)
+    assert_allclose(soft.predict_proba(table), [[0.15, 0.85]])
+
+
+def test_an_array_has_the_columns_that_fit_saw():
+    table = pl.DataFrame(ROW, ["a_spam", "a_ham", "b_spam", "b_ham"], orient="row")
+    soft = SoftVoteCombiner("precomputed", classes=["ham", "spam"]).fit(table)
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        assert soft.predict(ROW).tolist() == ["spam"]
+
+
+@each_score_combiner
+def test_a_members_own_frame(combiner):
+    def member(X):
+        return pd.DataFrame({"spam": [0.9], "ham": [0.1]})
+
+    model = combiner([("a", member)], classes=["spam", "ham"]).fit([[0]])
+    assert model.predict([[0]]).tolist() == ["spam"]
+
+
+@each_score_combiner
+def test_unnamed_columns_that_something_contradicts(combiner):
+    with pytest.warns(
+        UserWarning, match=r"sorted order .* classes=.* in another order"
+    ):
+        combiner("precomputed", classes=["spam", "ham"]).fit(ROW)
+    live = combiner([("a", lambda X: [[0.9, 0.1]])], classes=["spam", "ham"]).fit(ROW)
+    with pytest.warns(UserWarning, match="columns of member 'a' are read"):
+        live.predict(ROW)
+    table = pd.DataFrame(ROW, columns=["a_spam", "a_ham", "b_spm", "b_ham"])
+    with pytest.warns(UserWarning, match="the column 'b_ham' names another class"):
+        combiner("precomputed", classes=["ham", "spam"]).fit(table)
+
+
+@each_score_combiner
+def test_one_column_per_member_is_pointed_to_precomputed_binary(combiner):
+    positive = np.random.default_rng(0).random((30, 4))
+    with pytest.warns(UserWarning, match="precomputed_binary"):
+        combiner("precomputed", classes=[0, 1]).fit(positive)
+    for table in (
+        positive[:, :3],
+        pd.DataFrame(positive, columns=[*"abcd"]).add_suffix("_1"),
+    ):
+        with pytest.raises(ValueError, match="precomputed_binary"):
+            combiner("precomputed", classes=[0, 1]).fit(table)
+
+
+def test_precomputed_binary():
+    positive = pd.DataFrame({"a": [0.9, 0.2, np.nan], "b": [0.4, 0.1, 0.7]})
+    given = {"estimators": "precomputed_binary", "classes": ["ham", "spam"]}
+    soft = SoftVoteCombiner(**given).fit(positive)
+    assert soft.member_names_ == ["a", "b"]
+    assert_allclose(soft.predict_proba(positive)[:, 1], [0.65, 0.15, 0.7])
+    votes = VotingCombiner(**given).fit(positive).transform(positive)
+    assert votes.tolist() == [["spam", "ham"], ["ham", "ham"], [None, "spam"]]
+    named = pd.DataFrame({"a_ham": [0.9], "b_spam": [0.3]})
+    assert_allclose(soft.fit(named).predict_proba(named), [[0.8, 0.2]])
+
+
+def test_what_precomputed_binary_refuses_or_doubts():
+    soft = SoftVoteCombiner("precomputed_binary", classes=[0, 1])
+    with pytest.raises(ValueError, match=r"'x1' has the score 2\.0 .*expit"):
+        soft.fit([[0.5, 2]])
+    with pytest.raises(ValueError, match="there must be two classes"):
+        soft.fit([[0.5]], [2])
+    with pytest.warns(UserWarning, match="one member's two classes"):
+        soft.fit(ROW * 3)
+    with pytest.warns(UserWarning, match="as probabilities of 1, the later"):
+        soft.set_params(classes=[1, 0]).fit(ROW)
+
+
+@each_score_combiner
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_booster_gives_probabilities_from_predict(combiner, n_classes):
+    X, y = noisy_data(n_classes=n_classes)
+    task = (
+        {"objective": "multiclass", "num_class": 3}
+        if n_classes == 3
+        else {"objective": "binary"}
+    )
+    booster = train(task | {"verbose": -1, "num_threads": 1}, Dataset(X, y), 3)
+    scores = combiner([("a", booster)]).fit(X, y).transform(X)
+    assert_allclose(scores[:, -1], booster.predict(X).reshape(len(X), -1)[:, -1])
+
+
+def test_a_function_that_gives_labels_to_a_soft_vote():
+    soft = SoftVoteCombiner([("a", lambda X: [0, 1])]).fit([[0], [1]], [0, 1])
+    with pytest.warns(UserWarning, match="'a' has no predict_proba, and all .* 0 or 1"):
+        soft.predict([[0], [1]])
+
+
+@each_score_combiner
+@pytest.mark.parametrize("nest", [lambda m: m, make_pipeline, FrozenEstimator])
+@pytest.mark.parametrize("is_tuned", [False, True])
+def test_a_nested_combiners_abstention_is_a_missing_score(combiner, nest, is_tuned):
+    X, y = noisy_data()
+    inner = VotingCombiner(pool(), alpha="unanimity")
+    inner = TunedAlphaClassifierCV(inner, reject_cost=0.35, cv=2) if is_tuned else inner
+    abstains = inner.fit(X, y).predict(X) == -1
+    scores = (
+        combiner([("inner", nest(inner)), ("b", GaussianNB())]).fit(X, y).transform(X)
+    )
+    assert 0 < abstains.mean() < 1
+    assert_array_equal(np.isnan(scores[:, 0]), abstains)
+    assert_allclose(scores[~abstains, :3], inner.predict_proba(X)[~abstains])
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, "live"])
+def test_a_tie_in_single_precision_is_a_tie(form):
+    scores = np.float32([[0.1, 0.9, 0.6, 0.4, 0.8, 0.2]])
+    live = [(f"m{i}", lambda X, i=i: X[:, i : i + 2]) for i in (0, 2, 4)]
+    members, X = (live, scores) if form == "live" else ("precomputed", form(scores))
+    soft = SoftVoteCombiner(members, classes=[0, 1], alpha=0.1).fit(X)
+    assert soft.predict(X).tolist() == [-1]
+    assert BordaCombiner(members, classes=[0, 1]).fit(X).predict(X).tolist() == [0]
+
+
+def rare_positives():
+    random = np.random.default_rng(0)
+    y = (random.random(6000) < 0.05) * 1
+    shared = 2 * y + random.normal(0, 0.6, 6000)
+    return 1 / (1 + np.exp(3 - shared[:, None] - random.normal(0, 0.8, (6000, 4)))), y
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        SoftVoteCombiner("precomputed_binary", rule="learned"),
+        WeightedVoteCombiner("precomputed_binary", calibration="discount"),
+    ],
+    ids=["soft", "weighted"],
+)
+def test_a_missing_member_is_close_to_a_refit_without_it(model):
+    positive, y = rare_positives()
+    positive = np.sqrt(positive)
+    without = np.where(np.arange(4) == 0, np.nan, positive)
+    missing = model.fit(positive, y).predict_proba(without)[:, 1]
+    refit = model.fit(positive[:, 1:], y).predict_proba(positive[:, 1:])[:, 1]
+    assert missing.mean() == pytest.approx(refit.mean(), rel=0.1)
+    assert np.abs(missing - refit).mean() < 0.012
