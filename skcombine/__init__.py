@@ -9,6 +9,7 @@ from skcombine._combiners.voting import VotingCombiner
 from skcombine._combiners.weighted_vote import WeightedVoteCombiner
 from skcombine._estimator import publish
 from skcombine._members.label_encoded import LabelEncodedClassifier
+from skcombine._outputs.vote_table import VoteTable
 from skcombine._tuning.certified import CertifiedAlphaClassifier
 from skcombine._tuning.tuned import TunedAlphaClassifierCV
 from skcombine._version import __version__
@@ -21,6 +22,7 @@ __all__ = [
     "NaiveBayesCombiner",
     "SoftVoteCombiner",
     "TunedAlphaClassifierCV",
+    "VoteTable",
     "VotingCombiner",
     "WeightedVoteCombiner",
     "__version__",

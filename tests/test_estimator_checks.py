@@ -59,13 +59,13 @@ def build(kind, members):
     return kind(VotingCombiner(members), **goal)
 
 
-def check(estimator):
+def check(estimator, excused=None):
     may_abstain = getattr(estimator, "alpha", None) or isinstance(
         estimator, TunedAlphaClassifierCV | CertifiedAlphaClassifier
     )
     results = estimator_checks.check_estimator(
         estimator,
-        expected_failed_checks=WANTS_A_CLASS if may_abstain else None,
+        expected_failed_checks=WANTS_A_CLASS if may_abstain else excused,
         on_fail=None,
     )
     failed = {
@@ -98,7 +98,9 @@ def test_check_estimator_away_from_the_defaults(estimator):
 
 @pytest.mark.parametrize("rule", PUBLIC_RULES)
 def test_check_estimator_with_each_rule(rule):
-    check(Combiner(pool()[1:], rule(), cv=2))
+    is_ordinal = rule.__name__ == "MedianVote"
+    excused = {"check_classifiers_classes": "text needs an order"} if is_ordinal else {}
+    check(Combiner(pool()[1:], rule(), cv=2), excused)
 
 
 @pytest.mark.parametrize("kind", PUBLIC_ESTIMATORS)

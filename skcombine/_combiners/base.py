@@ -16,13 +16,18 @@ from skcombine._arguments import (
     check_sample_weight,
     is_word,
 )
-from skcombine._combiners.mixins import AbstainingMixin, NamedMembersMixin
+from skcombine._combiners.mixins import (
+    ADDED_ARGUMENTS,
+    AbstainingMixin,
+    NamedMembersMixin,
+)
 from skcombine._combiners.validation import (
     check_target,
     class_counts,
     encode_target,
     find_classes,
     missing_classes_error,
+    stored_columns,
     validation_outputs,
 )
 from skcombine._decision import class_floors, decide
@@ -50,11 +55,10 @@ from skcombine._messages import show
 from skcombine._outputs.outputs import Outputs, Panel, Prediction, check_same_members
 from skcombine._outputs.score_columns import score_header
 from skcombine._outputs.scores import BinaryReader, ScoreReader
+from skcombine._outputs.vote_table import VoteTable, refuse_long_frame
 from skcombine._outputs.votes import (
     VoteReader,
-    as_vote_table,
     classes_in_votes,
-    columns_of,
 )
 from skcombine._outputs.warnings import (
     warn_of_leaks,
@@ -205,8 +209,10 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         ----------
         X : array-like
             Whatever the members take, or their outputs if they are "precomputed".
+            Precomputed labels may be a `VoteTable`.
         y : array-like of shape (n_rows,), default=None
-            The true labels. May be None if nothing has to be fitted or learned.
+            The true labels. May be None if no member has to be fitted and the rule
+            needs none. `rules.DawidSkene` also takes None or NaN on some rows.
         **fit_params : dict
             `sample_weight` (how many times each row counts) and `groups` (rows that
             stay in one fold). `name__param` goes to the `fit` of the member of that
@@ -220,8 +226,10 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         with self._fresh_fit():
             rule, n_rows = self._new_rule(), count_rows(X)
             members = self._checked_members(rule.level)
+            if not members:
+                refuse_long_frame(X)
             labels, is_labelled = self._checked_target(y, n_rows, rule, members)
-            self._set_classes(X, labels, members, rule.level)
+            self._set_classes(X, labels, members, rule)
             X = self._set_member_names(X, members, rule.level)
             routed = route(self, members, fit_params, n_rows)
             truth = encode_target(labels, is_labelled, self.classes_)
@@ -278,7 +286,9 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
             missing. For ranks and probabilities, (n_rows, n_members * n_classes).
         """
         outputs = self._ask(X)
-        return self._reader(self.rule_.level).write_table(outputs._by_member)
+        return self._reader(self.rule_.level).write_table(
+            outputs._by_member[: len(self.member_names_)]
+        )
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Name the columns of `transform`: "member", or "member_class" for scores."""
@@ -377,6 +387,9 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
 
     def _read_stored(self, X: Data, reader: Reader) -> Outputs:
         count_rows(X)
+        if isinstance(X, VoteTable) and isinstance(reader, VoteReader):
+            outputs = X._read(reader, self._panel())
+            return self.rule_._admit(outputs, len(self.member_names_))
         table = reader.as_table(X)
         check_columns(self, table)
         check_same_members(reader.members_in(table), self.member_names_)
@@ -406,7 +419,14 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
     def _checked_members(self, level: str) -> dict[str, Any]:
         if is_precomputed(self.estimators):
             return {}
-        members = check_estimators(self.estimators, self.get_params(deep=False))
+        members = check_estimators(
+            self.estimators,
+            [
+                name
+                for name in self.get_params(deep=False)
+                if name not in ADDED_ARGUMENTS
+            ],
+        )
         for name, member in members.items():
             check_method(name, member, level)
         return members
@@ -425,15 +445,17 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         return check_target(y, n_rows, not (fits_members or rule.requires_y))
 
     def _set_classes(
-        self, X: Data, labels: Array | None, members: dict[str, Any], level: str
+        self, X: Data, labels: Array | None, members: dict[str, Any], rule: Rule
     ) -> None:
+        level = rule.level
         is_strict = level != "label" or not is_word(self.handle_unknown, "missing")
         classes: Array | None
         if not is_word(self.classes, "votes"):
-            classes = find_classes(labels, self.classes, members, is_strict)
+            declared = rule._own_classes() if self.classes is None else self.classes
+            classes = find_classes(labels, declared, members, is_strict)
         elif level == "label" and is_word(self.estimators, "precomputed"):
             known = None if labels is None else distinct(labels)
-            classes = classes_in_votes(columns_of(as_vote_table(X)), known)
+            classes = classes_in_votes(stored_columns(X), known)
         else:
             raise ValueError(
                 "classes='votes' needs stored labels: estimators='precomputed', and a "
@@ -451,10 +473,15 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
             self._listed_names_ = [name for name, _ in named_pairs(self.estimators)]
         else:
             reader = self._stored_reader(level)
-            X = reader.as_table(X)
-            self.member_names_ = reader.members_in(X)
+            if isinstance(X, VoteTable) and level == "label":
+                self.member_names_ = list(X.member_names)
+            else:
+                X = reader.as_table(X)
+                self.member_names_ = reader.members_in(X)
             self._listed_names_ = list(self.member_names_)
         record_columns(self, X)
+        if isinstance(X, VoteTable):
+            self.feature_names_in_ = np.array(X.member_names, dtype=object)
         return X
 
     def _check_arguments(self, rule: Rule) -> None:
@@ -517,7 +544,7 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         truth, weight, votes = truth[rows], weight[rows], outputs._as_votes()
         warn_of_silent_members(votes)
         warn_of_leaks(votes, truth, weight, {*self.member_names_} - folds.keys())
-        if not folds:
+        if not (folds or rule._reads_silence):
             warn_of_unvoted_classes(outputs, truth)
         if rule._learns:
             given = {} if sample_weight is None else {"sample_weight": weight}

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Bunch, Tags
 from sklearn.utils.metadata_routing import MetadataRouter
 
-from skcombine._arguments import check_sample_weight
+from skcombine._arguments import check_sample_weight, is_word
 from skcombine._estimator import Estimator
 from skcombine._inputs import check_same_length
 from skcombine._interop import side_by_side
@@ -27,6 +27,10 @@ from skcombine._members.routing import make_router
 from skcombine._messages import warn
 from skcombine._types import Data
 from skcombine.rules._vote import Vote
+
+#: Arguments that came after release 0.1, when a member could have any of these names.
+#: A class attribute gives each its default, for older pickles and subclasses.
+ADDED_ARGUMENTS = {"on_error", "shrink_to", "silence"}
 
 
 class AbstainingMixin(ClassifierMixin):
@@ -101,7 +105,11 @@ class NamedMembersMixin(Estimator):
             if has_params(part):
                 nested = part.get_params(deep=True).items()
                 params.update({f"{name}__{key}": value for key, value in nested})
-        return members | params
+        return (
+            members
+            | params
+            | {name: members[name] for name in members.keys() & ADDED_ARGUMENTS}
+        )
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, replace a member by its name, or set its `name__param`."""
@@ -110,7 +118,14 @@ class NamedMembersMixin(Estimator):
         replaced = {
             name: params.pop(name)
             for name, _ in pairs
-            if name in params and name not in own
+            if name in params
+            # All of the added arguments take a word, and a member is no word but
+            # "drop".
+            if name not in own
+            or (
+                name in ADDED_ARGUMENTS
+                and (is_word(params[name], "drop") or not isinstance(params[name], str))
+            )
         }
         if replaced:
             self.estimators = [(name, replaced.get(name, old)) for name, old in pairs]

@@ -18,7 +18,7 @@ class NaiveBayesCombiner(Combiner):
 
     Parameters
     ----------
-    smoothing, priors, calibration
+    smoothing, priors, calibration, shrink_to, silence
         As in `rules.NaiveBayes`.
     estimators, cv, early_exit, handle_unknown
         As in `Combiner`.
@@ -46,6 +46,7 @@ class NaiveBayesCombiner(Combiner):
     """
 
     _rule_attributes = "confusion_matrices_", "class_prior_", "discounts_"
+    shrink_to, silence = "chance", "ignore"
 
     def __init__(
         self,
@@ -55,6 +56,8 @@ class NaiveBayesCombiner(Combiner):
         smoothing: float | str = "auto",
         priors: ArrayLike | None = "empirical",
         calibration: str | None = "temperature",
+        shrink_to: str = "chance",
+        silence: str = "ignore",
         early_exit: bool = False,
         alpha: Alpha = None,
         reject_label: Any = "auto",
@@ -70,6 +73,8 @@ class NaiveBayesCombiner(Combiner):
         self.smoothing = smoothing
         self.priors = priors
         self.calibration = calibration
+        self.shrink_to = shrink_to
+        self.silence = silence
         self.early_exit = early_exit
         self.alpha = alpha
         self.reject_label = reject_label
@@ -81,4 +86,6 @@ class NaiveBayesCombiner(Combiner):
         self.handle_unknown = handle_unknown
 
     def _new_rule(self) -> NaiveBayes:
-        return NaiveBayes(self.smoothing, self.priors, self.calibration)
+        return NaiveBayes(
+            self.smoothing, self.priors, self.calibration, self.shrink_to, self.silence
+        )

@@ -1,6 +1,6 @@
 """What a rule learns from: the classes, the true labels, and validation outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import EnumType
 from typing import Any
 
@@ -20,8 +20,9 @@ from skcombine._labels import (
 from skcombine._members.asking import Reader, ask
 from skcombine._members.estimators import is_trained
 from skcombine._members.splits import Split
-from skcombine._messages import listing
+from skcombine._messages import listing, show
 from skcombine._outputs.outputs import Outputs, Panel, Prediction
+from skcombine._outputs.vote_table import VoteTable
 from skcombine._outputs.votes import as_vote_table, columns_of
 from skcombine._outputs.warnings import warn_of_unlabelled
 from skcombine._types import Array, Data, Floats, Indices, Mask
@@ -85,7 +86,7 @@ def missing_classes_error(X: Data, members: dict[str, Any], level: str) -> Value
     if level == "label":
         columns = [
             ask(name, member, X, level).values for name, member in members.items()
-        ] or columns_of(as_vote_table(X))
+        ] or stored_columns(X)
         votes = {
             repr(vote): vote
             for column in columns
@@ -95,6 +96,9 @@ def missing_classes_error(X: Data, members: dict[str, Any], level: str) -> Value
         seen = f" The values seen are {listing(map(votes.get, sorted(votes)), 20)}."
         if not members:
             seen += " For free-form answers, classes='votes' makes each value a class."
+            seen += (
+                " A frame with one row for each vote is read by VoteTable.from_long."
+            )
     return ValueError(
         "The classes are not known: there is no y, and no member has classes_. List "
         f"them with classes=[...].{seen}"
@@ -105,11 +109,19 @@ def check_target(y: Any, n_rows: int, allow_gaps: bool) -> tuple[Array | None, M
     """Give the true labels that there are, and mark the rows that have one."""
     if y is None:
         return None, np.zeros(n_rows, dtype=bool)
-    if allow_gaps and (values := as_array(y)).shape == (n_rows,):
-        is_labelled = are_labelled(values)
-        if not is_labelled.all():
+    values = as_array(y)
+    if values.shape == (n_rows,) and not (is_labelled := are_labelled(values)).all():
+        if allow_gaps:
             known = values[is_labelled].tolist()
             return check_labels(known) if known else None, is_labelled
+        first = is_labelled.argmin()
+        raise ValueError(
+            f"y has missing labels (NaN, None or blank): {np.sum(~is_labelled)} in "
+            f"all, the first being {show(values[first])} at position {first}. With a "
+            "fixed panel of members, fit on the labelled rows alone. With many raters "
+            "whose votes are stored, Combiner('precomputed', rules.DawidSkene()) "
+            "learns from the unlabelled rows too."
+        )
     labels = check_labels(y)
     check_same_length(n_rows, len(labels))
     return labels, np.ones(n_rows, dtype=bool)
@@ -168,3 +180,8 @@ def validation_outputs(
         outputs._validated = is_trained | is_tested
         outputs._counted = np.where(is_trained, is_first, is_tested)
     return outputs, rows
+
+
+def stored_columns(X: Data) -> Iterable[Array]:
+    """Give all the votes of a table, dense or sparse, a column at a time."""
+    return X._columns() if isinstance(X, VoteTable) else columns_of(as_vote_table(X))

@@ -18,7 +18,7 @@ class WeightedVoteCombiner(Combiner):
 
     Parameters
     ----------
-    smoothing, chance_correction, priors, calibration
+    smoothing, chance_correction, priors, calibration, shrink_to
         As in `rules.WeightedVote`.
     estimators, cv, early_exit, handle_unknown
         As in `Combiner`.
@@ -47,6 +47,7 @@ class WeightedVoteCombiner(Combiner):
     """
 
     _rule_attributes = "accuracies_", "weights_", "class_prior_", "discounts_"
+    shrink_to = "chance"
 
     def __init__(
         self,
@@ -57,6 +58,7 @@ class WeightedVoteCombiner(Combiner):
         chance_correction: bool = True,
         priors: ArrayLike | None = None,
         calibration: str | None = "temperature",
+        shrink_to: str = "chance",
         early_exit: bool = False,
         alpha: Alpha = None,
         reject_label: Any = "auto",
@@ -73,6 +75,7 @@ class WeightedVoteCombiner(Combiner):
         self.chance_correction = chance_correction
         self.priors = priors
         self.calibration = calibration
+        self.shrink_to = shrink_to
         self.early_exit = early_exit
         self.alpha = alpha
         self.reject_label = reject_label
@@ -85,5 +88,9 @@ class WeightedVoteCombiner(Combiner):
 
     def _new_rule(self) -> WeightedVote:
         return WeightedVote(
-            self.smoothing, self.chance_correction, self.priors, self.calibration
+            self.smoothing,
+            self.chance_correction,
+            self.priors,
+            self.calibration,
+            self.shrink_to,
         )

@@ -237,17 +237,24 @@ class Outputs:
         ]
         return np.array(tallies, dtype=float).T
 
+    def _asked(self, truth: Indices, weight: Floats) -> Floats:
+        """Weigh the rows that each member was asked about, as (members, classes)."""
+        masks = [np.True_] if self._counted is None else self._counted
+        asked = [np.bincount(truth, weight * mask, self.n_classes) for mask in masks]
+        return np.broadcast_to(asked, (len(self.member_names), self.n_classes))
+
     def _class_counts(self, truth: Indices, weight: Floats) -> Floats:
         """Weigh each class among all rows given to fit, each of them once."""
         if self._covers_y:
             return np.bincount(truth, weight, self.n_classes).astype(float)
         return self._panel.class_counts
 
-    def _shared_rows(self) -> Mask:
+    def _shared_rows(self, with_silent: bool = False) -> Mask:
         """Mark the rows that have a vote, and that every member was asked about."""
+        is_shared = self._has_vote() | with_silent
         if self._validated is None:
-            return self._has_vote()
-        return self._has_vote() & self._validated.all(axis=0)
+            return is_shared
+        return is_shared & self._validated.all(axis=0)
 
 
 class SparseOutputs(Outputs):
@@ -256,7 +263,7 @@ class SparseOutputs(Outputs):
     _holds_votes = True
 
     def __init__(
-        self, starts: Indices, members: Indices, codes: Codes, panel: Panel
+        self, starts: Indices, members: Array, codes: Codes, panel: Panel
     ) -> None:
         self._starts, self._members, self._codes = starts, members, codes
         self._panel = panel

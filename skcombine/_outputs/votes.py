@@ -20,12 +20,21 @@ from skcombine._labels import (
     kind_of,
 )
 from skcombine._messages import listing, show, warn
-from skcombine._outputs.outputs import Outputs, Panel, Prediction, numbered_names
+from skcombine._outputs.outputs import (
+    Outputs,
+    Panel,
+    Prediction,
+    SparseOutputs,
+    numbered_names,
+)
 from skcombine._types import Array, Codes, Data
 
 _CELLS_AT_ONCE = 1 << 19
 _MOST_WARNINGS = 3
-_NOT_VOTES = "A column that holds no votes, such as an item id, must be left out of X."
+_NOT_VOTES = (
+    "A column that holds no votes, such as an item id, must be left out of X, and a "
+    "table with one row for each vote is read with VoteTable.from_long."
+)
 _REAL_SHARE = 0.05  # of a member's votes; fewer unreadable ones are no surprise
 
 
@@ -62,7 +71,7 @@ class VoteReader:
         self.codec.encode(labels, out)
         if prediction.reject_label is not None:
             out[is_rejected(labels, prediction.reject_label)] = self.codec.missing
-        self._settle_unknown(name, labels, out)
+        self.settle_unknown(name, labels, out)
 
     def as_table(self, X: Data) -> Data:
         """Give stored votes as a data frame or a two-dimensional array."""
@@ -85,18 +94,18 @@ class VoteReader:
             codes = self.codec.encode(block.ravel()).reshape(block.shape)
             votes[:, start : start + step] = codes.T
         for name, column, out in zip(names, table.T, votes, strict=True):
-            self._settle_unknown(name, column, out)
+            self.settle_unknown(name, column, out)
         return votes
 
     def warn_of_table(self, table: Data, outputs: Outputs) -> None:
         """Warn, in fit, about a column of ids that became classes."""
-        votes = outputs._by_member[:200, :500]
-        if not self.are_from_votes or len(votes) < 2:
+        if not self.are_from_votes or isinstance(outputs, SparseOutputs):
             return
+        votes = outputs._by_member[:200, :500]
         for name, own in zip(outputs.member_names, votes, strict=False):
             (cast,) = np.nonzero(own < self.codec.missing)
             is_backed = np.sum(votes[:, cast] == own[cast], axis=0) > 1
-            if len(set(own[cast])) >= 10 and is_backed.mean() < 0.1:
+            if len(votes) > 1 and len(set(own[cast])) >= 10 and is_backed.mean() < 0.1:
                 warn(
                     f"Member {name!r} hardly ever agrees with another, and with "
                     f"classes='votes' each of its values became a class. {_NOT_VOTES}"
@@ -111,22 +120,26 @@ class VoteReader:
         """Name each column after its member."""
         return list(names)
 
-    def _settle_unknown(self, name: str, labels: Array, codes: Codes) -> None:
-        if self.largest_id > 2**11:  # the most that even half precision counts to
-            self._refuse_rounded(name, labels)
+    def settle_unknown(
+        self, name: str, labels: Array, codes: Codes, items: Array | None = None
+    ) -> None:
+        """Refuse one member's unreadable votes, or make them missing."""
+        self.refuse_rounded(f"Member {name!r}", labels)
         if np.maximum.reduce(codes) < self.codec.unknown:
             return
         rows = np.flatnonzero(codes == self.codec.unknown)
         share = len(rows) / np.count_nonzero(codes != self.codec.missing)
         if self.handle_unknown != "missing":
-            vote = labels[rows[0]]
+            vote, place = labels[rows[0]], f"at position {rows[0]}"
+            if items is not None:
+                place = f"on the item {show(items[rows[0]])}"
             problem = f"is none of the classes ({listing(self.classes)})"
             advice = self._advice(labels[rows], codes, share)
             if meanings := self.codec.spellings.meanings(vote):
                 problem = f"could mean any of {listing(self.classes[meanings])}"
                 advice = "Spell it exactly as the class."
             raise ValueError(
-                f"Member {name!r} voted {show(vote)} at position {rows[0]}, which "
+                f"Member {name!r} voted {show(vote)} {place}, which "
                 f"{problem}; {len(rows)} of its {len(codes)} votes cannot be read. "
                 f"{advice}"
             )
@@ -156,7 +169,11 @@ class VoteReader:
             )
         unused = np.setdiff1d(np.arange(len(self.classes)), codes)
         is_recoded = share == 1 or kind_of(values[0]) == "number"
-        if len(unused) and is_recoded and 3 * n_distinct <= len(values):
+        if (
+            len(unused)
+            and is_recoded
+            and n_distinct <= min(len(values) / 3, len(self.classes))
+        ):
             return (
                 f"It never votes {listing(self.classes[unused])}, so its labels may be "
                 "shifted or coded. Give the votes the same labels as y and classes=."
@@ -165,7 +182,7 @@ class VoteReader:
             "If it is a class, declare it with classes=; for stored free-form answers, "
             "set classes='votes'. If it is a class spelled another way, correct it."
         )
-        if n_distinct > 3 and share > 0.2:
+        if share > 0.2 and n_distinct > (1 if share == 1 else 3):
             return f"{advice} {_NOT_VOTES}"
         if self.handle_unknown == "missing":
             return advice
@@ -174,8 +191,10 @@ class VoteReader:
             "handle_unknown='missing'."
         )
 
-    def _refuse_rounded(self, name: str, labels: Array) -> None:
+    def refuse_rounded(self, owner: str, labels: Array) -> None:
         """Refuse floats too large to tell neighbouring whole numbers apart."""
+        if self.largest_id < 2**11:  # even half precision counts this far
+            return
         if labels.dtype == object:
             labels = np.array([vote for vote in labels if isinstance(vote, float)])
         if labels.dtype.kind == "f":
@@ -183,7 +202,7 @@ class VoteReader:
             is_rounded = np.abs(labels) >= exact_below
             if self.largest_id >= exact_below and is_rounded.any():
                 raise ValueError(
-                    f"Member {name!r} voted {show(labels[is_rounded][0])} as a "
+                    f"{owner} voted {show(labels[is_rounded][0])} as a "
                     f"{labels.dtype}, which may have rounded one class into another. "
                     "Read the votes as text, or as a nullable integer such as 'Int64'."
                 )
@@ -194,7 +213,7 @@ def as_vote_table(X: Data) -> Data:
     if sparse.issparse(X):
         raise TypeError(
             "X is sparse, and an empty cell could mean the class 0 or a missing vote. "
-            "Pass precomputed votes as a dense table, with NaN where one is missing."
+            "Pass a VoteTable, or a dense table with NaN where a vote is missing."
         )
     table = as_array(X) if as_frame(X) is None else X
     if len(table.shape) != 2 or not table.shape[1]:

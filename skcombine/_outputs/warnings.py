@@ -1,5 +1,6 @@
 """Warnings about input that can be read, but is probably not what was meant."""
 
+import itertools
 from collections.abc import Collection
 from functools import cache
 
@@ -8,8 +9,8 @@ from scipy import special
 
 from skcombine._labels import Spellings
 from skcombine._messages import listing, warn
-from skcombine._outputs.outputs import Outputs
-from skcombine._types import Array, Floats, Indices
+from skcombine._outputs.outputs import Outputs, SparseOutputs
+from skcombine._types import Array, Floats, Indices, Mask
 
 _MANY_ROWS = 20
 _HIGH_ERROR_RATE = 0.05
@@ -19,12 +20,16 @@ _READ_AS_NAN = {"none", "na", "n/a", "null", "nan"}
 
 
 def warn_of_silent_members(votes: Outputs) -> None:
-    """Warn about members with no usable vote."""
-    cast = zip(votes.member_names, votes._member_votes(), strict=True)
-    if silent := [name for name, (rows, _) in cast if not len(rows)]:
+    """Warn about members with no usable vote, unless most members see few rows."""
+    if isinstance(votes, SparseOutputs):
+        return
+    is_cast = votes._is_cast()
+    has_voted: Mask = np.any(is_cast, axis=1)
+    if not has_voted.all() and not 0 < is_cast.mean() < 0.25:
         warn(
-            f"There is no usable vote from {listing(silent)}: every one is missing or "
-            "unknown. Check the labels that they give, or leave them out."
+            f"There is no usable vote from "
+            f"{listing(itertools.compress(votes.member_names, ~has_voted))}: every one "
+            "is missing or unknown. Check the labels that they give, or leave them out."
         )
 
 
@@ -32,6 +37,8 @@ def warn_of_leaks(
     votes: Outputs, truth: Indices, weight: Floats, trained: Collection[str]
 ) -> None:
     """Warn about a trained member that is never wrong, unless luck explains it."""
+    if truth.max() < 0:
+        return
     right, wrong = votes._right_and_wrong(truth, np.sign(weight) * (truth >= 0))
     errs = wrong > 0
     worst = np.max(wrong[errs] / (right + wrong)[errs], initial=0)
@@ -76,12 +83,10 @@ def warn_of_light_weights(weight: Floats, n_classes: int) -> None:
 def warn_of_unvoted_classes(outputs: Outputs, truth: Indices) -> None:
     """Warn about a class that should have votes and has none."""
     if outputs._holds_votes:
-        n_votes = sum(
-            np.bincount(codes, minlength=outputs.n_classes)
-            for _, codes in outputs._member_votes()
-        )
-        is_unvoted = np.equal(n_votes, 0)
-        has_gaps = np.sum(n_votes) < len(outputs) * len(outputs.member_names)
+        is_unvoted, n_votes = np.ones(outputs.n_classes, dtype=bool), 0
+        for _, codes in outputs._member_votes():
+            is_unvoted[codes], n_votes = False, n_votes + len(codes)
+        has_gaps = n_votes < len(outputs) * len(outputs.member_names)
     else:
         is_unvoted, has_gaps = (
             ~np.any(np.abs(outputs._by_member) > 0, axis=(0, 1)),
@@ -112,7 +117,7 @@ def warn_of_unlabelled(reason: str) -> None:
     """Warn that -1 in y is a class here, though it may stand for "unlabelled"."""
     warn(
         f"y has the label -1, but {reason}, so it may mean 'unlabelled'. Here it "
-        "becomes a class. Leave those rows out or, for a rule that needs no labels, "
+        "becomes a class. Leave those rows out or, for rules.DawidSkene, "
         "mark them with None or NaN."
     )
 

@@ -13,7 +13,7 @@ from sklearn.utils.parallel import delayed
 from skcombine._arguments import is_word
 from skcombine._combiners.base import Combiner
 from skcombine._combiners.mixins import AbstainingMixin
-from skcombine._combiners.validation import with_declared
+from skcombine._combiners.validation import stored_columns, with_declared
 from skcombine._decision import Lead
 from skcombine._estimator import Estimator
 from skcombine._inputs import (
@@ -37,7 +37,7 @@ from skcombine._members.routing import Routed, make_router
 from skcombine._members.splits import Split, make_splits
 from skcombine._messages import add_note, listing, show, warn
 from skcombine._outputs.outputs import Outputs
-from skcombine._outputs.votes import as_vote_table, classes_in_votes, columns_of
+from skcombine._outputs.votes import classes_in_votes
 from skcombine._parallel import run_calls
 from skcombine._types import Array, Data, Floats, Indices, Seed
 
@@ -186,12 +186,14 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
                 )
         else:
             if not is_word(combiner.classes, "votes"):
-                classes = with_declared(y, combiner.classes)
-                if combiner.classes is None or len(classes) > len(combiner.classes):
+                declared = combiner.classes
+                if declared is None:
+                    declared = combiner._new_rule()._own_classes()
+                classes = with_declared(y, declared)
+                if declared is None or len(classes) > len(declared):
                     combiner.classes = classes
             elif combiner is template and is_word(combiner.estimators, "precomputed"):
-                votes = columns_of(as_vote_table(X))
-                combiner.classes = classes_in_votes(votes, distinct(y))
+                combiner.classes = classes_in_votes(stored_columns(X), distinct(y))
             combiner.alpha = None
         return template
 

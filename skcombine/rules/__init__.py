@@ -8,6 +8,7 @@ from skcombine._outputs.outputs import Outputs
 from skcombine.rules._base import Rule
 from skcombine.rules._borda import Borda
 from skcombine.rules._learned_soft_vote import LearnedSoftVote
+from skcombine.rules._median_vote import MedianVote
 from skcombine.rules._naive_bayes import NaiveBayes
 from skcombine.rules._soft_vote import SoftVote
 from skcombine.rules._vote import Vote
@@ -16,6 +17,7 @@ from skcombine.rules._weighted_vote import WeightedVote
 __all__ = [
     "Borda",
     "LearnedSoftVote",
+    "MedianVote",
     "NaiveBayes",
     "Outputs",
     "Rule",

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from skcombine._arguments import as_floats, check_sample_weight
+from skcombine._arguments import as_floats, check_sample_weight, is_word
 from skcombine._decision import TIE_SLACK, Lead, decide, lead_in
 from skcombine._estimator import VersionedMixin
 from skcombine._labels import code_type
-from skcombine._messages import show
+from skcombine._messages import listing, show, warn
 from skcombine._outputs.outputs import Outputs, Panel, SparseOutputs
 from skcombine._parallel import in_threads
 from skcombine._types import Array, Codes, Floats, Indices, Mask
@@ -106,6 +106,48 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
 
     def _check_arguments(self, panel: Panel) -> None:
         """Refuse bad arguments. A combiner calls this before it fits any member."""
+
+    @property
+    def _reads_silence(self) -> bool:
+        return False
+
+    def _own_classes(self) -> Any:
+        """List the classes that the rule's arguments name, if they name any."""
+        return None
+
+    def _admit(self, outputs: SparseOutputs, n_fitted: int) -> Outputs:
+        """Leave out members that fit has not seen, unless the rule can take them."""
+        new = outputs.member_names[n_fitted:]
+        is_built_in = type(self).support.__module__.startswith("skcombine.")
+        if not (new and self._learns):
+            return outputs
+        if not is_built_in:
+            warn(
+                f"The votes of {listing(new)} are not used, since "
+                f"{type(self).__name__} was fitted without these members. Fit again to "
+                "use them."
+            )
+            outputs = outputs._keeping(outputs._members < n_fitted)
+            outputs._panel = outputs._panel._replace(
+                names=outputs.member_names[:n_fitted]
+            )
+        elif (
+            len(outputs._members)
+            and outputs._members.min() >= n_fitted
+            and not self._trusts_new_members
+        ):
+            warn(
+                "Every vote is from a member that fit has not seen, such as "
+                f"{new[0]!r}, so none counts. Check the members' names; to count a new "
+                "member as an average one, use shrink_to='average' or rules.DawidSkene."
+            )
+        return outputs
+
+    @property
+    def _trusts_new_members(self) -> bool:
+        return not self.requires_y or is_word(
+            getattr(self, "shrink_to", None), "average"
+        )
 
     def _engine(self, outputs: Outputs) -> "Engine":
         """Get ready to run on these outputs, or on others of the same members."""

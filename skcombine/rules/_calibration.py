@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import optimize, sparse, special
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from skcombine._outputs.outputs import Outputs
 from skcombine._types import Array, Codes, Floats, Indices, Mask
@@ -24,7 +25,11 @@ _MANY_CLASSES = 100
 
 
 class TableCalibration:
-    """Each member's evidence for every class, on the validation votes."""
+    """Each member's evidence for every class, on the validation votes.
+
+    If silence is evidence, each member adds its row of ``gaps`` to every row, and
+    ``evidence_of`` takes that away again where it votes.
+    """
 
     def __init__(
         self,
@@ -33,11 +38,13 @@ class TableCalibration:
         outputs: Outputs,
         truth: Indices,
         weight: Floats,
+        gaps: Floats | None = None,
     ) -> None:
         self.n_members, n_classes = len(outputs.member_names), outputs.n_classes
         n_cast = outputs._sum_cast(np.ones(self.n_members))
         cells_per_row = n_classes + cells_per_vote * n_cast.mean()
-        rows = affordable_rows((weight > 0) & outputs._shared_rows(), cells_per_row)
+        is_usable = (weight > 0) & outputs._shared_rows(with_silent=gaps is not None)
+        rows = affordable_rows(is_usable, cells_per_row)
         self.truth, self.weight = truth[rows], weight[rows]
 
         n_cells = cells_per_vote * int(n_cast[rows].sum())
@@ -51,7 +58,7 @@ class TableCalibration:
                 own = slice(*starts[-2:])
                 cells[own] = (classes.astype(np.int32) * len(rows) + cast).ravel()
                 values[own] = added.ravel()
-        self.terms = sparse.csr_array(
+        self.terms: Any = sparse.csr_array(
             (values, cells, np.array(starts, np.int32)),
             shape=(self.n_members, n_classes * len(rows)),
         )
@@ -60,6 +67,13 @@ class TableCalibration:
         self.vetoes = np.zeros((n_classes, len(rows)))
         self.vetoes.flat[self.terms.indices[is_veto]] = -np.inf
         self.terms.data[is_veto] = 0
+        if gaps is not None:
+            self.terms = aslinearoperator(self.terms) + LinearOperator(
+                self.terms.shape,
+                matvec=lambda cells: gaps @ cells.reshape(n_classes, -1).sum(axis=1),
+                rmatvec=lambda factors: np.repeat(factors @ gaps, len(rows)),
+                dtype=np.float64,
+            )
 
     def slope(self, bias: Floats) -> Callable[[float], float]:
         """Give the log loss's slope in one factor on the whole log score."""

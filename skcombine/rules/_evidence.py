@@ -134,8 +134,12 @@ class EvidenceWithGaps:
         """Add up the evidence of all members, as (classes, rows)."""
         total = self.of_votes.total(block)
         if isinstance(block, SparseOutputs) or not block._is_cast().all():
-            total += self.gaps.sum(axis=0)[:, None] - block._sum_cast(self.gaps)
+            total += self.of_gaps(block)
         return total
+
+    def of_gaps(self, block: Outputs) -> Floats:
+        """Add up the evidence of the missing votes, by taking the others from all."""
+        return self.gaps.sum(axis=0)[:, None] - block._sum_cast(self.gaps)
 
     def of_member(self, member: int, votes: Codes) -> Floats:
         """Give one member's evidence, as (classes, rows)."""

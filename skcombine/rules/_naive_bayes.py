@@ -1,17 +1,22 @@
 """Naive Bayes over the members' votes."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import stats
 
-from skcombine._arguments import check_number, is_word
+from skcombine._arguments import check_number, check_option, is_word
+from skcombine._messages import listing, warn
 from skcombine._outputs.outputs import Outputs, Panel
-from skcombine._types import Array, Codes, Floats, Indices
+from skcombine._types import Array, Codes, Floats, Indices, Mask
 from skcombine.rules._calibration import TableCalibration
 from skcombine.rules._posterior import DEFAULT_SMOOTHING, PosteriorRule
 
 _MOST_CELLS = 250_000_000
+_RARE = 1e-12  # the least chance of voting or of silence, so that neither is a veto
 
 
 class NaiveBayes(PosteriorRule):
@@ -32,6 +37,13 @@ class NaiveBayes(PosteriorRule):
         The classes' probabilities; None adds no prior term.
     calibration : {"temperature", "discount", None}, default="temperature"
         How overconfidence is corrected, as in `WeightedVote`.
+    shrink_to : {"chance", "average"}, default="chance"
+        What a member with few validation votes is taken to be, as in `WeightedVote`.
+    silence : {"ignore", "evidence"}, default="ignore"
+        Whether a missing vote says something about the class, as it does from a keyword
+        rule that gives "spam" or nothing. With "evidence", "no vote" is one more
+        outcome of each member that was ever silent, and a row with no vote has a
+        posterior.
 
     Attributes
     ----------
@@ -60,13 +72,18 @@ class NaiveBayes(PosteriorRule):
         smoothing: float | str = "auto",
         priors: ArrayLike | None = "empirical",
         calibration: str | None = "temperature",
+        shrink_to: str = "chance",
+        silence: str = "ignore",
     ) -> None:
         self.smoothing = smoothing
         self.priors = priors
         self.calibration = calibration
+        self.shrink_to = shrink_to
+        self.silence = silence
 
     def _check_arguments(self, panel: Panel) -> None:
         super()._check_arguments(panel)
+        check_option("silence", self.silence, ["ignore", "evidence"])
         if not is_word(self.smoothing, "auto"):
             wanted = "'auto' or a finite number, 0 or more"
             check_number(
@@ -80,34 +97,152 @@ class NaiveBayes(PosteriorRule):
                 f"{_MOST_CELLS:,}. WeightedVoteCombiner needs far fewer."
             )
 
-    def _learn_evidence(
-        self, outputs: Outputs, truth: Indices, weight: Floats
-    ) -> Floats:
-        n_members, n_classes = len(outputs.member_names), outputs.n_classes
-        self.confusion_matrices_ = np.empty((n_members, n_classes, n_classes))
-        tables = np.empty((n_members, n_classes + 1, n_classes))
-        for member, (rows, votes) in enumerate(outputs._member_votes()):
-            cells = truth[rows] * n_classes + votes
-            confusion = self.confusion_matrices_[member]
-            confusion.flat = np.bincount(cells, weight[rows], n_classes**2)
-            tables[member] = _likelihood_table(confusion, self.smoothing)
+    @property
+    def _reads_silence(self) -> bool:
+        return self.silence == "evidence"
+
+    def _count(self, outputs: Outputs, truth: Indices, weight: Floats) -> None:
+        self.confusion_matrices_ = _confusion_matrices(outputs, truth, weight)
+        self._asked_ = outputs._asked(truth, weight).copy()
+
+    def _record(self) -> tuple[Floats, Floats, Floats]:
+        confusions = self.confusion_matrices_
+        right = np.trace(confusions, axis1=1, axis2=2)
+        return right, confusions.sum(axis=(1, 2)), self._asked_.sum(axis=1)
+
+    def _evidence_of_counts(self) -> Floats:
+        n_members, n_classes = self._asked_.shape
+        confusion_of, voting = (
+            self._shrunk_confusion(),
+            self._log_chances_of_voting()[0],
+        )
+        tables = np.empty((n_members + 1, n_classes + 1, n_classes))
+        for member, table in enumerate(tables):
+            table[:] = _likelihood_table(confusion_of(member), self.smoothing)
+        tables[:-1, :-1] += voting[:, None]
         return tables
 
     def _calibration(
         self, outputs: Outputs, truth: Indices, weight: Floats
     ) -> TableCalibration:
-        evidence_of = self._left_out_evidence
-        return TableCalibration(evidence_of, outputs.n_classes, outputs, truth, weight)
+        confusion_of = self._shrunk_confusion()
+        voting, silent = self._log_chances_of_voting()
+        classes = np.arange(outputs.n_classes)[:, None]
 
-    def _left_out_evidence(
-        self, member: int, votes: Codes, truth: Indices, weight: Floats
-    ) -> tuple[Array, Floats]:
-        # A table has so many cells that it flatters the votes it was counted from, so
-        # each vote is left out. With no smoothing, that could veto its own true class.
-        confusion = self.confusion_matrices_[member]
-        classes = np.arange(len(confusion))[:, None]
-        left_out = (classes == truth) * np.minimum(weight, 1 if self.smoothing else 0)
-        return classes, _log_likelihoods(confusion, self.smoothing, votes, left_out)
+        def evidence_of(
+            member: int, votes: Codes, truth: Indices, weight: Floats
+        ) -> tuple[Array, Floats]:
+            # A table has so many cells that it flatters the votes it was counted from,
+            # so each is left out. With no smoothing, that could veto its own true
+            # class.
+            left_out = (classes == truth) * np.minimum(
+                weight, 1 if self.smoothing else 0
+            )
+            logs = _log_likelihoods(
+                confusion_of(member), self.smoothing, votes, left_out
+            )
+            logs += (voting[member] - silent[member])[:, None]
+            return classes, logs
+
+        gaps = silent if self._reads_silence else None
+        return TableCalibration(evidence_of, len(classes), outputs, truth, weight, gaps)
+
+    def _learn_gaps(self, outputs: Outputs, weight: Floats) -> Floats | None:
+        gaps = self._log_chances_of_voting()[1] * self.discounts_[:, None]
+        return gaps if gaps.any() else None
+
+    def _shrunk_confusion(self) -> Callable[[int], Floats]:
+        """Give a function from a member to its counts and the votes that it borrows."""
+        imagined, accuracy = self._imagined_votes()
+        n_members, n_classes = self._asked_.shape
+        average = _even_errors(np.eye(n_classes, dtype=bool), accuracy) / n_classes
+
+        def confusion_of(member: int) -> Floats:
+            own = self.confusion_matrices_[member] if member < n_members else 0
+            return own + imagined[member] * average
+
+        return confusion_of
+
+    def _log_chances_of_voting(self) -> Floats:
+        """Give log P(a vote | class) and log P(none | class), as (2, members, classes).
+
+        Both are zero for a member whose silence is no evidence.
+        """
+        asked, n_classes = self._asked_, self._asked_.shape[1]
+        if not self._reads_silence:
+            return np.zeros((2, *asked.shape))
+        silent = np.maximum(asked - self.confusion_matrices_.sum(axis=2), 0)
+        overall = silent.sum(1, keepdims=True) / np.maximum(
+            asked.sum(1, keepdims=True), _RARE
+        )
+        if isinstance(self.smoothing, str):  # lean on the member's overall rate
+            added, added_in_all = DEFAULT_SMOOTHING * overall, DEFAULT_SMOOTHING
+        else:
+            added, added_in_all = self.smoothing, (n_classes + 1) * self.smoothing
+        with np.errstate(invalid="ignore"):
+            chance = np.nan_to_num((silent + added) / (asked + added_in_all), nan=0.5)
+        return np.log(np.maximum([1 - chance, chance], _RARE)) * (overall > _RARE)
+
+    def _warn_of_record(self, outputs: Outputs, truth: Indices, weight: Floats) -> None:
+        super()._warn_of_record(outputs, truth, weight)
+        if not self._reads_silence and (
+            names := _telling_silence(outputs, truth, weight)
+        ):
+            warn(
+                f"How often {listing(names)} give no vote depends on the true class, "
+                "so their silence says something, which is now ignored. To use it, set "
+                "silence='evidence'."
+            )
+
+
+def _confusion_matrices(outputs: Outputs, truth: Indices, weight: Floats) -> Floats:
+    n_classes = outputs.n_classes
+    confusions = np.empty((len(outputs.member_names), n_classes, n_classes))
+    for confusion, (rows, votes) in zip(
+        confusions, outputs._member_votes(), strict=True
+    ):
+        cells = truth[rows] * n_classes + votes
+        confusion.flat[:] = np.bincount(cells, weight[rows], n_classes**2)
+    return confusions
+
+
+def _telling_silence(outputs: Outputs, truth: Indices, weight: Floats) -> list[str]:
+    """Name the members that vote on some class too often or too seldom for chance.
+
+    The test is exact, since a rare class or a rater with few votes has small counts.
+    """
+    is_counted = np.sign(weight)
+    asked = outputs._asked(truth, is_counted)
+    cast = np.array(
+        [
+            np.bincount(truth[rows], is_counted[rows], outputs.n_classes)
+            for rows, _ in outputs._member_votes()
+        ]
+    )
+    n_asked, n_cast = (
+        np.broadcast_to(counts.sum(axis=1, keepdims=True), asked.shape)
+        for counts in (asked, cast)
+    )
+    expected = asked * n_cast / np.maximum(n_asked, 1)
+    variance = (
+        expected
+        * (1 - n_cast / np.maximum(n_asked, 1))
+        * (1 - asked / np.maximum(n_asked, 1))
+    )
+    is_far = (cast - expected) ** 2 > 4 * variance + 1  # spares most of the exact tests
+    draws = n_asked[is_far], asked[is_far], n_cast[is_far]
+    tail = np.minimum(
+        stats.hypergeom.cdf(cast[is_far], *draws),
+        stats.hypergeom.sf(cast[is_far] - 1, *draws),
+    )
+    n_tests = len(cast) * (outputs.n_classes if outputs.n_classes > 2 else 1)
+    telling = np.unique(np.nonzero(is_far)[0][2 * tail < 0.001 / n_tests])
+    return [outputs.member_names[member] for member in telling]
+
+
+def _even_errors(is_right: Mask, accuracy: Any) -> Floats:
+    """Give P(vote | class) for a member that spreads its errors evenly."""
+    return np.where(is_right, accuracy, (1 - accuracy) / max(len(is_right) - 1, 1))
 
 
 def _likelihood_table(confusion: Floats, smoothing: float | str) -> Floats:
@@ -136,7 +271,7 @@ def _log_likelihoods(
         right = confusion.trace() - (left_out * is_voted).sum(axis=0)
         cast = confusion.sum() - left_out.sum(axis=0)
         accuracy = (right + DEFAULT_SMOOTHING / n_classes) / (cast + DEFAULT_SMOOTHING)
-        model = np.where(is_voted, accuracy, (1 - accuracy) / max(n_classes - 1, 1))
+        model = _even_errors(is_voted, accuracy)
         counts, totals = counts + 2 * n_classes * model, totals + 2 * n_classes
     else:
         counts, totals = counts + smoothing, totals + n_classes * smoothing

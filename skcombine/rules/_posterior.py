@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from skcombine._arguments import check_option, check_weights, is_word
 from skcombine._decision import TIE_SLACK, Lead, decide, first_leader
-from skcombine._messages import show
+from skcombine._messages import show, warn
 from skcombine._outputs.outputs import Outputs, Panel
-from skcombine._types import Array, Codes, Floats, Indices
+from skcombine._types import Array, Codes, Floats, Indices, Mask
 from skcombine.rules._base import BlockwiseRule
 from skcombine.rules._calibration import (
     TableCalibration,
@@ -33,12 +33,16 @@ _ROUGH_ERROR = 1e-3  # far more than single precision can be off by
 #: How many imagined votes at chance level steady an accuracy, unless the user says.
 DEFAULT_SMOOTHING = 2.0
 
+_IMAGINED_VOTES = 10  # what a member with no record borrows from the average one
+_FEW_VOTES = 5
+
 
 class PosteriorRule(BlockwiseRule):
     """Counts each member's validation votes, and turns the counts into log evidence."""
 
     priors: Any
     calibration: str | None
+    shrink_to: str
 
     class_prior_: Floats
     discounts_: Floats
@@ -47,49 +51,30 @@ class PosteriorRule(BlockwiseRule):
     _evidence_: Floats
     _bias_: Floats
     _gaps_: Floats | None = None  # what each member's missing vote adds to each class
+    _newcomer_: Floats | float = 0.0  # the evidence of a member that fit has not seen
 
     def fit(
         self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Count each member's validation votes, calibrate, and return self."""
         truth, weight = self._check_fit(outputs, y, sample_weight)
-        counts = outputs._class_counts(truth, weight)
-        counts = np.where(counts > 0, counts, 1)
-        empirical = counts / counts.sum()
-        self.class_prior_ = self._prior(empirical, outputs.classes)
-        with np.errstate(divide="ignore"):
-            bias = np.log(self.class_prior_)
-        evidence = self._learn_evidence(outputs, truth, weight)
-
-        discounts = np.ones(len(evidence))
-        if self.calibration is not None:
-            calibration = self._calibration(outputs, truth, weight)
-        if self.calibration == "temperature":
-            temperature = best_temperature(calibration.slope(bias), len(evidence))
-            discounts, bias = temperature * discounts, temperature * bias
-        elif self.calibration == "discount":
-            # The factors are drawn toward the temperature. With many members and few
-            # votes from each, that is a better guess than sharing one member's say.
-            seen = np.log(empirical)  # the prior takes their place after the fit
-            discounts *= best_temperature(calibration.slope(seen), len(evidence))
-            discounts, correction = best_factors(
-                calibration.log_loss(seen), discounts, len(bias), penalty=1
-            )
-            bias += correction
-
-        # A veto stays a veto under any factor, zero included.
-        by_member = evidence.T
-        np.multiply(by_member, discounts, out=by_member, where=np.isfinite(by_member))
-        self.discounts_, self._evidence_ = discounts, on_grid(evidence)
-        self._bias_, self._gaps_ = bias - bias.max(), None
-        self._gaps_ = self._learn_gaps(outputs, weight)
+        self._class_counts_ = outputs._class_counts(truth, weight)
+        self._count(outputs, truth, weight)
+        self._warn_of_record(outputs, truth, weight)
+        self._weigh(outputs, truth, weight)
         return self
 
     @abstractmethod
-    def _learn_evidence(
-        self, outputs: Outputs, truth: Indices, weight: Floats
-    ) -> Floats:
-        """Give each member's uncalibrated log evidence: a weight, or a table."""
+    def _count(self, outputs: Outputs, truth: Indices, weight: Floats) -> None:
+        """Count each member's votes against the truth."""
+
+    @abstractmethod
+    def _record(self) -> tuple[Floats, Floats, Floats]:
+        """Give each member's right votes, its cast votes, and the rows it was asked."""
+
+    @abstractmethod
+    def _evidence_of_counts(self) -> Floats:
+        """Give each member's uncalibrated weight or table, and last a new member's."""
 
     @abstractmethod
     def _calibration(
@@ -97,23 +82,83 @@ class PosteriorRule(BlockwiseRule):
     ) -> TableCalibration | WeightCalibration:
         """Lay out the evidence of the validation votes."""
 
+    @abstractmethod
     def _learn_gaps(self, outputs: Outputs, weight: Floats) -> Floats | None:
         """Give what each member's missing vote adds to each class, if anything."""
-        return None
+
+    def _weigh(self, outputs: Outputs, truth: Indices, weight: Floats) -> None:
+        """Turn the counts into evidence, and calibrate it on these outputs."""
+        counts = np.where(self._class_counts_ > 0, self._class_counts_, 1)
+        empirical = counts / counts.sum()
+        self.class_prior_ = self._prior(empirical, outputs.classes)
+        with np.errstate(divide="ignore"):
+            bias = np.log(self.class_prior_)
+        evidence = self._evidence_of_counts()
+
+        n_members = len(evidence) - 1
+        discounts = np.ones(n_members + 1)
+        if self.calibration is not None:
+            calibration = self._calibration(outputs, truth, weight)
+        if self.calibration == "temperature":
+            temperature = best_temperature(calibration.slope(bias), n_members)
+            discounts, bias = temperature * discounts, temperature * bias
+        elif self.calibration == "discount":
+            # The factors are drawn toward the temperature. With many members and few
+            # votes from each, that is a better guess than sharing one member's say.
+            seen = np.log(empirical)  # the prior takes their place after the fit
+            discounts *= best_temperature(calibration.slope(seen), n_members)
+            discounts[:-1], correction = best_factors(
+                calibration.log_loss(seen), discounts[:-1], len(bias), penalty=1
+            )
+            bias += correction
+
+        # A veto stays a veto under any factor, zero included.
+        by_member = evidence.T
+        np.multiply(by_member, discounts, out=by_member, where=np.isfinite(by_member))
+        self.discounts_, self._newcomer_ = discounts[:-1], evidence[-1]
+        self._evidence_, self._bias_ = on_grid(evidence[:-1]), bias - bias.max()
+        self._gaps_ = None
+        self._gaps_ = self._learn_gaps(outputs, weight)
+
+    def _imagined_votes(self) -> tuple[Floats, float]:
+        """Give the votes that each member and a new one borrow, and their accuracy."""
+        right, cast, asked = self._record()
+        if self.shrink_to == "chance" or not cast.any():
+            return np.zeros(len(cast) + 1), 0.5
+        seen = np.divide(cast, asked, out=np.zeros_like(cast), where=asked > 0)
+        unseen = np.append(1 - seen, 1).round(12)
+        return _IMAGINED_VOTES * unseen, float(right.sum() / cast.sum())
+
+    def _warn_of_record(self, outputs: Outputs, truth: Indices, weight: Floats) -> None:
+        _, cast, asked = self._record()
+        n_unproven = np.sum((cast < _FEW_VOTES) & (cast < asked / 2))
+        if self.shrink_to == "chance" and n_unproven >= max(3, len(cast) / 5):
+            warn(
+                f"{n_unproven:,} of the {len(cast):,} members have under {_FEW_VOTES} "
+                "votes on the labelled rows, so they get little or no weight, and the "
+                "plain vote may do better. With shrink_to='average', they count as the "
+                "average member."
+            )
 
     def _check_arguments(self, panel: Panel) -> None:
         check_option("calibration", self.calibration, ["temperature", "discount", None])
+        check_option("shrink_to", self.shrink_to, ["chance", "average"])
         self._prior(panel.frequencies, panel.classes)
 
     def _block_engine(self, outputs: Outputs) -> "PosteriorEngine":
+        learned, gaps = self._evidence_, self._gaps_
+        if n_new := len(outputs.member_names) - len(learned):
+            new = np.broadcast_to(self._newcomer_, (n_new, *learned.shape[1:]))
+            learned = np.concatenate([learned, new])
+            gaps = None if gaps is None else np.pad(gaps, [(0, n_new), (0, 0)])
         evidence: Evidence = (
-            WeightEvidence(self._evidence_, outputs.n_classes)
-            if self._evidence_.ndim == 1
-            else TableEvidence(self._evidence_, len(outputs))
+            WeightEvidence(learned, outputs.n_classes)
+            if learned.ndim == 1
+            else TableEvidence(learned, len(outputs))
         )
-        if self._gaps_ is not None:
-            evidence = EvidenceWithGaps(evidence, self._gaps_)
-        return PosteriorEngine(evidence, self._bias_, outputs)
+        if gaps is not None:
+            evidence = EvidenceWithGaps(evidence, gaps)
+        return PosteriorEngine(evidence, self._bias_, outputs, self._reads_silence)
 
     def _prior(self, empirical: Floats, classes: Array) -> Floats:
         n_classes = len(classes)
@@ -140,9 +185,12 @@ class PosteriorRule(BlockwiseRule):
 class PosteriorEngine(EvidenceEngine):
     """Takes the softmax of the log evidence plus a bias. Minus infinity is a veto."""
 
-    def __init__(self, evidence: Evidence, bias: Floats, outputs: Outputs) -> None:
+    def __init__(
+        self, evidence: Evidence, bias: Floats, outputs: Outputs, reads_silence: bool
+    ) -> None:
         super().__init__(evidence, outputs)
         self.bias = bias[:, None]
+        self.reads_silence = reads_silence
 
     def log_scores(self, block: Outputs) -> Floats:
         """Give the (classes, rows) log posterior, shifted so that its top is 0."""
@@ -159,7 +207,7 @@ class PosteriorEngine(EvidenceEngine):
     def block_support(self, block: Outputs) -> Floats:
         """Give the posterior."""
         odds = np.exp(self.log_scores(block))
-        odds *= block._has_vote() / odds.sum(axis=0)
+        odds *= self._is_informed(block) / odds.sum(axis=0)
         return odds
 
     def block_lead(self, block: Outputs) -> Lead:
@@ -196,14 +244,19 @@ class PosteriorEngine(EvidenceEngine):
         is_bounded = rivals > 0
         return np.divide(best, best + rivals, out=np.ones_like(best), where=is_bounded)
 
+    def _is_informed(self, block: Outputs) -> Mask:
+        return np.ones(len(block), bool) if self.reads_silence else block._has_vote()
+
     def _lead_of(self, scores: Floats, support: Floats, block: Outputs) -> Lead:
         winner, is_alone = first_leader(scores >= -TIE_SLACK, self.n_classes)
         lead = Lead(winner, is_alone, support)
-        return self._unless_silent(lead, ~block._has_vote())
+        return self._unless_silent(lead, ~self._is_informed(block))
 
     def _least_vetoed(self, block: Outputs) -> Floats:
         """Let the classes with the fewest vetoes compete on their other evidence."""
         scores = np.repeat(self.bias, len(block), axis=1)
+        if isinstance(self.evidence, EvidenceWithGaps):
+            scores += self.evidence.of_gaps(block)
         vetoes = np.where(np.isneginf(scores), np.inf, 0)
         for member, (rows, votes) in enumerate(block._member_votes()):
             added = self.evidence.of_member(member, votes)

@@ -42,6 +42,10 @@ class WeightedVote(PosteriorRule):
         changes no answer. "discount" fits one factor per member and one bias per
         class, so that three copies of a model together count as much as one. Use
         "discount" when a rare class's probability must be right.
+    shrink_to : {"chance", "average"}, default="chance"
+        What a member with few validation votes, or a new one, is taken to be: a random
+        guesser, or the average member. Use "average" for raters that each see only
+        some items. The two agree on a table with no gaps.
 
     Attributes
     ----------
@@ -65,17 +69,21 @@ class WeightedVote(PosteriorRule):
     array([1.61, 0.  ])
     """
 
+    _new_weight_ = 0.0
+
     def __init__(
         self,
         smoothing: float = 2.0,
         chance_correction: bool = True,
         priors: ArrayLike | None = None,
         calibration: str | None = "temperature",
+        shrink_to: str = "chance",
     ) -> None:
         self.smoothing = smoothing
         self.chance_correction = chance_correction
         self.priors = priors
         self.calibration = calibration
+        self.shrink_to = shrink_to
 
     def _check_arguments(self, panel: Panel) -> None:
         super()._check_arguments(panel)
@@ -84,18 +92,35 @@ class WeightedVote(PosteriorRule):
         check_flag("chance_correction", self.chance_correction)
 
     def _member_weights(self, panel: Panel) -> Floats:
-        return self.weights_
-
-    def _learn_evidence(
-        self, outputs: Outputs, truth: Indices, weight: Floats
-    ) -> Floats:
-        right, wrong = outputs._right_and_wrong(truth, weight)
-        with np.errstate(invalid="ignore"):
-            self.accuracies_ = right / (right + wrong)
-        self.weights_ = _log_odds(
-            right, wrong, outputs.n_classes, self.smoothing, self.chance_correction
+        n_new = len(panel.names) - len(self.weights_)
+        return (
+            np.append(self.weights_, np.full(n_new, self._new_weight_))
+            if n_new
+            else self.weights_
         )
-        return self.weights_.copy()
+
+    def _count(self, outputs: Outputs, truth: Indices, weight: Floats) -> None:
+        asked = outputs._asked(truth, weight).sum(axis=1)
+        self._counts_ = np.vstack([outputs._right_and_wrong(truth, weight), asked])
+
+    def _record(self) -> tuple[Floats, Floats, Floats]:
+        right, wrong, asked = self._counts_
+        return right, right + wrong, asked
+
+    def _evidence_of_counts(self) -> Floats:
+        right, wrong, _ = np.pad(self._counts_, [(0, 0), (0, 1)])
+        with np.errstate(invalid="ignore"):
+            self.accuracies_ = (right / (right + wrong))[:-1]
+        imagined, accuracy = self._imagined_votes()
+        weights = _log_odds(
+            right + imagined * accuracy,
+            wrong + imagined * (1 - accuracy),
+            len(self.class_prior_),
+            self.smoothing,
+            self.chance_correction,
+        )
+        self.weights_, self._new_weight_ = weights[:-1].copy(), float(weights[-1])
+        return weights
 
     def _calibration(
         self, outputs: Outputs, truth: Indices, weight: Floats

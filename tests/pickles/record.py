@@ -56,6 +56,10 @@ def cases():
         "voting-stored": VotingCombiner(
             "precomputed", alpha="majority", share_of="cast"
         ),
+        "median": Combiner("precomputed", rules.MedianVote()),
+        "bayes-silence": NaiveBayesCombiner(
+            "precomputed", silence="evidence", shrink_to="average"
+        ),
         "bayes-stored": NaiveBayesCombiner("precomputed", smoothing=0),
     }.items():
         yield name, estimator.fit(votes, codes), votes[:15], codes[:15]

@@ -1,0 +1,432 @@
+"""A sparse table of stored votes, for many members that each saw a few items."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from skcombine._arguments import check_option
+from skcombine._estimator import VersionedMixin
+from skcombine._inputs import as_frame, header_of
+from skcombine._labels import (
+    Spellings,
+    are_labelled,
+    as_array,
+    check_labels,
+    is_missing,
+)
+from skcombine._messages import listing, show, warn
+from skcombine._outputs.outputs import Panel, SparseOutputs, numbered_names, select_rows
+from skcombine._outputs.votes import VoteReader, as_vote_table, columns_of
+from skcombine._types import Array, Data, Indices
+
+_WHOLE_AS_TEXT = re.compile(r"(-?\d+)\.0+")
+_ITEM_WORDS = {"item", "task", "question", "example", "sample", "id"}
+_MEMBER_WORDS = {"member", "worker", "rater", "annotator", "judge", "coder", "model"}
+
+
+class VoteTable(VersionedMixin):
+    """Stored votes with a row for each item, holding only the votes that were cast.
+
+    Make one with `from_long` or `from_wide`. It is the X of any "precomputed" combiner
+    of labels, and splitters and searches can cut it, as `votes[rows]` does. Time and
+    memory follow the number of votes. At predict time its members are matched by name,
+    so members may be absent or new.
+
+    Attributes
+    ----------
+    item_ids : ndarray of shape (n_items,)
+        The items, in order of first appearance.
+    member_names : list of str
+        The members, in order of first appearance.
+    shape : tuple
+        The number of items and of members.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from skcombine import VoteTable, VotingCombiner
+    >>> frame = pd.DataFrame(
+    ...     [(7, "ann", "cat"), (7, "bo", "cat"), (9, "cy", "dog")],
+    ...     columns=["photo", "rater", "answer"],
+    ... )
+    >>> votes = VoteTable.from_long(frame, item="photo", member="rater", label="answer")
+    >>> votes
+    <VoteTable: 3 votes on 2 items by 3 members>
+    >>> vote = VotingCombiner("precomputed", classes=["cat", "dog"]).fit(votes)
+    >>> vote.predict(votes).tolist()
+    ['cat', 'dog']
+    >>> votes.align({9: "dog"}).tolist()
+    [None, 'dog']
+    """
+
+    item_ids: Array
+    member_names: list[str]
+
+    # Row r holds the cells from _starts[r] to _starts[r + 1]. A cell's code is the
+    # position of its vote in _labels, where each spelling stands once.
+    _starts: Indices
+    _members: Array
+    _codes: Array
+    _labels: Array
+
+    @classmethod
+    def from_long(
+        cls,
+        frame: Data,
+        *,
+        item: Any,
+        member: Any,
+        label: Any,
+        duplicates: str = "error",
+    ) -> Self:
+        """Read a table that has one row for each vote.
+
+        Ids are matched however they are stored: 7, 7.0 and " 7" are one id. Empty rows
+        are skipped, and a row with no label names its item and member but casts no
+        vote. A repeat of the same vote counts once.
+
+        Parameters
+        ----------
+        frame : pandas or polars DataFrame, or Arrow Table
+            The votes.
+        item, member, label : str
+            The columns that say what was voted on, by whom, and how.
+        duplicates : {"error", "first", "last"}, default="error"
+            What to do when a member gave one item different labels.
+
+        Returns
+        -------
+        VoteTable
+            One row for each item.
+        """
+        check_option("duplicates", duplicates, ["error", "first", "last"])
+        columns = _named_columns(frame, item=item, member=member, label=label)
+        rows, item_ids = _read_ids("item", columns[0])
+        members, names = _read_ids("member", columns[1])
+        codes, labels = _factorize(columns[2])
+        is_cast = are_labelled(labels)[codes]
+        for argument, ids in ("item", rows), ("member", members):
+            if (is_orphan := is_cast & (ids < 0)).any():
+                raise ValueError(
+                    f"{is_orphan.sum():,} votes have no {argument} id, the first being "
+                    f"{show(labels[codes[is_orphan][0]])} in row {is_orphan.argmax()} "
+                    "of frame. Fill the ids in, or leave those rows out."
+                )
+        table = cls._of(item_ids, [id_text(name) for name in names.tolist()], labels)
+        table._fill(rows[is_cast], members[is_cast], codes[is_cast], duplicates)
+        return table
+
+    @classmethod
+    def from_wide(cls, frame: Data) -> Self:
+        """Read a table that has one row for each item and one column for each member.
+
+        Parameters
+        ----------
+        frame : data frame or array-like of shape (n_items, n_members)
+            The votes, with None, NaN or a blank where there is none. The index of a
+            pandas frame gives the item ids; otherwise they are 0, 1, 2 and so on.
+
+        Returns
+        -------
+        VoteTable
+            The same rows and members.
+        """
+        wide = as_vote_table(frame)
+        names = [*map(id_text, header_of(wide) or numbered_names(wide.shape[1]))]
+        if len(set(names)) < len(names):
+            raise ValueError(
+                f"frame names the member {Counter(names).most_common(1)[0][0]!r} "
+                "twice. Give each column its own name."
+            )
+        code_of: dict[Any, int] = {}
+        cells = []
+        for member, column in enumerate(columns_of(wide)):
+            (rows,) = np.nonzero(are_labelled(column))
+            own, labels = _factorize(column[rows])
+            codes = [code_of.setdefault(vote, len(code_of)) for vote in labels.tolist()]
+            cells.append((rows, np.full(len(rows), member), np.array(codes, int)[own]))
+        as_framed = as_frame(wide)
+        index = None if as_framed is None else nw.maybe_get_index(as_framed)
+        item_ids = np.arange(wide.shape[0]) if index is None else np.asarray(index)
+        table = cls._of(item_ids, names, np.fromiter(code_of, object, len(code_of)))
+        rows, members, all_codes = map(np.concatenate, zip(*cells, strict=True))
+        table._fill(rows, members, all_codes)
+        return table
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of items and of members."""
+        return len(self.item_ids), len(self.member_names)
+
+    def align(self, gold: Any) -> Array:
+        """Put true labels in the order of the rows, as `fit` and `score` take them.
+
+        Parameters
+        ----------
+        gold : dict or pandas Series
+            The true label of each item that has one. An item that the table lacks gets
+            a warning.
+
+        Returns
+        -------
+        ndarray of shape (n_items,)
+            One label for each row. If some are unknown, it holds objects, and those
+            are None.
+        """
+        if not hasattr(gold, "items") or as_frame(gold) is not None:
+            raise TypeError(
+                f"gold must be a dict or a pandas Series from item id to label; got "
+                f"{type(gold).__name__}. From a frame, make one with "
+                "dict(zip(frame['item'], frame['truth']))."
+            )
+        by_id: dict[str, Any] = {}
+        for item, label in gold.items():
+            if (
+                not is_missing(label)
+                and by_id.setdefault(id_text(item), label) != label
+            ):
+                raise ValueError(
+                    f"gold gives the item {show(item)} both "
+                    f"{show(by_id[id_text(item)])} and {show(label)}. Keep one."
+                )
+        ids = [*map(id_text, self.item_ids)]
+        if strangers := sorted(by_id.keys() - ids):
+            problem = (
+                f"{len(strangers):,} of the {len(by_id):,} items in gold are not in "
+                f"the table: {listing(strangers, 5)}. Its items are {listing(ids, 5)}."
+            )
+            if len(strangers) == len(by_id):
+                raise ValueError(f"{problem} Key gold by those ids.")
+            warn(f"{problem} Their labels are not used.")
+        labels = [by_id.get(key) for key in ids]
+        if len(by_id) - len(strangers) < len(set(ids)):
+            return np.fromiter(labels, object, len(labels))
+        return check_labels(labels, "gold")
+
+    def __len__(self) -> int:
+        return len(self.item_ids)
+
+    def __getitem__(self, rows: Any) -> Self:
+        if isinstance(rows, tuple) and rows[1:] in ((...,), (slice(None),)):
+            rows = rows[0]  # as scikit-learn cuts an array
+        if not isinstance(rows, slice):
+            rows = np.atleast_1d(np.arange(len(self))[rows])
+        part = self._of(self.item_ids[rows], self.member_names, self._labels)
+        part._starts, cells = select_rows(self._starts, rows)
+        part._members, part._codes = self._members[cells], self._codes[cells]
+        return part
+
+    def __array__(self, *_: Any, **__: Any) -> Array:
+        raise TypeError(
+            "A VoteTable is sparse, and is the X of a 'precomputed' combiner of labels "
+            "only. For a dense table, call such a combiner's transform."
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"<VoteTable: {len(self._codes):,} votes on {len(self):,} items by "
+            f"{len(self.member_names):,} members>"
+        )
+
+    @classmethod
+    def _of(cls, item_ids: Array, member_names: list[str], labels: Array) -> Self:
+        table = cls()
+        table.item_ids, table.member_names, table._labels = (
+            item_ids,
+            member_names,
+            labels,
+        )
+        return table
+
+    def _fill(
+        self, rows: Indices, members: Indices, codes: Indices, duplicates: str = "error"
+    ) -> None:
+        """Sort the votes into rows, keeping one for each item and member."""
+        if not len(codes):
+            raise ValueError("frame holds no votes: every label is missing.")
+        cells = rows.astype(np.int64) * len(self.member_names) + members
+        order = np.argsort(cells)
+        is_repeat = np.diff(cells[order]) == 0
+        if is_repeat.any():
+            order = np.argsort(cells, kind="stable")  # slower, but first stays first
+            if duplicates == "error":
+                pairs = order[:-1][is_repeat], order[1:][is_repeat]
+                self._refuse_conflicts(
+                    cells[pairs[0]], codes[pairs[0]], codes[pairs[1]]
+                )
+            is_dropped = np.insert(
+                is_repeat, len(is_repeat) * (duplicates == "last"), False
+            )
+            order = order[~is_dropped]
+        n_votes = np.bincount(rows[order], minlength=len(self))
+        self._starts = np.concatenate([[0], np.cumsum(n_votes)])
+        self._members = members[order].astype(np.int32)
+        self._codes = codes[order].astype(np.min_scalar_type(len(self._labels)))
+
+    def _refuse_conflicts(self, cells: Array, codes: Indices, repeats: Indices) -> None:
+        meanings = np.fromiter(map(Spellings.meaning, self._labels.tolist()), object)
+        (conflicts,) = np.nonzero(meanings[codes] != meanings[repeats])
+        if len(conflicts):
+            first = conflicts[0]
+            row, member = divmod(cells[first], len(self.member_names))
+            raise ValueError(
+                f"frame has {len(set(cells[conflicts])):,} conflicting repeats: for "
+                f"one, member {self.member_names[member]!r} gave the item "
+                f"{show(self.item_ids[row])} both {show(self._labels[codes[first]])} "
+                f"and {show(self._labels[repeats[first]])}. Say which vote counts, "
+                "with duplicates='first' or duplicates='last'."
+            )
+
+    def _read(self, reader: VoteReader, panel: Panel) -> SparseOutputs:
+        """Encode the votes, and number the members as in the panel, new ones last."""
+        position = {id_text(name): -1 for name in panel.listed_names}  # -1 is pruned
+        position |= {id_text(name): index for index, name in enumerate(panel.names)}
+        new = [name for name in self.member_names if name not in position]
+        position |= {name: index for index, name in enumerate(new, len(panel.names))}
+        members = np.array([position[name] for name in self.member_names], np.int32)
+
+        codes = reader.codec.encode(self._labels)[self._codes]
+        reader.refuse_rounded("A member", self._labels)
+        has_unknown = np.isin(
+            self._members, self._members[codes == reader.codec.unknown]
+        )
+        (cells,) = np.nonzero(has_unknown)
+        cells = cells[np.argsort(self._members[cells], kind="stable")]
+        ends = np.flatnonzero(np.diff(self._members[cells])) + 1
+        for own in np.split(cells, ends) if len(cells) else ():
+            name, labels = (
+                self.member_names[self._members[own[0]]],
+                self._labels[self._codes[own]],
+            )
+            items = self.item_ids[np.searchsorted(self._starts, own, "right") - 1]
+            reader.settle_unknown(name, labels, codes[own], items)
+
+        panel = panel._replace(names=[*panel.names, *new])
+        outputs = SparseOutputs(self._starts, members[self._members], codes, panel)
+        is_kept = (codes < reader.codec.missing) & (outputs._members >= 0)
+        return outputs if is_kept.all() else outputs._keeping(is_kept)
+
+    def _columns(self) -> list[Array]:
+        """Give each vote's label, as one column."""
+        return [self._labels[self._codes]]
+
+
+def refuse_long_frame(X: Data) -> None:
+    """Refuse a frame whose header shows that it has one row for each vote."""
+    names = {
+        re.sub(r"[\W_]*(id|name)$(?<=...)", "", n.casefold())
+        for n in header_of(X) or ()
+    }
+    if names & _ITEM_WORDS and names & _MEMBER_WORDS:
+        raise ValueError(
+            f"X has the columns {listing(header_of(X) or ())}, so it seems to hold one "
+            "vote per row. Read it with VoteTable.from_long(X, item=..., member=..., "
+            "label=...). If each column is a member, use VoteTable.from_wide(X)."
+        )
+
+
+def id_text(value: Any) -> str:
+    """Write an id so that 7, 7.0 and " 7" are the same."""
+    if isinstance(value, str):
+        text = value.strip()
+        whole = "." in text and _WHOLE_AS_TEXT.fullmatch(text)
+        return whole[1] if whole else text
+    is_whole_float = (
+        isinstance(value, float | np.floating) and float(value).is_integer()
+    )
+    return str(int(value) if is_whole_float else value)
+
+
+def _named_columns(frame: Data, **wanted: Any) -> list[Array]:
+    table = as_frame(frame)
+    if table is None:
+        raise TypeError(
+            f"frame must be a pandas or polars DataFrame or an Arrow Table; got "
+            f"{show(frame)}."
+        )
+    header = Spellings(table.columns)  # "Item " is the column "item"
+    for argument, name in wanted.items():
+        if header[name] >= header.missing:
+            raise ValueError(
+                f"{argument}={show(name)} is not a column of frame, which has "
+                f"{listing(table.columns)}."
+            )
+    positions = [header[name] for name in wanted.values()]
+    if len(set(positions)) < len(positions):
+        raise ValueError(
+            "item, member and label must be three columns; got "
+            f"{listing(wanted.values())}."
+        )
+    columns = list(table.iter_columns())
+    return [as_array(columns[position]) for position in positions]
+
+
+def _read_ids(argument: str, column: Array) -> tuple[Indices, Array]:
+    """Number ids in order of first appearance, with -1 where one is missing."""
+    codes, ids = _factorize(column)
+    if ids.dtype.kind in "iu":
+        return codes, ids
+    values = list(ids) if ids.dtype.kind in "mM" else ids.tolist()
+    if rounded := [v for v in values if isinstance(v, float) and abs(v) >= 2**53]:
+        raise ValueError(
+            f"The {argument} id {rounded[0]:.0f} is stored as a float, which may have "
+            "merged it with others. Read that column as text."
+        )
+    position: dict[str, int] = {}
+    merged = np.full(len(values), -1)
+    kept: list[Any] = []
+    for index, value in enumerate(values):
+        if (text := id_text(value)) not in ("", "nan", "NaT") and not is_missing(value):
+            merged[index] = position.setdefault(text, len(position))
+            if len(position) > len(kept):
+                is_whole_float = isinstance(value, float) and value.is_integer()
+                kept.append(
+                    text
+                    if type(value) is str
+                    else int(value)
+                    if is_whole_float
+                    else value
+                )
+    _warn_of_lookalikes(argument, position)
+    is_plain = all(type(value) is int for value in kept)
+    return merged[codes], np.array(kept) if is_plain else np.fromiter(kept, object)
+
+
+def _warn_of_lookalikes(argument: str, ids: Iterable[str]) -> None:
+    seen: dict[str, str] = {}
+    for text in ids:
+        if (other := seen.setdefault(text.casefold().lstrip("0"), text)) != text:
+            warn(
+                f"The {argument} ids {other!r} and {text!r} differ only in letter case "
+                "or leading zeros, and are kept apart. If they are the same, clean "
+                "that column, as with .str.lower()."
+            )
+            return
+
+
+def _factorize(values: Array) -> tuple[Indices, Array]:
+    """Give each value's position among the distinct ones, in order of appearance."""
+    if values.dtype == object:
+        listed = values.tolist()
+        position = {value: index for index, value in enumerate(dict.fromkeys(listed))}
+        codes = np.fromiter(map(position.__getitem__, listed), np.intp, len(listed))
+        return codes, np.fromiter(position, object, len(position))
+    is_compact = (
+        values.dtype.kind == "i"
+        and len(values)
+        and (int(values.max()) - int(values.min()) < 2 * len(values))
+    )
+    if is_compact:  # counting beats sorting
+        codes = values.astype(np.intp) - values.min()
+    else:
+        codes = np.unique(values, return_inverse=True)[1]
+    first = np.full(codes.max(initial=0) + 1, len(codes))
+    np.minimum.at(first, codes, np.arange(len(codes)))
+    order = np.argsort(first)
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(order))
+    return rank[codes], values[first[order[: np.sum(first < len(codes))]]]

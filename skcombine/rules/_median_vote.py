@@ -1,0 +1,87 @@
+"""The median of votes on ordered classes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skcombine._labels import Codec, check_labels, distinct
+from skcombine._messages import listing, show
+from skcombine._outputs.outputs import Outputs, Panel, SparseOutputs
+from skcombine._types import Array, Floats, Indices
+from skcombine.rules._base import BlockwiseRule, Engine, rows_in_block
+from skcombine.rules._evidence import WeightEvidence
+
+
+class MedianVote(BlockwiseRule):
+    """Answer the middle vote, for classes that have an order, such as grades.
+
+    With an even number of votes, the answer is the lower of the two middle ones. Its
+    support is the share of the cast votes that lie within one step of it, and the
+    other classes have none. Nothing is learned.
+
+    Parameters
+    ----------
+    order : list, default=None
+        The classes from lowest to highest. Text labels need it; numbers are sorted.
+        A combiner whose `classes` is None takes its classes from here.
+
+    Examples
+    --------
+    The plain vote would call these grades a three-way tie, and answer 1:
+
+    >>> from skcombine import Combiner, rules
+    >>> median = Combiner("precomputed", rules.MedianVote(order=[1, 2, 3, 4, 5]))
+    >>> median.fit([[1, 4, 5]]).predict([[1, 4, 5]])
+    array([4])
+    >>> median.predict_support([[1, 4, 5]]).round(2)
+    array([[0.  , 0.  , 0.  , 0.67, 0.  ]])
+    """
+
+    def __init__(self, order: ArrayLike | None = None) -> None:
+        self.order = order
+
+    def _own_classes(self) -> Any:
+        return None if self.order is None else check_labels(self.order, "order")
+
+    def _check_arguments(self, panel: Panel) -> None:
+        self._steps(panel.classes)
+
+    def _block_engine(self, outputs: Outputs) -> Engine:
+        return _MedianEngine(self._steps(outputs.classes), outputs)
+
+    def _steps(self, classes: Array) -> Indices:
+        """Give each class's place in the order."""
+        if self.order is None:
+            if isinstance(classes[0], str):
+                raise ValueError(
+                    f"MedianVote needs to know the order of {listing(classes)}. List "
+                    "them from lowest to highest, as in order=['poor', 'fair', 'good']."
+                )
+            return np.argsort(np.argsort(classes))
+        order = check_labels(self.order, "order")
+        steps = Codec(order).encode(classes).astype(np.intp)
+        if steps.max() >= len(order) or len(distinct(order)) < len(order):
+            raise ValueError(
+                f"order must list each of the classes ({listing(classes)}) once; got "
+                f"{show(order)}."
+            )
+        return steps
+
+
+class _MedianEngine(Engine):
+    def __init__(self, steps: Indices, outputs: Outputs) -> None:
+        width = 1 if isinstance(outputs, SparseOutputs) else len(outputs.member_names)
+        super().__init__(outputs._panel, rows_in_block(max(width, len(steps))))
+        self.steps = steps
+        self.votes = WeightEvidence(np.ones(self.n_members), self.n_classes)
+
+    def block_support(self, block: Outputs) -> Floats:
+        counts, rising = self.votes.total(block), np.argsort(self.steps)
+        n_cast = counts.sum(axis=0)
+        median = rising[np.argmax(2 * counts[rising].cumsum(axis=0) >= n_cast, axis=0)]
+        is_near = np.abs(self.steps[:, None] - self.steps[median]) <= 1
+        support = np.zeros_like(counts)
+        n_near = (counts * is_near).sum(axis=0)
+        support[median, np.arange(len(block))] = n_near / np.maximum(n_cast, 1)
+        return support

@@ -1,0 +1,231 @@
+"""A long, sparse table gives the answers of the same votes in a dense one."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, train_test_split
+
+from skcombine import (
+    Combiner,
+    NaiveBayesCombiner,
+    SoftVoteCombiner,
+    TunedAlphaClassifierCV,
+    VoteTable,
+    VotingCombiner,
+    WeightedVoteCombiner,
+    rules,
+)
+from tests.pools import gappy_votes
+from tests.rules.test_protocol import Trusting
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+COLUMNS = {"item": "item", "member": "rater", "label": "label"}
+
+
+def long(rows, **options):
+    frame = pd.DataFrame(rows, columns=list(COLUMNS.values()))
+    return VoteTable.from_long(frame, **COLUMNS | options)
+
+
+def dense(votes, classes=("a", "b")):
+    vote = VotingCombiner("precomputed", classes=classes).fit(votes)
+    return vote.transform(votes).tolist()
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        rules.Vote(),
+        rules.Vote([3, 0, 1, 1, 2, 1], "member", "cast"),
+        rules.Vote(tie_break="prior"),
+        rules.WeightedVote(calibration="discount", shrink_to="average"),
+        rules.NaiveBayes(smoothing=0),
+        rules.NaiveBayes(silence="evidence", calibration="discount"),
+        rules.MedianVote(),
+        Trusting(),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("alpha", [None, 0.6])
+def test_sparse_equals_dense(rule, alpha):
+    wide, y = gappy_votes(1, 200, 6, 3, missing=0.6)
+    frame = pd.DataFrame(wide).reset_index().melt("index", var_name="member")
+    table = VoteTable.from_long(frame, item="index", member="member", label="value")
+    model = Combiner("precomputed", rule, alpha=alpha).fit(wide[:100], y[:100])
+    sparse = clone(model).fit(table[:100], y[:100])
+    for votes in table, VoteTable.from_wide(pd.DataFrame(wide)):
+        assert_allclose(
+            sparse.predict_proba(votes), model.predict_proba(wide), 1e-6, 1e-9
+        )
+        assert_array_equal(sparse.predict(votes), model.predict(wide))
+        assert_array_equal(sparse.transform(votes), wide)
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize(
+    "items",
+    [
+        [9, 7, 9, None, 8],
+        [9.0, 7.0, 9.0, None, 8.0],
+        ["9", " 7", "9.0 ", "", "8"],
+        [9 * 10**12, 7, 9 * 10**12, None, 8],
+    ],
+)
+def test_a_table_as_people_keep_it(library, items):
+    columns = {
+        "Item ": items,
+        "rater": ["bo", "ann ", " ann", None, "bo"],
+        "label": ["a", "B ", "b", None, ""],
+    }
+    votes = VoteTable.from_long(library(columns), **COLUMNS)
+    assert (votes.shape, len(votes), votes.member_names) == ((3, 2), 3, ["bo", "ann"])
+    assert [str(item)[0] for item in votes.item_ids] == ["9", "7", "8"]
+    assert dense(votes) == [["a", "b"], [None, "b"], [None, None]]
+    assert votes.align({7: "a", "8": "b", 1: None}).tolist() == [None, "a", "b"]
+
+
+def test_repeats():
+    rows = [(1, "ann", "a"), (1, "ann", " A"), (2, "ann", "a"), (2, "ann", None)]
+    assert dense(long(rows)) == [["a"], ["a"]]
+    rows += [(1, "ann", "b"), (2, "ann", "b"), (2, "ann", "a")]
+    with pytest.raises(
+        ValueError, match=r"2 conflicting .*'ann' .* item 1 .*'first'.*'last'"
+    ):
+        long(rows)
+    assert dense(long(rows, duplicates="first")) == [["a"], ["a"]]
+    assert dense(long(rows, duplicates="last")) == [["b"], ["a"]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        ([(1, "ann", "a"), (None, "ann", "b")], {}, "no item id, .*'b' in row 1"),
+        ([(1, " ", "a")], {}, "no member id"),
+        ([(1, "ann", None)], {}, "holds no votes"),
+        ([], {}, "holds no votes"),
+        ([(2.0**53, "ann", "a")], {}, "stored as a float"),
+        ([(1, "ann", "a")], {"item": "task"}, "item='task' is not a column"),
+        ([(1, "ann", "a")], {"item": "rater"}, "must be three columns"),
+        ([(1, "ann", "a")], {"duplicates": "mean"}, "duplicates must be"),
+    ],
+)
+def test_what_cannot_be_read(rows, options, message):
+    with pytest.raises(ValueError, match=message):
+        long(rows, **options)
+
+
+@pytest.mark.parametrize("ids", [("Ann", "ann"), ("007", "7")])
+def test_ids_that_may_be_one(ids):
+    with pytest.warns(UserWarning, match=f"'{ids[0]}' and '{ids[1]}' differ only"):
+        assert long([(1, name, "a") for name in ids]).shape == (1, 2)
+
+
+def test_align():
+    votes = long([(1, "ann", "a"), (2, "ann", "b")])
+    assert_array_equal(votes.align(pd.Series({"2": 0, "1": 1})), [1, 0], strict=True)
+    with pytest.warns(
+        UserWarning, match="1 of the 2 items in gold are not in the table: '3'"
+    ):
+        assert votes.align({1: "a", 3: "b"}).tolist() == ["a", None]
+    with pytest.raises(ValueError, match="Key gold by those ids"):
+        votes.align({"q1": "a"})
+    with pytest.raises(ValueError, match="item 1 both 'a' and 'b'"):
+        votes.align(pd.Series(["a", "b"], [1, 1]))
+    with pytest.raises(TypeError, match="dict or a pandas Series"):
+        votes.align(pd.DataFrame({"item": [1], "truth": ["a"]}))
+    with pytest.raises(ValueError, match=r"labelled rows alone.*DawidSkene"):
+        WeightedVoteCombiner("precomputed").fit(votes, votes.align({1: "a"}))
+
+
+def test_rows_can_be_cut_searched_and_pickled():
+    wide, y = gappy_votes(0, 300)
+    votes = VoteTable.from_wide(pd.DataFrame(wide, index=np.arange(300) + 1000))
+    assert votes[y == 0].item_ids.tolist() == list(np.flatnonzero(y == 0) + 1000)
+    assert votes[[5, 2]].item_ids.tolist() == [1005, 1002]
+    assert pickle.loads(pickle.dumps(votes[-1])).item_ids.tolist() == [1299]
+    assert list(map(len, train_test_split(votes))) == [225, 75]
+    bayes = NaiveBayesCombiner("precomputed")
+    search = GridSearchCV(bayes, {"smoothing": [1, 9]})
+    assert search.fit(votes, y).best_score_ == search.fit(wide, y).best_score_
+    tuned = TunedAlphaClassifierCV(bayes, min_coverage=0.5)
+    assert tuned.fit(votes, y).alpha_ == pytest.approx(tuned.fit(wide, y).alpha_)
+
+
+def test_members_are_matched_by_name():
+    y = np.arange(20) % 2
+    known = pd.DataFrame(
+        {"ann": np.append(y[:-1], 0), "bo": np.where(np.arange(20) < 6, 1 - y, y)}
+    )
+    votes = long([(1, "new", 1), (1, "bo", 0), (2, "new", 1)])
+    vote = VotingCombiner("precomputed", weights=[5, 2], share_of="cast").fit(known, y)
+    assert_allclose(vote.predict_support(votes), [[2 / 3, 1 / 3], [0, 1]])
+    assert_array_equal(vote.transform(votes), [[np.nan, 0], [np.nan, np.nan]])
+    for kind in WeightedVoteCombiner, NaiveBayesCombiner:
+        model = kind("precomputed", calibration=None).fit(known, y)
+        assert_allclose(model.predict_support(votes)[1], [0.5, 0.5])
+        with pytest.warns(
+            UserWarning, match="Every vote is from a member that fit has not"
+        ):
+            model.predict(votes[1])
+        # A new member is one that was asked about every row, and never voted.
+        model.set_params(shrink_to="average")
+        found = model.fit(known, y).predict_support(votes)
+        listed = VoteTable.from_wide(known.assign(new=None))
+        assert_allclose(found, model.fit(listed, y).predict_support(votes))
+        assert found[1, 1] > 0.7
+    with pytest.warns(UserWarning, match="votes of 'new' are not used"):
+        assert Combiner("precomputed", Trusting()).fit(known, y).predict(votes)[0] == 0
+
+
+def test_an_unknown_vote_names_its_member_and_item():
+    votes = long([("q1", "ann", "a"), ("q1", "bo", "a"), ("q2", "bo", "?")])
+    with pytest.raises(ValueError, match=r"'bo' voted '\?' on the item 'q2'"):
+        dense(votes)
+    lenient = VotingCombiner("precomputed", classes=["a"], handle_unknown="missing")
+    assert lenient.fit(votes).predict_support(votes).tolist() == [[1], [0]]
+    assert VotingCombiner("precomputed", classes="votes").fit(votes).classes_[0] == "?"
+
+
+@pytest.mark.parametrize("header", [["task", "Worker ID", "label"], ["a", "b", "c"]])
+@pytest.mark.parametrize("classes", [None, ["x", "y"]])
+def test_a_long_frame_is_pointed_to_from_long(header, classes):
+    frame = pd.DataFrame(
+        [(n // 2, f"w{n % 3}", "x") for n in range(10)], columns=header
+    )
+    with pytest.raises(ValueError, match=r"VoteTable\.from_long"):
+        VotingCombiner("precomputed", classes=classes).fit(frame)
+
+
+def test_what_takes_no_vote_table():
+    with pytest.raises(TypeError, match="combiner of labels only"):
+        SoftVoteCombiner("precomputed").fit(long([(1, "ann", 0)]), [0])
+    with pytest.raises(TypeError, match="frame must be a pandas"):
+        VoteTable.from_long([[1, 2, 3]], **COLUMNS)
+    with pytest.raises(ValueError, match="member 'a' twice"):
+        VoteTable.from_wide(pd.DataFrame({"a": [1], "a ": [1]}))
+
+
+@pytest.mark.parametrize(
+    "rule", [rules.Vote(), rules.NaiveBayes(shrink_to="average", silence="evidence")]
+)
+def test_memory_follows_the_votes(rule):
+    random, n_items = np.random.default_rng(0), 100_000
+    y, items = random.integers(2, size=n_items), np.arange(2 * n_items) // 2
+    raters = (items + np.arange(2 * n_items) % 2) % 3000
+    votes = long({"item": items, "rater": raters, "label": y[items]})
+    tracemalloc.start()
+    model = Combiner("precomputed", rule).fit(votes, y)
+    assert_array_equal(model.predict(votes), y)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < n_items * 3000 / 5
+    with pytest.raises(ValueError, match="over the limit of 250,000,000 cells"):
+        model.transform(votes)
