@@ -5,6 +5,8 @@ import subprocess
 import sys
 import threading
 from functools import partial
+from importlib import import_module
+from types import ModuleType
 
 import joblib
 import numpy as np
@@ -202,3 +204,227 @@ def test_a_scripts_own_class_is_cached_by_workers(tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)
     assert printed.strip() == b"[1.0, 1.0]"
+
+
+OWN_CODE = {
+    "__init__.py": "",
+    "settings.py": "SETTING = 0",
+    "late.py": "def column(): return 0",
+    "helpers.py": "from .settings import SETTING\ndef f(): return 0 + SETTING",
+    "parts.py": """
+import dataclasses, functools, threading
+from sklearn.base import BaseEstimator, TransformerMixin
+from . import helpers
+
+GLOBAL = 0
+TABLE = {"column": [0], "words": frozenset("abcdef")}
+FITS = []
+
+def hiding(method):
+    return lambda self, X, y: method(self, X, y)
+
+@functools.cache
+def memoised(): return 0
+
+class Passed:
+    def column(self): return 0
+
+@dataclasses.dataclass
+class Options:
+    def __call__(self): return 0
+
+class Base(TransformerMixin, BaseEstimator):
+    @staticmethod
+    def inherited(): return 0
+
+class Pick(Base):
+    CONSTANT = 0
+    LISTED = [0]
+
+    def __init__(self, kind=Passed, options=None):
+        self.kind, self.options = kind, options
+
+    @property
+    def shift(self): return 0
+
+    @functools.cached_property
+    def once(self): return 0
+
+    @hiding
+    def fit(self, X, y):
+        from .late import column
+        FITS.append(len(X))
+        self.decorated_ = 0
+        self.column_ = sum([
+            self.decorated_, self.CONSTANT, *self.LISTED, self.shift, self.once,
+            self.inherited(), self.kind().column(), self.options(), helpers.f(),
+            column(), memoised(), GLOBAL, *TABLE["column"],
+        ])
+        return self
+
+    def transform(self, X):
+        return X[:, [self.column_ + 0]]
+""",
+}
+EDITS = {
+    "transform": ("parts", "self.column_ + 0"),
+    "decorated fit": ("parts", "self.decorated_ = 0"),
+    "property": ("parts", "def shift(self): return 0"),
+    "cached property": ("parts", "def once(self): return 0"),
+    "class constant": ("parts", "CONSTANT = 0"),
+    "class list": ("parts", "LISTED = [0"),
+    "base class": ("parts", "def inherited(): return 0"),
+    "class as parameter": ("parts", "def column(self): return 0"),
+    "object as parameter": ("parts", "def __call__(self): return 0"),
+    "memoised function": ("parts", "def memoised(): return 0"),
+    "global": ("parts", "GLOBAL = 0"),
+    "global table": ("parts", '"column": [0'),
+    "module's function": ("helpers", "def f(): return 0"),
+    "imported constant": ("settings", "SETTING = 0"),
+    "import in a method": ("late", "def column(): return 0"),
+}
+
+
+class Project:
+    """A user's package, whose member is right unless it picks the wrong column."""
+
+    X = np.column_stack([Y, -Y])
+
+    def __init__(self, folder):
+        self.folder, self.memory = folder / "own", folder / "memory"
+        self.folder.mkdir()
+        for name, source in OWN_CODE.items():
+            (self.folder / name).write_text(source)
+
+    def forget(self):
+        for name in [name for name in sys.modules if name.split(".")[0] == "own"]:
+            del sys.modules[name]
+
+    def load(self):
+        self.forget()
+        import_module("own.late")
+        self.parts = import_module("own.parts")
+
+    def edit(self, module, text, digit):
+        file = self.folder / f"{module}.py"
+        file.write_text(OWN_CODE[file.name].replace(text, f"{text[:-1]}{digit}"))
+
+    def refits(self):
+        n_before = len(self.parts.FITS)
+        pick = self.parts.Pick(options=self.parts.Options())
+        member = make_pipeline(pick, ExtraTreeClassifier())
+        vote = VotingCombiner([("a", member)], memory=self.memory).fit(self.X, Y)
+        assert vote.score(self.X, Y) == 1
+        return len(self.parts.FITS) > n_before
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    project = Project(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    project.load()
+    assert project.refits()
+    yield project
+    project.forget()
+
+
+def test_unchanged_code_is_served_from_the_cache(project):
+    assert not project.refits()
+    project.load()
+    (project.folder / "unused.py").write_text("UNUSED = 1")
+    assert not project.refits()
+
+
+@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
+@pytest.mark.parametrize("where", ["disk", "memory"])
+def test_every_kind_of_edit_is_noticed(project, edit, where):
+    project.edit(*edit, 1)
+    if where == "memory":
+        project.load()
+        project.edit(*edit, 0)
+    assert project.refits()
+    assert not project.refits()
+
+
+def test_a_fit_by_old_code_is_not_kept_for_the_edited_file(project):
+    project.edit(*EDITS["imported constant"], 1)
+    assert project.refits()
+    project.load()
+    assert project.refits()
+
+
+def test_a_constant_changed_in_place_is_noticed(project):
+    project.parts.Pick.LISTED.append(1)
+    assert project.refits()
+
+
+def test_a_file_that_is_not_imported_yet_is_in_the_key(project):
+    for digit, expected in [(0, True), (0, False), (1, True)]:
+        project.edit(*EDITS["import in a method"], digit)
+        project.forget()
+        project.parts = import_module("own.parts")
+        assert project.refits() == expected
+
+
+def test_a_broken_or_deleted_file_means_a_refit(project):
+    (project.folder / "helpers.py").write_text("def f(:")
+    assert project.refits()
+    (project.folder / "helpers.py").unlink()
+    assert project.refits()
+
+
+def test_what_cannot_be_hashed_is_only_equal_to_itself(project):
+    locks = threading.Lock(), threading.Lock()
+    for lock in locks:
+        project.parts.Pick.lock = lock
+        assert project.refits()
+        assert not project.refits()
+
+
+def test_own_code_has_the_same_key_in_another_process(project, pytestconfig):
+    script = (
+        "import own.late, own.parts, sys\n"
+        "from tests.test_cache import Project, Spy, VotingCombiner\n"
+        # joblib misses its first look-up, if the writer knew another folder before.
+        "VotingCombiner([('b', Spy())], memory=sys.argv[1]).fit([[0], [1]], [0, 1])\n"
+        "project = object.__new__(Project)\n"
+        "project.parts, project.memory = own.parts, sys.argv[1]\n"
+        "print(project.refits())"
+    )
+    paths = os.pathsep.join(map(str, [project.folder.parent, pytestconfig.rootpath]))
+    command = [sys.executable, "-B", "-c", script, project.memory]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": paths})
+    assert printed.strip() == b"False"
+
+
+def test_an_edit_in_a_notebook_is_noticed(tmp_path, monkeypatch, fits):
+    notebook = ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", notebook)
+    for constant, n_fits in [(0, 1), (0, 1), (1, 2)]:
+        cell = f"from tests.pools import Spy\nclass Own(Spy): CONSTANT = {constant}"
+        exec(cell, vars(notebook))
+        VotingCombiner([("a", notebook.Own())], memory=tmp_path).fit(STEPS, Y)
+        assert len(fits) == n_fits
+
+
+def test_a_new_version_of_a_package_means_a_refit(project, monkeypatch):
+    monkeypatch.setattr("sklearn.__version__", "99.0")
+    assert project.refits()
+
+
+class Heavy(Spy):
+    def fit(self, X, y):
+        self.weights_ = np.ones(10_000)
+        return super().fit(X, y)
+
+
+def test_an_entry_damaged_inside_is_replaced(tmp_path, fits):
+    vote = VotingCombiner([("a", Heavy())], memory=tmp_path).fit(STEPS, Y)
+    (entry,) = tmp_path.rglob("*.pkl")
+    with entry.open("r+b") as file:
+        file.seek(40_000)
+        file.write(bytes(4096))
+    for _ in range(2):
+        assert vote.fit(STEPS, Y).estimators_[0].weights_.all()
+        assert len(fits) == 2

@@ -12,7 +12,7 @@ from sklearn.utils.parallel import delayed
 
 from skcombine._inputs import cut_fold, cut_params
 from skcombine._members.asking import ask, choose_method
-from skcombine._members.cache import fingerprint, remembered
+from skcombine._members.cache import code_behind, fingerprint, remembered
 from skcombine._members.estimators import (
     fresh_copy,
     has_params,
@@ -26,7 +26,6 @@ from skcombine._members.label_encoded import (
     are_codes,
     needs_codes,
 )
-from skcombine._members.provenance import code_behind
 from skcombine._members.splits import Split, is_splitter, shuffles_unseeded
 from skcombine._messages import show
 from skcombine._outputs.outputs import Prediction
@@ -103,7 +102,7 @@ def _member_key(task: MemberFit, data: str) -> str | None:
     if holds_trained(task.member):  # it may change its answers unseen
         return None
     inputs = task.name, task.member, task.params  # the name keeps equal members apart
-    return fingerprint(f"member {task.name!r}", inputs, code_behind(task.member), data)
+    return fingerprint(f"member {task.name!r}", inputs, code_behind(inputs), data)
 
 
 def _run(task: MemberFit, X: Data, y: Array, memory: Any, key: str | None) -> Any:
