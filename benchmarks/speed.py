@@ -1,11 +1,13 @@
 """Time skcombine beside its peers, as ratios measured in one run.
 
     python benchmarks/speed.py [combining] [growth] [members] [search] [parallel]
+        [judges]
 
 A repeated time is the median. The run stops if two answers that should be equal are
 not. mlxtend is shown if it is installed.
 """
 
+import asyncio
 import platform
 import sys
 import tempfile
@@ -33,6 +35,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from skcombine import (
+    Judge,
     NaiveBayesCombiner,
     TunedAlphaClassifierCV,
     VotingCombiner,
@@ -269,9 +272,48 @@ def parallel():
     report("n_jobs=2, workers already started", seconds, serial, 1.6)
 
 
+def judges():
+    print("a Judge on 160 rows of 50 ms each, / one row at a time")
+    rows = list(range(160))
+
+    def ask(row):
+        time.sleep(0.05)
+        return row % 2
+
+    async def ask_async(row):
+        await asyncio.sleep(0.05)
+        return row % 2
+
+    peer, expected = timed(partial(Judge(ask, n_concurrent=1).predict, rows), 1)
+    with tempfile.TemporaryDirectory() as folder:
+        for work, function, memory, repeats in [
+            ("n_concurrent=16", ask, None, 3),
+            ("n_concurrent=16, async", ask_async, None, 3),
+            ("n_concurrent=16, storing each reply", ask, folder, 1),
+        ]:
+            judge = Judge(function, n_concurrent=16, memory=memory, cache_key="parity")
+            seconds, answers = timed(partial(judge.predict, rows), repeats)
+            check_equal(answers, expected)
+            report(work, seconds, peer, 12.8)
+
+    print("six members of 0.3 s a call on 2,500 rows, / n_jobs=1")
+
+    def slow_member(X):
+        time.sleep(0.3)
+        return X[:, 0] % 2
+
+    X, jury = np.arange(2500)[:, None], [(f"m{i}", slow_member) for i in range(6)]
+    one, six = (VotingCombiner(jury, classes=[0, 1], n_jobs=n).fit(X) for n in (1, 6))
+    peer, expected = timed(partial(one.predict, X), 1)
+    seconds, answers = timed(partial(six.predict, X), 3)
+    check_equal(answers, expected)
+    report("n_jobs=6", seconds, peer, 3)
+
+
 if __name__ == "__main__":
     parts = {
-        part.__name__: part for part in (combining, growth, members, search, parallel)
+        part.__name__: part
+        for part in (combining, growth, members, search, parallel, judges)
     }
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"Unknown parts {sorted(unknown)}; choose from {list(parts)}.")

@@ -8,9 +8,11 @@ from skcombine._combiners.soft_vote import SoftVoteCombiner
 from skcombine._combiners.voting import VotingCombiner
 from skcombine._combiners.weighted_vote import WeightedVoteCombiner
 from skcombine._estimator import publish
+from skcombine._members.judge import Judge
 from skcombine._members.label_encoded import LabelEncodedClassifier
 from skcombine._outputs.vote_table import VoteTable
 from skcombine._tuning.certified import CertifiedAlphaClassifier
+from skcombine._tuning.least_cost import LeastCostClassifierCV
 from skcombine._tuning.tuned import TunedAlphaClassifierCV
 from skcombine._version import __version__
 
@@ -18,7 +20,9 @@ __all__ = [
     "BordaCombiner",
     "CertifiedAlphaClassifier",
     "Combiner",
+    "Judge",
     "LabelEncodedClassifier",
+    "LeastCostClassifierCV",
     "NaiveBayesCombiner",
     "SoftVoteCombiner",
     "TunedAlphaClassifierCV",

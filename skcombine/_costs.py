@@ -1,15 +1,24 @@
 """What errors and abstentions cost, and the goals that are stated in those terms."""
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
-from skcombine._arguments import check_number
-from skcombine._labels import equal_to
-from skcombine._messages import listing, show, warn
+from skcombine._arguments import as_floats, check_number, require_each
+from skcombine._inputs import as_frame
+from skcombine._labels import Codec, equal_to, kind_of
+from skcombine._messages import listing, show
 from skcombine._types import Array, Floats
+
+MOST_CLASSES = 2000
+_FORMS = (
+    "error_cost must be a dict {true class: cost} or {(true, answered): cost}, or a "
+    "square (true, answered) array"
+)
 
 
 def check_goal(reject_cost: Any, error_cost: Any, min_coverage: Any) -> None:
@@ -23,9 +32,10 @@ def check_goal(reject_cost: Any, error_cost: Any, min_coverage: Any) -> None:
             "answering at least 80% of the rows."
         )
     if min_coverage is None:
-        check_costs(reject_cost, error_cost)
+        check_cost("reject_cost", reject_cost)
+        check_error_cost(error_cost)
         return
-    check_number("min_coverage", min_coverage, lambda x: 0 < x <= 1, "in (0, 1]")
+    check_min_coverage(min_coverage)
     if error_cost is not None:
         raise ValueError(
             f"error_cost={show(error_cost)} has no effect with min_coverage. Give "
@@ -33,33 +43,96 @@ def check_goal(reject_cost: Any, error_cost: Any, min_coverage: Any) -> None:
         )
 
 
-def check_costs(reject_cost: Any, error_cost: Any) -> None:
-    """Refuse costs that are negative, infinite or in the wrong form."""
-    if not isinstance(error_cost, Mapping | None):
-        raise ValueError(
-            f"error_cost must be a dict {{true class: cost}}; got {show(error_cost)}."
-        )
-    costs = {f"error_cost[{show(k)}]": cost for k, cost in (error_cost or {}).items()}
-    for name, cost in {"reject_cost": reject_cost, **costs}.items():
-        check_number(name, cost, lambda x: 0 <= x < math.inf, "finite and at least 0")
+def check_min_coverage(share: Any) -> None:
+    """Refuse what is no share of the rows to answer."""
+    check_number("min_coverage", share, lambda x: 0 < x <= 1, "in (0, 1]")
 
 
-def error_costs(error_cost: Mapping[Any, float] | None, truth: Array) -> Floats:
-    """Give what an error on each row would cost."""
-    costs = np.ones(len(truth))
-    for label, cost in (error_cost or {}).items():
-        if isinstance(label, str) != isinstance(truth[0], str):
+def check_cost(name: str, cost: Any) -> float:
+    """Refuse a cost that is negative, infinite or no number."""
+    return check_number(
+        name, cost, lambda x: 0 <= x < math.inf, "finite and at least 0"
+    )
+
+
+def check_error_cost(error_cost: Any) -> None:
+    """Refuse costs that are in none of the three forms."""
+    if isinstance(error_cost, Mapping | None):
+        for key, cost in (error_cost or {}).items():
+            check_cost(f"error_cost[{show(key)}]", cost)
+            if isinstance(key, tuple) and len(key) != 2:
+                raise ValueError(f"{_FORMS}; got the key {show(key)}.")
+        return
+    table = as_floats(error_cost, _FORMS)
+    if table.ndim != 2 or len(table) != table.shape[1]:
+        raise ValueError(f"{_FORMS}; got {show(table)}, of shape {table.shape}.")
+    is_cost = np.isfinite(table) & (table >= 0)
+    require_each(
+        is_cost.ravel(), table.ravel(), "error_cost must be finite and at least 0"
+    )
+
+
+def answer_costs(
+    error_cost: Any, truth: Array, answers: Array, classes: Array
+) -> Floats:
+    """Give what each answer costs; ``classes`` names the sides of an array of costs."""
+    is_wrong = answers != truth
+    costs = is_wrong.astype(np.float64)
+    error_cost = _by_label(error_cost)
+    if not isinstance(error_cost, Mapping):
+        if len(error_cost) != len(classes):
             raise ValueError(
-                f"error_cost has the key {show(label)}, but the true labels are of "
-                f"another kind, such as {show(truth[0])}. Use the labels as keys."
+                f"error_cost has the shape {error_cost.shape}, but the classes are "
+                f"{listing(classes)}. Give a row and a column for each, in that order, "
+                "or a dict {(true, answered): cost}."
             )
-        costs[equal_to(truth, label)] = cost
+        cells = tuple(map(Codec(classes).encode, (truth, answers)))
+        is_listed = np.maximum(*cells) < len(classes)
+        costs[is_listed] = error_cost[cells[0][is_listed], cells[1][is_listed]]
+        return costs
+    # A pair is more exact than a class, so it is applied later.
+    for key in sorted(error_cost, key=lambda key: isinstance(key, tuple)):
+        labels = key if isinstance(key, tuple) else (key,)
+        if any(kind_of(label) != kind_of(classes[0]) for label in labels):
+            raise ValueError(
+                f"error_cost has the key {show(key)}, but the true labels are of "
+                f"another kind, such as {show(classes[0])}. Use the labels as keys."
+            )
+        applies = equal_to(answers, key[1]) if isinstance(key, tuple) else is_wrong
+        costs[equal_to(truth, labels[0]) & applies] = error_cost[key]
     return costs
 
 
-def warn_of_stray_costs(
-    error_cost: Mapping[Any, float], classes: Iterable[Any]
-) -> None:
-    """Warn about a cost that can never be paid, which is likely a typo."""
-    if stray := error_cost.keys() - set(classes):
-        warn(f"error_cost names {listing(stray)}, but there is no such class.")
+def cost_matrix(error_cost: Any, classes: Array) -> Floats:
+    """Give the (true, answered) costs, from any form of ``error_cost``."""
+    check_error_cost(error_cost)
+    if len(classes) > MOST_CLASSES:
+        raise ValueError(
+            f"A table of costs is limited to {MOST_CLASSES:,} classes; got "
+            f"{len(classes):,}. TunedAlphaClassifierCV needs no such table."
+        )
+    truth, answers = np.repeat(classes, len(classes)), np.tile(classes, len(classes))
+    return answer_costs(error_cost, truth, answers, classes).reshape(len(classes), -1)
+
+
+def stray_costs(error_cost: Any, classes: Iterable[Any]) -> str:
+    """Describe the costs that can never be paid, which are likely typos; "" if none."""
+    keys = costs if isinstance(costs := _by_label(error_cost), Mapping) else ()
+    named = {
+        label for key in keys for label in (key if isinstance(key, tuple) else [key])
+    }
+    if stray := named - set(classes):
+        return f"error_cost names {listing(stray)}, but there is no such class."
+    return ""
+
+
+def _by_label(error_cost: Any) -> Mapping[Any, float] | Floats:
+    """Give a dict or an array; a frame with labels on both sides is read by them."""
+    if isinstance(error_cost, Mapping | None):
+        return error_cost or {}
+    table, frame = np.asarray(error_cost, dtype=np.float64), as_frame(error_cost)
+    if frame is None or (index := nw.maybe_get_index(frame)) is None:
+        return table
+    if [*index] == frame.columns == [*range(len(table))]:
+        return table
+    return dict(zip(itertools.product(index, frame.columns), table.flat, strict=True))

@@ -1,28 +1,56 @@
 """Spreading work over threads or joblib's workers, and showing its progress."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
 from typing import Any
 
+from joblib import cpu_count
+from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 
 
-def in_threads(work: Callable[[int], None], items: range, n_jobs: int | None) -> None:
-    """Call ``work`` on each item, skipping joblib's set-up when it cannot help."""
-    if n_jobs in (None, 1) or len(items) == 1:
+def in_threads(
+    work: Callable[[int], None], items: Sequence[int], n_jobs: int | None
+) -> None:
+    """Call ``work`` on each item; joblib's start-up would outlast a small batch."""
+    if n_jobs is None or n_jobs == 1 or len(items) <= 1:
         for item in items:
             work(item)
-    else:
-        Parallel(n_jobs, backend="threading")(delayed(work)(item) for item in items)
+        return
+    config = get_config()  # it is kept for each thread
+
+    def run(item: int) -> None:
+        with config_context(**config):
+            work(item)
+
+    pool = ThreadPoolExecutor(
+        n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
+    )
+    try:
+        for done in [pool.submit(copy_context().run, run, item) for item in items]:
+            done.result()
+    except Exception:
+        pool.shutdown(cancel_futures=True)  # what is under way may be paid for
+        raise
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def run_calls(
-    calls: list[Any], n_jobs: int | None, in_place: bool, verbose: bool = False
+    work: Sequence[Callable[[], Any]],
+    n_jobs: int | None,
+    in_place: bool,
+    verbose: bool = False,
 ) -> list[Any]:
-    """Run joblib calls; ``in_place`` keeps what may hold a lock in this process."""
+    """Run calls on joblib; ``in_place`` keeps what may hold a lock in this process."""
     options: dict[str, Any] = {"n_jobs": n_jobs}
     if in_place:  # otherwise both are left to the user's parallel_config
         options |= {"require": "sharedmem", "prefer": "threads"}
+        work = [partial(copy_context().run, call) for call in work]
+    calls = [delayed(call)() for call in work]
     if not verbose:
         return Parallel(**options)(calls)
     try:

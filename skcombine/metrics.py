@@ -3,6 +3,7 @@
 scikit-learn's own metrics take the reject label for one more class. These do not.
 """
 
+import copy
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
@@ -13,7 +14,13 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from skcombine._arguments import check_sample_weight
-from skcombine._costs import check_costs, check_goal, error_costs, warn_of_stray_costs
+from skcombine._costs import (
+    answer_costs,
+    check_cost,
+    check_error_cost,
+    check_goal,
+    stray_costs,
+)
 from skcombine._decision import curve, lead_in, reaches
 from skcombine._interop import final_estimator
 from skcombine._labels import (
@@ -112,7 +119,7 @@ def reject_cost_score(
     *,
     reject_label: Any,
     reject_cost: float,
-    error_cost: Mapping[Any, float] | None = None,
+    error_cost: Mapping[Any, float] | ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> float:
     """Compute 1 minus the mean cost of errors and abstentions.
@@ -123,8 +130,9 @@ def reject_cost_score(
         As in `coverage_score`.
     reject_cost : float
         What an abstention costs. A right answer is free.
-    error_cost : dict, default=None
-        What an error costs, by true class. It is 1 for a class left out.
+    error_cost : dict or array-like, default=None
+        `{true class: cost of missing it}`, `{(true, answered): cost}`, or a (true,
+        answered) array over the sorted labels that occur. An error left out costs 1.
 
     Returns
     -------
@@ -139,7 +147,8 @@ def reject_cost_score(
     >>> reject_cost_score([0, 1, 1, 0], [0, -1, 0, 0], reject_label=-1, reject_cost=0.2)
     0.7
     """
-    check_costs(reject_cost, error_cost)
+    check_cost("reject_cost", reject_cost)
+    check_error_cost(error_cost)
     answers = _Answers.checked(y_true, y_pred, reject_label, sample_weight)
     return 1 - answers.mean_cost(reject_cost, error_cost)
 
@@ -147,7 +156,7 @@ def reject_cost_score(
 def make_reject_scorer(
     *,
     reject_cost: float | None = None,
-    error_cost: Mapping[Any, float] | None = None,
+    error_cost: Mapping[Any, float] | ArrayLike | None = None,
     min_coverage: float | None = None,
 ) -> "_RejectScorer":
     """Make a `scoring` argument that gives abstentions their due.
@@ -161,8 +170,9 @@ def make_reject_scorer(
     ----------
     reject_cost : float, default=None
         Score by `reject_cost_score`, with an abstention costing this much.
-    error_cost : dict, default=None
-        With `reject_cost`: what an error costs, by true class (1 if left out).
+    error_cost : dict or array-like, default=None
+        With `reject_cost`: what errors cost, as in `reject_cost_score`. An array
+        follows the estimator's `classes_`.
     min_coverage : float in (0, 1], default=None
         Score by selective accuracy. Where less than this share is answered, the score
         is the coverage minus this floor, which is negative.
@@ -288,8 +298,9 @@ class _Answers:
         self.weight = check_sample_weight(sample_weight, len(truth))
         self.is_answered: Mask = ~is_rejected(answers, reject_label)
         self.is_right = np.zeros(len(truth), dtype=bool)
+        self.given = truth[:0]
         if self.is_answered.any():
-            given = check_labels(answers[self.is_answered], "y_pred")
+            self.given = given = check_labels(answers[self.is_answered], "y_pred")
             check_same_kind("y_true", truth[0], "y_pred", given[0])
             self.is_right[self.is_answered] = given == truth[self.is_answered]
 
@@ -315,9 +326,16 @@ class _Answers:
     def accuracy(self) -> float:
         return float(np.average(self.is_right, weights=self.weight * self.is_answered))
 
-    def mean_cost(self, reject_cost: float, error_cost: Any) -> float:
-        if_answered = error_costs(error_cost, self.truth) * ~self.is_right
-        costs = np.where(self.is_answered, if_answered, reject_cost)
+    def mean_cost(
+        self, reject_cost: float, error_cost: Any, classes: Any = None
+    ) -> float:
+        if classes is None:
+            classes = distinct(np.concatenate([self.truth, self.given]))
+        costs = np.full(len(self.truth), reject_cost, dtype=np.float64)
+        truth = self.truth[self.is_answered]
+        costs[self.is_answered] = answer_costs(
+            error_cost, truth, self.given, as_array(classes)
+        )
         return float(np.average(costs, weights=self.weight))
 
 
@@ -326,7 +344,11 @@ class _RejectScorer:
 
     def __init__(self, reject_cost: Any, error_cost: Any, min_coverage: Any) -> None:
         self._reject_cost = reject_cost
-        self._error_cost = None if error_cost is None else dict(error_cost)
+        self._error_cost = (
+            dict(error_cost)
+            if isinstance(error_cost, Mapping)
+            else copy.copy(error_cost)
+        )
         self._min_coverage = min_coverage
         self._weight_request: bool | str | None = True
 
@@ -342,10 +364,11 @@ class _RejectScorer:
         reject_label = _reject_label_of(final, truth)
         answers = _Answers(truth, estimator.predict(X), reject_label, sample_weight)
         if self._min_coverage is None:
-            if self._error_cost:
-                classes = getattr(final, "classes_", ())
-                warn_of_stray_costs(self._error_cost, [*classes, *distinct(truth)])
-            return 1 - answers.mean_cost(self._reject_cost, self._error_cost)
+            classes = getattr(final, "classes_", None)
+            known = [*distinct(truth), *([] if classes is None else classes)]
+            if stray := stray_costs(self._error_cost, known):
+                warn(stray)
+            return 1 - answers.mean_cost(self._reject_cost, self._error_cost, classes)
         if reaches(answers.coverage(), self._min_coverage):
             return answers.accuracy()
         return answers.coverage() - self._min_coverage

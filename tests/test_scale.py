@@ -95,7 +95,7 @@ def test_blocks_and_threads_change_nothing(combiner, alpha):
         assert_array_equal(model.predict_support(many)[-101:], support)
 
 
-def test_large_predictions_use_threads():
+def test_predictions_of_any_size_use_threads():
     threads = []
 
     def member(X):
@@ -107,7 +107,8 @@ def test_large_predictions_use_threads():
     )
     vote.predict(np.zeros((5, 1)))
     vote.predict(np.zeros((50_000, 1)))
-    assert [thread is threading.current_thread() for thread in threads] == [1, 1, 0, 0]
+    assert len(threads) == 4
+    assert threading.current_thread() not in threads
 
 
 @pytest.mark.parametrize("combiner", [VotingCombiner, WeightedVoteCombiner])

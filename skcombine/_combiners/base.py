@@ -1,74 +1,43 @@
 """The one path: X -> members -> outputs -> rule -> support -> decision -> labels."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+import copy
+import itertools
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
 from skcombine._arguments import (
-    check_flag,
-    check_n_jobs,
     check_option,
-    check_sample_weight,
     is_word,
 )
 from skcombine._combiners.mixins import (
-    ADDED_ARGUMENTS,
     AbstainingMixin,
     NamedMembersMixin,
 )
-from skcombine._combiners.validation import (
-    check_target,
-    class_counts,
-    encode_target,
-    find_classes,
-    missing_classes_error,
-    stored_columns,
-    validation_outputs,
-)
-from skcombine._decision import class_floors, decide
+from skcombine._combiners.training import Training, can_learn_from_batches
+from skcombine._decision import Lead, class_floors, decide
 from skcombine._estimator import Estimator
-from skcombine._inputs import check_columns, count_rows, record_columns, take_rows
-from skcombine._labels import choose_reject_label, distinct, with_reject_label
-from skcombine._members.asking import (
-    METHODS,
-    Reader,
-    ask_members,
-    check_method,
-)
-from skcombine._members.cache import check_memory
+from skcombine._inputs import check_columns, count_rows
+from skcombine._labels import with_reject_label
+from skcombine._members.asking import METHODS, Asker, Reader
 from skcombine._members.estimators import (
     Estimators,
-    check_estimators,
-    is_precomputed,
-    is_trained,
     named_pairs,
 )
-from skcombine._members.fitting import MemberFit, draw_seed, fit_members, seeded_copy
-from skcombine._members.routing import Routed, route
-from skcombine._members.splits import Split, check_cv, make_splits
 from skcombine._messages import show
-from skcombine._outputs.outputs import Outputs, Panel, Prediction, check_same_members
-from skcombine._outputs.score_columns import score_header
+from skcombine._outputs.outputs import Outputs, Panel, check_same_members
+from skcombine._outputs.score_columns import Header
 from skcombine._outputs.scores import BinaryReader, ScoreReader
-from skcombine._outputs.vote_table import VoteTable, refuse_long_frame
+from skcombine._outputs.vote_table import VoteTable
 from skcombine._outputs.votes import (
     VoteReader,
-    classes_in_votes,
 )
-from skcombine._outputs.warnings import (
-    warn_of_leaks,
-    warn_of_light_weights,
-    warn_of_lone_labels,
-    warn_of_lookalikes,
-    warn_of_silent_members,
-    warn_of_unvoted_classes,
-)
-from skcombine._types import Array, Codes, Data, Floats, Indices, Mask, Seed
+from skcombine._types import Array, Codes, Data, Floats, Mask, Seed
 from skcombine.rules._base import Engine, Rule
 from skcombine.rules._evidence import EvidenceEngine, collect_votes
 from skcombine.rules._learned_soft_vote import LearnedSoftVote
@@ -114,14 +83,18 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         precomputed labels, for free-form answers; a typo then becomes a class too.
     handle_unknown : {"error", "missing"}, default="error"
         What to do with a label that is neither a class nor missing.
+    on_error : {"raise", "missing"}, default="raise"
+        What to do when a member raises while it is asked for its outputs. "missing"
+        counts its votes as missing, with a warning, unless every member raises. An
+        error in fitting a member is always raised.
     early_exit : bool, default=False
         Let `predict` ask the members in order, each only about the rows that could
         still change. The labels are the same if members treat rows independently.
         This serves the vote, the weighted vote and naive Bayes; other rules ask all.
     random_state : int, RandomState or None, default=None
-        Seeds the hold-out split, and each member or step with no seed of its own.
+        Seeds the splits, and each member or step with no seed of its own.
     n_jobs : int, default=None
-        Workers for the members' fits, and threads for large predictions.
+        Workers for the members' fits, and threads that ask them side by side.
     memory : str, path or joblib.Memory, default=None
         Where to cache the members' fits, so that a search does not repeat them. Clear
         it if a member depends on outside state, such as a file, and that changes.
@@ -165,6 +138,17 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
     #: The fitted attributes of its rule that a preset shows as its own.
     _rule_attributes: ClassVar[tuple[str, ...]] = ()
 
+    on_error = "raise"
+
+    classes_: Array
+    reject_label_: Any
+    n_features_in_: int
+    feature_names_in_: Array
+    _rule_: Rule
+    _class_counts_: Floats
+    _header_: Header | None  # of precomputed scores
+    _n_pruned_ = 0
+
     def __init__(
         self,
         estimators: Estimators,
@@ -175,6 +159,7 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         reject_label: Any = "auto",
         classes: ArrayLike | None = None,
         handle_unknown: str = "error",
+        on_error: str = "raise",
         early_exit: bool = False,
         random_state: Seed = None,
         n_jobs: int | None = None,
@@ -188,6 +173,7 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         self.reject_label = reject_label
         self.classes = classes
         self.handle_unknown = handle_unknown
+        self.on_error = on_error
         self.early_exit = early_exit
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -224,22 +210,100 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
             The fitted combiner.
         """
         with self._fresh_fit():
-            rule, n_rows = self._new_rule(), count_rows(X)
-            members = self._checked_members(rule.level)
-            if not members:
-                refuse_long_frame(X)
-            labels, is_labelled = self._checked_target(y, n_rows, rule, members)
-            self._set_classes(X, labels, members, rule)
-            X = self._set_member_names(X, members, rule.level)
-            routed = route(self, members, fit_params, n_rows)
-            truth = encode_target(labels, is_labelled, self.classes_)
-            self._class_counts_ = class_counts(truth, routed.weight, len(self.classes_))
-            self._check_arguments(rule)
-            seed = draw_seed(self.random_state)
-            rule = seeded_copy("rule", rule, seed)
-            splits, folds = self._fit_members(members, X, labels, routed, rule, seed)
-            self._fit_rule(rule, X, truth, routed.weight, splits, folds)
+            Training(self, self._new_rule(), X).fit(y, fit_params)
         return self
+
+    def refit_rule(
+        self,
+        X: Data,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Learn the rule anew from these rows, and leave the members as they are.
+
+        The rule is built from the current arguments. If this fails, the combiner stays
+        as it was.
+
+        Parameters
+        ----------
+        X : array-like
+            Rows that the members were not trained on.
+        y : array-like of shape (n_rows,), default=None
+            Their true labels, all among `classes_`.
+        sample_weight : array-like of shape (n_rows,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+            The updated combiner.
+        """
+        self._check_fitted()
+        with self._all_or_nothing():
+            Training(self, self._new_rule(), X).refit_rule(y, sample_weight)
+        return self
+
+    @available_if(can_learn_from_batches)  # type: ignore[untyped-decorator]
+    def partial_fit(
+        self,
+        X: Data,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Learn from one more batch of rows, keeping none of them.
+
+        This exists if the rule learns nothing, or is the weighted vote or naive Bayes,
+        and each member is trained, precomputed or has `partial_fit`. Such a member
+        votes on a batch before it learns from it, so members that are all new count
+        alike until the second batch. If this fails, the combiner stays as it was.
+
+        Parameters
+        ----------
+        X : array-like
+            The batch.
+        y : array-like of shape (n_rows,)
+            Its true labels.
+        classes : array-like, default=None
+            On the first call, all the classes that will ever occur.
+        sample_weight : array-like of shape (n_rows,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+            The updated combiner.
+        """
+        with self._all_or_nothing():
+            rule = self.rule_ if self.__sklearn_is_fitted__() else self._new_rule()
+            Training(self, rule, X).partial_fit(y, classes, sample_weight)
+        return self
+
+    def prune(self) -> Self:
+        """Copy the fitted combiner without the members that have no say.
+
+        Nothing is refitted, and the probabilities stay the same on every row where a
+        remaining member votes. The removed members become "drop" in `estimators`. With
+        precomputed members, X may have all of the old columns, or only the kept ones.
+
+        Returns
+        -------
+        Combiner
+            The copy, which shares the fitted members with this combiner.
+        """
+        has_say, pruned = self._has_say(), copy.copy(self)
+        if has_say.all():
+            return pruned
+        pruned.member_names_ = list(itertools.compress(self.member_names_, has_say))
+        pruned.estimators_ = list(itertools.compress(self.estimators_, has_say))
+        pruned._n_pruned_ = self._n_pruned_ + int(np.sum(~has_say))
+        if self.estimators_:
+            pruned.estimators = [
+                (name, member if name in pruned.member_names_ else "drop")
+                for name, member in named_pairs(self.estimators)
+            ]
+        pruned._set_rule(self.rule_._pruned(has_say))
+        return pruned
 
     def predict(self, X: Data) -> Array:
         """Give each row the class with the most support, or `reject_label_`.
@@ -259,7 +323,7 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         ndarray of shape (n_rows, n_classes)
             From 0 to 1, and all zero on a row with no vote.
         """
-        outputs = self._ask(X)
+        outputs = self._ask_those_with_say(X)
         return self._engine(outputs).support(outputs, self.n_jobs)
 
     def predict_proba(self, X: Data) -> Floats:
@@ -273,8 +337,7 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         ndarray of shape (n_rows, n_classes)
             A column for each of `classes_`.
         """
-        outputs = self._ask(X)
-        return self._engine(outputs).probabilities(outputs, self.n_jobs)
+        return self._proba(self._ask_those_with_say(X))
 
     def transform(self, X: Data) -> Array:
         """Give the members' outputs, in the form that "precomputed" takes.
@@ -309,12 +372,45 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         """Ask each member once, or read the stored outputs."""
         level = level or self.rule_.level
         if not self.estimators_:
-            outputs = self._read_stored(X, self._stored_reader(level))
-            return outputs._as_votes() if level == "label" else outputs
+            return self._read_stored(X, self._stored_reader(level), level)
+        asker = self._asker(X, level)
+        asker.ask(range(len(self.estimators_)))
+        return asker.finish()
+
+    def _ask_those_with_say(
+        self, X: Data, floors: Floats | None = None, early_exit: bool = False
+    ) -> Outputs:
+        """Give the outputs that the support needs, or just enough for ``floors``."""
+        rule = self.rule_
+        if not self.estimators_:
+            return self._ask(X)
+        asker, has_say = self._asker(X, rule.level), self._has_say()
+        if early_exit and isinstance(
+            engine := rule._engine(asker.outputs), EvidenceEngine
+        ):
+            collect_votes(engine, floors, asker.outputs, has_say, asker.ask)
+        else:
+            asker.ask(np.flatnonzero(has_say).tolist())
+        if rule._counts_any_vote and not has_say.all():
+            (empty,) = np.nonzero(~asker.outputs._has_vote())
+            if len(empty):
+                asker.ask(np.flatnonzero(~has_say).tolist(), empty)
+        return asker.finish()
+
+    def _asker(self, X: Data, level: str | None = None) -> Asker:
+        """Get ready to ask live members about X, any of them at a time."""
         check_columns(self, X)
-        reader = self._reader(level)
-        by_member = ask_members(self._members(), X, reader, self.n_jobs)
-        return reader.outputs(by_member, self._panel(), X)
+        reader = self._reader(level or self.rule_.level)
+        return Asker(
+            self.estimators_, self._panel(), X, reader, self.n_jobs, self.on_error
+        )
+
+    def _has_say(self) -> Mask:
+        """Mark the members whose outputs can change the support."""
+        rule = self.rule_
+        if rule._is_built_in:
+            return rule._has_say(self._panel())
+        return np.ones(len(self.member_names_), dtype=bool)
 
     def _engine(self, outputs: Outputs) -> Engine:
         """Get the rule ready to turn such outputs into support and answers."""
@@ -330,23 +426,28 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         floors, labels = self._floors(alpha), self.classes_
         if floors is not None:
             labels = with_reject_label(labels, self.reject_label_)
-        is_lazy = self.rule_.level == "label" and self.early_exit and self.estimators_
-        outputs = self._ask_until_settled(X, floors) if is_lazy else self._ask(X)
+        outputs = self._ask_those_with_say(
+            X, floors, getattr(self, "early_exit", False)
+        )
         return self._engine(outputs).answers(outputs, floors, labels, self.n_jobs)
 
-    def _proba_at(self, X: Data, alpha: Any) -> Floats:
-        """Give the probabilities, with NaN on the rows where this `alpha` abstains."""
-        if (floors := self._floors(alpha)) is None:
-            return self.predict_proba(X)
-        outputs = self._ask(X)
-        engine = self._engine(outputs)
-        proba = engine.probabilities(outputs, self.n_jobs)
-        proba[decide(engine.lead(outputs, self.n_jobs), floors) == len(floors)] = np.nan
-        return proba
+    def _proba(self, outputs: Outputs) -> Floats:
+        """Give the probabilities that follow from the members' outputs."""
+        return self._engine(outputs).probabilities(outputs, self.n_jobs)
+
+    def _lead(self, outputs: Outputs) -> Lead:
+        """Find which class is ahead on each row, and how clearly."""
+        return self._engine(outputs).lead(outputs, self.n_jobs)
+
+    def _decide(self, outputs: Outputs) -> Codes:
+        """Give the answers as class codes, with "no class" for an abstention."""
+        return decide(self._lead(outputs), self._floors(self.alpha))
 
     def _answered_proba(self, X: Data) -> Floats:
         """Answer as another combiner's member, for which abstaining is not voting."""
-        return self._proba_at(X, self.alpha)
+        if self.alpha is None:
+            return self.predict_proba(X)
+        return self._proba_where_answered(self._ask_those_with_say(X))
 
     # What a preset overrides.
 
@@ -365,14 +466,18 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         """Give the rule that predicts, which may follow arguments set after fit."""
         return self._rule_
 
-    # The steps of fit and predict.
+    # Reading outputs, and keeping the fitted state.
 
     def _members(self) -> dict[str, Any]:
         return dict(zip(self.member_names_, self.estimators_, strict=False))
 
     def _panel(self) -> Panel:
         return Panel(
-            self.classes_, self.member_names_, self._listed_names_, self._class_counts_
+            self.classes_,
+            self.member_names_,
+            self._listed_names_,
+            self._class_counts_,
+            self._n_pruned_,
         )
 
     def _reader(self, level: str) -> Reader:
@@ -385,195 +490,28 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
             return BinaryReader(self.classes_, level, self.classes, self._header_)
         return self._reader(level)
 
-    def _read_stored(self, X: Data, reader: Reader) -> Outputs:
+    def _read_stored(self, X: Data, reader: Reader, level: str) -> Outputs:
         count_rows(X)
         if isinstance(X, VoteTable) and isinstance(reader, VoteReader):
-            outputs = X._read(reader, self._panel())
-            return self.rule_._admit(outputs, len(self.member_names_))
+            votes = X._read(reader, self._panel())
+            return self.rule_._admit(votes, len(self.member_names_))
         table = reader.as_table(X)
-        check_columns(self, table)
-        check_same_members(reader.members_in(table), self.member_names_)
-        by_member = reader.read_table(self.member_names_, table)
-        return reader.outputs(by_member, self._panel())
+        names, found = self.member_names_, reader.members_in(table)
+        if len(found) != len(names) or not self._n_pruned_:  # the columns of fit
+            check_columns(self, table)
+            names = self._listed_names_
+        check_same_members(found, names)
+        by_member = reader.read_table(names, table)
+        if len(names) > len(self.member_names_):
+            by_member = by_member[np.isin(names, self.member_names_)]
+        outputs = Outputs._of(by_member, self._panel())
+        outputs._precision = reader.precision
+        return outputs._as_votes() if level == "label" else outputs
 
-    def _ask_until_settled(self, X: Data, floors: Floats | None) -> Outputs:
-        reader, n_rows = self._reader("label"), count_rows(X)
-        outputs = Outputs._of(
-            reader.blank(len(self.estimators_), n_rows), self._panel()
-        )
-        engine = self._engine(outputs)
-        if not isinstance(engine, EvidenceEngine):
-            return self._ask(X)
-        check_columns(self, X)
-
-        def votes_on(part: Data, index: int) -> Codes:
-            member = {self.member_names_[index]: self.estimators_[index]}
-            return ask_members(member, part, reader, None)[0]
-
-        def asker(rows: Indices) -> Callable[[int], Codes]:
-            return partial(votes_on, X if len(rows) == n_rows else take_rows(X, rows))
-
-        collect_votes(engine, floors, asker, outputs)
-        return outputs
-
-    def _checked_members(self, level: str) -> dict[str, Any]:
-        if is_precomputed(self.estimators):
-            return {}
-        members = check_estimators(
-            self.estimators,
-            [
-                name
-                for name in self.get_params(deep=False)
-                if name not in ADDED_ARGUMENTS
-            ],
-        )
-        for name, member in members.items():
-            check_method(name, member, level)
-        return members
-
-    def _checked_target(
-        self, y: Any, n_rows: int, rule: Rule, members: dict[str, Any]
-    ) -> tuple[Array | None, Mask]:
-        """Give the labels that there are, and mark the rows that have one."""
-        fits_members = not all(map(is_trained, members.values()))
-        if y is None and (fits_members or (rule._learns and rule.requires_y)):
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is "
-                "None. Only a rule that needs no labels, such as the plain vote, over "
-                "trained or precomputed members can do without it."
-            )
-        return check_target(y, n_rows, not (fits_members or rule.requires_y))
-
-    def _set_classes(
-        self, X: Data, labels: Array | None, members: dict[str, Any], rule: Rule
-    ) -> None:
-        level = rule.level
-        is_strict = level != "label" or not is_word(self.handle_unknown, "missing")
-        classes: Array | None
-        if not is_word(self.classes, "votes"):
-            declared = rule._own_classes() if self.classes is None else self.classes
-            classes = find_classes(labels, declared, members, is_strict)
-        elif level == "label" and is_word(self.estimators, "precomputed"):
-            known = None if labels is None else distinct(labels)
-            classes = classes_in_votes(stored_columns(X), known)
-        else:
-            raise ValueError(
-                "classes='votes' needs stored labels: estimators='precomputed', and a "
-                "rule that combines labels. Otherwise, list the classes."
-            )
-        if classes is None:
-            raise missing_classes_error(X, members, level)
-        self.classes_ = classes
-        self.reject_label_ = choose_reject_label(self.reject_label, classes)
-
-    def _set_member_names(self, X: Data, members: dict[str, Any], level: str) -> Data:
-        self._header_ = None if members else score_header(X)
-        if members:
-            self.member_names_ = list(members)
-            self._listed_names_ = [name for name, _ in named_pairs(self.estimators)]
-        else:
-            reader = self._stored_reader(level)
-            if isinstance(X, VoteTable) and level == "label":
-                self.member_names_ = list(X.member_names)
-            else:
-                X = reader.as_table(X)
-                self.member_names_ = reader.members_in(X)
-            self._listed_names_ = list(self.member_names_)
-        record_columns(self, X)
-        if isinstance(X, VoteTable):
-            self.feature_names_in_ = np.array(X.member_names, dtype=object)
-        return X
-
-    def _check_arguments(self, rule: Rule) -> None:
-        check_n_jobs(self.n_jobs)
-        # A preset has only the arguments that mean something to its rule.
-        if hasattr(self, "early_exit"):
-            check_flag("early_exit", self.early_exit)
-            check_option("handle_unknown", self.handle_unknown, ["error", "missing"])
-        if rule._learns:
-            check_cv(self.cv)
-        self._floors(self.alpha, rule)
-        rule._check_arguments(self._panel())
-
-    def _fit_members(
-        self,
-        members: dict[str, Any],
-        X: Data,
-        labels: Any,
-        routed: Routed,
-        rule: Rule,
-        seed: int | None,
-    ) -> tuple[list[Split], dict[str, list[Prediction]]]:
-        """Set ``estimators_``, and give the untrained ones' outputs on each fold."""
-        memory = check_memory(self.memory)
-        fits = [
-            MemberFit(
-                name, seeded_copy(name, member, seed), routed.members[name], rule.level
-            )
-            for name, member in members.items()
-            if not is_trained(member)
-        ]
-        splits: list[Split] = []
-        if fits and rule._learns:
-            splits = make_splits(self.cv, X, labels, routed.splitter, seed)
-        fitted, folds = fit_members(
-            fits, splits, X, labels, self.n_jobs, memory, self.verbose
-        )
-        self.estimators_ = list((members | fitted).values())
-        return splits, folds
-
-    def _fit_rule(
-        self,
-        rule: Rule,
-        X: Data,
-        truth: Indices,
-        sample_weight: Floats | None,
-        splits: list[Split],
-        folds: dict[str, list[Prediction]],
-    ) -> None:
-        """Let the rule learn from validation outputs, and warn if they look wrong."""
+    def _set_rule(self, rule: Rule) -> None:
         self._rule_ = rule
-        if self.estimators_ and not rule._learns:
-            return  # a trained member may cost money to ask
-        outputs, rows = self._validation_outputs(X, rule.level, splits, folds)
-        weight = check_sample_weight(sample_weight, len(truth))
-        if rule._learns:
-            warn_of_light_weights(weight, len(self.classes_))
-            if not splits:  # making splits has its own warning
-                warn_of_lone_labels(self.classes_, truth[truth >= 0])
-        truth, weight, votes = truth[rows], weight[rows], outputs._as_votes()
-        warn_of_silent_members(votes)
-        warn_of_leaks(votes, truth, weight, {*self.member_names_} - folds.keys())
-        if not (folds or rule._reads_silence):
-            warn_of_unvoted_classes(outputs, truth)
-        if rule._learns:
-            given = {} if sample_weight is None else {"sample_weight": weight}
-            rule.fit(outputs, truth if truth.max() >= 0 else None, **given)
-            self._show_rule_attributes()
-
-    def _validation_outputs(
-        self,
-        X: Data,
-        level: str,
-        splits: list[Split],
-        folds: dict[str, list[Prediction]],
-    ) -> tuple[Outputs, Indices]:
-        """Give the outputs that the rule learns from, and their rows in X."""
-        if not self.estimators_:
-            reader = self._stored_reader(level)
-            outputs = self._read_stored(X, reader)
-            reader.warn_of_table(X, outputs)
-            warn_of_lookalikes(self.classes_)
-            rows = np.arange(len(outputs))
-            return outputs._as_votes() if level == "label" else outputs, rows
-        reader = self._reader(level)
-        trained = {name: m for name, m in self._members().items() if name not in folds}
-        asked = dict(zip(trained, ask_members(trained, X, reader, None), strict=True))
-        return validation_outputs(reader, self._panel(), X, asked, folds, splits)
-
-    def _show_rule_attributes(self) -> None:
-        for name in self._rule_attributes:
-            setattr(self, name, getattr(self._rule_, name))
+        for name in self._rule_attributes if rule._learns else ():
+            setattr(self, name, getattr(rule, name))
 
     def _migrate(self) -> None:
         # Format 1 had no rule objects, and kept what they learn on the combiner.
@@ -590,5 +528,6 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
                 setattr(self._rule_, name, state.pop(name))
             for name in state.keys() & self._rule_attributes:
                 setattr(self._rule_, name, state[name])
+            self._set_rule(self._rule_)
         else:
             self._rule_ = Vote()  # never used: these presets follow their arguments

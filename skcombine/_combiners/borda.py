@@ -20,7 +20,9 @@ class BordaCombiner(Combiner):
     ----------
     weights
         As in `rules.Borda`.
-    estimators, alpha, reject_label, classes, random_state, n_jobs, memory, verbose
+    estimators, on_error
+        As in `Combiner`.
+    alpha, reject_label, classes, random_state, n_jobs, memory, verbose
         As in `Combiner`.
 
     Examples
@@ -48,6 +50,7 @@ class BordaCombiner(Combiner):
         n_jobs: int | None = None,
         memory: Any = None,
         verbose: bool = False,
+        on_error: str = "raise",
     ) -> None:
         self.estimators = estimators
         self.weights = weights
@@ -58,6 +61,7 @@ class BordaCombiner(Combiner):
         self.n_jobs = n_jobs
         self.memory = memory
         self.verbose = verbose
+        self.on_error = on_error
 
     def _new_rule(self) -> Borda:
         return Borda(self.weights)

@@ -25,7 +25,8 @@ from skcombine._members.estimators import (
 )
 from skcombine._members.routing import make_router
 from skcombine._messages import warn
-from skcombine._types import Data
+from skcombine._outputs.outputs import Outputs
+from skcombine._types import Data, Floats
 from skcombine.rules._vote import Vote
 
 #: Arguments that came after release 0.1, when a member could have any of these names.
@@ -71,6 +72,11 @@ class AbstainingMixin(ClassifierMixin):
             )
         weight = check_sample_weight(sample_weight, len(truth))
         return float(np.average((answers == truth) & ~abstains, weights=weight))
+
+    def _proba_where_answered(self: Any, outputs: Outputs) -> Floats:
+        proba = self._proba(outputs)
+        proba[self._decide(outputs) == len(self.classes_)] = np.nan
+        return proba
 
 
 class NamedMembersMixin(Estimator):

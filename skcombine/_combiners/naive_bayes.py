@@ -20,7 +20,7 @@ class NaiveBayesCombiner(Combiner):
     ----------
     smoothing, priors, calibration, shrink_to, silence
         As in `rules.NaiveBayes`.
-    estimators, cv, early_exit, handle_unknown
+    estimators, cv, early_exit, handle_unknown, on_error
         As in `Combiner`.
     alpha, reject_label, classes, random_state, n_jobs, memory, verbose
         As in `Combiner`.
@@ -67,6 +67,7 @@ class NaiveBayesCombiner(Combiner):
         memory: Any = None,
         verbose: bool = False,
         handle_unknown: str = "error",
+        on_error: str = "raise",
     ) -> None:
         self.estimators = estimators
         self.cv = cv
@@ -83,6 +84,7 @@ class NaiveBayesCombiner(Combiner):
         self.n_jobs = n_jobs
         self.memory = memory
         self.verbose = verbose
+        self.on_error = on_error
         self.handle_unknown = handle_unknown
 
     def _new_rule(self) -> NaiveBayes:

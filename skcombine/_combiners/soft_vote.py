@@ -28,8 +28,15 @@ class SoftVoteCombiner(Combiner):
         The `how` of `rules.SoftVote`, or "learned" for `rules.LearnedSoftVote`.
     weights
         As in `rules.SoftVote`.
-    estimators, cv, alpha, reject_label, classes, random_state, n_jobs, memory, verbose
+    estimators, cv, on_error
         As in `Combiner`.
+    alpha, reject_label, classes, random_state, n_jobs, memory, verbose
+        As in `Combiner`.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_members,)
+        With "learned", as in `rules.LearnedSoftVote`. The others are as in `Combiner`.
 
     Examples
     --------
@@ -43,6 +50,8 @@ class SoftVoteCombiner(Combiner):
     >>> soft.set_params(rule="median").predict(scores).tolist()
     ['a']
     """
+
+    _rule_attributes = ("weights_",)
 
     def __init__(
         self,
@@ -58,6 +67,7 @@ class SoftVoteCombiner(Combiner):
         n_jobs: int | None = None,
         memory: Any = None,
         verbose: bool = False,
+        on_error: str = "raise",
     ) -> None:
         self.estimators = estimators
         self.rule = rule
@@ -70,6 +80,7 @@ class SoftVoteCombiner(Combiner):
         self.n_jobs = n_jobs
         self.memory = memory
         self.verbose = verbose
+        self.on_error = on_error
 
     def _new_rule(self) -> Rule:
         rules = ["mean", "product", "median", "min", "max", "learned"]

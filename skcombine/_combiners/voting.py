@@ -21,7 +21,7 @@ class VotingCombiner(Combiner):
     ----------
     weights, tie_break, share_of
         As in `rules.Vote`.
-    estimators, early_exit, handle_unknown
+    estimators, early_exit, handle_unknown, on_error
         As in `Combiner`.
     alpha, reject_label, classes, random_state, n_jobs, memory, verbose
         As in `Combiner`.
@@ -58,6 +58,7 @@ class VotingCombiner(Combiner):
         memory: Any = None,
         verbose: bool = False,
         handle_unknown: str = "error",
+        on_error: str = "raise",
     ) -> None:
         self.estimators = estimators
         self.weights = weights
@@ -71,6 +72,7 @@ class VotingCombiner(Combiner):
         self.n_jobs = n_jobs
         self.memory = memory
         self.verbose = verbose
+        self.on_error = on_error
         self.handle_unknown = handle_unknown
 
     def _new_rule(self) -> Vote:

@@ -1,19 +1,22 @@
 """Asking live members for their outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
-from skcombine._inputs import count_rows
+from skcombine._inputs import count_rows, take_rows
 from skcombine._interop import final_estimator, final_input
 from skcombine._labels import as_array
+from skcombine._members.ask_once import ask_once, cut_from
 from skcombine._members.estimators import is_trained, parts_of
-from skcombine._messages import show
-from skcombine._outputs.outputs import Prediction
+from skcombine._members.judge import interruptible
+from skcombine._messages import show, warn
+from skcombine._outputs.outputs import Outputs, Panel, Prediction
 from skcombine._outputs.score_columns import score_header
 from skcombine._outputs.scores import ScoreReader
 from skcombine._outputs.votes import VoteReader
 from skcombine._parallel import in_threads
-from skcombine._types import Array, Data
+from skcombine._types import Array, Data, Indices
 
 Reader: TypeAlias = VoteReader | ScoreReader
 
@@ -23,6 +26,10 @@ METHODS = {
     "probability": ("predict_proba",),
     "score": ("predict_proba", "decision_function"),
 }
+
+
+class MemberError(Exception):
+    """Carries a member's name and its error, when its votes are to count as missing."""
 
 
 def choose_method(name: str, member: Any, level: str) -> str:
@@ -62,7 +69,14 @@ def check_method(name: str, member: Any, level: str) -> None:
         choose_method(name, member, level)
 
 
-def ask(name: str, member: Any, X: Data, level: str, where: str = "") -> Prediction:
+def ask(
+    name: str,
+    member: Any,
+    X: Data,
+    level: str,
+    on_error: str = "raise",
+    where: str = "",
+) -> Prediction:
     """Call the member's method for a level of output."""
     method = choose_method(name, member, level)
     owner = getattr(member, "__self__", member)
@@ -84,6 +98,8 @@ def ask(name: str, member: Any, X: Data, level: str, where: str = "") -> Predict
         values = as_array(given)
     except Exception as error:
         error.add_note(f"Raised by member {name!r} while predicting{where}.")
+        if on_error == "missing":
+            raise MemberError(name, error) from error
         raise
     if level == "label":
         return Prediction(values, method, None, getattr(final, "reject_label_", None))
@@ -91,16 +107,77 @@ def ask(name: str, member: Any, X: Data, level: str, where: str = "") -> Predict
     return Prediction(values, method, classes, None, score_header(given))
 
 
-def ask_members(
-    members: Mapping[str, Any], X: Data, reader: Reader, n_jobs: int | None
-) -> Array:
-    """Ask each member once about all of X, and read what it gives."""
-    names, n_rows = list(members), count_rows(X)
-    by_member = reader.blank(len(names), n_rows)
+class Asker:
+    """Collects the outputs on X, from any members on any rows at a time.
 
-    def fill(index: int) -> None:
-        name = names[index]
-        reader.read(name, ask(name, members[name], X, reader.level), by_member[index])
+    An output that is never asked for stays missing.
+    """
 
-    in_threads(fill, range(len(names)), n_jobs if n_rows >= 4096 else None)
-    return by_member
+    def __init__(
+        self,
+        members: Sequence[Any],
+        panel: Panel,
+        X: Data,
+        reader: Reader,
+        n_jobs: int | None,
+        on_error: str,
+    ) -> None:
+        self.members, self.names, self.X = members, panel.names, X
+        self.reader, self.n_jobs, self.on_error = reader, n_jobs, on_error
+        self.outputs = Outputs._of(reader.blank(len(members), count_rows(X)), panel, X)
+        self.errors: dict[str, Exception] = {}
+        self.has_answer = False
+        self.last_cut: tuple[Indices | None, Data] = None, X
+
+    def ask(self, members: Sequence[int], rows: Indices | None = None) -> None:
+        """Ask the members at these positions, side by side, about some or all rows."""
+        if rows is None or len(rows) == len(self.outputs):
+            self._ask_about(self.X, None, members)
+            return
+        if self.last_cut[0] is not rows:
+            self.last_cut = rows, take_rows(self.X, rows)
+        with cut_from(self.X, rows, self.last_cut[1]):
+            self._ask_about(self.last_cut[1], rows, members)
+
+    def read(self, member: int, given: Prediction | MemberError, out: Array) -> None:
+        """Write what a member gave into its place, or note that it failed."""
+        if isinstance(given, MemberError):
+            self.errors.setdefault(*given.args)
+        else:
+            self.reader.read(self.names[member], given, out)
+            self.has_answer = True
+
+    def finish(self) -> Outputs:
+        """Report the members that failed, and give the outputs."""
+        if self.errors and not self.has_answer:
+            raise next(iter(self.errors.values()))
+        for name, error in self.errors.items():
+            warn(
+                f"Member {name!r} raised {show(error)}, so its votes count as missing "
+                "(on_error='missing')."
+            )
+        self.outputs._precision = self.reader.precision
+        return self.outputs
+
+    def _ask_about(self, X: Data, rows: Indices | None, members: Sequence[int]) -> None:
+        by_member, level = self.outputs._by_member, self.reader.level
+
+        def fill(index: int) -> None:
+            name, member = self.names[index], self.members[index]
+            call = partial(ask, name, member, level=level, on_error=self.on_error)
+            given: Prediction | MemberError
+            try:
+                given = ask_once(member, (name, level), X, call)
+            except MemberError as failure:
+                given = failure
+            out = by_member[index] if rows is None else by_member[index, rows]
+            self.read(index, given, out)
+            if rows is not None:
+                by_member[index, rows] = out
+
+        if self.n_jobs is None:
+            for index in members:
+                fill(index)
+        else:
+            with interruptible():
+                in_threads(fill, members, self.n_jobs)

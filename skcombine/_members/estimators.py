@@ -49,14 +49,20 @@ def copy_estimators(estimators: Any) -> Any:
     return fresh_copy(estimators)
 
 
-def holds_trained(estimator: Any) -> bool:
-    """Tell whether there is a combiner with a trained member, at any depth."""
-    return any(
-        is_trained(member)
+def trained_parts(estimator: Any) -> list[Any]:
+    """List the trained members of every combiner in an estimator, at any depth."""
+    return [
+        member
         for part in parts_of(estimator)
         if isinstance(part, Estimator)
         for member in active_members(vars(part).get("estimators")).values()
-    )
+        if is_trained(member)
+    ]
+
+
+def holds_trained(estimator: Any) -> bool:
+    """Tell whether there is a combiner with a trained member, at any depth."""
+    return bool(trained_parts(estimator))
 
 
 def check_estimators(estimators: Any, reserved: Collection[str]) -> dict[str, Any]:

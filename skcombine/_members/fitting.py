@@ -5,13 +5,13 @@ import hashlib
 import inspect
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from sklearn.utils import check_random_state
-from sklearn.utils.parallel import delayed
 
 from skcombine._inputs import cut_fold, cut_params
-from skcombine._members.asking import ask, choose_method
+from skcombine._members.ask_once import cut_from
+from skcombine._members.asking import MemberError, ask, choose_method
 from skcombine._members.cache import code_behind, fingerprint, remembered
 from skcombine._members.estimators import (
     fresh_copy,
@@ -21,6 +21,7 @@ from skcombine._members.estimators import (
     is_trained,
     named_copy,
 )
+from skcombine._members.judge import interruptible
 from skcombine._members.label_encoded import (
     LabelEncodedClassifier,
     are_codes,
@@ -43,6 +44,10 @@ _LABEL_ADVICE = (
 )
 
 
+#: Each fitted member's prediction on each fold's test rows.
+Folds: TypeAlias = dict[str, list[Prediction | MemberError]]
+
+
 class MemberFit(NamedTuple):
     """One fit: on all rows, to keep the member, or on a fold, to keep its answer."""
 
@@ -50,6 +55,7 @@ class MemberFit(NamedTuple):
     member: Any
     params: dict[str, Any]
     level: str
+    on_error: str
     split: Split | None = None
     where: str = " on all rows"
 
@@ -62,7 +68,7 @@ def fit_members(
     n_jobs: int | None,
     memory: Any,
     verbose: bool,
-) -> tuple[dict[str, Any], dict[str, list[Prediction]]]:
+) -> tuple[dict[str, Any], Folds]:
     """Give each member fitted on all rows, and its answer on each fold's test rows."""
     if not final_fits:
         return {}, {}
@@ -74,11 +80,12 @@ def fit_members(
     ]
     keys = _keys(final_fits, splits, X, y) if memory else [None] * len(tasks)
     calls = [
-        delayed(_run)(task, X, y, memory, key)
+        partial(_run, task, X, y, memory, key)
         for task, key in zip(tasks, keys, strict=True)
     ]
     members = [task.member for task in final_fits]
-    results = run_calls(calls, n_jobs, holds_trained(members), verbose)
+    with interruptible():
+        results = run_calls(calls, n_jobs, holds_trained(members), verbose)
     names = [task.name for task in final_fits]
     return dict(zip(names, results, strict=False)), {
         name: results[len(names) + index :: len(names)]
@@ -107,15 +114,26 @@ def _member_key(task: MemberFit, data: str) -> str | None:
 
 def _run(task: MemberFit, X: Data, y: Array, memory: Any, key: str | None) -> Any:
     work = partial(_fit, task, X, y)
-    return remembered(memory, key, work) if key else work()
+    try:
+        return remembered(memory, key, work) if key else work()
+    except MemberError as failure:  # caught out here, so that it is never cached
+        return failure
 
 
 def _fit(task: MemberFit, X: Data, y: Array) -> Any:
-    params = task.params
-    if task.split is not None:
-        train, test = task.split
-        X, held_out = cut_fold(X, train, test, is_pairwise(task.member))
-        y, params = y[train], cut_params(params, train, len(y))
+    if task.split is None:
+        member = _fitted_copy(task, X, y, task.params)
+        choose_method(task.name, member, task.level)
+        return member
+    train, test = task.split
+    X_train, X_test = cut_fold(X, train, test, is_pairwise(task.member))
+    with cut_from(X, train, X_train), cut_from(X, test, X_test):
+        params = cut_params(task.params, train, len(y))
+        member = _fitted_copy(task, X_train, y[train], params)
+        return ask(task.name, member, X_test, task.level, task.on_error, task.where)
+
+
+def _fitted_copy(task: MemberFit, X: Data, y: Array, params: dict[str, Any]) -> Any:
     if "sample_weight" in params:  # like y, it may be shuffled in place
         params = params | {"sample_weight": copy.copy(params["sample_weight"])}
     member = fresh_copy(task.member)
@@ -132,10 +150,7 @@ def _fit(task: MemberFit, X: Data, y: Array) -> Any:
             f"Raised by member {task.name!r} while fitting{task.where}.{advice}"
         )
         raise
-    if task.split is None:
-        choose_method(task.name, member, task.level)
-        return member
-    return ask(task.name, member, held_out, task.level, task.where)
+    return member
 
 
 def draw_seed(random_state: Seed) -> int | None:

@@ -112,7 +112,7 @@ def _can_request(member: Any) -> bool:
 def _for_member(member: Any, params: dict[str, Any]) -> dict[str, Any]:
     """Give weights to all, and groups to a nested combiner, which splits rows too."""
     prefix, final = last_step(member)
-    if isinstance(final, Estimator) and hasattr(final, "predict_support"):
+    if isinstance(final, Estimator) and hasattr(final, "_decide"):
         return {prefix + name: value for name, value in params.items()}
     return _only(params, "sample_weight")
 

@@ -34,6 +34,7 @@ class Panel(NamedTuple):
     names: list[str]
     listed_names: list[str]  # as in ``estimators``, with the dropped members
     class_counts: Floats
+    n_pruned: int = 0
 
     @property
     def frequencies(self) -> Floats:
@@ -241,7 +242,9 @@ class Outputs:
         """Weigh the rows that each member was asked about, as (members, classes)."""
         masks = [np.True_] if self._counted is None else self._counted
         asked = [np.bincount(truth, weight * mask, self.n_classes) for mask in masks]
-        return np.broadcast_to(asked, (len(self.member_names), self.n_classes))
+        return np.broadcast_to(
+            np.array(asked, float), (len(self.member_names), self.n_classes)
+        )
 
     def _class_counts(self, truth: Indices, weight: Floats) -> Floats:
         """Weigh each class among all rows given to fit, each of them once."""

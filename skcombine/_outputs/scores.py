@@ -10,7 +10,7 @@ from scipy import sparse
 from skcombine._inputs import as_frame, header_of
 from skcombine._labels import Codec, as_array, is_missing
 from skcombine._messages import listing, show, warn
-from skcombine._outputs.outputs import Outputs, Panel, Prediction, numbered_names
+from skcombine._outputs.outputs import Outputs, Prediction, numbered_names
 from skcombine._outputs.score_columns import (
     Header,
     Layout,
@@ -39,11 +39,10 @@ class ScoreReader:
         self.header = header
         self.precisions = {0.0}  # of the number types read that are coarser than ours
 
-    def outputs(self, by_member: Array, panel: Panel, X: Data = None) -> Outputs:
-        """Wrap the scores that were read."""
-        outputs = Outputs._of(by_member, panel, X)
-        outputs._precision = max(self.precisions)
-        return outputs
+    @property
+    def precision(self) -> float:
+        """The machine epsilon of the coarsest type read; 0 for double precision."""
+        return max(self.precisions)
 
     def blank(self, n_members: int, n_rows: int) -> Floats:
         """Make room for scores, all of them missing."""

@@ -285,7 +285,7 @@ class VoteTable(VersionedMixin):
         """Encode the votes, and number the members as in the panel, new ones last."""
         position = {id_text(name): -1 for name in panel.listed_names}  # -1 is pruned
         position |= {id_text(name): index for index, name in enumerate(panel.names)}
-        new = [name for name in self.member_names if name not in position]
+        new = self._members_beyond(panel.listed_names)
         position |= {name: index for index, name in enumerate(new, len(panel.names))}
         members = np.array([position[name] for name in self.member_names], np.int32)
 
@@ -309,6 +309,10 @@ class VoteTable(VersionedMixin):
         outputs = SparseOutputs(self._starts, members[self._members], codes, panel)
         is_kept = (codes < reader.codec.missing) & (outputs._members >= 0)
         return outputs if is_kept.all() else outputs._keeping(is_kept)
+
+    def _members_beyond(self, names: Iterable[str]) -> list[str]:
+        known = set(map(id_text, names))
+        return [name for name in self.member_names if name not in known]
 
     def _columns(self) -> list[Array]:
         """Give each vote's label, as one column."""

@@ -22,7 +22,6 @@ from skcombine._labels import (
 from skcombine._messages import listing, show, warn
 from skcombine._outputs.outputs import (
     Outputs,
-    Panel,
     Prediction,
     SparseOutputs,
     numbered_names,
@@ -42,6 +41,7 @@ class VoteReader:
     """Encodes each vote as its class, or as missing, or refuses it."""
 
     level = "label"
+    precision = 0.0
 
     def __init__(self, classes: Array, handle_unknown: str, declared: Any) -> None:
         self.classes = classes
@@ -51,10 +51,6 @@ class VoteReader:
         self.n_warnings = 0
         ends = classes[[0, -1]].tolist()
         self.largest_id = max(abs(end) if is_whole(end) else 0 for end in ends)
-
-    def outputs(self, by_member: Array, panel: Panel, X: Data = None) -> Outputs:
-        """Wrap the votes that were read."""
-        return Outputs._of(by_member, panel, X)
 
     def blank(self, n_members: int, n_rows: int) -> Codes:
         """Make room for votes, all of them missing."""

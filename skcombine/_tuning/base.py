@@ -2,19 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from functools import partial
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRouter
-from sklearn.utils.parallel import delayed
 
 from skcombine._arguments import is_word
 from skcombine._combiners.base import Combiner
+from skcombine._combiners.classes import stored_columns, with_declared
 from skcombine._combiners.mixins import AbstainingMixin
-from skcombine._combiners.validation import stored_columns, with_declared
-from skcombine._decision import Lead
+from skcombine._decision import Lead, decide
 from skcombine._estimator import Estimator
 from skcombine._inputs import (
     check_same_length,
@@ -25,6 +25,7 @@ from skcombine._inputs import (
 )
 from skcombine._interop import final_estimator, final_input, last_step
 from skcombine._labels import check_labels, check_same_kind, distinct
+from skcombine._members.ask_once import asking_once, cut_from
 from skcombine._members.estimators import (
     fresh_copy,
     holds_trained,
@@ -33,30 +34,33 @@ from skcombine._members.estimators import (
     is_trained,
 )
 from skcombine._members.fitting import draw_seed, seeded_copy
+from skcombine._members.judge import interruptible
 from skcombine._members.routing import Routed, make_router
 from skcombine._members.splits import Split, make_splits
 from skcombine._messages import add_note, listing, show, warn
 from skcombine._outputs.outputs import Outputs
 from skcombine._outputs.votes import classes_in_votes
 from skcombine._parallel import run_calls
-from skcombine._types import Array, Data, Floats, Indices, Seed
+from skcombine._types import Array, Codes, Data, Floats, Indices, Seed
 
 _Verdict = TypeVar("_Verdict")
 
 
 class Wrapper(AbstainingMixin, Estimator, ABC):
-    """Wraps a combiner, ignores its alpha, and applies ``alpha_`` in its place."""
+    """Wraps a combiner, and changes how its support becomes an answer."""
 
     estimator: Any
     random_state: Seed
 
-    alpha_: Any
+    #: If False, y may be None where the wrapped combiner allows it.
+    _requires_y: ClassVar[bool] = True
+
     estimator_: Any
     classes_: Array
     reject_label_: Any
 
     def fit(self, X: Data, y: ArrayLike, **fit_params: Any) -> Self:
-        """Fit the combiner, and choose `alpha_` on rows that it has not seen.
+        """Fit the combiner, and learn how to decide on rows that it has not seen.
 
         Parameters
         ----------
@@ -74,32 +78,21 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
         """
         with self._fresh_fit():
             self._check_arguments()
-            labels = check_labels(y)
-            check_same_length(count_rows(X), len(labels))
+            labels: Any = None
+            if y is not None or self._requires_y:
+                labels = check_labels(y)
+                check_same_length(count_rows(X), len(labels))
             record_columns(self, X)
             seed = draw_seed(self.random_state)
-            self._choose(self._template(X, labels, seed), X, labels, fit_params, seed)
+            template = self._template(X, labels, seed)
+            with asking_once(X), interruptible():
+                self._choose(template, X, labels, fit_params, seed)
             combiner = final_estimator(self.estimator_)
             self.classes_, self.reject_label_ = (
                 combiner.classes_,
                 combiner.reject_label_,
             )
         return self
-
-    def predict(self, X: Data) -> Array:
-        """Give each row its class, or `reject_label_` if it falls short of `alpha_`."""
-        combiner, X = self._combiner_for(X)
-        return combiner._predict_at(X, self.alpha_)
-
-    def predict_support(self, X: Data) -> Floats:
-        """Give the combiner's support, which `alpha_` is held against."""
-        combiner, X = self._combiner_for(X)
-        return combiner.predict_support(X)
-
-    def predict_proba(self, X: Data) -> Floats:
-        """Give the combiner's probabilities."""
-        combiner, X = self._combiner_for(X)
-        return combiner.predict_proba(X)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Describe which metadata `fit` takes and passes on."""
@@ -118,11 +111,19 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
     def _choose(
         self, template: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
     ) -> None:
-        """Set ``estimator_`` and ``alpha_``."""
+        """Set ``estimator_``, and whatever else the wrapper learns."""
+
+    @abstractmethod
+    def _decide(self, outputs: Outputs) -> Codes:
+        """Give the answers as class codes, with "no class" for an abstention."""
+
+    def _proba(self, outputs: Outputs) -> Floats:
+        """Give the probabilities that follow from the members' outputs."""
+        return final_estimator(self.estimator_)._proba(outputs)
 
     def _answered_proba(self, X: Data) -> Floats:
         combiner, X = self._combiner_for(X)
-        return combiner._proba_at(X, self.alpha_)
+        return self._proba_where_answered(combiner._ask_those_with_say(X))
 
     def _cross_validate(
         self: Any,
@@ -150,8 +151,15 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
             )
         params = routed.members["estimator"]
         calls = [
-            delayed(_judge_fold)(
-                judge, template, X, y, params, split, f"on fold {n} of {len(splits)}"
+            partial(
+                _judge_fold,
+                judge,
+                template,
+                X,
+                y,
+                params,
+                split,
+                f"on fold {n} of {len(splits)}",
             )
             for n, split in enumerate(splits, start=1)
         ]
@@ -163,7 +171,7 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
         self._check_fitted()
         return final_estimator(self.estimator_), final_input(self.estimator_, X)
 
-    def _template(self, X: Data, y: Array, seed: int | None) -> Any:
+    def _template(self, X: Data, y: Array | None, seed: int | None) -> Any:
         """Copy the estimator so that every fit of it knows all the classes."""
         if not isinstance(final_estimator(self.estimator), Combiner) or not (
             is_trained(self.estimator)
@@ -178,23 +186,55 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
         combiner = final_estimator(template)
         if is_trained(template):
             combiner._check_fitted()
+        if y is None:
+            return template
+        if is_trained(template):
             check_same_kind("y", y[0], "estimator", combiner.classes_[0])
             if strangers := set(distinct(y).tolist()) - set(combiner.classes_.tolist()):
                 warn(
                     f"y has {listing(sorted(strangers))}, but the frozen estimator "
                     f"knows only {listing(combiner.classes_)}. Those rows are errors."
                 )
-        else:
-            if not is_word(combiner.classes, "votes"):
-                declared = combiner.classes
-                if declared is None:
-                    declared = combiner._new_rule()._own_classes()
-                classes = with_declared(y, declared)
-                if declared is None or len(classes) > len(declared):
-                    combiner.classes = classes
-            elif combiner is template and is_word(combiner.estimators, "precomputed"):
-                combiner.classes = classes_in_votes(stored_columns(X), distinct(y))
-            combiner.alpha = None
+        elif not is_word(declared := combiner.classes, "votes"):
+            declared = (
+                combiner._new_rule()._own_classes() if declared is None else declared
+            )
+            classes = with_declared(y, declared)
+            if declared is None or len(classes) > len(declared):
+                combiner.classes = classes
+        elif combiner is template and is_word(combiner.estimators, "precomputed"):
+            combiner.classes = classes_in_votes(stored_columns(X), distinct(y))
+        return template
+
+
+class AlphaMixin(Wrapper):
+    """Ignores the combiner's own alpha, and applies ``alpha_`` in its place."""
+
+    alpha_: Any
+
+    def predict(self, X: Data) -> Array:
+        """Give each row its class, or `reject_label_` if it falls short of `alpha_`."""
+        combiner, X = self._combiner_for(X)
+        return combiner._predict_at(X, self.alpha_)
+
+    def predict_support(self, X: Data) -> Floats:
+        """Give the combiner's support, which is compared with `alpha_`."""
+        combiner, X = self._combiner_for(X)
+        return combiner.predict_support(X)
+
+    def predict_proba(self, X: Data) -> Floats:
+        """Give the combiner's probabilities."""
+        combiner, X = self._combiner_for(X)
+        return combiner.predict_proba(X)
+
+    def _decide(self, outputs: Outputs) -> Codes:
+        combiner = final_estimator(self.estimator_)
+        return decide(combiner._lead(outputs), combiner._floors(self.alpha_))
+
+    def _template(self, X: Data, y: Array | None, seed: int | None) -> Any:
+        template = super()._template(X, y, seed)
+        if not is_trained(template):
+            final_estimator(template).alpha = None
         return template
 
 
@@ -205,7 +245,11 @@ def fit_and_ask(
     train, test = split
     X_train, X_test = cut_fold(X, train, test, is_pairwise(template))
     estimator = fresh_copy(template)
-    with add_note(f"Raised by the wrapped estimator, {where}."):
+    with (
+        add_note(f"Raised by the wrapped estimator, {where}."),
+        cut_from(X, train, X_train),
+        cut_from(X, test, X_test),
+    ):
         estimator.fit(X_train, y[train], **cut_params(params, train, len(y)))
         return estimator, outputs_of(estimator, X_test)
 
@@ -225,8 +269,7 @@ def outputs_of(estimator: Any, X: Data) -> Outputs:
 
 def lead_of(estimator: Any, outputs: Outputs) -> Lead:
     """Find the lead that the combiner inside a fitted estimator sees in outputs."""
-    combiner = final_estimator(estimator)
-    return combiner._engine(outputs).lead(outputs, combiner.n_jobs)
+    return final_estimator(estimator)._lead(outputs)
 
 
 def is_right(estimator: Any, lead: Lead, y: Array) -> Array:

@@ -16,13 +16,19 @@ from skcombine._members.routing import route
 from skcombine._messages import listing, warn
 from skcombine._outputs.outputs import Outputs
 from skcombine._outputs.warnings import warn_of_leaks
-from skcombine._tuning.base import Wrapper, fit_and_ask, is_right, lead_of, outputs_of
+from skcombine._tuning.base import (
+    AlphaMixin,
+    fit_and_ask,
+    is_right,
+    lead_of,
+    outputs_of,
+)
 from skcombine._types import Array, Data, Mask, Seed
 
 _STARTING_COVERAGES = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 
-class CertifiedAlphaClassifier(Wrapper):
+class CertifiedAlphaClassifier(AlphaMixin):
     """Answer as much as possible, with a guaranteed error rate on the answered rows.
 
     With probability `confidence` over the held-out rows, the true error rate on

@@ -5,19 +5,28 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from skcombine._arguments import check_n_jobs, check_sample_weight
-from skcombine._costs import check_goal, error_costs, warn_of_stray_costs
-from skcombine._decision import Lead, Sweep, curve, floor_of, reaches
+from skcombine._costs import (
+    MOST_CLASSES,
+    answer_costs,
+    check_goal,
+    cost_matrix,
+    stray_costs,
+)
+from skcombine._decision import TIE_SLACK, Lead, Sweep, curve, decide, floor_of, reaches
 from skcombine._interop import final_estimator
+from skcombine._labels import Codec
 from skcombine._members.routing import route
 from skcombine._members.splits import check_cv
-from skcombine._tuning.base import Wrapper, is_right, lead_of
+from skcombine._messages import show, warn
+from skcombine._tuning.base import AlphaMixin, is_right, lead_of
 from skcombine._types import Array, Data, Floats, Mask, Seed
 from skcombine.metrics import RejectCurve
 
 
-class TunedAlphaClassifierCV(Wrapper):
+class TunedAlphaClassifierCV(AlphaMixin):
     """Choose the `alpha` that costs least, or is most accurate at a given coverage.
 
     The combiner is fitted once a fold. Every distinct alpha, None and infinity are
@@ -33,9 +42,10 @@ class TunedAlphaClassifierCV(Wrapper):
     reject_cost : float, default=None
         Seek the least mean cost, where an abstention costs this and an error 1. Give
         exactly one of `reject_cost` and `min_coverage`.
-    error_cost : dict, default=None
-        With `reject_cost`: what an error costs, by true class (1 if left out). Each
-        winning class then gets its own alpha.
+    error_cost : dict or array-like, default=None
+        With `reject_cost`: what errors cost, as in `LeastCostClassifierCV`. Each
+        winning class then gets its own alpha. The answer is still the likeliest class,
+        so prefer `LeastCostClassifierCV` when costs are far from equal.
     min_coverage : float in (0, 1], default=None
         Seek the best accuracy on answered rows, while answering at least this share.
     cv : int, float, splitter, list of splits or "train", default=5
@@ -78,7 +88,7 @@ class TunedAlphaClassifierCV(Wrapper):
         estimator: Any,
         *,
         reject_cost: float | None = None,
-        error_cost: Mapping[Any, float] | None = None,
+        error_cost: Mapping[Any, float] | ArrayLike | None = None,
         min_coverage: float | None = None,
         cv: Any = 5,
         random_state: Seed = None,
@@ -106,33 +116,59 @@ class TunedAlphaClassifierCV(Wrapper):
     def _choose(
         self, template: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
     ) -> None:
-        costs = error_costs(self.error_cost, y)
+        if isinstance(self.error_cost, Mapping):  # refuses keys of the wrong kind early
+            answer_costs(self.error_cost, y[:1], y[:1], y[:1])
         routed = route(self, {"estimator": template}, params, len(y))
         weight = check_sample_weight(routed.weight, len(y))
         rows, folds = self._cross_validate(template, X, y, routed, seed, lead_of)
         lead = _joined([lead for _, lead in folds])
         right, weight = is_right(self.estimator_, lead, y[rows]), weight[rows]
         self._curve_ = curve(lead, right, weight)
-        self.alpha_ = self._best_alpha(lead, right, costs[rows], weight)
-        if self.min_coverage is not None and self.alpha_ is not None:
+        if self.min_coverage is None:
+            self._choose_cheapest(lead, y[rows], weight)
+            return
+        self.alpha_ = most_accurate_alpha(lead, right, weight, self.min_coverage)
+        if self.alpha_ is not None:
             refit = _joined([lead_of(self.estimator_, outputs) for outputs, _ in folds])
             self.alpha_ = _covering_alpha(
                 self.alpha_, self.min_coverage, lead, refit, weight
             )
 
-    def _best_alpha(
-        self, lead: Lead, right: Mask, costs: Floats, weight: Floats
-    ) -> Any:
-        if self.min_coverage is not None:
-            return most_accurate_alpha(lead, right, weight, self.min_coverage)
-        assert self.reject_cost is not None
-        saving = self.reject_cost - costs * ~right
+    def _choose_cheapest(self, lead: Lead, y: Array, weight: Floats) -> None:
+        combiner = final_estimator(self.estimator_)
+        classes, reject_cost = combiner.classes_, self.reject_cost or 0.0
+        if stray := stray_costs(self.error_cost, classes.tolist()):
+            warn(stray)
+        costs = answer_costs(self.error_cost, y, classes[lead.winner], classes)
         if self.error_cost is None:
-            return cheapest_alpha(lead, saving, weight)
-        classes = final_estimator(self.estimator_).classes_.tolist()
-        warn_of_stray_costs(self.error_cost, classes)
-        alphas = cheapest_class_alphas(lead, saving, weight, len(classes))
-        return alphas and dict(zip(classes, alphas, strict=True))
+            self.alpha_ = cheapest_alpha(lead, reject_cost - costs, weight)
+        else:
+            alphas = cheapest_class_alphas(
+                lead, reject_cost - costs, weight, len(classes)
+            )
+            self.alpha_ = alphas and dict(zip(classes.tolist(), alphas, strict=True))
+
+        costs[decide(lead, combiner._floors(self.alpha_)) == len(classes)] = reject_cost
+        if len(classes) <= MOST_CLASSES:
+            # A label that a frozen combiner does not know is an error under any answer.
+            table = np.pad(
+                cost_matrix(self.error_cost, classes),
+                [(0, 2), (0, 0)],
+                constant_values=1,
+            )
+            counts = np.bincount(Codec(classes).encode(y), weight, len(table))
+            constant, tuned = (
+                counts @ table / weight.sum(),
+                np.average(costs, weights=weight),
+            )
+            if constant.min() < tuned * (1 - TIE_SLACK):
+                warn(
+                    f"Always answering {show(classes[constant.argmin()])} would cost "
+                    f"{constant.min():.3g} per row, less than the {tuned:.3g} of the "
+                    "best alpha. An alpha can only withhold the likeliest class. "
+                    "LeastCostClassifierCV answers the class with the least expected "
+                    "cost."
+                )
 
 
 def _joined(leads: list[Lead]) -> Lead:

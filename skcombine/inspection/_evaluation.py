@@ -45,7 +45,9 @@ def unwrap(estimator: Any, X: Data) -> Unwrapped:
     final._check_fitted()
     X = final_input(estimator, X)
     if isinstance(final, Wrapper):
-        return unwrap(final.estimator_, X)._replace(alpha=final.alpha_)
+        return unwrap(final.estimator_, X)._replace(
+            alpha=getattr(final, "alpha_", None)
+        )
     return Unwrapped(final, X, final.alpha)
 
 

@@ -63,6 +63,8 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
 
     _named_alphas: ClassVar[Mapping[str, float]] = {}
     _alpha_hint: ClassVar[str] = ""
+    #: Whether a member with no say still keeps a row from having no vote.
+    _counts_any_vote: ClassVar[bool] = False
 
     def fit(
         self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
@@ -108,6 +110,11 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
         """Refuse bad arguments. A combiner calls this before it fits any member."""
 
     @property
+    def _is_built_in(self) -> bool:
+        """Whether the private shortcuts hold, which a user's `support` would void."""
+        return type(self).support.__module__.startswith("skcombine.")
+
+    @property
     def _reads_silence(self) -> bool:
         return False
 
@@ -118,10 +125,9 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
     def _admit(self, outputs: SparseOutputs, n_fitted: int) -> Outputs:
         """Leave out members that fit has not seen, unless the rule can take them."""
         new = outputs.member_names[n_fitted:]
-        is_built_in = type(self).support.__module__.startswith("skcombine.")
         if not (new and self._learns):
             return outputs
-        if not is_built_in:
+        if not self._is_built_in:
             warn(
                 f"The votes of {listing(new)} are not used, since "
                 f"{type(self).__name__} was fitted without these members. Fit again to "
@@ -155,7 +161,10 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
 
     def _has_say(self, panel: Panel) -> Mask:
         """Mark the members whose outputs can change the support."""
-        return np.ones(len(panel.names), dtype=bool)
+        weights = self._member_weights(panel)
+        if weights is None or not weights.any():
+            return np.ones(len(panel.names), dtype=bool)
+        return weights != 0
 
     def _pruned(self, is_kept: Mask) -> Self:
         """Copy the fitted rule for only the members that have a say."""

@@ -195,9 +195,17 @@ def fit_factors(
 
 
 def best_factors(
-    log_loss: LogLoss, start: Floats, n_classes: int, penalty: float
+    log_loss: LogLoss,
+    start: Floats,
+    n_classes: int,
+    penalty: float,
+    inertia: float = 0.0,
 ) -> tuple[Floats, Floats]:
-    """Minimise ``log_loss + penalty * sum((factors - start)^2) + sum(bias^2) / 2``."""
+    """Minimise ``log_loss + penalty * sum((factors - start)^2) + sum(bias^2) / 2``.
+
+    ``inertia`` is added to both penalties, to stand for rows that were seen before.
+    """
+    penalty, on_bias = penalty + inertia, 0.5 + inertia
     n_terms = len(start)
     # A factor acts on every row and a bias on few. With many classes, the optimiser
     # needs hundreds of steps to find that out, unless their scales are evened.
@@ -208,8 +216,10 @@ def best_factors(
         factors, bias = scale * parameters[:n_terms], parameters[n_terms:]
         loss, by_factor, by_bias = log_loss(factors, bias)
         drift = factors - start
-        return float(penalty * drift @ drift + bias @ bias / 2 + loss), np.concatenate(
-            [scale * (by_factor + 2 * penalty * drift), by_bias + bias]
+        return float(
+            penalty * drift @ drift + on_bias * (bias @ bias) + loss
+        ), np.concatenate(
+            [scale * (by_factor + 2 * penalty * drift), by_bias + 2 * on_bias * bias]
         )
 
     fitted = optimize.minimize(

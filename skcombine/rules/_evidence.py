@@ -208,31 +208,34 @@ _MOST_CELLS = 1 << 22  # running totals are classes x rows, so long inputs go in
 def collect_votes(
     engine: EvidenceEngine,
     floors: Floats | None,
-    asker: Callable[[Indices], Callable[[int], Codes]],
     outputs: Outputs,
+    has_say: Mask,
+    ask: Callable[[list[int], Indices], None],
 ) -> None:
-    """Fill in missing outputs by ``asker(rows)(member)`` until every row is settled.
+    """Have ``ask([member], rows)`` fill in the outputs until every row is settled.
 
     Votes never asked for are left missing. A settled row ends the same however the
     others vote, so it also ends the same if they do not.
     """
     least, most = map(_still_to_come, engine.evidence.extremes())
     step = max(1, _MOST_CELLS // engine.n_classes)
-    stride = math.ceil(engine.n_members / _MOST_CHECKS)
+    stride = math.ceil(has_say.sum() / _MOST_CHECKS)
     for start in range(0, len(outputs), step):
         rows = np.arange(start, min(start + step, len(outputs)))
-        totals, ask = np.zeros((engine.n_classes, len(rows))), asker(rows)
-        for member in range(engine.n_members):
-            if member and not member % stride:
+        totals = np.zeros((engine.n_classes, len(rows)))
+        for n_asked, member in enumerate(np.flatnonzero(has_say).tolist()):
+            if n_asked and not n_asked % stride:
                 bounds = totals + least[member], totals + most[member]
                 block = outputs._block(rows)
                 is_open = ~is_settled(engine, floors, *bounds, block, member)
-                rows, totals = rows[is_open], totals[:, is_open]
-                ask = asker(rows) if 0 < len(rows) < len(is_open) else ask
-            if not len(rows):
-                break
-            outputs._by_member[member, rows] = votes = ask(member)
-            totals += engine.evidence.of_member(member, votes)
+                if not is_open.any():
+                    break
+                if not is_open.all():  # the same rows need no new cut of X
+                    rows, totals = rows[is_open], totals[:, is_open]
+            ask([member], rows)
+            totals += engine.evidence.of_member(
+                member, outputs._by_member[member, rows]
+            )
 
 
 def _still_to_come(extremes: Floats) -> Floats:

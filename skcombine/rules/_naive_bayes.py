@@ -62,6 +62,9 @@ class NaiveBayes(PosteriorRule):
     array([1., 0.])
     """
 
+    confusion_matrices_: Floats
+
+    _member_arrays = ("confusion_matrices_",)
     _alpha_hint = (
         " Here alpha is the support needed to answer; what sklearn.naive_bayes calls "
         "alpha is the smoothing argument."
@@ -101,9 +104,17 @@ class NaiveBayes(PosteriorRule):
     def _reads_silence(self) -> bool:
         return self.silence == "evidence"
 
-    def _count(self, outputs: Outputs, truth: Indices, weight: Floats) -> None:
-        self.confusion_matrices_ = _confusion_matrices(outputs, truth, weight)
-        self._asked_ = outputs._asked(truth, weight).copy()
+    def _has_say(self, panel: Panel) -> Mask:
+        can_veto = not self.smoothing
+        return (self.discounts_ > 0) | (can_veto or not self.discounts_.any())
+
+    def _count(
+        self, outputs: Outputs, truth: Indices, weight: Floats
+    ) -> dict[str, Floats]:
+        return {
+            "confusion_matrices_": _confusion_matrices(outputs, truth, weight),
+            "_asked_": outputs._asked(truth, weight).astype(float),
+        }
 
     def _record(self) -> tuple[Floats, Floats, Floats]:
         confusions = self.confusion_matrices_
@@ -147,7 +158,9 @@ class NaiveBayes(PosteriorRule):
         gaps = silent if self._reads_silence else None
         return TableCalibration(evidence_of, len(classes), outputs, truth, weight, gaps)
 
-    def _learn_gaps(self, outputs: Outputs, weight: Floats) -> Floats | None:
+    def _learn_gaps(
+        self, outputs: Outputs, weight: Floats, before: Floats | None
+    ) -> Floats | None:
         gaps = self._log_chances_of_voting()[1] * self.discounts_[:, None]
         return gaps if gaps.any() else None
 

@@ -1,7 +1,9 @@
 """What the weighted vote and naive Bayes share: support is a calibrated posterior."""
 
+import copy
 from abc import abstractmethod
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,10 +37,17 @@ DEFAULT_SMOOTHING = 2.0
 
 _IMAGINED_VOTES = 10  # what a member with no record borrows from the average one
 _FEW_VOTES = 5
+# In partial_fit, how firmly each row seen so far holds the calibration in place. These
+# are low guesses at one row's curvature, so that a poor start is soon forgotten.
+_TEMPERATURE_INERTIA, _DISCOUNT_INERTIA = 0.1, 0.02
 
 
 class PosteriorRule(BlockwiseRule):
     """Counts each member's validation votes, and turns the counts into log evidence."""
+
+    _counts_any_vote = True
+    #: The fitted arrays that have one entry for each member.
+    _member_arrays: ClassVar[tuple[str, ...]]
 
     priors: Any
     calibration: str | None
@@ -46,6 +55,7 @@ class PosteriorRule(BlockwiseRule):
 
     class_prior_: Floats
     discounts_: Floats
+    _asked_: Floats
     # Predictions come from these alone, so a later change to how they are learned
     # cannot change the answers of a stored ensemble.
     _evidence_: Floats
@@ -59,14 +69,52 @@ class PosteriorRule(BlockwiseRule):
         """Count each member's validation votes, calibrate, and return self."""
         truth, weight = self._check_fit(outputs, y, sample_weight)
         self._class_counts_ = outputs._class_counts(truth, weight)
-        self._count(outputs, truth, weight)
+        vars(self).update(self._count(outputs, truth, weight))
         self._warn_of_record(outputs, truth, weight)
+        self._n_calibrated_, self._temperature_, self._gaps_ = 0.0, 1.0, None
+        self._correction_ = np.zeros(outputs.n_classes)
         self._weigh(outputs, truth, weight)
         return self
 
+    def _updated(self, outputs: Outputs, truth: Indices, weight: Floats) -> Self:
+        """Copy the fitted rule, with one more batch counted. New members come last."""
+        if not hasattr(self, "_n_calibrated_"):
+            raise ValueError(
+                "This combiner was fitted by skcombine 0.1, which did not keep all "
+                "that partial_fit needs. Call refit_rule or fit once first."
+            )
+        updated, n_members = copy.copy(self), len(self.discounts_)
+        counts = self._count(outputs, truth, weight)
+        for name, added in counts.items():
+            added[:n_members] += getattr(self, name)
+        # A new member is taken to have been silent until now, as one fit would see it.
+        before = self._class_counts_
+        counts["_asked_"][n_members:] += (
+            before if counts["_asked_"].ndim == 2 else before.sum()
+        )
+        vars(updated).update(counts)
+        updated._class_counts_ = before + outputs._class_counts(truth, weight)
+        updated._weigh(outputs, truth, weight)
+        return updated
+
+    def _pruned(self, is_kept: Mask) -> Self:
+        pruned = copy.copy(self)
+        for name in (
+            "_evidence_",
+            "_gaps_",
+            "_asked_",
+            "discounts_",
+            *self._member_arrays,
+        ):
+            if (array := getattr(self, name, None)) is not None:
+                setattr(pruned, name, array[is_kept])
+        return pruned
+
     @abstractmethod
-    def _count(self, outputs: Outputs, truth: Indices, weight: Floats) -> None:
-        """Count each member's votes against the truth."""
+    def _count(
+        self, outputs: Outputs, truth: Indices, weight: Floats
+    ) -> dict[str, Floats]:
+        """Count each member's votes and ``_asked_`` rows, as fitted attributes."""
 
     @abstractmethod
     def _record(self) -> tuple[Floats, Floats, Floats]:
@@ -83,7 +131,9 @@ class PosteriorRule(BlockwiseRule):
         """Lay out the evidence of the validation votes."""
 
     @abstractmethod
-    def _learn_gaps(self, outputs: Outputs, weight: Floats) -> Floats | None:
+    def _learn_gaps(
+        self, outputs: Outputs, weight: Floats, before: Floats | None
+    ) -> Floats | None:
         """Give what each member's missing vote adds to each class, if anything."""
 
     def _weigh(self, outputs: Outputs, truth: Indices, weight: Floats) -> None:
@@ -95,30 +145,50 @@ class PosteriorRule(BlockwiseRule):
             bias = np.log(self.class_prior_)
         evidence = self._evidence_of_counts()
 
-        n_members = len(evidence) - 1
-        discounts = np.ones(n_members + 1)
+        discounts = np.ones(len(evidence))
         if self.calibration is not None:
             calibration = self._calibration(outputs, truth, weight)
         if self.calibration == "temperature":
-            temperature = best_temperature(calibration.slope(bias), n_members)
-            discounts, bias = temperature * discounts, temperature * bias
+            discounts *= self._fit_temperature(
+                calibration.slope(bias), len(evidence) - 1
+            )
+            bias *= self._temperature_
         elif self.calibration == "discount":
             # The factors are drawn toward the temperature. With many members and few
             # votes from each, that is a better guess than sharing one member's say.
             seen = np.log(empirical)  # the prior takes their place after the fit
-            discounts *= best_temperature(calibration.slope(seen), n_members)
-            discounts[:-1], correction = best_factors(
-                calibration.log_loss(seen), discounts[:-1], len(bias), penalty=1
+            discounts *= self._fit_temperature(
+                calibration.slope(seen), len(evidence) - 1
             )
-            bias += correction
+            if self._n_calibrated_:
+                discounts[: len(self.discounts_)] = self.discounts_
+            discounts[:-1], step = best_factors(
+                calibration.log_loss(seen + self._correction_),
+                discounts[:-1],
+                len(bias),
+                penalty=1,
+                inertia=_DISCOUNT_INERTIA * self._n_calibrated_,
+            )
+            self._correction_ = self._correction_ + step
+            bias += self._correction_
 
         # A veto stays a veto under any factor, zero included.
         by_member = evidence.T
         np.multiply(by_member, discounts, out=by_member, where=np.isfinite(by_member))
         self.discounts_, self._newcomer_ = discounts[:-1], evidence[-1]
         self._evidence_, self._bias_ = on_grid(evidence[:-1]), bias - bias.max()
-        self._gaps_ = None
-        self._gaps_ = self._learn_gaps(outputs, weight)
+        before, self._gaps_ = self._gaps_, None
+        self._gaps_ = self._learn_gaps(outputs, weight, before)
+        self._n_calibrated_ += float(weight @ outputs._shared_rows())
+
+    def _fit_temperature(
+        self, slope: Callable[[float], float], n_members: int
+    ) -> float:
+        inertia, before = _TEMPERATURE_INERTIA * self._n_calibrated_, self._temperature_
+        self._temperature_ = best_temperature(
+            lambda t: slope(t) + 2 * inertia * (t - before), n_members
+        )
+        return self._temperature_
 
     def _imagined_votes(self) -> tuple[Floats, float]:
         """Give the votes that each member and a new one borrow, and their accuracy."""
@@ -150,7 +220,7 @@ class PosteriorRule(BlockwiseRule):
         if n_new := len(outputs.member_names) - len(learned):
             new = np.broadcast_to(self._newcomer_, (n_new, *learned.shape[1:]))
             learned = np.concatenate([learned, new])
-            gaps = None if gaps is None else np.pad(gaps, [(0, n_new), (0, 0)])
+            gaps = None if gaps is None else padded(gaps, len(learned))
         evidence: Evidence = (
             WeightEvidence(learned, outputs.n_classes)
             if learned.ndim == 1
@@ -273,3 +343,8 @@ def _top_posterior(scores: Array) -> Floats:
     """Give the posterior of the class that scores 0; zero if every class is vetoed."""
     total_odds = np.exp(scores).sum(axis=0).astype(np.float64, copy=False)
     return (total_odds > 0) / np.maximum(total_odds, 1)
+
+
+def padded(gaps: Floats, n_members: int) -> Floats:
+    """Add rows of zeros for members that are new."""
+    return np.pad(gaps, [(0, n_members - len(gaps)), (0, 0)])

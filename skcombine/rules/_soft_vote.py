@@ -64,7 +64,9 @@ class SoftVote(BlockwiseRule):
 
     def _block_engine(self, outputs: Outputs) -> "PoolEngine":
         weights = self._member_weights(outputs._panel)
-        pool: Pool = mean_of if self.how == "mean" else _product_of
+        pool: Pool = mean_of
+        if self.how == "product":  # pruned members still count in the mean weight
+            pool = partial(_product_of, len(weights) + outputs._panel.n_pruned)
         if self.how in _QUANTILES:
             pool = partial(_quantile_of, _QUANTILES[self.how])
         return PoolEngine(pool, weights, outputs)
@@ -111,9 +113,11 @@ def mean_of(scores: Floats, is_cast: Mask, weights: Floats) -> Floats:
     return _summing_to_one(weighted_sum(scores, is_cast, weights))
 
 
-def _product_of(scores: Floats, is_cast: Mask, weights: Floats) -> Floats:
+def _product_of(
+    n_members: int, scores: Floats, is_cast: Mask, weights: Floats
+) -> Floats:
     logs = weighted_sum(np.log(np.maximum(scores, _TINY)), is_cast, weights)
-    return special.softmax(logs / weights.mean(), axis=1)
+    return special.softmax(logs / (weights.sum() / n_members), axis=1)
 
 
 def _quantile_of(quantile: float, scores: Floats, is_cast: Mask, _: Floats) -> Floats:

@@ -7,14 +7,14 @@ from numpy.typing import ArrayLike
 
 from skcombine._arguments import check_flag, check_number
 from skcombine._outputs.outputs import Outputs, Panel
-from skcombine._types import Array, Codes, Floats, Indices
+from skcombine._types import Array, Codes, Floats, Indices, Mask
 from skcombine.rules._calibration import (
     TableCalibration,
     WeightCalibration,
     affordable_rows,
     has_many_classes,
 )
-from skcombine.rules._posterior import PosteriorRule
+from skcombine.rules._posterior import PosteriorRule, padded
 
 _NEARLY_ALWAYS = 0.99
 
@@ -69,6 +69,8 @@ class WeightedVote(PosteriorRule):
     array([1.61, 0.  ])
     """
 
+    _member_arrays = "_tallies_", "accuracies_", "weights_"
+    _tallies_: Floats  # each member's right and wrong votes
     _new_weight_ = 0.0
 
     def __init__(
@@ -99,16 +101,22 @@ class WeightedVote(PosteriorRule):
             else self.weights_
         )
 
-    def _count(self, outputs: Outputs, truth: Indices, weight: Floats) -> None:
-        asked = outputs._asked(truth, weight).sum(axis=1)
-        self._counts_ = np.vstack([outputs._right_and_wrong(truth, weight), asked])
+    def _has_say(self, panel: Panel) -> Mask:
+        return (self._evidence_ != 0) | ~self._evidence_.any()
+
+    def _count(
+        self, outputs: Outputs, truth: Indices, weight: Floats
+    ) -> dict[str, Floats]:
+        return {
+            "_tallies_": outputs._right_and_wrong(truth, weight).T,
+            "_asked_": outputs._asked(truth, weight).sum(axis=1),
+        }
 
     def _record(self) -> tuple[Floats, Floats, Floats]:
-        right, wrong, asked = self._counts_
-        return right, right + wrong, asked
+        return self._tallies_[:, 0], self._tallies_.sum(axis=1), self._asked_
 
     def _evidence_of_counts(self) -> Floats:
-        right, wrong, _ = np.pad(self._counts_, [(0, 0), (0, 1)])
+        right, wrong = np.pad(self._tallies_, [(0, 1), (0, 0)]).T
         with np.errstate(invalid="ignore"):
             self.accuracies_ = (right / (right + wrong))[:-1]
         imagined, accuracy = self._imagined_votes()
@@ -133,7 +141,9 @@ class WeightedVote(PosteriorRule):
 
         return TableCalibration(evidence_of, 1, outputs, truth, weight)
 
-    def _learn_gaps(self, outputs: Outputs, weight: Floats) -> Floats | None:
+    def _learn_gaps(
+        self, outputs: Outputs, weight: Floats, before: Floats | None
+    ) -> Floats | None:
         """Find what stands in for the vote of a member that nearly always votes.
 
         A learned bias counts on such a member, whose votes mostly go to the common
@@ -141,16 +151,20 @@ class WeightedVote(PosteriorRule):
         """
         is_usable = outputs._shared_rows() & (weight > 0)
         if self.calibration != "discount" or not is_usable.any():
-            return None
+            return None if before is None else padded(before, len(self.weights_))
         rows = affordable_rows(is_usable, 8 * outputs.n_classes)
         block, weight = outputs._block(rows), weight[rows]
         support = self._block_engine(block).support(block)
         doubt = support * (1 - support) * weight[:, None]
         gaps = np.zeros((len(self.weights_), outputs.n_classes))
-        for member, (cast, votes) in enumerate(block._member_votes()):
-            if weight[cast].sum() > _NEARLY_ALWAYS * weight.sum():
-                gaps[member] = np.bincount(votes, doubt[cast, votes], outputs.n_classes)
+        for member, (voted, votes) in enumerate(block._member_votes()):
+            gaps[member] = np.bincount(votes, doubt[voted, votes], outputs.n_classes)
         gaps *= self._evidence_[:, None] / np.maximum(doubt.sum(axis=0), 1e-300)
+        if before is not None:  # each batch counts by its size
+            share = weight.sum() / (weight.sum() + self._n_calibrated_)
+            gaps = share * gaps + (1 - share) * padded(before, len(gaps))
+        _, cast, asked = self._record()
+        gaps[(cast <= _NEARLY_ALWAYS * asked) | (self._evidence_ == 0)] = 0
         return gaps if gaps.any() else None
 
 

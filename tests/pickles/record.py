@@ -11,6 +11,7 @@ from skcombine import (
     CertifiedAlphaClassifier,
     Combiner,
     LabelEncodedClassifier,
+    LeastCostClassifierCV,
     NaiveBayesCombiner,
     SoftVoteCombiner,
     TunedAlphaClassifierCV,
@@ -47,6 +48,9 @@ def cases():
             SoftVoteCombiner(members), max_error=0.3, random_state=0
         ),
         "combiner": Combiner(members, rules.NaiveBayes(smoothing=1), alpha=0.8),
+        "least-cost": LeastCostClassifierCV(
+            SoftVoteCombiner(members), error_cost={"a": 3}, min_coverage=0.8
+        ),
         "label-encoded": LabelEncodedClassifier(Nearest(0)),
     }
     for name, estimator in live.items():

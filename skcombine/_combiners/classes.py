@@ -1,13 +1,12 @@
-"""What a rule learns from: the classes, the true labels, and validation outputs."""
+"""Settling a combiner's classes, and encoding the true labels."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from enum import EnumType
 from typing import Any
 
 import numpy as np
 
-from skcombine._arguments import check_sample_weight
-from skcombine._inputs import check_same_length, count_rows
+from skcombine._inputs import check_same_length
 from skcombine._labels import (
     Codec,
     are_labelled,
@@ -17,15 +16,13 @@ from skcombine._labels import (
     is_missing,
     merge_classes,
 )
-from skcombine._members.asking import Reader, ask
+from skcombine._members.asking import ask
 from skcombine._members.estimators import is_trained
-from skcombine._members.splits import Split
 from skcombine._messages import listing, show
-from skcombine._outputs.outputs import Outputs, Panel, Prediction
 from skcombine._outputs.vote_table import VoteTable
 from skcombine._outputs.votes import as_vote_table, columns_of
 from skcombine._outputs.warnings import warn_of_unlabelled
-from skcombine._types import Array, Data, Floats, Indices, Mask
+from skcombine._types import Array, Data, Indices, Mask
 
 _ROWS_TO_LIST = 10_000
 
@@ -133,53 +130,6 @@ def encode_target(labels: Array | None, is_labelled: Mask, classes: Array) -> In
     if labels is not None:
         truth[is_labelled] = Codec(classes).encode(labels)
     return truth
-
-
-def class_counts(
-    truth: Indices, sample_weight: Floats | None, n_classes: int
-) -> Floats:
-    """Weigh each class's labelled rows; with none, the classes count alike."""
-    weight = check_sample_weight(sample_weight, len(truth))
-    counts = np.bincount(truth + 1, weight, n_classes + 1)[1:].astype(float)
-    return counts if counts.any() else np.ones(n_classes)
-
-
-def validation_outputs(
-    reader: Reader,
-    panel: Panel,
-    X: Data,
-    trained: Mapping[str, Array],
-    folds: Mapping[str, list[Prediction]],
-    splits: list[Split],
-) -> tuple[Outputs, Indices]:
-    """Line up the outputs on each split's test rows, and say which rows those are.
-
-    A trained member is judged on every row of X, and on each of them once, even where
-    the splits leave rows out or test them twice.
-    """
-    tests = [test for _, test in splits]
-    tested = np.concatenate([np.arange(0), *tests])
-    untested = np.setdiff1d(np.arange(count_rows(X) if trained else 0), tested)
-    rows = np.concatenate([tested, untested])
-    is_first = np.zeros(len(rows), dtype=bool)
-    is_first[np.unique(rows, return_index=True)[1]] = True
-
-    by_member = reader.blank(len(panel.names), len(rows))
-    is_trained = np.array([[name in trained] for name in panel.names])
-    for name, out in zip(panel.names, by_member, strict=True):
-        if name in trained:
-            out[:] = trained[name][rows]
-        else:
-            parts = np.split(out, np.cumsum([len(test) for test in tests]))
-            for prediction, part in zip(folds[name], parts, strict=False):
-                reader.read(name, prediction, part)
-    outputs = reader.outputs(by_member, panel, X)
-    outputs._rows_of_X, outputs._covers_y = rows, False
-    if trained and (len(untested) or not is_first.all()):
-        is_tested = np.arange(len(rows)) < len(tested)
-        outputs._validated = is_trained | is_tested
-        outputs._counted = np.where(is_trained, is_first, is_tested)
-    return outputs, rows
 
 
 def stored_columns(X: Data) -> Iterable[Array]:

@@ -1,0 +1,247 @@
+"""Answering the class with the least expected cost, or sending the row for review."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from skcombine._arguments import check_n_jobs, check_sample_weight, is_word
+from skcombine._combiners.base import Combiner
+from skcombine._combiners.classes import with_declared
+from skcombine._costs import (
+    check_cost,
+    check_error_cost,
+    check_min_coverage,
+    cost_matrix,
+    stray_costs,
+)
+from skcombine._decision import TIE_SLACK, reaches
+from skcombine._interop import final_estimator
+from skcombine._labels import Codec, code_type, with_reject_label
+from skcombine._members.estimators import holds_trained
+from skcombine._members.routing import route
+from skcombine._members.splits import check_cv
+from skcombine._messages import listing
+from skcombine._outputs.outputs import Outputs
+from skcombine._tuning.base import Wrapper
+from skcombine._types import Array, Codes, Data, Floats, Indices, Mask, Seed
+from skcombine.rules._calibration import affordable_rows, fit_factors
+
+#: A vote share can be 0, which has no logarithm, and a posterior can be rightly tiny.
+#: So the number that is added first is fitted too.
+_OFFSETS = (1e-12, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1)
+
+
+class LeastCostClassifierCV(Wrapper):
+    """Answer the class with the least expected cost, which need not be the likeliest.
+
+    The combiner is fitted once per fold and then on all rows. Its probabilities are
+    recalibrated on the folds' test rows, so any rule will do. A row is sent for review,
+    and gets `reject_label_`, where that is cheaper than the best answer. With neither
+    `reject_cost` nor `min_coverage`, every row is answered. `fit` takes `sample_weight`
+    and `groups`, and passes them on. The limit is 2,000 classes.
+
+    Parameters
+    ----------
+    estimator : combiner, Pipeline ending in one, or FrozenEstimator of either
+        Its own `alpha` is ignored. A frozen one is not fitted, and is recalibrated on
+        all rows, which it must not have seen.
+    error_cost : dict or array-like, default=None
+        `{true class: cost of missing it}`, `{(true, answered): cost}`, or a (true,
+        answered) array over the sorted classes. An error that is left out costs 1.
+    reject_cost : float, default=None
+        What the review of one row costs.
+    min_coverage : float in (0, 1], default=None
+        The share of rows that must be answered: 0.9 is a review budget of 10%. It is
+        spent on the rows where it saves most. Given alone, it makes review free. The
+        cut is fixed in `fit`, so a row's answer does not depend on its batch.
+    cv : int, float, splitter, list of splits or "train", default=5
+        Which rows to recalibrate on, as in `Combiner`.
+    random_state : int, RandomState or None, default=None
+        Seeds the splits, and each step that has no seed of its own.
+    n_jobs : int, default=None
+        Workers for the folds.
+
+    Attributes
+    ----------
+    expected_cost_ : float
+        The mean cost per row on the folds' test rows, reviews included.
+    estimator_ : estimator
+        The combiner or Pipeline, fitted on all rows.
+    classes_, reject_label_, n_features_in_, feature_names_in_
+        As in `Combiner`.
+
+    Examples
+    --------
+    If a missed 1 costs 20 times a false alarm, one vote in three is enough:
+
+    >>> from skcombine import LeastCostClassifierCV, VotingCombiner
+    >>> from skcombine.theory import simulate_votes
+    >>> votes, y = simulate_votes([0.8] * 3, 2000, random_state=0)
+    >>> model = LeastCostClassifierCV(VotingCombiner("precomputed"), error_cost={1: 20})
+    >>> model.fit(votes, y).predict([[1, 0, 0], [0, 0, 0]])
+    array([1, 0])
+    """
+
+    __metadata_request__fit = {"sample_weight": True, "groups": True}  # noqa: RUF012
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        error_cost: Mapping[Any, float] | ArrayLike | None = None,
+        reject_cost: float | None = None,
+        min_coverage: float | None = None,
+        cv: Any = 5,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.error_cost = error_cost
+        self.reject_cost = reject_cost
+        self.min_coverage = min_coverage
+        self.cv = cv
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def predict(self, X: Data) -> Array:
+        """Give each row its cheapest class, or `reject_label_` to have it reviewed."""
+        combiner, X = self._combiner_for(X)
+        labels = self.classes_
+        if self._cut_ < math.inf:
+            labels = with_reject_label(labels, self.reject_label_)
+        return labels[self._decide(combiner._ask_those_with_say(X))]
+
+    def predict_proba(self, X: Data) -> Floats:
+        """Give the recalibrated probabilities, on which the expected costs rest."""
+        combiner, X = self._combiner_for(X)
+        return self._recalibrated(combiner.predict_proba(X))
+
+    def _proba(self, outputs: Outputs) -> Floats:
+        return self._recalibrated(super()._proba(outputs))
+
+    def _decide(self, outputs: Outputs) -> Codes:
+        answers, expected = self._cheapest(self._proba(outputs))
+        answers[self._is_reviewed(expected)] = len(self._costs_)
+        return answers
+
+    def _check_arguments(self) -> None:
+        check_error_cost(self.error_cost)
+        if self.reject_cost is not None:
+            check_cost("reject_cost", self.reject_cost)
+        if self.min_coverage is not None:
+            check_min_coverage(self.min_coverage)
+        check_cv(self.cv)
+        check_n_jobs(self.n_jobs)
+
+    def _choose(
+        self, template: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
+    ) -> None:
+        routed = route(self, {"estimator": template}, params, len(y))
+        weight = check_sample_weight(routed.weight, len(y))
+        self._refuse_bad_costs(final_estimator(template))
+        rows, folds = self._cross_validate(template, X, y, routed, seed, _proba_of)
+        classes = final_estimator(self.estimator_).classes_
+        self._costs_ = self._cost_matrix(classes)
+
+        truth = Codec(classes).encode(y[rows]).astype(np.intp)
+        is_known = truth < len(
+            classes
+        )  # a frozen combiner may lack some of y's classes
+        if not weight[rows][is_known].any():
+            raise ValueError(
+                f"y has none of the classes {listing(classes)}. Use those labels."
+            )
+        truth, weight = truth[is_known], weight[rows][is_known]
+        proba = np.concatenate([proba for _, proba in folds])[is_known]
+        self._fit_recalibration(proba, truth, weight)
+        answers, expected = self._cheapest(self._recalibrated(proba))
+
+        self._cut_ = math.inf if self.reject_cost is None else float(self.reject_cost)
+        if self.min_coverage is not None:
+            # The folds' quantile is not the refit's, least of all if there are few
+            # distinct values. The higher of the two keeps the budget under both.
+            refit = np.concatenate([self._proba(outputs) for outputs, _ in folds])
+            self._cut_ = max(
+                self.reject_cost or 0.0,
+                *(
+                    _quantile(costs, weight, self.min_coverage)
+                    for costs in (expected, self._cheapest(refit[is_known])[1])
+                ),
+            )
+        paid = np.where(
+            self._is_reviewed(expected),
+            self.reject_cost or 0.0,
+            self._costs_[truth, answers],
+        )
+        self.expected_cost_ = float(np.average(paid, weights=weight))
+
+    def _refuse_bad_costs(self, combiner: Combiner) -> None:
+        """Check the costs before any member is fitted, if the classes are settled."""
+        if combiner.__sklearn_is_fitted__():
+            self._cost_matrix(combiner.classes_)
+        elif not (
+            combiner.classes is None
+            or is_word(combiner.classes, "votes")
+            or holds_trained(combiner)
+        ):
+            self._cost_matrix(with_declared(None, combiner.classes))
+
+    def _cost_matrix(self, classes: Array) -> Floats:
+        if stray := stray_costs(self.error_cost, classes.tolist()):
+            raise ValueError(f"{stray} The classes are {listing(classes)}.")
+        return cost_matrix(self.error_cost, classes)
+
+    def _fit_recalibration(self, proba: Floats, truth: Indices, weight: Floats) -> None:
+        """Fit one factor on log P and one bias per class, with the likeliest offset."""
+        rows = affordable_rows(weight > 0, 8 * proba.shape[1])
+        proba, truth, weight = proba[rows], truth[rows], weight[rows]
+        fits = []
+        for offset in _OFFSETS:
+            logs = np.log(proba + offset)
+            (factor,), bias = fit_factors(
+                logs.T.reshape(1, -1),
+                np.zeros((logs.shape[1], 1)),
+                truth,
+                weight,
+                np.ones(1),
+                penalty=0.5,
+            )
+            fitted = special.log_softmax(factor * logs + bias, axis=1)
+            fits.append(
+                (fitted[np.arange(len(truth)), truth] @ weight, offset, factor, bias)
+            )
+        # A larger offset has to earn its place, so that rounding never chooses it.
+        best = max(fit[0] for fit in fits)
+        _, self._offset_, self._factor_, self._bias_ = next(
+            f for f in fits if f[0] >= best - 0.5
+        )
+
+    def _recalibrated(self, proba: Floats) -> Floats:
+        logits = self._factor_ * np.log(proba + self._offset_) + self._bias_
+        return special.softmax(logits, axis=1)
+
+    def _cheapest(self, proba: Floats) -> tuple[Codes, Floats]:
+        """Give each row's cheapest answer, and its expected cost."""
+        expected = proba @ self._costs_
+        answers = expected.argmin(axis=1).astype(code_type(len(self._costs_)))
+        return answers, expected.min(axis=1)
+
+    def _is_reviewed(self, expected: Floats) -> Mask:
+        return expected > self._cut_ * (1 + TIE_SLACK)
+
+
+def _proba_of(estimator: Any, outputs: Outputs) -> Floats:
+    return final_estimator(estimator)._proba(outputs)
+
+
+def _quantile(values: Floats, weight: Floats, share: float) -> float:
+    """Give the least value that has this share of the weight at or below it."""
+    if share == 1:
+        return math.inf  # a new row may lie above all of these
+    order = np.argsort(values)
+    is_enough = reaches(np.cumsum(weight[order]) / weight.sum(), share)
+    return float(values[order[is_enough.argmax()]])
