@@ -1,0 +1,158 @@
+"""Deciding by expected cost, against the Bayes decision on known probabilities."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import softmax
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import make_pipeline
+
+from skcombine import (
+    LeastCostClassifierCV,
+    SoftVoteCombiner,
+    TunedAlphaClassifierCV,
+    VotingCombiner,
+    WeightedVoteCombiner,
+)
+from skcombine.metrics import make_reject_scorer, reject_cost_score
+from skcombine.theory import simulate_votes
+from tests.pools import STEPS, Spy
+
+Y = STEPS.ravel()
+COSTS = np.array([[0, 1, 1], [8, 0, 8], [1, 3, 0]])
+FORMS = [
+    COSTS,
+    COSTS.tolist(),
+    {1: 8, (2, 1): 3},
+    {(1, 0): 8, (1, 2): 8, (2, 1): 3, 2: 1},
+    pd.DataFrame(COSTS).iloc[::-1, [1, 0, 2]],
+]
+
+
+def overconfident_scores(n_rows, seed):
+    """Give a distorted member's scores, y, and the true probabilities."""
+    random = np.random.default_rng(seed)
+    logits = random.normal([0, -2, 0], 1.5, (n_rows, 3))
+    proba = softmax(logits, axis=1)
+    y = random.multinomial(1, proba).argmax(axis=1)
+    return softmax(2 * logits + [0, 1, -1], axis=1), y, proba
+
+
+@pytest.mark.parametrize("error_cost", FORMS)
+@pytest.mark.parametrize("reject_cost", [None, 0.5])
+def test_it_finds_the_bayes_decision(error_cost, reject_cost):
+    scores, y, _ = overconfident_scores(5000, 0)
+    model = LeastCostClassifierCV(
+        SoftVoteCombiner("precomputed"), error_cost=error_cost, reject_cost=reject_cost
+    ).fit(scores, y)
+    new, _, proba = overconfident_scores(2000, 1)
+    assert np.abs(model.predict_proba(new) - proba).mean() < 0.01
+    expected = np.column_stack([proba @ COSTS, np.full(2000, reject_cost or np.inf)])
+    assert np.mean(model.predict(new) % 4 == expected.argmin(axis=1)) > 0.97
+    scorer = make_reject_scorer(reject_cost=reject_cost or 0, error_cost=error_cost)
+    assert model.expected_cost_ == pytest.approx(1 - scorer(model, scores, y))
+
+
+@pytest.mark.parametrize("error_cost", FORMS)
+def test_the_metric_takes_every_form(error_cost):
+    truth, answers = [0, 1, 1, 2, 2, 2], [2, 0, -1, 1, 0, 2]
+    score = reject_cost_score(
+        truth, answers, reject_label=-1, reject_cost=0.5, error_cost=error_cost
+    )
+    assert score == pytest.approx(1 - (1 + 8 + 0.5 + 3 + 1) / 6)
+
+
+@pytest.mark.parametrize("reject_cost", [None, 0.1])
+def test_a_review_budget_goes_to_the_costliest_rows(reject_cost):
+    scores, y, _ = overconfident_scores(4000, 0)
+    model = LeastCostClassifierCV(SoftVoteCombiner("precomputed"), error_cost=COSTS)
+    unreviewed = model.fit(scores, y).expected_cost_
+    model.set_params(min_coverage=0.9, reject_cost=reject_cost).fit(scores, y)
+    assert model.expected_cost_ < unreviewed - 0.05
+    new = overconfident_scores(4000, 1)[0]
+    is_reviewed, risk = (
+        model.predict(new) == -1,
+        (model.predict_proba(new) @ COSTS).min(axis=1),
+    )
+    assert is_reviewed.mean() == pytest.approx(0.1, abs=0.02)
+    assert risk[is_reviewed].min() > risk[~is_reviewed].max()
+    assert set(model.predict(new[is_reviewed])) == {-1}
+    assert -1 not in model.set_params(min_coverage=1).fit(scores, y).predict(new)
+
+
+def test_the_budget_holds_when_scores_take_few_values():
+    accuracies = [0.9, 0.9, 0.85]
+    new = simulate_votes(accuracies, 5000, random_state=99).votes
+    model = LeastCostClassifierCV(
+        WeightedVoteCombiner("precomputed"), min_coverage=0.85
+    )
+    for seed in range(10):
+        model.fit(*simulate_votes(accuracies, 1000, random_state=seed))
+        assert 0.05 < np.mean(model.predict(new) == -1) < 0.18
+
+
+def test_weights_are_frequencies_around_a_frozen_combiner():
+    scores, y, _ = overconfident_scores(300, 0)
+    counts = np.arange(300) % 3
+    frozen = FrozenEstimator(
+        make_pipeline(SoftVoteCombiner("precomputed")).fit(scores, y)
+    )
+    model = LeastCostClassifierCV(frozen, error_cost=COSTS, min_coverage=0.8)
+    weighted = (
+        model.fit(scores, y, sample_weight=counts).predict(scores),
+        model.expected_cost_,
+    )
+    model.fit(scores.repeat(counts, axis=0), y.repeat(counts))
+    assert_array_equal(weighted[0], model.predict(scores))
+    assert_allclose(weighted[1], model.expected_cost_)
+    with (
+        pytest.warns(UserWarning, match="knows only"),
+        pytest.raises(ValueError, match="none of the classes"),
+    ):
+        model.fit(scores, y + 5)
+
+
+def test_it_fits_once_per_fold_and_keeps_groups_whole(fits):
+    rows, groups = np.arange(30)[:, None], np.arange(30) % 6
+    model = LeastCostClassifierCV(VotingCombiner([("a", Spy())]), cv=3)
+    model.fit(rows, Y, groups=groups)
+    assert len(fits) == 4
+    assert all(set(np.bincount(groups[f["X"].ravel()])) <= {0, 5} for f in fits)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (
+            {"error_cost": np.ones((2, 2))},
+            r"shape \(2, 2\), but the classes are 0, 1, 2",
+        ),
+        ({"error_cost": np.ones((3, 2))}, "square"),
+        ({"error_cost": -COSTS}, "finite and at least 0"),
+        ({"error_cost": {(0, 7): 2}}, "names 7, but there is no such class"),
+        ({"error_cost": {"1": 2}}, "names '1'"),
+        ({"error_cost": {(0, 1, 2): 2}}, "got the key"),
+        ({"reject_cost": -1}, "reject_cost must be"),
+        ({"min_coverage": 90}, "min_coverage must be"),
+        ({"estimator__classes": range(2001)}, "limited to 2,000 classes"),
+    ],
+)
+def test_bad_costs_are_refused_before_any_fit(given, message, fits):
+    model = LeastCostClassifierCV(VotingCombiner([("a", Spy())])).set_params(**given)
+    with pytest.raises(ValueError, match=message):
+        model.fit(STEPS, Y)
+    assert not fits
+
+
+def test_the_tuner_points_here_when_a_constant_answer_is_cheaper():
+    random = np.random.default_rng(0)
+    y = (random.random(4000) < 0.06) * 1
+    positive = 1 / (1 + np.exp(3.4 - 1.2 * random.normal(1.2 * y)))[:, None]
+    soft, costs = (
+        SoftVoteCombiner("precomputed_binary"),
+        {"error_cost": {1: 20}, "reject_cost": 5},
+    )
+    with pytest.warns(UserWarning, match="Always answering 1 .*LeastCostClassifierCV"):
+        TunedAlphaClassifierCV(soft, **costs).fit(positive, y)
+    assert LeastCostClassifierCV(soft, **costs).fit(positive, y).expected_cost_ < 0.7
