@@ -1,7 +1,7 @@
 """Time skcombine beside its peers, as ratios measured in one run.
 
     python benchmarks/speed.py [combining] [growth] [members] [search] [parallel]
-        [judges]
+        [updating] [judges]
 
 A repeated time is the median. The run stops if two answers that should be equal are
 not. mlxtend is shown if it is installed.
@@ -27,6 +27,7 @@ from sklearn.ensemble import (
     VotingClassifier,
 )
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -258,6 +259,34 @@ def search():
     report("TunedAlphaClassifierCV", seconds, peer, 12)
 
 
+def updating():
+    print("partial_fit on batches of 500 x 15 stored votes, / an early batch")
+    votes, y = simulate_votes(
+        np.linspace(0.55, 0.85, 15),
+        70_000,
+        n_classes=10,
+        correlation=0.4,
+        random_state=0,
+    )
+    seen, new = slice(50_000), slice(50_000, None)
+    for name, combiner in LEARNED.items():
+        for calibration in "temperature", "discount":
+            batched, whole = (
+                combiner("precomputed", calibration=calibration) for _ in "ab"
+            )
+            times = [
+                timed(partial(batched.partial_fit, votes[rows], y[rows]), 1)[0]
+                for rows in np.split(np.arange(50_000), 100)
+            ]
+            whole.fit(votes[seen], y[seen])
+            losses = [
+                log_loss(y[new], m.predict_proba(votes[new])) for m in (batched, whole)
+            ]
+            note = "log loss {:.4f}; after one fit {:.4f}".format(*losses)
+            work = f"{name}, {calibration}, batches 91-100"
+            report(work, np.median(times[90:]), np.median(times[:10]), note=note)
+
+
 def parallel():
     print("fit of the weighted vote on slow members, / n_jobs=1")
     X, y = load_digits(return_X_y=True)
@@ -313,7 +342,7 @@ def judges():
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (combining, growth, members, search, parallel, judges)
+        for part in (combining, growth, members, search, updating, parallel, judges)
     }
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"Unknown parts {sorted(unknown)}; choose from {list(parts)}.")

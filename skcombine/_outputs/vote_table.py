@@ -19,11 +19,11 @@ from skcombine._labels import (
     is_missing,
 )
 from skcombine._messages import listing, show, warn
+from skcombine._outputs.ids import factorize, id_text, read_ids, warn_of_similar_ids
 from skcombine._outputs.outputs import Panel, SparseOutputs, numbered_names, select_rows
 from skcombine._outputs.votes import VoteReader, as_vote_table, columns_of
-from skcombine._types import Array, Data, Indices
+from skcombine._types import Array, Codes, Data, Indices
 
-_WHOLE_AS_TEXT = re.compile(r"(-?\d+)\.0+")
 _ITEM_WORDS = {"item", "task", "question", "example", "sample", "id"}
 _MEMBER_WORDS = {"member", "worker", "rater", "annotator", "judge", "coder", "model"}
 
@@ -105,9 +105,9 @@ class VoteTable(VersionedMixin):
         """
         check_option("duplicates", duplicates, ["error", "first", "last"])
         columns = _named_columns(frame, item=item, member=member, label=label)
-        rows, item_ids = _read_ids("item", columns[0])
-        members, names = _read_ids("member", columns[1])
-        codes, labels = _factorize(columns[2])
+        rows, item_ids = read_ids("item", columns[0])
+        members, names = read_ids("member", columns[1])
+        codes, labels = factorize(columns[2])
         is_cast = are_labelled(labels)[codes]
         for argument, ids in ("item", rows), ("member", members):
             if (is_orphan := is_cast & (ids < 0)).any():
@@ -146,7 +146,7 @@ class VoteTable(VersionedMixin):
         cells = []
         for member, column in enumerate(columns_of(wide)):
             (rows,) = np.nonzero(are_labelled(column))
-            own, labels = _factorize(column[rows])
+            own, labels = factorize(column[rows])
             codes = [code_of.setdefault(vote, len(code_of)) for vote in labels.tolist()]
             cells.append((rows, np.full(len(rows), member), np.array(codes, int)[own]))
         as_framed = as_frame(wide)
@@ -235,11 +235,8 @@ class VoteTable(VersionedMixin):
     @classmethod
     def _of(cls, item_ids: Array, member_names: list[str], labels: Array) -> Self:
         table = cls()
-        table.item_ids, table.member_names, table._labels = (
-            item_ids,
-            member_names,
-            labels,
-        )
+        table.item_ids, table.member_names = item_ids, member_names
+        table._labels = labels
         return table
 
     def _fill(
@@ -286,29 +283,32 @@ class VoteTable(VersionedMixin):
         position = {id_text(name): -1 for name in panel.listed_names}  # -1 is pruned
         position |= {id_text(name): index for index, name in enumerate(panel.names)}
         new = self._members_beyond(panel.listed_names)
+        if new:
+            warn_of_similar_ids("member", [*position, *new])
         position |= {name: index for index, name in enumerate(new, len(panel.names))}
         members = np.array([position[name] for name in self.member_names], np.int32)
 
         codes = reader.codec.encode(self._labels)[self._codes]
         reader.refuse_rounded("A member", self._labels)
-        has_unknown = np.isin(
-            self._members, self._members[codes == reader.codec.unknown]
-        )
-        (cells,) = np.nonzero(has_unknown)
-        cells = cells[np.argsort(self._members[cells], kind="stable")]
-        ends = np.flatnonzero(np.diff(self._members[cells])) + 1
-        for own in np.split(cells, ends) if len(cells) else ():
-            name, labels = (
-                self.member_names[self._members[own[0]]],
-                self._labels[self._codes[own]],
-            )
-            items = self.item_ids[np.searchsorted(self._starts, own, "right") - 1]
-            reader.settle_unknown(name, labels, codes[own], items)
-
+        self._settle_unknown(reader, codes)
         panel = panel._replace(names=[*panel.names, *new])
         outputs = SparseOutputs(self._starts, members[self._members], codes, panel)
         is_kept = (codes < reader.codec.missing) & (outputs._members >= 0)
         return outputs if is_kept.all() else outputs._keeping(is_kept)
+
+    def _settle_unknown(self, reader: VoteReader, codes: Codes) -> None:
+        """Show the reader each member that has an unreadable vote."""
+        at_fault = self._members[codes == reader.codec.unknown]
+        if not len(at_fault):
+            return
+        (cells,) = np.nonzero(np.isin(self._members, at_fault))
+        cells = cells[np.argsort(self._members[cells], kind="stable")]
+        for own in np.split(cells, np.flatnonzero(np.diff(self._members[cells])) + 1):
+            name = self.member_names[self._members[own[0]]]
+            items = self.item_ids[np.searchsorted(self._starts, own, "right") - 1]
+            reader.settle_unknown(
+                name, self._labels[self._codes[own]], codes[own], items
+            )
 
     def _members_beyond(self, names: Iterable[str]) -> list[str]:
         known = set(map(id_text, names))
@@ -333,18 +333,6 @@ def refuse_long_frame(X: Data) -> None:
         )
 
 
-def id_text(value: Any) -> str:
-    """Write an id so that 7, 7.0 and " 7" are the same."""
-    if isinstance(value, str):
-        text = value.strip()
-        whole = "." in text and _WHOLE_AS_TEXT.fullmatch(text)
-        return whole[1] if whole else text
-    is_whole_float = (
-        isinstance(value, float | np.floating) and float(value).is_integer()
-    )
-    return str(int(value) if is_whole_float else value)
-
-
 def _named_columns(frame: Data, **wanted: Any) -> list[Array]:
     table = as_frame(frame)
     if table is None:
@@ -367,70 +355,3 @@ def _named_columns(frame: Data, **wanted: Any) -> list[Array]:
         )
     columns = list(table.iter_columns())
     return [as_array(columns[position]) for position in positions]
-
-
-def _read_ids(argument: str, column: Array) -> tuple[Indices, Array]:
-    """Number ids in order of first appearance, with -1 where one is missing."""
-    codes, ids = _factorize(column)
-    if ids.dtype.kind in "iu":
-        return codes, ids
-    values = list(ids) if ids.dtype.kind in "mM" else ids.tolist()
-    if rounded := [v for v in values if isinstance(v, float) and abs(v) >= 2**53]:
-        raise ValueError(
-            f"The {argument} id {rounded[0]:.0f} is stored as a float, which may have "
-            "merged it with others. Read that column as text."
-        )
-    position: dict[str, int] = {}
-    merged = np.full(len(values), -1)
-    kept: list[Any] = []
-    for index, value in enumerate(values):
-        if (text := id_text(value)) not in ("", "nan", "NaT") and not is_missing(value):
-            merged[index] = position.setdefault(text, len(position))
-            if len(position) > len(kept):
-                is_whole_float = isinstance(value, float) and value.is_integer()
-                kept.append(
-                    text
-                    if type(value) is str
-                    else int(value)
-                    if is_whole_float
-                    else value
-                )
-    _warn_of_lookalikes(argument, position)
-    is_plain = all(type(value) is int for value in kept)
-    return merged[codes], np.array(kept) if is_plain else np.fromiter(kept, object)
-
-
-def _warn_of_lookalikes(argument: str, ids: Iterable[str]) -> None:
-    seen: dict[str, str] = {}
-    for text in ids:
-        if (other := seen.setdefault(text.casefold().lstrip("0"), text)) != text:
-            warn(
-                f"The {argument} ids {other!r} and {text!r} differ only in letter case "
-                "or leading zeros, and are kept apart. If they are the same, clean "
-                "that column, as with .str.lower()."
-            )
-            return
-
-
-def _factorize(values: Array) -> tuple[Indices, Array]:
-    """Give each value's position among the distinct ones, in order of appearance."""
-    if values.dtype == object:
-        listed = values.tolist()
-        position = {value: index for index, value in enumerate(dict.fromkeys(listed))}
-        codes = np.fromiter(map(position.__getitem__, listed), np.intp, len(listed))
-        return codes, np.fromiter(position, object, len(position))
-    is_compact = (
-        values.dtype.kind == "i"
-        and len(values)
-        and (int(values.max()) - int(values.min()) < 2 * len(values))
-    )
-    if is_compact:  # counting beats sorting
-        codes = values.astype(np.intp) - values.min()
-    else:
-        codes = np.unique(values, return_inverse=True)[1]
-    first = np.full(codes.max(initial=0) + 1, len(codes))
-    np.minimum.at(first, codes, np.arange(len(codes)))
-    order = np.argsort(first)
-    rank = np.empty_like(order)
-    rank[order] = np.arange(len(order))
-    return rank[codes], values[first[order[: np.sum(first < len(codes))]]]
