@@ -7,8 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context, get_config
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import ShuffleSplit
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from skcombine import (
     CertifiedAlphaClassifier,
@@ -34,6 +36,7 @@ from tests.pools import (
 )
 
 Y = STEPS.ravel()
+FROZEN_COPY = FrozenEstimator(FunctionTransformer(np.copy))
 
 
 class Flaky:
@@ -151,6 +154,7 @@ class Counting:
         lambda m: LeastCostClassifierCV(
             m, cv=ShuffleSplit(3, test_size=0.5, random_state=0)
         ),
+        lambda m: LeastCostClassifierCV(make_pipeline(FROZEN_COPY, m)),
         lambda m: CertifiedAlphaClassifier(m, random_state=0),
         lambda m: NaiveBayesCombiner([("inner", m)], n_jobs=2),
         lambda m: TunedAlphaClassifierCV(

@@ -23,7 +23,7 @@ from skcombine._combiners.classes import (
 )
 from skcombine._combiners.mixins import ADDED_ARGUMENTS
 from skcombine._inputs import check_columns, count_rows, record_columns
-from skcombine._labels import choose_reject_label, distinct
+from skcombine._labels import check_labels, choose_reject_label, distinct
 from skcombine._members.ask_once import asking_once
 from skcombine._members.asking import check_method
 from skcombine._members.cache import check_memory
@@ -132,7 +132,11 @@ class Training:
         combiner = self.combiner
         is_first = not combiner.__sklearn_is_fitted__()
         if is_first:
-            members = self._start(y, combiner.classes if classes is None else classes)
+            declared = combiner.classes
+            if classes is not None:
+                also = None if is_word(declared, "votes") else declared
+                declared = with_declared(check_labels(classes, "classes"), also)
+            members = self._start(y, declared)
             self._count_classes(sample_weight)
             seed = self._check_arguments(members)
             members = {name: seeded_copy(name, m, seed) for name, m in members.items()}

@@ -230,6 +230,14 @@ class Outputs:
                 is_cast &= self._counted[member]
             yield np.flatnonzero(is_cast), votes[is_cast]
 
+    def _n_votes(self) -> Indices:
+        """Count the votes for each class."""
+        width = self.n_classes + 1
+        counts = np.zeros(width, np.intp)
+        for votes in self._by_member:
+            counts += np.bincount(votes, minlength=width)
+        return counts[:-1]
+
     def _right_and_wrong(self, truth: Indices, weight: Floats) -> Floats:
         """Weigh each member's right and its wrong votes, as (2, members)."""
         tallies = [
@@ -314,6 +322,9 @@ class SparseOutputs(Outputs):
     def _triples(self) -> tuple[Indices, Indices, Codes]:
         rows = np.repeat(np.arange(len(self)), np.diff(self._starts))
         return rows, self._members, self._codes
+
+    def _n_votes(self) -> Indices:
+        return np.bincount(self._codes, minlength=self.n_classes)
 
     def _member_votes(self) -> Iterator[tuple[Indices, Codes]]:
         rows, members, codes = self._triples()

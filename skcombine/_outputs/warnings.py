@@ -83,15 +83,11 @@ def warn_of_light_weights(weight: Floats, n_classes: int) -> None:
 def warn_of_unvoted_classes(outputs: Outputs, truth: Indices) -> None:
     """Warn about a class that should have votes and has none."""
     if outputs._holds_votes:
-        is_unvoted, n_votes = np.ones(outputs.n_classes, dtype=bool), 0
-        for _, codes in outputs._member_votes():
-            is_unvoted[codes], n_votes = False, n_votes + len(codes)
-        has_gaps = n_votes < len(outputs) * len(outputs.member_names)
+        is_unvoted = (n_votes := outputs._n_votes()) == 0
+        has_gaps = bool(n_votes.sum() < len(outputs) * len(outputs.member_names))
     else:
-        is_unvoted, has_gaps = (
-            ~np.any(np.abs(outputs._by_member) > 0, axis=(0, 1)),
-            False,
-        )
+        is_unvoted = ~np.any(np.abs(outputs._by_member) > 0, axis=(0, 1))
+        has_gaps = False
     n_rows = np.bincount(truth + 1, minlength=outputs.n_classes + 1)[1:]
     if not n_rows.any():  # with no y, a class's votes can only be hiding in the gaps
         n_rows += has_gaps * (len(outputs) // outputs.n_classes)

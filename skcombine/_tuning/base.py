@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRouter
 
@@ -30,6 +31,7 @@ from skcombine._members.estimators import (
     fresh_copy,
     holds_trained,
     inherit_input_tags,
+    is_frozen,
     is_pairwise,
     is_trained,
 )
@@ -85,8 +87,14 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
             record_columns(self, X)
             seed = draw_seed(self.random_state)
             template = self._template(X, labels, seed)
+            # Frozen steps give the same rows in every fold, so they run only once.
+            if frozen := _frozen_steps(template):
+                X = final_input(Pipeline([*frozen, ("end", None)]), X)
+                template.steps[:-1] = [(name, "passthrough") for name, _ in frozen]
             with asking_once(X), interruptible():
                 self._choose(template, X, labels, fit_params, seed)
+            if frozen:
+                self.estimator_.steps[:-1] = frozen
             combiner = final_estimator(self.estimator_)
             self.classes_, self.reject_label_ = (
                 combiner.classes_,
@@ -236,6 +244,13 @@ class AlphaMixin(Wrapper):
         if not is_trained(template):
             final_estimator(template).alpha = None
         return template
+
+
+def _frozen_steps(estimator: Any) -> list[tuple[str, Any]]:
+    """Give the steps before a Pipeline's last one, if none of them is ever fitted."""
+    steps = estimator.steps[:-1] if isinstance(estimator, Pipeline) else []
+    is_fixed = (is_frozen(step) or step in (None, "passthrough") for _, step in steps)
+    return steps if all(is_fixed) else []
 
 
 def fit_and_ask(
