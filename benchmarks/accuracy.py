@@ -13,10 +13,12 @@ import importlib.util
 import sys
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import joblib
 import numpy as np
 from scipy import stats
+from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -96,21 +98,43 @@ def as_features(column):
         return (column[:, None] == np.unique(column)).astype(float)
 
 
-def member_outputs(path):
-    """Give (validation scores, their y, test scores, their y) for each outer fold."""
-    X, y = load(path)
-    folds = []
+class Fold(NamedTuple):
+    """One outer fold: the rows, the members' (rows, members, classes) scores, and y."""
+
+    X: np.ndarray
+    validation: np.ndarray  # out of fold, on the training rows
+    y: np.ndarray
+    X_test: np.ndarray
+    scores: np.ndarray
+    y_test: np.ndarray
+
+
+def fit_folds(X, y):
     with warnings.catch_warnings(action="ignore"):  # collinear or constant features
         for train, test in StratifiedKFold(3, shuffle=True, random_state=0).split(X, y):
             validation = [
                 cross_val_predict(member, X[train], y[train], method="predict_proba")
                 for member in MEMBERS
             ]
-            scores = [m.fit(X[train], y[train]).predict_proba(X[test]) for m in MEMBERS]
-            folds.append(
-                (np.stack(validation, 1), y[train], np.stack(scores, 1), y[test])
+            scores = [
+                clone(member).fit(X[train], y[train]).predict_proba(X[test])
+                for member in MEMBERS
+            ]
+            yield (
+                *(X[train], np.stack(validation, 1), y[train]),
+                *(X[test], np.stack(scores, 1), y[test]),
             )
-    return folds
+
+
+def folds_of(path, cache=None):
+    """Give a data set's three folds, from the folder ``cache`` if they are there."""
+    if cache is None:
+        return [Fold(*arrays) for arrays in fit_folds(*load(path))]
+    stored = Path(cache, f"{path.stem}-{joblib.hash(repr(MEMBERS))}.joblib")
+    if not stored.exists():
+        stored.parent.mkdir(parents=True, exist_ok=True)
+        joblib.dump(list(fit_folds(*load(path))), stored)
+    return [Fold(*arrays) for arrays in joblib.load(stored)]
 
 
 def probabilities(validation, y, scores):
@@ -159,9 +183,9 @@ def measures(proba, y):
     )
 
 
-def evaluate(path, memory):
+def evaluate(path, cache):
     folds = []
-    for validation, y, scores, y_test in memory.cache(member_outputs)(path):
+    for _, validation, y, _, scores, y_test in folds_of(path, cache):
         by_rule = probabilities(validation, y, scores)
         folds.append([measures(proba, y_test) for proba in by_rule.values()])
     return np.mean(folds, axis=0)
@@ -183,9 +207,9 @@ def print_table(header, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--cache", help="a folder to keep the members' outputs in")
-    memory = joblib.Memory(parser.parse_args().cache, verbose=0)
+    cache = parser.parse_args().cache
     paths, results = keel_files(), []
-    calls = (joblib.delayed(evaluate)(path, memory) for path in paths)
+    calls = (joblib.delayed(evaluate)(path, cache) for path in paths)
     for path, result in zip(
         paths, joblib.Parallel(-1, return_as="generator")(calls), strict=True
     ):
