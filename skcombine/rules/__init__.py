@@ -6,22 +6,30 @@ Give one to `skcombine.Combiner`, or subclass `Rule` to write your own.
 from skcombine._estimator import publish
 from skcombine._outputs.outputs import Outputs
 from skcombine.rules._base import Rule
+from skcombine.rules._behavior_knowledge_space import BehaviorKnowledgeSpace
 from skcombine.rules._borda import Borda
+from skcombine.rules._decision_templates import DecisionTemplates
+from skcombine.rules._greedy_selection import GreedySelection
 from skcombine.rules._learned_soft_vote import LearnedSoftVote
 from skcombine.rules._median_vote import MedianVote
 from skcombine.rules._naive_bayes import NaiveBayes
 from skcombine.rules._soft_vote import SoftVote
+from skcombine.rules._stack import Stack
 from skcombine.rules._vote import Vote
 from skcombine.rules._weighted_vote import WeightedVote
 
 __all__ = [
+    "BehaviorKnowledgeSpace",
     "Borda",
+    "DecisionTemplates",
+    "GreedySelection",
     "LearnedSoftVote",
     "MedianVote",
     "NaiveBayes",
     "Outputs",
     "Rule",
     "SoftVote",
+    "Stack",
     "Vote",
     "WeightedVote",
 ]

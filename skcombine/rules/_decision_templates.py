@@ -1,0 +1,103 @@
+"""Decision templates: the class whose typical outputs are nearest wins."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._types import Floats, Mask
+from skcombine.rules._base import BlockwiseRule
+from skcombine.rules._calibration import fit_temperature
+from skcombine.rules._soft_vote import PoolEngine
+
+_MOST_CELLS = 250_000_000
+_LEAST_VARIANCE = 1e-6  # below this, rounding in the distances would break ties
+
+
+class DecisionTemplates(BlockwiseRule):
+    """Compare the members' probabilities with those that each class usually gets.
+
+    A class's template is the mean of the members' probabilities over its validation
+    rows (Kuncheva, Bezdek and Duin, 2001). The template nearest in squared distance
+    wins, however rare its class is. The support is a softmax of the negative
+    distances, with a fitted temperature. A missing member is left out of the distance.
+
+    The templates take members x classes^2 numbers, and more than 250 million are
+    refused.
+
+    Attributes
+    ----------
+    templates_ : ndarray of shape (n_classes, n_members, n_classes)
+        The mean probabilities, by true class, member and scored class. A member that
+        scored no row of a class is taken to give that class a probability of 1.
+
+    Examples
+    --------
+    This member always prefers "a", but less so when the truth is "b":
+
+    >>> from skcombine import rules
+    >>> outputs = rules.Outputs([[[0.9, 0.1]], [[0.6, 0.4]]], classes=["a", "b"])
+    >>> rule = rules.DecisionTemplates().fit(outputs, [0, 1])
+    >>> rule.templates_[:, 0]
+    array([[0.9, 0.1],
+           [0.6, 0.4]])
+    >>> rule.support(outputs).argmax(axis=1)
+    array([0, 1])
+    """
+
+    level = "probability"
+
+    def fit(
+        self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Average each class's outputs, fit the temperature, and return self."""
+        truth, weight = self._check_fit(outputs, y, sample_weight)
+        rows = np.flatnonzero(outputs._shared_rows() & (weight > 0))
+        block, truth, weight = outputs._block(rows), truth[rows], weight[rows]
+        scores, is_cast = block._by_member, block._is_cast()
+        n_members, _, n_classes = scores.shape
+
+        self.templates_ = np.eye(n_classes)[:, None].repeat(n_members, axis=1)
+        for code, template in enumerate(self.templates_):
+            own = truth == code
+            sums = weight[own] @ np.nan_to_num(scores[:, own])
+            totals = (is_cast[:, own] @ weight[own])[:, None]
+            np.divide(sums, totals, out=template, where=totals > 0)
+
+        # The warmest fit allowed reads the members as independent and Gaussian around
+        # the templates. One imagined row at a typical distance keeps few rows modest.
+        distances = self._distances(scores, is_cast)
+        typical = weight @ distances.mean(axis=1) / weight.sum() if len(rows) else 1
+        spread = weight @ distances[np.arange(len(rows)), truth] + typical
+        variance = max(spread / (weight.sum() + 1), _LEAST_VARIANCE) / n_classes
+        sharpness = n_members / (2 * variance)
+        self._sharpness_ = float(sharpness) * fit_temperature(
+            -sharpness * distances.T, truth, weight, n_members
+        )
+        return self
+
+    def _check_arguments(self, panel: Panel) -> None:
+        n_members, n_classes = len(panel.names), len(panel.classes)
+        if n_members * n_classes**2 > _MOST_CELLS:
+            raise ValueError(
+                f"{n_members:,} members and {n_classes:,} classes need templates of "
+                f"{n_members * n_classes**2:,} numbers, over the limit of "
+                f"{_MOST_CELLS:,}. LearnedSoftVote needs far fewer."
+            )
+
+    def _block_engine(self, outputs: Outputs) -> PoolEngine:
+        return PoolEngine(self._pool, np.ones(self.templates_.shape[1]), outputs)
+
+    def _pool(self, scores: Floats, is_cast: Mask, _: Floats) -> Floats:
+        distances = self._distances(scores, is_cast)
+        return special.softmax(-self._sharpness_ * distances, axis=1)
+
+    def _distances(self, scores: Floats, is_cast: Mask) -> Floats:
+        """Give the (rows, classes) squared distances, averaged over present members."""
+        scores, templates = np.nan_to_num(scores), self.templates_
+        squares = is_cast.T @ np.einsum("tmk,tmk->mt", templates, templates)
+        squares += np.einsum("mrk,mrk->r", scores, scores)[:, None]
+        squares -= 2 * np.tensordot(scores, templates, ([0, 2], [1, 2]))
+        return squares / is_cast.sum(axis=0)[:, None]

@@ -1,0 +1,210 @@
+"""Choosing and weighting members for the user's own metric."""
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import check_scoring, get_scorer_names
+
+from skcombine._arguments import check_count, is_number, is_word
+from skcombine._decision import TIE_SLACK, lead_in
+from skcombine._inputs import take_rows
+from skcombine._messages import add_note, show
+from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._types import Array, Data, Floats, Indices, Mask
+from skcombine.rules._base import BlockwiseRule
+from skcombine.rules._soft_vote import PoolEngine, mean_of
+
+_MOST_TRIALS = 1_000_000
+_EPSILON = np.finfo(np.float64).eps  # where scikit-learn's log loss clips
+
+
+class GreedySelection(BlockwiseRule):
+    """Average the members' probabilities with the weights that suit your metric.
+
+    This is the ensemble selection of Caruana and others (2004). Each step adds one
+    more copy of the member that gives the mean the best score on the validation rows;
+    if several do equally well, the lowest log loss decides. The earliest of the best
+    steps is kept. Members that were never added have weight 0, and are not asked when
+    predicting. A missing member is left out of the mean.
+
+    The metric is computed once for each member at each step, and more than a million
+    such trials are refused.
+
+    Parameters
+    ----------
+    scoring : str or callable, default="neg_log_loss"
+        A scikit-learn scoring name, or a `scorer(estimator, X, y)`, where higher is
+        better. It sees your own labels, and `sample_weight` if the rows have weights.
+        Its estimator has `predict`, `predict_proba` and `decision_function` (the log
+        odds) for that X alone, and never abstains.
+    max_members : int, default=None
+        The most members that may have a weight. None sets no limit.
+    n_steps : int, default=40
+        How many copies are added in all. More steps allow finer weights.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_members,)
+        Each member's share of the mean. They sum to 1.
+
+    Examples
+    --------
+    Each of the first two members is fooled by one row, and the third by all:
+
+    >>> import numpy as np
+    >>> from skcombine import rules
+    >>> spam = np.array([[0.6, 0.1, 0.9], [0.1, 0.6, 0.9], [0.5, 0.5, 0.1]])
+    >>> outputs = rules.Outputs(np.dstack([1 - spam, spam]), classes=["ham", "spam"])
+    >>> rules.GreedySelection("roc_auc").fit(outputs, [0, 0, 1]).weights_
+    array([0.5, 0.5, 0. ])
+    """
+
+    level = "probability"
+
+    def __init__(
+        self,
+        scoring: str | Callable[..., float] = "neg_log_loss",
+        max_members: int | None = None,
+        n_steps: int = 40,
+    ) -> None:
+        self.scoring = scoring
+        self.max_members = max_members
+        self.n_steps = n_steps
+
+    def fit(
+        self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add members one at a time, keep the best step's weights, and return self."""
+        truth, weight = self._check_fit(outputs, y, sample_weight)
+        rows = np.flatnonzero(outputs._shared_rows() & (weight > 0))
+        if not len(rows):
+            raise ValueError(
+                "GreedySelection has nothing to score: no validation row has both a "
+                "vote and a positive weight. Give more rows, or use SoftVote."
+            )
+        metric = _Metric(self.scoring, outputs, rows, truth[rows], weight[rows])
+        scores = np.nan_to_num(outputs._by_member[:, rows], copy=False)
+        counts, total = np.zeros(len(scores)), np.zeros(scores.shape[1:])
+        steps, step_scores = [], []
+        for _ in range(self.n_steps):
+            is_full = np.count_nonzero(counts) == self.max_members
+            candidates = np.flatnonzero(counts) if is_full else np.arange(len(counts))
+            trials = np.array([metric(total + scores[member]) for member in candidates])
+            # On accuracy and its kin most steps tie, and the search would stall.
+            best = _first_best(np.where(_is_best(trials[:, 0]), trials[:, 1], -np.inf))
+            counts[candidates[best]] += 1
+            total += scores[candidates[best]]
+            steps.append(counts / counts.sum())
+            step_scores.append(trials[best, 0])
+        self.weights_: Floats = steps[_first_best(np.array(step_scores))]
+        return self
+
+    def _check_arguments(self, panel: Panel) -> None:
+        is_name = isinstance(self.scoring, str) and self.scoring in get_scorer_names()
+        if not (is_name or callable(self.scoring)):
+            raise ValueError(
+                "scoring must be one of sklearn.metrics.get_scorer_names(), or a "
+                f"scorer as from make_scorer; got {show(self.scoring)}."
+            )
+        check_scoring(scoring=self.scoring)  # refuses a bare metric
+        if self.max_members is not None:
+            check_count("max_members", self.max_members)
+        n_trials = check_count("n_steps", self.n_steps) * len(panel.names)
+        if n_trials > _MOST_TRIALS:
+            raise ValueError(
+                f"n_steps={show(self.n_steps)} with {len(panel.names):,} members is "
+                f"over the limit of {_MOST_TRIALS:,} trials. Take fewer steps."
+            )
+
+    def _block_engine(self, outputs: Outputs) -> PoolEngine:
+        return PoolEngine(mean_of, self.weights_, outputs)
+
+    def _member_weights(self, panel: Panel) -> Floats:
+        return self.weights_
+
+    def _has_say(self, panel: Panel) -> Mask:
+        return self.weights_ > 0
+
+    def _pruned(self, is_kept: Mask) -> Self:
+        pruned = copy.copy(self)
+        pruned.weights_ = self.weights_[is_kept]
+        return pruned
+
+
+class _Metric:
+    """Scores a sum of members' probabilities on the validation rows."""
+
+    def __init__(
+        self,
+        scoring: Any,
+        outputs: Outputs,
+        rows: Indices,
+        truth: Indices,
+        weight: Floats,
+    ) -> None:
+        self.scoring, self.scorer = scoring, check_scoring(scoring=scoring)
+        self.truth, self.weight, self.panel = truth, weight, outputs._panel
+        self.X = take_rows(outputs.values if outputs.X is None else outputs.X, rows)
+        self.y = outputs.classes[truth]
+        self.params = {} if (weight == 1).all() else {"sample_weight": weight}
+
+    def __call__(self, total: Floats) -> tuple[float, float]:
+        """Give the user's score and the negative log loss."""
+        sums = total.sum(axis=1, keepdims=True)
+        proba = np.tile(self.panel.frequencies, (len(total), 1))  # if there is no vote
+        np.divide(total, sums, out=proba, where=sums > 0)
+        of_truth = np.maximum(proba[np.arange(len(proba)), self.truth], _EPSILON)
+        likelihood = float(np.average(np.log(of_truth), weights=self.weight))
+        # Unlike scikit-learn's, this log loss is defined when y lacks a class.
+        if is_word(self.scoring, "neg_log_loss"):
+            return likelihood, likelihood
+        blend = _Blend(self.X, proba, self.panel.classes)
+        given = " and their sample_weight" if self.params else ""
+        with add_note(
+            f"GreedySelection was applying scoring={show(self.scoring)} to the "
+            f"validation rows{given}. The default scoring works on any rows."
+        ):
+            score = self.scorer(blend, self.X, self.y, **self.params)
+            if not (is_number(score) and math.isfinite(score)):
+                raise ValueError(
+                    f"scoring must give one finite number; got {show(score)}. Check "
+                    "that y holds every class that the metric needs."
+                )
+        return score, likelihood
+
+
+class _Blend(ClassifierMixin, BaseEstimator):
+    """A candidate's probabilities, as the fitted classifier that a scorer expects."""
+
+    def __init__(self, X: Data, proba: Floats, classes: Array) -> None:
+        self.X, self.proba, self.classes = X, proba, classes
+        self.classes_ = classes
+
+    def predict_proba(self, X: Data) -> Floats:
+        if X is not self.X:
+            raise ValueError(
+                "The scorer must predict on the very X that it is given. To score only "
+                "some rows, select them from the predictions."
+            )
+        return self.proba
+
+    def predict(self, X: Data) -> Array:
+        return self.classes_[lead_in(self.predict_proba(X).T).winner]
+
+    def decision_function(self, X: Data) -> Floats:
+        log_odds = special.logit(self.predict_proba(X).clip(_EPSILON, 1 - _EPSILON))
+        return log_odds[:, 1] if len(self.classes_) == 2 else log_odds
+
+
+def _is_best(scores: Floats) -> Mask:
+    return scores >= scores.max() - TIE_SLACK * abs(scores.max())
+
+
+def _first_best(scores: Floats) -> int:
+    return int(_is_best(scores).argmax())
