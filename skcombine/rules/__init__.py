@@ -11,6 +11,7 @@ from skcombine.rules._borda import Borda
 from skcombine.rules._decision_templates import DecisionTemplates
 from skcombine.rules._greedy_selection import GreedySelection
 from skcombine.rules._learned_soft_vote import LearnedSoftVote
+from skcombine.rules._local_soft_vote import LocalSoftVote
 from skcombine.rules._median_vote import MedianVote
 from skcombine.rules._naive_bayes import NaiveBayes
 from skcombine.rules._soft_vote import SoftVote
@@ -24,6 +25,7 @@ __all__ = [
     "DecisionTemplates",
     "GreedySelection",
     "LearnedSoftVote",
+    "LocalSoftVote",
     "MedianVote",
     "NaiveBayes",
     "Outputs",

@@ -114,7 +114,8 @@ class Stack(Rule):
             return table
         X: Data = None if outputs.X is None else take_rows(outputs.X, rows)
         if sparse.issparse(X):
-            return sparse.hstack([sparse.csr_matrix(table), X], format="csr")
+            blocks: Any = [table, X]
+            return sparse.hstack(blocks, format="csr")
         columns = np.asarray(X)
         if columns.ndim != 2:
             found = "precomputed outputs" if X is None else f"shape {columns.shape}"

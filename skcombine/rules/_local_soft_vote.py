@@ -1,0 +1,387 @@
+"""Correcting the learned soft vote by what happened on the nearest validation rows."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse, special
+from sklearn.base import clone
+from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.neighbors import NearestNeighbors
+from sklearn.utils import check_array, gen_batches
+
+from skcombine._arguments import check_count
+from skcombine._inputs import take_rows
+from skcombine._messages import add_note, show
+from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._types import Array, Data, Floats, Indices
+from skcombine.rules._base import Rule, rows_in_block
+from skcombine.rules._calibration import affordable_rows, fit_factors
+from skcombine.rules._learned_soft_vote import LearnedSoftVote, fill_gaps
+
+_MOST_COLUMNS = 1_000
+_MOST_CELLS = 100_000_000
+_MOST_NEIGHBORS = 1_000
+_BLOCK_ROWS = 4_096
+_COST_OF_SEARCH = 800  # in cells a row; the factors are fitted on about 20,000 rows
+_RELEVANCE_ROWS, _RELEVANCE_CLASSES = 1_000, 10  # the time is cubic in these rows
+_KRIGED = 30  # and in these neighbours
+_NEGLIGIBLE, _FARTHEST = 1e-3, 1e6  # distances, in standard deviations
+_N_TERMS = 11  # log p, and five for each of the two distances
+
+
+class LocalSoftVote(Rule):
+    """Trust each member where it has been right, judging by the nearest rows of X.
+
+    This is dynamic ensemble selection, with the strength of the local evidence learned
+    and not assumed. It starts from the probabilities of `LearnedSoftVote`, and corrects
+    them by three things that a row's nearest validation rows show: which members did
+    well there, which way the learned soft vote erred there, and which classes lie
+    close by. Where these predict nothing, their fitted factors fall to zero.
+
+    Neighbours are found in the standardised columns of X under two distances. One
+    weighs each column by its relevance to the class, and the other undoes the
+    correlations between columns. NaN counts as the column's mean. A validation row is
+    never its own neighbour, and nor are its exact copies. Rows of one group can be
+    neighbours, so if they are near-copies and you will predict on new groups, prefer
+    `LearnedSoftVote`.
+
+    The members must be live, not precomputed. The fitted state grows with the
+    validation rows, and so does the time to predict a row. It holds two numbers for
+    each row and column of X, two for each row and class, and one for each row and
+    member. More than 100 million numbers, or 1,000 columns, are refused.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=30
+        How many validation rows make a neighbourhood, up to 1,000.
+    features : transformer, default=None
+        Turns X into the numeric columns in which rows are compared, as for text. It is
+        cloned, and fitted on the validation rows without y or weights. None uses X.
+
+    Examples
+    --------
+    Each member is right on one half of a line, and wrong on the other:
+
+    >>> import numpy as np
+    >>> from skcombine import rules
+    >>> X, y = np.arange(200)[:, None], np.random.default_rng(0).integers(2, size=200)
+    >>> votes = np.where(X < 100, np.c_[y, 1 - y], np.c_[1 - y, y])
+    >>> outputs = rules.Outputs(np.eye(2)[votes], classes=["a", "b"], X=X)
+    >>> rule = rules.LocalSoftVote().fit(outputs, y)
+    >>> disputed = rules.Outputs([np.eye(2)] * 2, ["a", "b"], X=[[30.5], [170.5]])
+    >>> rule.support(disputed).round(1)
+    array([[1., 0.],
+           [0., 1.]])
+    """
+
+    level = "probability"
+
+    def __init__(self, n_neighbors: int = 30, features: Any = None) -> None:
+        self.n_neighbors = n_neighbors
+        self.features = features
+
+    def fit(
+        self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Store the validation rows, learn how far to trust them, and return self."""
+        truth, weight = self._check_fit(outputs, y, sample_weight)
+        rows = np.flatnonzero(outputs._shared_rows() & (weight > 0))
+        if not len(rows):
+            raise ValueError(
+                "LocalSoftVote has nothing to learn from: no validation row has both a "
+                "vote and a positive weight. Give more rows, or use SoftVote."
+            )
+        block, truth, weight = outputs._block(rows), truth[rows], weight[rows]
+        # A row that several splits test counts once in all.
+        origins = rows if outputs._rows_of_X is None else outputs._rows_of_X[rows]
+        first, origin = _distinct(origins[:, None])
+        points = self._fit_columns(outputs, rows[first], weight[first])[origin]
+        weight = weight / np.bincount(origin)[origin]
+
+        filled = _filled(block)
+        self._global_ = LearnedSoftVote().fit(filled, truth, weight)
+        one_hot = np.eye(outputs.n_classes)[truth]
+        residuals = one_hot - self._global_.support(filled)
+        brier = ((filled.values - one_hot[:, None]) ** 2).sum(axis=2)
+        records = weight[:, None] * np.hstack([one_hot, residuals, brier])
+        self._brier_ = np.average(brier, axis=0, weights=weight)
+
+        # A case is a row with its repeats and copies, which are left out together. A
+        # site is all the cases at one point, so that no tie has to choose among them.
+        site_rows, site = _distinct(points)
+        traits = np.column_stack([site, truth, filled.values.reshape(len(rows), -1)])
+        case_rows, case = _distinct(traits[first])
+        case_sums = _sum_by(case[origin], records)
+        self._sums_ = _sum_by(site[first[case_rows]], case_sums)
+        self._fit_factors(
+            points[site_rows], site, case_sums[case[origin]], block, truth, weight
+        )
+        return self
+
+    def support(self, outputs: Outputs) -> Floats:
+        """Give the corrected probabilities, or zeros on a row with no vote."""
+        self._check_support(outputs)
+        support = np.zeros((len(outputs), outputs.n_classes))
+        X, voted = _rows_seen(outputs), np.flatnonzero(outputs._has_vote())
+        for start in range(0, len(voted), _BLOCK_ROWS):
+            rows = voted[start : start + _BLOCK_ROWS]
+            points = self._standardised(self._columns(take_rows(X, rows)))
+            terms = self._terms(points, outputs._block(rows))
+            logits = np.tensordot(self._factors_, terms, 1) + self._bias_
+            support[rows] = special.softmax(logits, axis=1)
+        return support
+
+    def _check_arguments(self, panel: Panel) -> None:
+        check_count("n_neighbors", self.n_neighbors, most=_MOST_NEIGHBORS)
+        features = self.features
+        is_usable = hasattr(features, "fit") and hasattr(features, "transform")
+        if features is not None and (not is_usable or isinstance(features, type)):
+            raise ValueError(
+                "features must be an instance of a transformer, or None; got "
+                f"{show(features)}. Wrap a function in FunctionTransformer."
+            )
+
+    def _fit_columns(self, outputs: Outputs, rows: Indices, weight: Floats) -> Floats:
+        """Fit `features` and the standardisation, and give these rows' points."""
+        X = take_rows(_rows_seen(outputs), rows)
+        self._features_ = clone(self.features, safe=False)
+        if self._features_ is not None:
+            with add_note("LocalSoftVote was fitting its features, which get no y."):
+                self._features_.fit(X)
+        columns = self._columns(X)
+        width = 2 * (columns.shape[1] + outputs.n_classes) + len(outputs.member_names)
+        if len(rows) * width > _MOST_CELLS:
+            raise ValueError(
+                f"LocalSoftVote would keep {width:,} numbers for each of {len(rows):,} "
+                f"validation rows, over the limit of {_MOST_CELLS:,} in all. Learn from "
+                "fewer rows, as with cv=0.1, or use LearnedSoftVote."
+            )
+        columns = _dense(columns)
+        known = weight[:, None] * ~np.isnan(columns)
+        totals = known.sum(axis=0)
+        self._mean_ = _ratio(np.nansum(known * columns, axis=0), totals)
+        variance = _ratio(np.nansum(known * (columns - self._mean_) ** 2, 0), totals)
+        varies = np.fmax.reduce(columns) > np.fmin.reduce(columns)
+        self._scale_ = np.where(varies & (variance > 0), np.sqrt(variance), np.inf)
+        return self._standardised(columns)
+
+    def _columns(self, X: Data) -> Data:
+        """Give the columns in which rows are compared, which may be sparse."""
+        table = X if self._features_ is None else self._features_.transform(X)
+        with add_note(
+            "LocalSoftVote compares rows as numbers. Give it a transformer in "
+            "features= that turns X into columns of them."
+        ):
+            columns = check_array(
+                table, "csr", dtype=np.float64, ensure_all_finite="allow-nan"
+            )
+        if columns.shape[1] > _MOST_COLUMNS:
+            raise ValueError(
+                f"LocalSoftVote got {columns.shape[1]:,} columns, over the limit of "
+                f"{_MOST_COLUMNS:,}. End features= with a step like TruncatedSVD(50)."
+            )
+        return columns
+
+    def _standardised(self, columns: Data) -> Floats:
+        points = np.nan_to_num((_dense(columns) - self._mean_) / self._scale_)
+        return points.clip(-_FARTHEST, _FARTHEST)
+
+    def _fit_factors(
+        self,
+        sites: Floats,
+        site: Indices,
+        own_sums: Floats,
+        block: Outputs,
+        truth: Indices,
+        weight: Floats,
+    ) -> None:
+        """Fit the distances, and the factors of the terms that the neighbours give."""
+        n_classes = block.n_classes
+        counts = self._sums_[:, :n_classes]
+        used = affordable_rows(weight > 0, max(_N_TERMS * n_classes, _COST_OF_SEARCH))
+        terms = np.empty((_N_TERMS, len(used), n_classes))
+        # A distance flatters the labels that it was learned from, so each third of the
+        # sites is judged under the distances learned from the other two.
+        third = np.random.default_rng(0).permutation(len(sites)) % 3
+        for judged in np.unique(third[site[used]]):
+            self._fit_distances(sites, counts * (third != judged)[:, None])
+            is_judged = third[site[used]] == judged
+            rows = used[is_judged]
+            terms[:, is_judged] = self._terms(
+                sites[site[rows]], block._block(rows), (site[rows], own_sums[rows])
+            )
+        self._fit_distances(sites, counts)
+        self._factors_, self._bias_ = fit_factors(
+            terms.transpose(0, 2, 1).reshape(_N_TERMS, -1),
+            np.zeros((n_classes, 1)),
+            truth[used],
+            weight[used],
+            start=np.eye(_N_TERMS)[0],
+            penalty=1.0,
+        )
+
+    def _fit_distances(self, sites: Floats, counts: Floats) -> None:
+        """Learn each distance as a linear map, and place the sites under it."""
+        is_counted = counts.any(axis=1)
+        known = sites[is_counted], counts[is_counted]
+        self._maps_ = [np.diag(_relevance(*known)), _whitening(*known)]
+        # Without this nudge, rounding would choose among equally distant sites, and
+        # could choose differently in another batch.
+        nudge = np.random.default_rng(0).normal(0, 1e-3 * _NEGLIGIBLE, sites.shape)
+        self._sites_ = [sites @ linear_map + nudge for linear_map in self._maps_]
+
+    def _terms(
+        self, points: Floats, block: Outputs, own: tuple[Indices, Floats] | None = None
+    ) -> Floats:
+        """Give the (terms, rows, classes) evidence that the factors multiply.
+
+        For validation rows, ``own`` holds each one's site and its part of those sums.
+        """
+        n_classes, is_cast, filled = block.n_classes, block._is_cast(), _filled(block)
+        proba = self._global_.support(filled)
+        terms = np.empty((_N_TERMS, len(block), n_classes))
+        terms[0] = np.log(np.maximum(proba, np.finfo(np.float64).tiny))
+        n_near = min(self.n_neighbors + (own is not None), len(self._sums_))
+        step = rows_in_block(n_near * (self._sums_.shape[1] + points.shape[1]))
+        for linear_map, sites, out in zip(
+            self._maps_, self._sites_, np.split(terms[1:], 2), strict=True
+        ):
+            mapped = points @ linear_map
+            search = NearestNeighbors(n_neighbors=n_near, algorithm="brute").fit(sites)
+            nearest = search.kneighbors(mapped, return_distance=False)
+            for rows in gen_batches(len(block), step):
+                near = nearest[rows]
+                sums = self._sums_[near]
+                if own is not None:
+                    is_own = near == own[0][rows, None]
+                    sums -= is_own[:, :, None] * own[1][rows, None]
+                counts, residuals, brier = np.split(sums, [n_classes, 2 * n_classes], 2)
+                sizes, offsets = counts.sum(axis=2), sites[near] - mapped[rows, None]
+                # Five imagined rows draw each member toward its overall Brier score.
+                brier = _mean_of_nearest(
+                    brier, sizes, self.n_neighbors, 5, self._brier_
+                )
+                trust = np.where(is_cast[:, rows].T, -20 * brier, -np.inf)
+                experts = special.softmax(trust, axis=1)[:, None] @ filled.values[rows]
+                out[:, rows] = [
+                    experts[:, 0] - proba[rows],
+                    _mean_of_nearest(residuals, sizes, 1),
+                    _mean_of_nearest(residuals, sizes, min(10, self.n_neighbors)),
+                    _kriged_shares(offsets[:, :_KRIGED], counts[:, :_KRIGED]),
+                    _closeness(offsets, counts),
+                ]
+        terms[1:] *= 4  # so that factors near 1 matter, as that of log p does
+        return terms
+
+
+def _mean_of_nearest(
+    sums: Floats, sizes: Floats, n_rows: int, n_imagined: int = 0, prior: Any = 0
+) -> Floats:
+    """Average over the nearest rows, given the sums and sizes of the nearest sites."""
+    taken = (n_rows - (sizes.cumsum(axis=1) - sizes)).clip(0, sizes)
+    total = np.einsum("rs,rsv->rv", _ratio(taken, sizes), sums) + n_imagined * prior
+    return _ratio(total, taken.sum(axis=1, keepdims=True) + n_imagined)
+
+
+def _kriged_shares(offsets: Floats, counts: Floats) -> Floats:
+    """Interpolate the nearest sites' class shares by a Gaussian process.
+
+    Unlike a plain mean, this allows for neighbours that crowd on one side of the row.
+    """
+    sizes, products = counts.sum(axis=2), offsets @ offsets.transpose(0, 2, 1)
+    squares = np.einsum("rss->rs", products)
+    is_there = sizes > 0
+    spread = _ratio((squares * is_there).sum(axis=1), is_there.sum(axis=1))
+    width = 2 * spread[:, None] + _NEGLIGIBLE**2
+    between = squares[:, :, None] + squares[:, None] - 2 * products
+    # The noise at a site is 0.1 / size. Multiplying through lets a size be zero.
+    system = sizes[:, :, None] * np.exp(-between / width[:, None])
+    system += 0.1 * np.eye(sizes.shape[1])
+    weights = np.linalg.solve(system, (sizes * np.exp(-squares / width))[:, :, None])
+    mean = _ratio(counts.sum(axis=1), sizes.sum(axis=1, keepdims=True))
+    deviations = _ratio(counts, sizes[:, :, None]) - mean[:, None]
+    return mean + (weights * deviations).sum(axis=1)
+
+
+def _closeness(offsets: Floats, counts: Floats) -> Floats:
+    """Give minus the log distance to each class's nearest row, against the farthest."""
+    distances = np.linalg.norm(offsets, axis=2, keepdims=True) + _NEGLIGIBLE
+    relative = distances / distances[:, -1:]
+    return -np.log(np.where(counts > 0, relative, 1).min(axis=1) + 0.05)
+
+
+def _relevance(sites: Floats, counts: Floats) -> Floats:
+    """Weigh each column by how steeply a kernel regression of the classes follows it.
+
+    Three rounds of this are the diagonal "recursive feature machine" of Radhakrishnan
+    and others (2024). It also finds columns that matter only together.
+    """
+    relevance = np.ones(sites.shape[1])
+    if len(sites) < 2:
+        return relevance
+    sample = np.random.default_rng(0).permutation(len(sites))[:_RELEVANCE_ROWS]
+    sites, counts, sizes = sites[sample], counts[sample], counts[sample].sum(axis=1)
+    targets = counts / sizes[:, None] - counts.sum(axis=0) / sizes.sum()
+    commonest = np.argsort(-counts.sum(axis=0), kind="stable")[:_RELEVANCE_CLASSES]
+    for _ in range(3):
+        distances = euclidean_distances(sites * relevance)
+        kernel = np.exp(-distances / (distances.mean() + _NEGLIGIBLE))
+        duals = np.linalg.solve(kernel + np.diag(0.1 / sizes), targets[:, commonest])
+        pull = _ratio(kernel, distances * (distances > _NEGLIGIBLE))
+        squared_slopes = sum(
+            sizes
+            @ (pull @ (dual[:, None] * sites) - (pull @ dual)[:, None] * sites) ** 2
+            for dual in duals.T
+        )
+        steepness = np.sqrt(squared_slopes) * relevance**2
+        if not steepness.any():
+            break
+        relevance = steepness / steepness.max()
+    return relevance
+
+
+def _whitening(sites: Floats, counts: Floats) -> Floats:
+    """Give the map under which distance is Mahalanobis's, within the classes."""
+    totals = counts.sum(axis=0)
+    class_sums = counts.T @ sites
+    scatter = (counts.sum(axis=1) * sites.T) @ sites
+    scatter -= class_sums.T @ _ratio(class_sums, totals[:, None])
+    variances, axes = np.linalg.eigh(_ratio(scatter, totals.sum()))
+    return axes / np.sqrt(variances + 0.1) @ axes.T
+
+
+def _rows_seen(outputs: Outputs) -> Data:
+    if outputs.X is None:
+        raise ValueError(
+            "LocalSoftVote finds neighbours in X, which precomputed outputs lack. Give "
+            "the members themselves, or use LearnedSoftVote."
+        )
+    return outputs.X
+
+
+def _filled(block: Outputs) -> Outputs:
+    # A member that is of no use overall may be the expert somewhere, so all have a say.
+    has_say = np.ones(len(block.member_names), dtype=bool)
+    return Outputs._of(fill_gaps(block._by_member, has_say), block._panel)
+
+
+def _distinct(table: Array) -> tuple[Indices, Indices]:
+    """Give the first row of each kind, and each row's kind."""
+    _, first, kind = np.unique(table, axis=0, return_index=True, return_inverse=True)
+    return first, kind.ravel()
+
+
+def _sum_by(groups: Indices, values: Floats) -> Floats:
+    sums = np.zeros((groups.max() + 1, values.shape[1]))
+    np.add.at(sums, groups, values)
+    return sums
+
+
+def _ratio(above: Floats, below: Any) -> Floats:
+    """Divide, and give 0 where there is nothing to divide by."""
+    return above / np.where(below > 0, below, np.inf)
+
+
+def _dense(columns: Data) -> Floats:
+    return columns.toarray() if sparse.issparse(columns) else columns
