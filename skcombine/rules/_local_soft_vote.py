@@ -14,7 +14,7 @@ from skcombine._arguments import check_count
 from skcombine._inputs import take_rows
 from skcombine._messages import add_note, show
 from skcombine._outputs.outputs import Outputs, Panel
-from skcombine._types import Array, Data, Floats, Indices
+from skcombine._types import Array, Data, Floats, Indices, Mask
 from skcombine.rules._base import Rule, rows_in_block
 from skcombine.rules._calibration import affordable_rows, fit_factors
 from skcombine.rules._learned_soft_vote import LearnedSoftVote, fill_gaps
@@ -24,7 +24,7 @@ _MOST_CELLS = 100_000_000
 _MOST_NEIGHBORS = 1_000
 _BLOCK_ROWS = 4_096
 _COST_OF_SEARCH = 800  # in cells a row; the factors are fitted on about 20,000 rows
-_RELEVANCE_ROWS, _RELEVANCE_CLASSES = 1_000, 10  # the time is cubic in these rows
+_RELEVANCE_ROWS, _RELEVANCE_TARGETS = 1_000, 16  # the time is cubic in these rows
 _KRIGED = 30  # and in these neighbours
 _NEGLIGIBLE, _FARTHEST = 1e-3, 1e6  # distances, in standard deviations
 _N_TERMS = 11  # log p, and five for each of the two distances
@@ -198,20 +198,19 @@ class LocalSoftVote(Rule):
     ) -> None:
         """Fit the distances, and the factors of the terms that the neighbours give."""
         n_classes = block.n_classes
-        counts = self._sums_[:, :n_classes]
         used = affordable_rows(weight > 0, max(_N_TERMS * n_classes, _COST_OF_SEARCH))
         terms = np.empty((_N_TERMS, len(used), n_classes))
         # A distance flatters the labels that it was learned from, so each third of the
         # sites is judged under the distances learned from the other two.
         third = np.random.default_rng(0).permutation(len(sites)) % 3
         for judged in np.unique(third[site[used]]):
-            self._fit_distances(sites, counts * (third != judged)[:, None])
+            self._fit_distances(sites, third != judged, n_classes)
             is_judged = third[site[used]] == judged
             rows = used[is_judged]
             terms[:, is_judged] = self._terms(
                 sites[site[rows]], block._block(rows), (site[rows], own_sums[rows])
             )
-        self._fit_distances(sites, counts)
+        self._fit_distances(sites, third >= 0, n_classes)
         self._factors_, self._bias_ = fit_factors(
             terms.transpose(0, 2, 1).reshape(_N_TERMS, -1),
             np.zeros((n_classes, 1)),
@@ -221,11 +220,13 @@ class LocalSoftVote(Rule):
             penalty=1.0,
         )
 
-    def _fit_distances(self, sites: Floats, counts: Floats) -> None:
-        """Learn each distance as a linear map, and place the sites under it."""
-        is_counted = counts.any(axis=1)
-        known = sites[is_counted], counts[is_counted]
-        self._maps_ = [np.diag(_relevance(*known)), _whitening(*known)]
+    def _fit_distances(self, sites: Floats, is_seen: Mask, n_classes: int) -> None:
+        """Learn each distance from some sites, as a linear map, and map them all."""
+        counts, _, brier = np.split(self._sums_[is_seen], [n_classes, 2 * n_classes], 1)
+        # A column matters if the class depends on it, or which member does best.
+        targets = np.hstack([counts, brier - brier.mean(axis=1, keepdims=True)])
+        relevance = _relevance(sites[is_seen], targets, counts.sum(axis=1))
+        self._maps_ = [np.diag(relevance), _whitening(sites[is_seen], counts)]
         # Without this nudge, rounding would choose among equally distant sites, and
         # could choose differently in another batch.
         nudge = np.random.default_rng(0).normal(0, 1e-3 * _NEGLIGIBLE, sites.shape)
@@ -311,8 +312,8 @@ def _closeness(offsets: Floats, counts: Floats) -> Floats:
     return -np.log(np.where(counts > 0, relative, 1).min(axis=1) + 0.05)
 
 
-def _relevance(sites: Floats, counts: Floats) -> Floats:
-    """Weigh each column by how steeply a kernel regression of the classes follows it.
+def _relevance(sites: Floats, sums: Floats, sizes: Floats) -> Floats:
+    """Weigh each column by how steeply a kernel regression of the targets follows it.
 
     Three rounds of this are the diagonal "recursive feature machine" of Radhakrishnan
     and others (2024). It also finds columns that matter only together.
@@ -321,13 +322,13 @@ def _relevance(sites: Floats, counts: Floats) -> Floats:
     if len(sites) < 2:
         return relevance
     sample = np.random.default_rng(0).permutation(len(sites))[:_RELEVANCE_ROWS]
-    sites, counts, sizes = sites[sample], counts[sample], counts[sample].sum(axis=1)
-    targets = counts / sizes[:, None] - counts.sum(axis=0) / sizes.sum()
-    commonest = np.argsort(-counts.sum(axis=0), kind="stable")[:_RELEVANCE_CLASSES]
+    sites, sums, sizes = sites[sample], sums[sample], sizes[sample]
+    targets = sums / sizes[:, None] - sums.sum(axis=0) / sizes.sum()
+    targets = targets[:, np.argsort(-sizes @ targets**2)[:_RELEVANCE_TARGETS]]
     for _ in range(3):
         distances = euclidean_distances(sites * relevance)
         kernel = np.exp(-distances / (distances.mean() + _NEGLIGIBLE))
-        duals = np.linalg.solve(kernel + np.diag(0.1 / sizes), targets[:, commonest])
+        duals = np.linalg.solve(kernel + np.diag(0.1 / sizes), targets)
         pull = _ratio(kernel, distances * (distances > _NEGLIGIBLE))
         squared_slopes = sum(
             sizes
