@@ -296,7 +296,7 @@ def keel(cache):
 
 
 def simulated_problems(seed=7, n_rows=900):
-    """Give problems with a known shape; in the first two, locality has nothing to add."""
+    """Give problems of known shapes, from a plane to classes in many pieces."""
     random = np.random.default_rng(seed)
     X, flips = random.normal(size=(n_rows, 200)), random.random(n_rows) < 0.1
     linear = X[:, :10].sum(axis=1) * 0.6 + random.logistic(size=n_rows) > 0

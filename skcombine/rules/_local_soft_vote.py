@@ -40,11 +40,11 @@ class LocalSoftVote(Rule):
     close by. Where these predict nothing, their fitted factors fall to zero.
 
     Neighbours are found in the standardised columns of X under two distances. One
-    weighs each column by its relevance to the class, and the other undoes the
-    correlations between columns. NaN counts as the column's mean. A validation row is
-    never its own neighbour, and nor are its exact copies. Rows of one group can be
-    neighbours, so if they are near-copies and you will predict on new groups, prefer
-    `LearnedSoftVote`.
+    weighs each column by how much the class, or the best member, depends on it. The
+    other undoes the correlations between columns. NaN counts as the column's mean. A
+    validation row is never its own neighbour, and nor are its exact copies. Rows of one
+    group can be neighbours, so if they are near-copies and you will predict on new
+    groups, prefer `LearnedSoftVote`.
 
     The members must be live, not precomputed. The fitted state grows with the
     validation rows, and so does the time to predict a row. It holds two numbers for
@@ -154,8 +154,8 @@ class LocalSoftVote(Rule):
         if len(rows) * width > _MOST_CELLS:
             raise ValueError(
                 f"LocalSoftVote would keep {width:,} numbers for each of {len(rows):,} "
-                f"validation rows, over the limit of {_MOST_CELLS:,} in all. Learn from "
-                "fewer rows, as with cv=0.1, or use LearnedSoftVote."
+                f"validation rows, over the limit of {_MOST_CELLS:,} in all. Learn "
+                "from fewer rows, as with cv=0.1, or use LearnedSoftVote."
             )
         columns = _dense(columns)
         known = weight[:, None] * ~np.isnan(columns)
@@ -184,6 +184,11 @@ class LocalSoftVote(Rule):
         return columns
 
     def _standardised(self, columns: Data) -> Floats:
+        if columns.shape[1] != len(self._mean_):
+            raise ValueError(
+                f"LocalSoftVote got {columns.shape[1]} columns, but fit saw "
+                f"{len(self._mean_)}. Give the same columns as in fit."
+            )
         points = np.nan_to_num((_dense(columns) - self._mean_) / self._scale_)
         return points.clip(-_FARTHEST, _FARTHEST)
 
@@ -223,8 +228,10 @@ class LocalSoftVote(Rule):
     def _fit_distances(self, sites: Floats, is_seen: Mask, n_classes: int) -> None:
         """Learn each distance from some sites, as a linear map, and map them all."""
         counts, _, brier = np.split(self._sums_[is_seen], [n_classes, 2 * n_classes], 1)
-        # A column matters if the class depends on it, or which member does best.
-        targets = np.hstack([counts, brier - brier.mean(axis=1, keepdims=True)])
+        # A column matters if the class depends on it, or which member does best. The
+        # second is noisier, and counts half.
+        shortfalls = brier - brier.mean(axis=1, keepdims=True)
+        targets = np.hstack([counts, shortfalls / 2])
         relevance = _relevance(sites[is_seen], targets, counts.sum(axis=1))
         self._maps_ = [np.diag(relevance), _whitening(sites[is_seen], counts)]
         # Without this nudge, rounding would choose among equally distant sites, and
