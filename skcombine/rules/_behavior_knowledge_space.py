@@ -1,6 +1,7 @@
 """Behavior knowledge space: look up what the truth was when members voted this way."""
 
 import math
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from skcombine._arguments import check_number
-from skcombine._outputs.outputs import Outputs, Panel, SparseOutputs, select_rows
+from skcombine._messages import warn
+from skcombine._outputs.outputs import Outputs, Panel, select_rows
 from skcombine._types import Floats, Indices
 from skcombine.rules._base import Rule
 from skcombine.rules._naive_bayes import NaiveBayes
@@ -29,7 +31,7 @@ class BehaviorKnowledgeSpace(Rule):
 
     A row with missing votes counts every validation row that has the votes it does
     have, just as if the missing members had never been there. A member that cast no
-    validation vote is ignored.
+    validation vote, or that is new in a `VoteTable`, is ignored.
 
     The fitted state grows with the validation rows, since it holds each distinct
     pattern's votes and a count for each class. More than 100 million such numbers are
@@ -73,7 +75,7 @@ class BehaviorKnowledgeSpace(Rule):
                 f"{size:,} numbers, over the limit of {_MOST_CELLS:,}. Fit on fewer "
                 "rows, or use NaiveBayes, which keeps no patterns."
             )
-        self._bayes_ = NaiveBayes(calibration="discount").fit(outputs, truth, weight)
+        self._bayes_ = _fit_naive_bayes(outputs, truth, weight)
         self._counts_ = np.zeros((n_patterns, n_classes))
         np.add.at(self._counts_, (pattern, truth[rows]), weight[rows])
         # One sorted key for each vote of each pattern: the patterns with a given vote
@@ -89,30 +91,20 @@ class BehaviorKnowledgeSpace(Rule):
         support = np.empty((len(outputs), outputs.n_classes))
         for start in range(0, len(outputs), _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
-            known = self._known_votes(outputs._block(rows))
-            posterior = self._bayes_.support(known)
-            posterior[~known._has_vote()] = self._bayes_.class_prior_
-            counts = self._matching_counts(*_cells_of(known))
+            block = outputs._block(rows)
+            posterior, (starts, cells) = self._bayes_.support(block), _cells_of(block)
+            is_known = np.isin(cells // outputs.n_classes, self._voters_)
+            starts = np.concatenate([[0], np.cumsum(is_known)])[starts]
+            counts = self._matching_counts(starts, cells[is_known])
             totals = counts.sum(axis=1, keepdims=True) + self.smoothing
             counts += self.smoothing * posterior
             support[rows] = np.divide(counts, totals, out=posterior, where=totals > 0)
-        support[~outputs._has_vote()] = 0
         return support
 
     def _check_arguments(self, panel: Panel) -> None:
         wanted = "a finite number, 0 or more"
         check_number("smoothing", self.smoothing, lambda a: 0 <= a < math.inf, wanted)
         NaiveBayes()._check_arguments(panel)
-
-    def _known_votes(self, outputs: Outputs) -> SparseOutputs:
-        """Keep the votes of members that voted in fit; a long table may add others."""
-        rows, members, codes = outputs._triples()
-        starts = np.searchsorted(rows, np.arange(len(outputs) + 1))
-        names = outputs.member_names[: len(self._bayes_.discounts_)]
-        votes = SparseOutputs(
-            starts, members, codes, outputs._panel._replace(names=names)
-        )
-        return votes._keeping(np.isin(members, self._voters_))
 
     def _matching_counts(self, starts: Indices, cells: Indices) -> Floats:
         """For each row, add up the counts of the patterns that have all its votes.
@@ -160,6 +152,15 @@ class BehaviorKnowledgeSpace(Rule):
         starts, kept = select_rows(runs, slice(None, None, 2))
         marks = np.ones(len(kept), dtype=bool), self._keys_[kept] % n_patterns, starts
         return sparse.csr_array(marks, shape=(len(cells), n_patterns))
+
+
+def _fit_naive_bayes(outputs: Outputs, truth: Indices, weight: Floats) -> NaiveBayes:
+    # Its warnings about the votes hold here too, but advise arguments of its own.
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        bayes = NaiveBayes(calibration="discount").fit(outputs, truth, weight)
+    for warning in caught:
+        warn(f"{warning.message} For that, change the rule to NaiveBayes.")
+    return bayes
 
 
 def _cells_of(outputs: Outputs) -> tuple[Indices, Indices]:

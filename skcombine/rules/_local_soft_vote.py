@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse, special
+from scipy import special
 from sklearn.base import clone
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.neighbors import NearestNeighbors
@@ -392,4 +392,4 @@ def _ratio(above: Floats, below: Any) -> Floats:
 
 
 def _dense(columns: Data) -> Floats:
-    return columns.toarray() if sparse.issparse(columns) else columns
+    return columns if isinstance(columns, np.ndarray) else columns.toarray()

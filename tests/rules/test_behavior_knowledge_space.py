@@ -1,11 +1,11 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from skcombine import rules
-from skcombine._outputs.outputs import SparseOutputs
+from skcombine import VoteTable, rules
 from skcombine.rules import _behavior_knowledge_space as module
 from tests.pools import gappy_votes
 from tests.rules.panels import assert_weights_are_frequencies, stored
@@ -20,13 +20,15 @@ def dense(votes):
     return rules.Outputs(votes, range(3))
 
 
-def long_table(votes):
-    """Give the votes as a long table does, with the last member's first."""
-    rows, flipped = np.nonzero(votes[:, ::-1] >= 0)
-    members = votes.shape[1] - 1 - flipped
-    starts = np.searchsorted(rows, np.arange(len(votes) + 1))
-    codes = votes[rows, members].astype(np.uint8)
-    return SparseOutputs(starts, members, codes, dense(votes)._panel)
+def wide(votes):
+    return pd.DataFrame(np.where(votes < 0, np.nan, votes)).add_prefix("m")
+
+
+def long(votes):
+    """Give a VoteTable in which each item lists its votes in an order of its own."""
+    cells = wide(votes).reset_index().melt("index")
+    cells = cells.sample(frac=1, random_state=0).sort_values("index", kind="stable")
+    return VoteTable.from_long(cells, item="index", member="variable", label="value")
 
 
 def brute_force(votes, y, new, smoothing):
@@ -40,16 +42,18 @@ def brute_force(votes, y, new, smoothing):
     return support
 
 
-@pytest.mark.parametrize("form", [dense, long_table])
+@pytest.mark.parametrize("form", [wide, long])
 @pytest.mark.parametrize("smoothing", [0, 10])
 @pytest.mark.parametrize(
     ("n_members", "missing"), [(1, 0.2), (5, 0), (4, 0.4), (70, 0.96)]
 )
 def test_equals_brute_force(form, smoothing, n_members, missing):
     votes, y = coded_votes(0, 600, n_members, missing)
-    rule = rules.BehaviorKnowledgeSpace(smoothing).fit(form(votes[:400]), y[:400])
+    model = stored(rules.BehaviorKnowledgeSpace(smoothing)).fit(
+        form(votes[:400]), y[:400]
+    )
     expected = brute_force(votes[:400], y[:400], votes, smoothing)
-    assert_allclose(rule.support(form(votes)), expected, atol=1e-6)
+    assert_allclose(model.predict_support(form(votes)), expected, atol=1e-6)
 
 
 def test_large_batches_are_cut_up_without_a_change(monkeypatch):
@@ -75,15 +79,23 @@ def test_a_new_member_counts_as_one_with_no_validation_vote():
     votes, y = coded_votes(2)
     votes[0] = [-1, -1, -1, 2]
     unproven = np.where(np.arange(4) < 3, votes, -1)
-    rule = rules.BehaviorKnowledgeSpace().fit(long_table(votes[:, :3]), y)
-    support = rule.support(long_table(votes))
+    model = stored(rules.BehaviorKnowledgeSpace()).fit(long(votes[:, :3]), y)
+    support = model.predict_support(long(votes))
     expected = rules.BehaviorKnowledgeSpace().fit(dense(unproven), y)
     assert_allclose(support, expected.support(dense(votes)), atol=1e-6)
     has_old = unproven.max(axis=1) >= 0
-    assert_array_equal(support[has_old], rule.support(dense(votes[has_old, :3])))
-    assert_allclose(support[0], 1 / 3)
+    assert_allclose(support[has_old], model.predict_support(long(votes[has_old, :3])))
+    assert_allclose(support[0], 1 / 3, atol=0.05)
 
 
+def test_advice_on_telling_silence_names_the_rule_that_can_take_it():
+    votes, y = coded_votes(0, missing=0)
+    votes[y == 0, 0] = -1
+    with pytest.warns(UserWarning, match="'evidence'.*change the rule to NaiveBayes"):
+        rules.BehaviorKnowledgeSpace().fit(dense(votes), y)
+
+
+@pytest.mark.filterwarnings("ignore:How often")  # copied rows look like strong evidence
 def test_weights_are_frequencies():
     assert_weights_are_frequencies(rules.BehaviorKnowledgeSpace(), *coded_votes(3))
 

@@ -132,6 +132,11 @@ def test_tiny_data_with_a_class_that_y_lacks(n_rows):
     assert support.min() > 0
 
 
+def test_one_class_and_one_member():
+    X = np.arange(9)[:, None]
+    assert (held_out_support(X, np.ones((9, 1, 1)), np.zeros(9, int), 6) == 1).all()
+
+
 def test_pickles_and_is_reported():
     X, y = noisy_data()
     model = Combiner(pool(), rules.LocalSoftVote(), cv=2).fit(X, y)
