@@ -164,6 +164,10 @@ class _Metric:
         # Unlike scikit-learn's, this log loss is defined when y lacks a class.
         if is_word(self.scoring, "neg_log_loss"):
             return likelihood, likelihood
+        # The scorer takes several times as long, mostly to check its input each time.
+        is_binary = proba.shape[1] == 2 and self.truth.min() < self.truth.max()
+        if is_binary and is_word(self.scoring, "roc_auc"):
+            return _roc_auc(proba[:, 1], self.truth, self.weight), likelihood
         blend = _Blend(self.X, proba, self.panel.classes)
         given = " and their sample_weight" if self.params else ""
         with add_note(
@@ -200,6 +204,14 @@ class _Blend(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Data) -> Floats:
         log_odds = special.logit(self.predict_proba(X).clip(_EPSILON, 1 - _EPSILON))
         return log_odds[:, 1] if len(self.classes_) == 2 else log_odds
+
+
+def _roc_auc(scores: Floats, truth: Indices, weight: Floats) -> float:
+    """Give the chance that a positive outscores a negative; a tie counts half."""
+    _, rank = np.unique(scores, return_inverse=True)
+    negatives, positives = (np.bincount(rank, weight * (truth == k)) for k in (0, 1))
+    beaten = negatives.cumsum() - negatives / 2
+    return float(positives @ beaten / (positives.sum() * negatives.sum()))
 
 
 def _is_best(scores: Floats) -> Mask:

@@ -69,6 +69,17 @@ def test_equals_the_textbook_loop_on_the_users_labels(scoring, metric):
     assert_allclose(model.rule_.weights_, expected)
 
 
+def test_roc_auc_by_name_equals_the_scorer_with_ties_and_weights():
+    scores, y = noisy_scores(n_classes=2)
+    outputs, weight = rules.Outputs((2 * scores).round() / 2, WORDS), np.arange(200) % 5
+    scorer = metrics.make_scorer(metrics.roc_auc_score, response_method="predict_proba")
+    by_name, by_scorer = (
+        rules.GreedySelection(scoring, n_steps=12).fit(outputs, y, weight).weights_
+        for scoring in ("roc_auc", scorer)
+    )
+    assert_array_equal(by_name, by_scorer)
+
+
 def test_a_decision_function_for_many_classes():
     scores, y = noisy_scores()
     rule = rules.GreedySelection("top_k_accuracy", n_steps=5)
