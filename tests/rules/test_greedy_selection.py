@@ -7,6 +7,7 @@ from scipy import special
 from sklearn import metrics
 
 from skcombine import Combiner, SoftVoteCombiner, rules
+from skcombine.inspection import ensemble_report
 from tests.pools import noisy_data, pool
 from tests.rules.panels import (
     assert_weights_are_frequencies,
@@ -106,14 +107,12 @@ def test_the_score_that_is_raised_is_that_of_the_predictions_even_with_gaps():
 
 
 def test_members_without_weight_can_be_pruned():
-    scores, y = noisy_scores()
-    outputs = rules.Outputs(scores, range(3))
-    rule = rules.GreedySelection(max_members=2).fit(outputs, y)
-    is_kept = rule._has_say(outputs._panel)
-    assert is_kept.sum() == 2
-    pruned = rule._pruned(is_kept).support(rules.Outputs(scores[:, is_kept], range(3)))
-    assert_allclose(pruned, rule.support(outputs))
-    assert_array_equal(rule._member_weights(outputs._panel) > 0, is_kept)
+    X, y = noisy_data()
+    model = Combiner(pool(), rules.GreedySelection(max_members=2)).fit(X, y)
+    pruned = model.prune()
+    assert len(pruned.estimators_) == np.count_nonzero(model.rule_.weights_) == 2
+    assert_allclose(pruned.predict_proba(X), model.predict_proba(X))
+    assert "weight" in str(ensemble_report(model, X, y))
 
 
 def test_a_scorer_gets_the_validation_rows_of_X():
