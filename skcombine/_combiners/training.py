@@ -114,7 +114,7 @@ class Training:
                 combiner.verbose,
             )
         combiner.estimators_ = list((members | fitted).values())
-        self._fit_rule(splits, folds)
+        self._fit_rule(splits, folds, routed.splitter.get("groups"))
 
     def refit_rule(self, y: Any, sample_weight: Any) -> None:
         """Learn the rule from the outputs of the members as they are."""
@@ -277,13 +277,14 @@ class Training:
         self.rule = seeded_copy("rule", rule, seed)
         return seed
 
-    def _fit_rule(self, splits: list[Split], folds: Folds) -> None:
+    def _fit_rule(self, splits: list[Split], folds: Folds, groups: Any = None) -> None:
         """Let the rule learn from validation outputs, and warn if they look wrong."""
         combiner, rule = self.combiner, self.rule
         combiner._rule_ = rule
         if combiner.estimators_ and not rule._learns:
             return  # a trained member may cost money to ask
         outputs, rows = self._validation_outputs(splits, folds)
+        outputs._groups = groups
         truth, weight = self.truth[rows], self.weight[rows]
         if splits or not folds:  # or else some members have yet to learn anything
             self._warn_of_outputs(outputs, truth, weight, folds)

@@ -100,6 +100,7 @@ class Outputs:
     _panel: Panel
     _X: Data = None
     _rows_of_X: Indices | None = None  # X is cut only if a rule looks at it
+    _groups: Any = None  # as given to fit, one for each row of the whole X
     _validated: Mask | None = None
     _counted: Mask | None = None  # leaves out a trained member's repeated rows
     _precision = 0.0  # the machine epsilon of scores that came in a short type

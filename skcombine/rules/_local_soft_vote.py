@@ -1,5 +1,6 @@
 """Correcting the learned soft vote by what happened on the nearest validation rows."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +13,10 @@ from sklearn.utils import check_array, gen_batches
 
 from skcombine._arguments import check_count
 from skcombine._inputs import take_rows
+from skcombine._labels import as_array
 from skcombine._messages import add_note, show
 from skcombine._outputs.outputs import Outputs, Panel
-from skcombine._types import Array, Data, Floats, Indices, Mask
+from skcombine._types import Array, Data, Floats, Indices
 from skcombine.rules._base import Rule, rows_in_block
 from skcombine.rules._calibration import affordable_rows, fit_factors
 from skcombine.rules._learned_soft_vote import LearnedSoftVote, fill_gaps
@@ -42,9 +44,8 @@ class LocalSoftVote(Rule):
     Neighbours are found in the standardised columns of X under two distances. One
     weighs each column by how much the class, or the best member, depends on it. The
     other undoes the correlations between columns. NaN counts as the column's mean. A
-    validation row is never its own neighbour, and nor are its exact copies. Rows of one
-    group can be neighbours, so if they are near-copies and you will predict on new
-    groups, prefer `LearnedSoftVote`.
+    validation row is never its own neighbour, and nor are its exact copies. If the
+    combiner's `fit` is given `groups`, nor are the other rows of its group.
 
     The members must be live, not precomputed. The fitted state grows with the
     validation rows, and so does the time to predict a row. It holds two numbers for
@@ -111,12 +112,22 @@ class LocalSoftVote(Rule):
         # site is all the cases at one point, so that no tie has to choose among them.
         site_rows, site = _distinct(points)
         traits = np.column_stack([site, truth, filled.values.reshape(len(rows), -1)])
-        case_rows, case = _distinct(traits[first])
-        case_sums = _sum_by(case[origin], records)
-        self._sums_ = _sum_by(site[first[case_rows]], case_sums)
-        self._fit_factors(
-            points[site_rows], site, case_sums[case[origin]], block, truth, weight
+        case, sites = _distinct(traits[first])[1][origin], points[site_rows]
+        self._sums_ = _sum_by(site, records)
+
+        n_classes, group = outputs.n_classes, _group_codes(outputs._groups, origins)
+        used = affordable_rows(weight > 0, max(_N_TERMS * n_classes, _COST_OF_SEARCH))
+        terms = self._held_out_terms(sites, site, records, case, group, block, used)
+        self._factors_, self._bias_ = fit_factors(
+            terms.transpose(0, 2, 1).reshape(_N_TERMS, -1),
+            np.zeros((n_classes, 1)),
+            truth[used],
+            weight[used],
+            start=np.eye(_N_TERMS)[0],
+            penalty=1.0,
         )
+        self._fit_maps(sites, self._sums_, n_classes)
+        self._place(sites, self._sums_)
         return self
 
     def support(self, outputs: Outputs) -> Floats:
@@ -192,48 +203,54 @@ class LocalSoftVote(Rule):
         points = np.nan_to_num((_dense(columns) - self._mean_) / self._scale_)
         return points.clip(-_FARTHEST, _FARTHEST)
 
-    def _fit_factors(
+    def _held_out_terms(
         self,
         sites: Floats,
         site: Indices,
-        own_sums: Floats,
+        records: Floats,
+        case: Indices,
+        group: Indices | None,
         block: Outputs,
-        truth: Indices,
-        weight: Floats,
-    ) -> None:
-        """Fit the distances, and the factors of the terms that the neighbours give."""
-        n_classes = block.n_classes
-        used = affordable_rows(weight > 0, max(_N_TERMS * n_classes, _COST_OF_SEARCH))
-        terms = np.empty((_N_TERMS, len(used), n_classes))
-        # A distance flatters the labels that it was learned from, so each third of the
-        # sites is judged under the distances learned from the other two.
-        third = np.random.default_rng(0).permutation(len(sites)) % 3
-        for judged in np.unique(third[site[used]]):
-            self._fit_distances(sites, third != judged, n_classes)
-            is_judged = third[site[used]] == judged
-            rows = used[is_judged]
-            terms[:, is_judged] = self._terms(
-                sites[site[rows]], block._block(rows), (site[rows], own_sums[rows])
-            )
-        self._fit_distances(sites, third >= 0, n_classes)
-        self._factors_, self._bias_ = fit_factors(
-            terms.transpose(0, 2, 1).reshape(_N_TERMS, -1),
-            np.zeros((n_classes, 1)),
-            truth[used],
-            weight[used],
-            start=np.eye(_N_TERMS)[0],
-            penalty=1.0,
-        )
+        used: Indices,
+    ) -> Floats:
+        """Give some validation rows' terms, with no help from their own labels.
 
-    def _fit_distances(self, sites: Floats, is_seen: Mask, n_classes: int) -> None:
-        """Learn each distance from some sites, as a linear map, and map them all."""
-        counts, _, brier = np.split(self._sums_[is_seen], [n_classes, 2 * n_classes], 1)
+        A distance flatters the labels that it was learned from, so each third of the
+        sites, or of the groups, is judged under distances learned from the others.
+        """
+        units = site if group is None else group
+        third = np.random.default_rng(0).permutation(units.max() + 1)[units] % 3
+        terms = np.empty((_N_TERMS, len(used), block.n_classes))
+        for judged in np.unique(third[used]):
+            is_judged, trial = third[used] == judged, copy.copy(self)
+            rows = used[is_judged]
+            others = _sum_by(site, records * (third != judged)[:, None])
+            is_seen = others.any(axis=1)
+            trial._fit_maps(sites[is_seen], others[is_seen], block.n_classes)
+            if group is None:
+                trial._place(sites, self._sums_)
+                own = site[rows], _sum_by(case, records)[case[rows]]
+            else:
+                trial._place(sites[is_seen], others[is_seen])
+                own = None
+            terms[:, is_judged] = trial._terms(
+                sites[site[rows]], block._block(rows), own
+            )
+        return terms
+
+    def _fit_maps(self, sites: Floats, sums: Floats, n_classes: int) -> None:
+        """Learn each distance, as a linear map."""
+        counts, _, brier = np.split(sums, [n_classes, 2 * n_classes], 1)
         # A column matters if the class depends on it, or which member does best. The
         # second is noisier, and counts half.
         shortfalls = brier - brier.mean(axis=1, keepdims=True)
         targets = np.hstack([counts, shortfalls / 2])
-        relevance = _relevance(sites[is_seen], targets, counts.sum(axis=1))
-        self._maps_ = [np.diag(relevance), _whitening(sites[is_seen], counts)]
+        relevance = _relevance(sites, targets, counts.sum(axis=1))
+        self._maps_ = [np.diag(relevance), _whitening(sites, counts)]
+
+    def _place(self, sites: Floats, sums: Floats) -> None:
+        """Make these sites the ones that can be neighbours."""
+        self._sums_ = sums
         # Without this nudge, rounding would choose among equally distant sites, and
         # could choose differently in another batch.
         nudge = np.random.default_rng(0).normal(0, 1e-3 * _NEGLIGIBLE, sites.shape)
@@ -366,6 +383,14 @@ def _rows_seen(outputs: Outputs) -> Data:
             "the members themselves, or use LearnedSoftVote."
         )
     return outputs.X
+
+
+def _group_codes(groups: Any, rows: Indices) -> Indices | None:
+    """Number these rows' groups, unless there are not even two."""
+    if groups is None:
+        return None
+    codes = np.unique(as_array(groups)[rows], return_inverse=True)[1].ravel()
+    return codes if codes.any() else None
 
 
 def _filled(block: Outputs) -> Outputs:

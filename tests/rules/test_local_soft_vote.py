@@ -86,6 +86,17 @@ def test_a_row_that_splits_repeat_is_not_its_own_neighbour():
     assert log_loss(y[200:], model.predict_proba(X[200:])) < np.log(2) + 0.03
 
 
+def test_near_copies_in_one_group_are_not_neighbours():
+    random, groups = np.random.default_rng(0), np.arange(1000) // 4
+    X = random.normal(size=(250, 3))[groups] + random.normal(0, 0.01, (1000, 3))
+    y = random.integers(2, size=250)[groups]
+    model = Combiner([("prior", DummyClassifier())], rules.LocalSoftVote())
+    model.fit(X[:600], y[:600], groups=groups[:600].astype(str))
+    assert log_loss(y[600:], model.predict_proba(X[600:])) < np.log(2) + 0.05
+    model.fit(X[:600], y[:600])
+    assert log_loss(y[600:], model.predict_proba(X[600:])) > 1
+
+
 def test_weights_are_frequencies():
     X, scores, y = regional_experts(150)
     assert_weights_are_frequencies(rules.LocalSoftVote(), scores, y, X, atol=1e-5)
