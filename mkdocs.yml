@@ -1,11 +1,10 @@
 site_name: skcombine
 strict: true
-use_directory_urls: false  # so that the built site works from disk
+use_directory_urls: false  # so that the pages also open from disk
 theme:
-  name: readthedocs
-  highlightjs: false  # it would be fetched from the network; Pygments highlights instead
-  navigation_depth: 3
-extra_css: [style.css]
+  name: material
+  font: false  # it would be fetched from the network
+  features: [content.code.copy, navigation.sections, search.highlight]
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -13,6 +12,8 @@ validation:
 markdown_extensions:
   - tables
   - pymdownx.highlight
+  - pymdownx.snippets:
+      check_paths: true
   - pymdownx.superfences
   - toc:
       permalink: true
@@ -36,16 +37,23 @@ plugins:
             show_source: false
 nav:
   - Home: index.md
-  - choosing.md
-  - abstaining.md
-  - members.md
-  - stored-votes.md
-  - inspecting.md
-  - theory.md
-  - speed.md
-  - accuracy.md
-  - migrating.md
-  - pitfalls.md
-  - saving.md
-  - api.md
-  - contributing.md
+  - Jobs:
+      - models.md
+      - predictions.md
+      - judges.md
+      - raters.md
+  - Guides:
+      - choosing.md
+      - abstaining.md
+      - inspecting.md
+      - deploying.md
+      - migrating.md
+      - pitfalls.md
+  - Reference:
+      - api.md
+      - glossary.md
+      - accuracy.md
+      - speed.md
+      - theory.md
+      - Changelog: changelog.md
+      - contributing.md

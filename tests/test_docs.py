@@ -8,7 +8,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(
+    r"^```(python|pycon)\n(.*?)^```(?:\n\n```text\n(.*?)^```)?",
+    re.DOTALL | re.MULTILINE,
+)
 NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -18,12 +21,16 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))],
     ids=lambda p: p.name,
 )
-def test_the_code_on_a_page(page, tmp_path, monkeypatch):
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_code_on_a_page(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for language, code in BLOCK.findall(page.read_text("utf-8")):
+    for language, code, shown in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
+            printed = capsys.readouterr().out
+            if shown:
+                assert_same_figures(printed, shown)
             continue
         code = re.sub(r"(?m)^$(?=\n)", "<BLANKLINE>", code)
         examples = doctest.DocTestParser().get_doctest(code, names, page.name, None, 0)
@@ -57,4 +64,7 @@ def test_the_readme_links_to_every_page_and_to_nothing_missing():
     links = re.findall(r"\]\(([^)#]+)", PAGES[0].read_text("utf-8"))
     targets = {ROOT / link for link in links}
     assert all(target.exists() for target in targets)
-    assert set(PAGES[1:]) - targets == {ROOT / "docs/index.md"}
+    assert set(PAGES[1:]) - targets == {
+        ROOT / "docs/index.md",
+        ROOT / "docs/changelog.md",
+    }

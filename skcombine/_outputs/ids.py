@@ -1,6 +1,7 @@
 """Numbering the ids of items and members, however a table stores them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,6 +22,8 @@ def id_text(value: Any) -> str:
 def _cleaned(value: Any) -> Any:
     if isinstance(value, str):
         text = value.strip()
+        if not text.isascii():  # full-width digits, and accents typed in two ways
+            text = unicodedata.normalize("NFKC", text)
         whole = "." in text and _WHOLE_AS_TEXT.fullmatch(text)
         return whole[1] if whole else text
     is_float = isinstance(value, float | np.floating)

@@ -201,6 +201,17 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
             )
         return codes.astype(np.intp), check_sample_weight(sample_weight, len(codes))
 
+    def _rows_to_learn_from(self, outputs: Outputs, weight: Floats) -> Indices:
+        """Give the usable validation rows, for a rule that cannot do without any."""
+        rows = np.flatnonzero(outputs._shared_rows() & (weight > 0))
+        if not len(rows):
+            raise ValueError(
+                f"{type(self).__name__} has nothing to learn from: no validation row "
+                "has both a vote and a positive weight. Give more rows, or use "
+                "SoftVote."
+            )
+        return rows
+
     def _check_support(self, outputs: Outputs) -> None:
         """Check what a direct call of `support` is given."""
         self._check_level(outputs)

@@ -82,12 +82,7 @@ class GreedySelection(BlockwiseRule):
     ) -> Self:
         """Add members one at a time, keep the best step's weights, and return self."""
         truth, weight = self._check_fit(outputs, y, sample_weight)
-        rows = np.flatnonzero(outputs._shared_rows() & (weight > 0))
-        if not len(rows):
-            raise ValueError(
-                "GreedySelection has nothing to score: no validation row has both a "
-                "vote and a positive weight. Give more rows, or use SoftVote."
-            )
+        rows = self._rows_to_learn_from(outputs, weight)
         metric = _Metric(self.scoring, outputs, rows, truth[rows], weight[rows])
         scores = np.nan_to_num(outputs._by_member[:, rows], copy=False)
         counts, total = np.zeros(len(scores)), np.zeros(scores.shape[1:])
@@ -127,9 +122,6 @@ class GreedySelection(BlockwiseRule):
 
     def _member_weights(self, panel: Panel) -> Floats:
         return self.weights_
-
-    def _has_say(self, panel: Panel) -> Mask:
-        return self.weights_ > 0
 
     def _pruned(self, is_kept: Mask) -> Self:
         pruned = copy.copy(self)

@@ -87,12 +87,7 @@ class LocalSoftVote(Rule):
     ) -> Self:
         """Store the validation rows, learn how far to trust them, and return self."""
         truth, weight = self._check_fit(outputs, y, sample_weight)
-        rows = np.flatnonzero(outputs._shared_rows() & (weight > 0))
-        if not len(rows):
-            raise ValueError(
-                "LocalSoftVote has nothing to learn from: no validation row has both a "
-                "vote and a positive weight. Give more rows, or use SoftVote."
-            )
+        rows = self._rows_to_learn_from(outputs, weight)
         block, truth, weight = outputs._block(rows), truth[rows], weight[rows]
         # A row that several splits test counts once in all.
         origins = rows if outputs._rows_of_X is None else outputs._rows_of_X[rows]

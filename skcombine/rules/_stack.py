@@ -64,12 +64,7 @@ class Stack(Rule):
     ) -> Self:
         """Fit the final estimator on the validation rows, and return self."""
         truth, weight = self._check_fit(outputs, y, sample_weight)
-        rows = np.flatnonzero(outputs._shared_rows() & (weight > 0))
-        if not len(rows):
-            raise ValueError(
-                "Stack has nothing to learn from: no validation row has both a vote "
-                "and a positive weight. Give more rows, or use SoftVote."
-            )
+        rows = self._rows_to_learn_from(outputs, weight)
         if outputs._rows_of_X is not None:  # a seeded forest depends on their order
             rows = rows[np.argsort(outputs._rows_of_X[rows], kind="stable")]
         seen, codes = np.unique(truth[rows], return_inverse=True)
