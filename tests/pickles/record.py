@@ -51,6 +51,11 @@ def cases():
         "least-cost": LeastCostClassifierCV(
             SoftVoteCombiner(members), error_cost={"a": 3}, min_coverage=0.8
         ),
+        "patterns": Combiner(members, rules.BehaviorKnowledgeSpace()),
+        "templates": Combiner(members, rules.DecisionTemplates()),
+        "greedy": Combiner(members, rules.GreedySelection()),
+        "stack": Combiner(members, rules.Stack(Nearest(0))),
+        "local": Combiner(members, rules.LocalSoftVote(n_neighbors=5)),
         "label-encoded": LabelEncodedClassifier(Nearest(0)),
     }
     for name, estimator in live.items():

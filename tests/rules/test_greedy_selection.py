@@ -165,5 +165,5 @@ def test_a_scorer_that_takes_no_weights_and_rows_that_have_none():
     model = stored(rules.GreedySelection(lambda model, X, y: 0))
     with pytest.raises(TypeError, match="rows and their sample_weight"):
         model.fit(scores, y, sample_weight=y + 1)
-    with pytest.raises(ValueError, match="nothing to score"):
+    with pytest.raises(ValueError, match="nothing to learn from"):
         rules.GreedySelection().fit(rules.Outputs(scores * np.nan, range(3)), y)
