@@ -1,10 +1,10 @@
 """Time skcombine beside its peers, as ratios measured in one run.
 
     python benchmarks/speed.py [combining] [growth] [members] [search] [parallel]
-        [updating] [judges]
+        [updating] [judges] [export]
 
 A repeated time is the median. The run stops if two answers that should be equal are
-not. mlxtend is shown if it is installed.
+not. mlxtend is shown if it is installed, and the part `export` needs the extra `onnx`.
 """
 
 import asyncio
@@ -38,10 +38,12 @@ from sklearn.tree import DecisionTreeClassifier
 from skcombine import (
     Judge,
     NaiveBayesCombiner,
+    SoftVoteCombiner,
     TunedAlphaClassifierCV,
     VotingCombiner,
     WeightedVoteCombiner,
 )
+from skcombine.export import to_onnx
 from skcombine.metrics import make_reject_scorer
 from skcombine.theory import simulate_votes
 
@@ -339,10 +341,38 @@ def judges():
     report("n_jobs=6", seconds, peer, 3)
 
 
+def export():
+    from onnxruntime import InferenceSession
+
+    print("one row of digits in onnxruntime, logistic and forest, / VotingClassifier")
+    X, X_test, y, _ = train_test_split(*load_digits(return_X_y=True), random_state=0)
+    pair = [member for member in digits_pool() if member[0] in ("logistic", "forest")]
+    for voting, combiner in [("hard", VotingCombiner), ("soft", SoftVoteCombiner)]:
+        peer = VotingClassifier(pair, voting=voting).fit(X, y)
+        model = to_onnx(combiner(pair).fit(X, y), X)
+        session = InferenceSession(model.SerializeToString())
+        check_equal(session.run(None, {"X": X_test})[0], peer.predict(X_test))
+        row = X_test[:1]
+        works = partial(session.run, None, {"X": row}), partial(peer.predict, row)
+        rounds = [[timed(work, 20)[0] for work in works] for _ in range(20)]
+        seconds, peer_seconds = np.median(rounds, axis=0)
+        note = f"{seconds * 1e6:.0f} microseconds"
+        report(f"{voting} vote", seconds, peer_seconds, 20, note)
+
+
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (combining, growth, members, search, updating, parallel, judges)
+        for part in (
+            combining,
+            growth,
+            members,
+            search,
+            updating,
+            parallel,
+            judges,
+            export,
+        )
     }
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"Unknown parts {sorted(unknown)}; choose from {list(parts)}.")

@@ -1,6 +1,6 @@
 """Combine classifiers into one better answer, or an honest "don't know"."""
 
-from skcombine import inspection, metrics, rules, theory
+from skcombine import export, inspection, metrics, rules, theory
 from skcombine._combiners.base import Combiner
 from skcombine._combiners.borda import BordaCombiner
 from skcombine._combiners.naive_bayes import NaiveBayesCombiner
@@ -30,6 +30,7 @@ __all__ = [
     "VotingCombiner",
     "WeightedVoteCombiner",
     "__version__",
+    "export",
     "inspection",
     "metrics",
     "rules",
