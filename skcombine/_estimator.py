@@ -13,12 +13,20 @@ from skcombine._version import __version__
 #: older formats in ``_migrate``.
 FORMAT_VERSION = 2
 
+_BY_CLASS = "alpha", "alpha_", "error_cost"
+
 
 class VersionedMixin:
     """Stamps a pickle with its format, and brings an older one up to date."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_format_version": FORMAT_VERSION}
+        state = {**vars(self), "_format_version": FORMAT_VERSION}
+        # skops writes a dict's keys as text, which turns False into True and has no
+        # form for a pair. So a dict by class is saved as a list of its items.
+        by_class = [name for name in _BY_CLASS if type(state.get(name)) is dict]
+        if by_class:
+            state["_items"] = {name: list(state.pop(name).items()) for name in by_class}
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -29,6 +37,7 @@ class VersionedMixin:
                 f"but skcombine {__version__} knows formats up to {FORMAT_VERSION}. "
                 "Upgrade skcombine to load it."
             )
+        state |= {name: dict(items) for name, items in state.pop("_items", {}).items()}
         vars(self).update(state)
         if version < FORMAT_VERSION:
             self._migrate()

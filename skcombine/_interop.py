@@ -1,6 +1,6 @@
 """Seeing through scikit-learn's wrappers, and the only uses of its private API."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sklearn.frozen import FrozenEstimator
@@ -34,17 +34,24 @@ def final_estimator(estimator: Any) -> Any:
     return estimator
 
 
+def steps_before(estimator: Any) -> Iterator[Any]:
+    """List the Pipeline steps that X passes on its way to the final estimator."""
+    while (inner := _inside(estimator)) is not None:
+        for _, step in estimator.steps[:-1] if isinstance(estimator, Pipeline) else []:
+            if is_transformer(step):
+                yield step
+        estimator = inner
+
+
+def is_transformer(step: Any) -> bool:
+    """Tell a step that changes X; imbalanced-learn's samplers act only in fit."""
+    return step not in (None, "passthrough") and not hasattr(step, "fit_resample")
+
+
 def final_input(estimator: Any, X: Data) -> Data:
     """Turn X into what the final estimator is given."""
-    while (inner := _inside(estimator)) is not None:
-        if isinstance(estimator, Pipeline):
-            for _, step in estimator.steps[:-1]:
-                # imbalanced-learn's samplers act only in fit.
-                if step not in (None, "passthrough") and not hasattr(
-                    step, "fit_resample"
-                ):
-                    X = step.transform(X)
-        estimator = inner
+    for step in steps_before(estimator):
+        X = step.transform(X)
     return X
 
 

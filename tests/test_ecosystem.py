@@ -72,10 +72,10 @@ def test_skops_saves_presets_wrappers_and_members_by_their_public_names(model):
     assert_round_trip(model.fit(X, WORDS[Y].astype(object)))
 
 
-def test_skops_saves_the_forms_that_replace_boolean_keys_and_pairs():
-    combiner = SoftVoteCombiner(MEMBERS, alpha={0: 0.9})
+def test_skops_saves_boolean_keys_and_pairs():
+    combiner = SoftVoteCombiner(MEMBERS, alpha={False: 0.9})
     assert_round_trip(combiner.fit(X, Y == 0))
-    for error_cost in {0: 3}, np.array([[0, 3], [1, 0]]):
+    for error_cost in {False: 3}, {(False, True): 3}:
         wrapper = LeastCostClassifierCV(combiner, error_cost=error_cost, cv=2)
         assert_round_trip(wrapper.fit(X, Y == 0))
 

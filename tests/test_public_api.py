@@ -19,6 +19,7 @@ PUBLIC = {
         skcombine.metrics,
         skcombine.theory,
         skcombine.inspection,
+        skcombine.export,
     )
     for name in module.__all__
     if callable(getattr(module, name))

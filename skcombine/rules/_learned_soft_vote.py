@@ -13,6 +13,9 @@ from skcombine.rules._base import BlockwiseRule
 from skcombine.rules._calibration import affordable_rows, fit_factors, fit_temperature
 from skcombine.rules._soft_vote import PoolEngine, weighted_sum
 
+LOG_ADDEND = 0.04
+PROBABILITY_SCALE = 4
+
 
 class LearnedSoftVote(BlockwiseRule):
     """Learn how much to trust each member's probabilities.
@@ -118,5 +121,5 @@ def _fit_terms(scores: Floats, truth: Indices, weight: Floats) -> tuple[Floats, 
 def _terms(probabilities: Floats) -> Floats:
     # The log tells unlikely classes apart, and P itself the likely ones. The small
     # addend keeps a confident mistake from costing without limit.
-    logs = np.log(probabilities + 0.04 / probabilities.shape[2])
-    return np.concatenate([logs, 4 * probabilities])
+    logs = np.log(probabilities + LOG_ADDEND / probabilities.shape[2])
+    return np.concatenate([logs, PROBABILITY_SCALE * probabilities])

@@ -14,7 +14,7 @@ from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._types import Floats, Mask
 from skcombine.rules._base import BlockwiseRule, Engine, rows_in_block
 
-_TINY = 1e-15  # stands in for a zero, which would wipe out a product
+TINY = 1e-15  # stands in for a zero, which would wipe out a product
 _QUANTILES = {"median": 0.5, "min": 0.0, "max": 1.0}
 
 #: From (members, rows, classes) scores, the (members, rows) mask of those that count,
@@ -116,7 +116,7 @@ def mean_of(scores: Floats, is_cast: Mask, weights: Floats) -> Floats:
 def _product_of(
     n_members: int, scores: Floats, is_cast: Mask, weights: Floats
 ) -> Floats:
-    logs = weighted_sum(np.log(np.maximum(scores, _TINY)), is_cast, weights)
+    logs = weighted_sum(np.log(np.maximum(scores, TINY)), is_cast, weights)
     return special.softmax(logs / (weights.sum() / n_members), axis=1)
 
 

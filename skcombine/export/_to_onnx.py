@@ -1,0 +1,188 @@
+"""Putting the exported model together, and checking it on the sample."""
+
+import itertools
+from functools import reduce
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from skcombine._combiners.base import Combiner
+from skcombine._interop import final_estimator, final_input
+from skcombine._labels import kind_of, with_reject_label
+from skcombine._messages import listing, warn
+from skcombine._tuning.base import AlphaMixin
+from skcombine._types import Array, Data, Mask
+from skcombine.export._graph import Graph, Tensor, graph_inputs, run_model
+from skcombine.export._members import add_member, add_transformers, refuse_python
+from skcombine.export._rules import add_decision, converter_of
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+_TOLERANCE = 1e-3  # a probability that is further off counts as another answer
+_MOST_CHANGED = 0.1  # a larger share of changed rows is no accident of rounding
+
+
+def to_onnx(estimator: Any, X: Data) -> "ModelProto":
+    """Convert a fitted combiner, with its members and its `alpha`, to an ONNX model.
+
+    The rule must be `Vote`, `WeightedVote`, `NaiveBayes`, `SoftVote` by the mean or
+    the product, `LearnedSoftVote` or `GreedySelection`. Members that have no say are
+    left out, and skl2onnx must be able to convert the others. This needs the `onnx`
+    extra.
+
+    The members run in single precision, so a row that is within rounding of `alpha`,
+    of a tie or of a member's own threshold may get another answer. The model is run
+    on `X` and compared with the estimator. A difference gives a warning, or an error
+    if it affects more than a tenth of the rows.
+
+    Parameters
+    ----------
+    estimator : fitted estimator
+        A combiner, `TunedAlphaClassifierCV` or `CertifiedAlphaClassifier`, or a
+        Pipeline, search or `FrozenEstimator` around one.
+    X : array-like
+        A sample of a few hundred rows. An array gives the model one input, "X", of the
+        same dtype. A data frame gives it one input of shape (n_rows, 1) for each
+        column, under the column's name.
+
+    Returns
+    -------
+    onnx.ModelProto
+        Its output "label" is what `predict` gives, and "probabilities" is what
+        `predict_proba` gives.
+
+    Examples
+    --------
+    >>> from onnxruntime import InferenceSession
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.linear_model import RidgeClassifier
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from skcombine import VotingCombiner
+    >>> from skcombine.export import to_onnx
+    >>> X, y = load_iris(return_X_y=True)
+    >>> members = [("ridge", RidgeClassifier()), ("bayes", GaussianNB())]
+    >>> combiner = VotingCombiner(members, alpha="unanimity").fit(X, y)
+    >>> session = InferenceSession(to_onnx(combiner, X).SerializeToString())
+    >>> label, probabilities = session.run(None, {"X": X[[0, 51]]})
+    >>> label.tolist()
+    [0, -1]
+    >>> probabilities
+    array([[1. , 0. , 0. ],
+           [0. , 0.5, 0.5]])
+    """
+    if missing := [name for name in ("skl2onnx", "onnxruntime") if not find_spec(name)]:
+        raise ImportError(
+            f"to_onnx needs {' and '.join(missing)}. Install the onnx extra from your "
+            'checkout of skcombine: pip install "path/to/the/checkout[onnx]"'
+        )
+    combiner, alpha, layers = _find_combiner(estimator)
+    rule, panel = combiner.rule_, combiner._panel()
+    convert_rule, has_say = converter_of(rule), combiner._has_say()
+    floors = combiner._floors(alpha)
+    labels = _labels(combiner, floors is not None)
+    members = dict(itertools.compress(combiner._members().items(), has_say))
+    for name, member in members.items():
+        refuse_python(name, member)  # before it is asked, which may cost money
+
+    graph = Graph(graph_inputs(X))
+    # Asking first lets the estimator say what is wrong with a sample that does not fit.
+    X_inside = reduce(lambda X, layer: final_input(layer, X), layers, X)
+    outputs = combiner._ask_those_with_say(X_inside)
+    columns = graph.columns()
+    for layer in layers:
+        columns = add_transformers(graph, layer, columns, "the Pipeline")
+    converted = []
+    for name, expected in zip(members, outputs._by_member[has_say], strict=True):
+        found = add_member(
+            graph, name, members[name], columns, panel.classes, rule.level
+        )
+        _check_member(name, _are_changed(found.sample, expected))
+        converted.append(graph.op("Unsqueeze", found.name, [0]))
+
+    by_member = graph.op("Concat", *converted, axis=0)
+    support = convert_rule(graph, by_member, rule, outputs, has_say)
+    answer, proba = add_decision(graph, support, panel.frequencies, floors)
+    model = graph.model(
+        Tensor(graph.op("Gather", labels, answer), labels),
+        Tensor(proba, panel.frequencies[None]),
+    )
+    _check_model(model, graph.inputs, estimator, X)
+    return model
+
+
+def _find_combiner(estimator: Any) -> tuple[Combiner, Any, list[Any]]:
+    """Give the combiner, the alpha in force, and what X passes through on its way."""
+    final, layers = final_estimator(estimator), [estimator]
+    if isinstance(final, AlphaMixin):
+        final._check_fitted()
+        combiner, alpha = final_estimator(final.estimator_), final.alpha_
+        layers.append(final.estimator_)
+    elif isinstance(final, Combiner):
+        final._check_fitted()
+        combiner, alpha = final, final.alpha
+    else:
+        raise ValueError(
+            f"{type(final).__name__} cannot be exported. estimator must be a fitted "
+            "combiner, TunedAlphaClassifierCV or CertifiedAlphaClassifier, or a "
+            "Pipeline, refitted search or FrozenEstimator around one."
+        )
+    if not combiner.estimators_:
+        raise ValueError(
+            f"A combiner with estimators={combiner.estimators!r} cannot be exported, "
+            "since it has no members to convert. Give it the fitted models, each in a "
+            "FrozenEstimator."
+        )
+    return combiner, alpha, layers
+
+
+def _labels(combiner: Combiner, may_abstain: bool) -> Array:
+    labels = combiner.classes_
+    if may_abstain:
+        labels = with_reject_label(labels, combiner.reject_label_)
+    if kind_of(labels[0]) == "text":
+        return labels.astype(object)
+    if labels.dtype == object:
+        raise ValueError(
+            f"No number type of ONNX holds all of the labels {listing(labels)}. Use "
+            "smaller whole numbers, or text."
+        )
+    return labels
+
+
+def _are_changed(found: Array, expected: Array) -> Mask:
+    if expected.ndim == 1:
+        return (found != expected) & (expected == expected)  # NaN may mean "reject"
+    return ~np.all(np.abs(found - expected) <= _TOLERANCE, axis=1)
+
+
+def _changes(is_changed: Mask) -> str:
+    return (
+        f"gives another answer in ONNX on {is_changed.sum():,} of the "
+        f"{len(is_changed):,} rows of X, first at position {is_changed.argmax()}"
+    )
+
+
+def _check_member(name: str, is_changed: Mask) -> None:
+    if is_changed.mean() > _MOST_CHANGED:
+        raise ValueError(
+            f"Member {name!r} {_changes(is_changed)}. Its converter is at fault, or it "
+            "needs double precision. Replace it or drop it, and fit again. If X is "
+            "only a few rows, try a few hundred."
+        )
+
+
+def _check_model(model: Any, inputs: dict[str, Array], estimator: Any, X: Data) -> None:
+    label, proba = run_model(model, inputs)
+    is_changed = _are_changed(label, estimator.predict(X))
+    is_changed |= _are_changed(proba, estimator.predict_proba(X))
+    message = (
+        f"The estimator {_changes(is_changed)}. Members run in single precision there, "
+        "which can move a row that is near a threshold or a tie, and loses the tiny "
+        "probabilities that the product rule depends on."
+    )
+    if is_changed.mean() > _MOST_CHANGED:
+        raise ValueError(f"{message} Use another rule, or other members.")
+    if is_changed.any():
+        warn(message)
