@@ -8,6 +8,7 @@ from skcombine._outputs.outputs import Outputs
 from skcombine.rules._base import Rule
 from skcombine.rules._behavior_knowledge_space import BehaviorKnowledgeSpace
 from skcombine.rules._borda import Borda
+from skcombine.rules._dawid_skene import DawidSkene
 from skcombine.rules._decision_templates import DecisionTemplates
 from skcombine.rules._greedy_selection import GreedySelection
 from skcombine.rules._learned_soft_vote import LearnedSoftVote
@@ -22,6 +23,7 @@ from skcombine.rules._weighted_vote import WeightedVote
 __all__ = [
     "BehaviorKnowledgeSpace",
     "Borda",
+    "DawidSkene",
     "DecisionTemplates",
     "GreedySelection",
     "LearnedSoftVote",
