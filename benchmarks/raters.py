@@ -1,0 +1,299 @@
+"""Combine crowd workers and language-model judges, with few true labels or none.
+
+    python benchmarks/raters.py FOLDER [unlabelled] [twenty] [million] [judges]
+
+crowd-kit runs beside skcombine if it is installed. A tie counts as a fair draw among
+the tied classes, and a repeated time is the median. FOLDER holds these files:
+
+crowd/SET/label.csv (item, worker, label) and crowd/SET/truth.csv (item, truth)
+    Nine crowdsourcing studies, as collected in the GitHub repository
+    yuan-li/truth-inference-at-scale (MIT licence), which names them CF, MS, SP,
+    ZenCrowd_all, d_jn-product, bluebird, dog, trec and web. The labels are the work of
+    those studies' crowd workers and authors. Of a worker's repeats, the first is used.
+judges/PANEL.csv (truth, then a column of model-labelled votes for each judge)
+    llmbar: 419 pairs and six models in both orders, from princeton-nlp/LLMBar (MIT
+    licence). The truth is the work of its authors.
+    llmjudge_trec23: 4,423 relevance grades by 33 judges, from
+    llm4eval/LLMJudge-benchmark (MIT licence). The truth is the work of NIST's assessors
+    for TREC 2023. Three votes are outside the scale, and are read as missing.
+"""
+
+import argparse
+import platform
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import joblib
+import numpy as np
+import pandas as pd
+from speed import peak_megabytes, report, timed
+
+from skcombine import Combiner, VoteTable, rules
+
+try:
+    from crowdkit import aggregation as crowdkit
+except ImportError:
+    crowdkit = None
+
+N_SEEDS = 5
+N_DRAWS = 20
+
+
+class Study(NamedTuple):
+    """Real votes. The truth is NaN on the items where it is not known."""
+
+    votes: VoteTable
+    truth: np.ndarray
+    classes: np.ndarray
+    frame: pd.DataFrame  # one row for each vote, with crowd-kit's column names
+
+    def draw(self, n_labels, seed):
+        """Split the rows of known truth into those to label and those to test on."""
+        known = np.flatnonzero(~np.isnan(self.truth))
+        return np.split(np.random.default_rng(seed).permutation(known), [n_labels])
+
+    def labels_on(self, rows):
+        """Give a y that is NaN on all other rows."""
+        y = np.full(len(self.truth), np.nan)
+        y[rows] = self.truth[rows]
+        return y
+
+    def support(self, rule, labelled=()):
+        """Fit a rule with the labels of some rows, and give its support on all rows."""
+        combiner = Combiner("precomputed", rule, classes=self.classes)
+        if not len(labelled):
+            combiner.fit(self.votes)
+        elif rule.requires_y:
+            combiner.fit(self.votes[labelled], self.truth[labelled])
+        else:
+            combiner.fit(self.votes, self.labels_on(labelled))
+        return combiner.predict_support(self.votes)
+
+    def scores(self, support, rows):
+        """Give the accuracy in percent and the log loss on some rows."""
+        support, is_true = support[rows], self.truth[rows, None] == self.classes
+        is_top = support >= support.max(axis=1, keepdims=True) * (1 - 1e-9)
+        accuracy = np.mean(is_top[is_true] / is_top.sum(axis=1))
+        likelihoods = support[is_true] / support.sum(axis=1).clip(1e-15)
+        return 100 * accuracy, -np.log(likelihoods.clip(1e-15)).mean()
+
+    def accuracy(self, rule, n_labels):
+        """Average the accuracy on the other rows over draws of the rows to label."""
+        draws = (self.draw(n_labels, s) for s in range(N_DRAWS if n_labels else 1))
+        return np.mean(
+            [self.scores(self.support(rule, given), rest)[0] for given, rest in draws]
+        )
+
+
+def read_long(frame):
+    return VoteTable.from_long(frame, item="task", member="worker", label="label")
+
+
+def study_of(frame, truth):
+    votes = read_long(frame)
+    aligned = truth.reindex(votes.item_ids).to_numpy(float)
+    return Study(votes, aligned, np.unique(frame["label"]), frame)
+
+
+def load_crowds(folder):
+    studies = {}
+    for path in sorted(folder.glob("crowd/*/label.csv")):
+        frame = pd.read_csv(path).rename(columns={"item": "task"})
+        truth = pd.read_csv(path.with_name("truth.csv"), index_col="item")["truth"]
+        frame = frame.drop_duplicates(["task", "worker"])
+        studies[path.parent.name] = study_of(frame, truth)
+    return studies
+
+
+def load_judges(folder):
+    studies = {}
+    for path in sorted(folder.glob("judges/*.csv")):
+        wide = pd.read_csv(path).rename_axis("task")
+        truth = wide.pop("truth")
+        frame = wide.reset_index().melt("task", var_name="worker", value_name="label")
+        frame = frame[frame["label"].isin(truth)].astype({"label": truth.dtype})
+        studies[path.stem] = study_of(frame, truth)
+    return studies
+
+
+def show(title, rows, columns, digits=1, mean=True):
+    table = pd.DataFrame.from_dict(rows, orient="index", columns=list(columns))
+    if mean:
+        table["mean"] = table.mean(axis=1)
+    text = table.to_string(float_format=f"{{:.{digits}f}}".format, na_rep="-")
+    print(f"{title}\n{text}\n")
+    return table
+
+
+def verdict(target, is_met):
+    print(f"  target {'met' if is_met else 'MISSED'}: {target}")
+
+
+def from_crowdkit(method, frame):
+    with warnings.catch_warnings(action="ignore"):  # it uses what pandas deprecates
+        return method(frame)
+
+
+def crowdkit_support(study):
+    found = from_crowdkit(crowdkit.DawidSkene().fit_predict_proba, study.frame)
+    return found.loc[study.votes.item_ids, study.classes].to_numpy()
+
+
+def unlabelled(folder):
+    studies = load_crowds(folder)
+
+    def scores(support_of):
+        return [s.scores(support_of(s), s.draw(0, 0)[1]) for s in studies.values()]
+
+    def scores_of(rule):
+        return scores(partial(Study.support, rule=rule))
+
+    seeds = [scores_of(rules.DawidSkene(random_state=s)) for s in range(N_SEEDS)]
+    found = {"plain vote": scores_of(rules.Vote())}
+    if crowdkit:
+        found["crowd-kit DawidSkene"] = scores(crowdkit_support)
+    found["DawidSkene(n_components=1)"] = scores_of(rules.DawidSkene(n_components=1))
+    found["DawidSkene"] = np.mean(seeds, axis=0)
+    accuracies, losses = (
+        {name: np.array(row)[:, part] for name, row in found.items()} for part in (0, 1)
+    )
+    show(f"accuracy with no labels, over {N_SEEDS} seeds", accuracies, studies)
+    show("log loss", losses, studies, digits=2)
+    print(f"  each seed's mean accuracy: {np.mean(seeds, axis=1)[:, 0].round(1)}")
+    verdict("mean accuracy of 83.9 or more", accuracies["DawidSkene"].mean() >= 83.9)
+    verdict("mean log loss under 0.6", losses["DawidSkene"].mean() < 0.6)
+
+
+def twenty(folder):
+    studies = load_crowds(folder)
+
+    def without_labels(rule, study):
+        support = study.support(rule)
+        tests = (study.draw(20, seed)[1] for seed in range(N_DRAWS))
+        return np.mean([study.scores(support, rows)[0] for rows in tests])
+
+    shrunk = rules.WeightedVote(shrink_to="average")
+    methods = {
+        "plain vote": partial(without_labels, rules.Vote()),
+        'WeightedVote(shrink_to="average")': lambda study: study.accuracy(shrunk, 20),
+        "DawidSkene, no labels": partial(without_labels, rules.DawidSkene()),
+        "DawidSkene": lambda study: study.accuracy(rules.DawidSkene(), 20),
+    }
+    rows = {name: [*map(method, studies.values())] for name, method in methods.items()}
+    title = f"accuracy with 20 labels, on the other items, over {N_DRAWS} draws"
+    plain, weighted, before, after = show(title, rows, studies, digits=2).to_numpy()
+    verdict("the labels do not lower DawidSkene's mean", after[-1] >= before[-1])
+    verdict("the weighted vote is never a point behind", (plain - weighted).max() <= 1)
+    verdict("the weighted vote is ahead on the mean", weighted[-1] > plain[-1])
+
+
+def simulate_crowd(n_items, n_classes, n_raters=5000, n_votes=5):
+    """Give a shuffled long frame and the truth.
+
+    The raters are right 50 to 90% of the time, and each has favourite wrong answers.
+    """
+    random = np.random.default_rng(0)
+    truth = random.integers(n_classes, size=n_items)
+    steps = random.integers(1, n_raters // n_votes, (n_items, n_votes))
+    first = random.integers(n_raters, size=(n_items, 1))
+    raters = ((first + steps.cumsum(axis=1)) % n_raters).ravel()  # none votes twice
+    items = np.arange(n_items).repeat(n_votes)
+    is_right = random.random(len(items)) < random.uniform(0.5, 0.9, n_raters)[raters]
+    habits = random.dirichlet(np.ones(n_classes - 1), n_raters).cumsum(axis=1)
+    slips = 1 + (habits[raters, :-1] < random.random((len(items), 1))).sum(axis=1)
+    labels = (truth[items] + slips * ~is_right) % n_classes
+    frame = pd.DataFrame({"task": items, "worker": raters, "label": labels})
+    return frame.sample(frac=1, random_state=0, ignore_index=True), truth
+
+
+def answers(rule, n_classes, frame):
+    votes = read_long(frame)
+    combiner = Combiner("precomputed", rule, classes=range(n_classes)).fit(votes)
+    return pd.Series(combiner.predict(votes), votes.item_ids)
+
+
+def million(_):
+    peers = {"MajorityVote": rules.Vote(), "DawidSkene": rules.DawidSkene()}
+
+    def percent_right(found, truth):
+        return f"{np.mean(found.to_numpy() == truth[found.index]):.2%} right"
+
+    for n_classes in 2, 5:
+        print(
+            f"1,000,000 votes, 200,000 items, 5,000 raters, {n_classes} classes, from "
+            "the frame to the answers, / crowd-kit"
+        )
+        frame, truth = simulate_crowd(200_000, n_classes)
+        for peer, rule in peers.items():
+            work = partial(answers, rule, n_classes, frame)
+            seconds, found = timed(work, repeats=5)
+            name = type(rule).__name__
+            note = f"{percent_right(found, truth)}, peak {peak_megabytes(work):.0f} MB"
+            if not crowdkit:
+                print(f"  {name:<42}{seconds * 1e3:>10.1f} ms  {note}")
+                continue
+            method = getattr(crowdkit, peer)().fit_predict
+            base, theirs = timed(partial(from_crowdkit, method, frame), repeats=3)
+            report(f"crowd-kit {peer}", base, base, note=percent_right(theirs, truth))
+            report(name, seconds, base, 3, note)
+
+    print("ten times the votes, with 5 classes, / the size before")
+    frames = [simulate_crowd(n_items, 5)[0] for n_items in (20_000, 200_000, 2_000_000)]
+    for rule in peers.values():
+        times = [timed(partial(answers, rule, 5, frame), 3)[0] for frame in frames]
+        steps = (
+            f"to {len(frame):,} {now / before:.1f}x ({now * 1e3:.0f} ms)"
+            for frame, now, before in zip(frames[1:], times[1:], times, strict=False)
+        )
+        print(f"  {type(rule).__name__}: {', '.join(steps)}")
+
+
+def judges(folder):
+    budgets = 0, 20, 50, 200
+    fixed = [rules.Vote(), rules.MedianVote()]
+    learned = [
+        rules.WeightedVote(),
+        rules.NaiveBayes(),
+        rules.NaiveBayes(calibration="discount"),
+        rules.BehaviorKnowledgeSpace(),
+    ]
+    for name, study in load_judges(folder).items():
+        blank = [np.nan] * (len(budgets) - 1)
+        rows = {repr(rule): [study.accuracy(rule, 0), *blank] for rule in fixed}
+        if crowdkit:
+            accuracy, _ = study.scores(crowdkit_support(study), study.draw(0, 0)[1])
+            rows["crowd-kit DawidSkene"] = [accuracy, *blank]
+        seeded = [rules.DawidSkene(random_state=seed) for seed in range(N_SEEDS)]
+        seeds = np.array([study.accuracy(rule, 0) for rule in seeded])
+        with_labels = (study.accuracy(rules.DawidSkene(), n) for n in budgets[1:])
+        rows["DawidSkene()"] = [seeds.mean(), *with_labels]
+        for rule in learned:
+            rows[repr(rule)] = [np.nan, *(study.accuracy(rule, n) for n in budgets[1:])]
+        title = f"{name}: accuracy on the other items, over {N_DRAWS} draws of labels"
+        show(title, rows, (f"{n} labels" for n in budgets), mean=False)
+        print(f"  DawidSkene with 0 labels is the mean of the seeds {seeds.round(1)}\n")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (unlabelled, twenty, million, judges)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("parts", nargs="*")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"Unknown parts {sorted(unknown)}; choose from {list(parts)}.")
+    chosen = arguments.parts or list(parts)
+    if chosen != ["million"] and not any(arguments.folder.glob("crowd/*/label.csv")):
+        parser.error(f"{arguments.folder} has no crowd/SET/label.csv; see --help.")
+    print(
+        f"{joblib.cpu_count()} cores ({platform.machine()}), Python "
+        f"{platform.python_version()}, NumPy {np.__version__}, pandas {pd.__version__}"
+    )
+    warnings.filterwarnings("ignore", "The rare classes")  # as expected of 20 labels
+    for name in chosen:
+        print()
+        parts[name](arguments.folder)
