@@ -1,5 +1,5 @@
 """Exporting a fitted combiner to ONNX, to predict without Python."""
 
-from skcombine.export._to_onnx import to_onnx
+from skcombine.export._model import to_onnx
 
 __all__ = ["to_onnx"]

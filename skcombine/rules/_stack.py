@@ -69,7 +69,7 @@ class Stack(Rule):
             rows = rows[np.argsort(outputs._rows_of_X[rows], kind="stable")]
         seen, codes = np.unique(truth[rows], return_inverse=True)
         table, final = self._table(outputs, rows), self.final_estimator
-        final = LogisticRegression() if final is None else clone(final)
+        final = LogisticRegression() if final is None else clone(final, safe=False)
         if len(seen) == 1:  # which most classifiers refuse
             final = DummyClassifier()
         params = {} if sample_weight is None else {"sample_weight": weight[rows]}

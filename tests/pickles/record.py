@@ -65,6 +65,7 @@ def cases():
         "voting-stored": VotingCombiner(
             "precomputed", alpha="majority", share_of="cast"
         ),
+        "crowd": Combiner("precomputed", rules.DawidSkene()),
         "median": Combiner("precomputed", rules.MedianVote()),
         "bayes-silence": NaiveBayesCombiner(
             "precomputed", silence="evidence", shrink_to="average"
