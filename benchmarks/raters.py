@@ -218,14 +218,17 @@ def million(_):
     peers = {"MajorityVote": rules.Vote(), "DawidSkene": rules.DawidSkene()}
 
     def percent_right(found, truth):
-        return f"{np.mean(found.to_numpy() == truth[found.index]):.2%} right"
+        return (
+            f"{np.mean(found.to_numpy() == truth[found.index.astype(int)]):.2%} right"
+        )
 
-    for n_classes in 2, 5:
+    for n_classes, id_type in (2, int), (5, int), (5, str):
         print(
-            f"1,000,000 votes, 200,000 items, 5,000 raters, {n_classes} classes, from "
-            "the frame to the answers, / crowd-kit"
+            f"1,000,000 votes, 200,000 items, 5,000 raters, {n_classes} classes, ids "
+            f"as {id_type.__name__}, from the frame to the answers, / crowd-kit"
         )
         frame, truth = simulate_crowd(200_000, n_classes)
+        frame = frame.astype({"task": id_type, "worker": id_type})
         for peer, rule in peers.items():
             work = partial(answers, rule, n_classes, frame)
             seconds, found = timed(work, repeats=5)

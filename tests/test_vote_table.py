@@ -92,6 +92,14 @@ def test_a_table_as_people_keep_it(library, items):
     assert votes.align({7: "a", "8": "b", 1: None}).tolist() == [None, "a", "b"]
 
 
+def test_a_column_that_mixes_text_and_numbers():
+    votes = long(
+        [("7", "ann", "a")] * 200
+        + [(7, "bo", "b"), (pd.NA, None, None), (8.0, "bo", "a")]
+    )
+    assert dense(votes) == [["a", "b"], [None, "a"]]
+
+
 def test_repeats():
     rows = [(1, "ann", "a"), (1, "ann", " A"), (2, "ann", "a"), (2, "ann", None)]
     assert dense(long(rows)) == [["a"], ["a"]]

@@ -2,16 +2,19 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
-from skcombine._labels import is_missing
+from skcombine._labels import as_array
 from skcombine._messages import warn
 from skcombine._types import Array, Indices
 
 _WHOLE_AS_TEXT = re.compile(r"(-?\d+)\.0+")
+_BLANKS = {"", "nan", "None", "<NA>", "NaT"}  # how missing values are written
 
 
 def id_text(value: Any) -> str:
@@ -30,9 +33,9 @@ def _cleaned(value: Any) -> Any:
     return int(value) if is_float and float(value).is_integer() else value
 
 
-def read_ids(argument: str, column: Array) -> tuple[Indices, Array]:
+def read_ids(argument: str, column: nw.Series[Any]) -> tuple[Indices, Array]:
     """Number ids in order of first appearance, with -1 where one is missing."""
-    codes, ids = factorize(column)
+    codes, ids = factorize_column(column)
     if ids.dtype.kind in "iu":
         return codes, ids
     values = list(ids) if ids.dtype.kind in "mM" else ids.tolist()
@@ -41,31 +44,45 @@ def read_ids(argument: str, column: Array) -> tuple[Indices, Array]:
             f"The {argument} id {rounded[0]:.0f} is stored as a float, which may have "
             "merged it with others. Read that column as text."
         )
-    position: dict[str, int] = {}
-    merged = np.full(len(values), -1)
-    kept: list[Any] = []
-    for index, value in enumerate(values):
-        text = str(value := _cleaned(value))
-        if text not in ("", "nan", "NaT") and not is_missing(value):
-            merged[index] = position.setdefault(text, len(position))
-            if len(position) > len(kept):
-                kept.append(value)
-    warn_of_similar_ids(argument, position)
-    is_plain = all(type(value) is int for value in kept)
-    return merged[codes], np.array(kept) if is_plain else np.fromiter(kept, object)
+    cleaned = [*map(_cleaned, values)]
+    texts = [*map(str, cleaned)]
+    kept = dict(zip(texts, cleaned, strict=True))
+    for blank in kept.keys() & _BLANKS:
+        if blank in ("", "nan") or not isinstance(kept[blank], str):
+            del kept[blank]
+    if len(kept) < len(texts):
+        position = {text: index for index, text in enumerate(kept)}
+        codes = np.array([position.get(text, -1) for text in texts], np.intp)[codes]
+    warn_of_similar_ids(argument, kept)
+    is_plain = all(type(value) is int for value in kept.values())
+    return codes, np.array([*kept.values()]) if is_plain else np.fromiter(
+        kept.values(), object
+    )
 
 
-def warn_of_similar_ids(argument: str, ids: Iterable[str]) -> None:
+def warn_of_similar_ids(argument: str, ids: Collection[str]) -> None:
     """Warn about two ids that may be one. None is merged, since case can matter."""
-    seen: dict[str, str] = {}
-    for text in ids:
-        if (other := seen.setdefault(text.casefold().lstrip("0"), text)) != text:
-            warn(
-                f"The {argument} ids {other!r} and {text!r} differ only in letter case "
-                "or leading zeros, and are kept apart. If they are the same, clean "
-                "that column, as with .str.lower()."
-            )
-            return
+    keys = [text.casefold().lstrip("0") for text in ids]
+    if len(set(keys)) < len(keys):
+        shared = Counter(keys).most_common(1)[0][0]
+        one, other, *_ = (
+            text for text, key in zip(ids, keys, strict=True) if key == shared
+        )
+        warn(
+            f"The {argument} ids {one!r} and {other!r} differ only in letter case or "
+            "leading zeros, and are kept apart. If they are the same, clean that "
+            "column, as with .str.lower()."
+        )
+
+
+def factorize_column(column: nw.Series[Any]) -> tuple[Indices, Array]:
+    """Do as `factorize`, but let the frame's own library hash a column of text."""
+    if column.dtype != nw.String:
+        return factorize(as_array(column))
+    frame = column.fill_null("").alias("text").to_frame().with_row_index("row")
+    first = frame.select(nw.col("row").min().over("text"))["row"].to_numpy()
+    codes, rows = factorize(first.astype(np.intp))
+    return codes, as_array(column[rows])
 
 
 def factorize(values: Array) -> tuple[Indices, Array]:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy import sparse
 
 from skcombine._arguments import check_option
 from skcombine._estimator import VersionedMixin
@@ -14,12 +15,17 @@ from skcombine._inputs import as_frame, header_of
 from skcombine._labels import (
     Spellings,
     are_labelled,
-    as_array,
     check_labels,
     is_missing,
 )
 from skcombine._messages import listing, show, warn
-from skcombine._outputs.ids import factorize, id_text, read_ids, warn_of_similar_ids
+from skcombine._outputs.ids import (
+    factorize,
+    factorize_column,
+    id_text,
+    read_ids,
+    warn_of_similar_ids,
+)
 from skcombine._outputs.outputs import Panel, SparseOutputs, numbered_names, select_rows
 from skcombine._outputs.votes import VoteReader, as_vote_table, columns_of
 from skcombine._types import Array, Codes, Data, Indices
@@ -107,7 +113,7 @@ class VoteTable(VersionedMixin):
         columns = _named_columns(frame, item=item, member=member, label=label)
         rows, item_ids = read_ids("item", columns[0])
         members, names = read_ids("member", columns[1])
-        codes, labels = factorize(columns[2])
+        codes, labels = factorize_column(columns[2])
         is_cast = are_labelled(labels)[codes]
         for argument, ids in ("item", rows), ("member", members):
             if (is_orphan := is_cast & (ids < 0)).any():
@@ -245,24 +251,28 @@ class VoteTable(VersionedMixin):
         """Sort the votes into rows, keeping one for each item and member."""
         if not len(codes):
             raise ValueError("frame holds no votes: every label is missing.")
-        cells = rows.astype(np.int64) * len(self.member_names) + members
-        order = np.argsort(cells)
-        is_repeat = np.diff(cells[order]) == 0
-        if is_repeat.any():
-            order = np.argsort(cells, kind="stable")  # slower, but first stays first
-            if duplicates == "error":
-                pairs = order[:-1][is_repeat], order[1:][is_repeat]
-                self._refuse_conflicts(
-                    cells[pairs[0]], codes[pairs[0]], codes[pairs[1]]
-                )
-            is_dropped = np.insert(
-                is_repeat, len(is_repeat) * (duplicates == "last"), False
+        codes = codes.astype(np.min_scalar_type(len(self._labels)))
+        table = sparse.csr_array((codes, (rows, members)), shape=self.shape)
+        if table.nnz < len(codes):  # it has added repeats up
+            kept = self._without_repeats(rows, members, codes, duplicates)
+            table = sparse.csr_array(
+                (codes[kept], (rows[kept], members[kept])), shape=self.shape
             )
-            order = order[~is_dropped]
-        n_votes = np.bincount(rows[order], minlength=len(self))
-        self._starts = np.concatenate([[0], np.cumsum(n_votes)])
-        self._members = members[order].astype(np.int32)
-        self._codes = codes[order].astype(np.min_scalar_type(len(self._labels)))
+        self._starts, self._codes = table.indptr.astype(np.intp), table.data
+        self._members = table.indices.astype(np.int32)
+
+    def _without_repeats(
+        self, rows: Indices, members: Indices, codes: Indices, duplicates: str
+    ) -> Indices:
+        cells = rows.astype(np.int64) * len(self.member_names) + members
+        order = np.argsort(cells, kind="stable")
+        is_repeat = np.diff(cells[order]) == 0
+        if duplicates == "error":
+            earlier, later = order[:-1][is_repeat], order[1:][is_repeat]
+            self._refuse_conflicts(cells[earlier], codes[earlier], codes[later])
+        if duplicates == "last":
+            return order[np.append(~is_repeat, True)]
+        return order[np.append(True, ~is_repeat)]
 
     def _refuse_conflicts(self, cells: Array, codes: Indices, repeats: Indices) -> None:
         meanings = np.fromiter(map(Spellings.meaning, self._labels.tolist()), object)
@@ -280,13 +290,16 @@ class VoteTable(VersionedMixin):
 
     def _read(self, reader: VoteReader, panel: Panel) -> SparseOutputs:
         """Encode the votes, and number the members as in the panel, new ones last."""
-        position = {id_text(name): -1 for name in panel.listed_names}  # -1 is pruned
-        position |= {id_text(name): index for index, name in enumerate(panel.names)}
-        new = self._members_beyond(panel.listed_names)
-        if new:
-            warn_of_similar_ids("member", [*position, *new])
-        position |= {name: index for index, name in enumerate(new, len(panel.names))}
-        members = np.array([position[name] for name in self.member_names], np.int32)
+        members, new = np.arange(len(self.member_names), dtype=np.int32), []
+        if self.member_names != panel.names:
+            position = {
+                id_text(name): -1 for name in panel.listed_names
+            }  # -1 is pruned
+            if new := self._members_beyond(position):
+                warn_of_similar_ids("member", [*position, *new])
+            names = map(id_text, [*panel.names, *new])
+            position |= {name: index for index, name in enumerate(names)}
+            members[:] = [position[name] for name in self.member_names]
 
         codes = reader.codec.encode(self._labels)[self._codes]
         reader.refuse_rounded("A member", self._labels)
@@ -333,7 +346,7 @@ def refuse_long_frame(X: Data) -> None:
         )
 
 
-def _named_columns(frame: Data, **wanted: Any) -> list[Array]:
+def _named_columns(frame: Data, **wanted: Any) -> list[Any]:
     table = as_frame(frame)
     if table is None:
         raise TypeError(
@@ -354,4 +367,4 @@ def _named_columns(frame: Data, **wanted: Any) -> list[Array]:
             f"{listing(wanted.values())}."
         )
     columns = list(table.iter_columns())
-    return [as_array(columns[position]) for position in positions]
+    return [columns[position] for position in positions]

@@ -49,7 +49,7 @@ class DawidSkene(BlockwiseRule):
 
     The rule is for many independent raters, most of whom are better than chance. With
     language models as judges, or classifiers that share training data, it often loses
-    to the plain vote; label some rows and use `NaiveBayes` there.
+    to the plain vote; label some rows and use `WeightedVote` or `NaiveBayes` there.
 
     Time and memory follow the number of votes. `fit` refuses more than 25 million
     members x classes^2 x `n_components`, or 250 million rows x classes x

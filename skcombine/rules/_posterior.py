@@ -36,6 +36,7 @@ _ROUGH_ERROR = 1e-3  # far more than single precision can be off by
 DEFAULT_SMOOTHING = 2.0
 
 _IMAGINED_VOTES = 10  # what a member with no record borrows from the average one
+_LEAST_SKILL = 0.1  # of the average member, from 0 at chance to 1 if never wrong
 _FEW_VOTES = 5
 # In partial_fit, how firmly each row seen so far holds the calibration in place. These
 # are low guesses at one row's curvature, so that a poor start is soon forgotten.
@@ -197,7 +198,10 @@ class PosteriorRule(BlockwiseRule):
             return np.zeros(len(cast) + 1), 0.5
         seen = np.divide(cast, asked, out=np.zeros_like(cast), where=asked > 0)
         unseen = np.append(1 - seen, 1).round(12)
-        return _IMAGINED_VOTES * unseen, float(right.sum() / cast.sum())
+        # A few labels can put the average below chance, and turn every vote around.
+        chance = 1 / len(self.class_prior_)
+        accuracy = max(right.sum() / cast.sum(), chance + _LEAST_SKILL * (1 - chance))
+        return _IMAGINED_VOTES * unseen, float(accuracy)
 
     def _warn_of_record(self, outputs: Outputs, truth: Indices, weight: Floats) -> None:
         _, cast, asked = self._record()

@@ -15,11 +15,12 @@ from tests.pools import STEPS, columns, each_learned, gappy_votes
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-def test_the_average_member_lends_votes_by_the_formula():
-    votes, y = gappy_votes(2, 40, 5, 3, missing=0.5)
+@pytest.mark.parametrize("seed", [3, 2])  # the average is above 0.4, and below it
+def test_the_average_member_lends_votes_by_the_formula(seed):
+    votes, y = gappy_votes(seed, 40, 5, 3, missing=0.5)
     right, cast = (votes == y[:, None]).sum(0), np.isfinite(votes).sum(0)
     lent = 10 * (1 - cast / 40)
-    p = (right + lent * right.sum() / cast.sum() + 2 / 3) / (cast + lent + 2)
+    p = (right + lent * max(right.sum() / cast.sum(), 0.4) + 2 / 3) / (cast + lent + 2)
     weighted = WeightedVoteCombiner("precomputed", shrink_to="average").fit(votes, y)
     assert_allclose(weighted.weights_, np.log(2 * p / (1 - p)))
     assert_allclose(weighted.accuracies_, right / cast)
