@@ -53,7 +53,9 @@ def test_every_public_name_and_signature_is_pinned():
 @pytest.mark.parametrize("name", PUBLIC)
 def test_every_public_name_has_an_example_and_a_place_in_the_manual(name, pytestconfig):
     assert ">>> " in PUBLIC[name].__doc__.partition("Examples\n")[2]
-    assert f"::: {name}\n" in (pytestconfig.rootpath / "docs/api.md").read_text()
+    reference = (pytestconfig.rootpath / "docs/api.md").read_text()
+    assert f"::: {name}\n" in reference
+    assert f"| `{name.rpartition('.')[2]}` | " in reference
 
 
 def entry_for(argument, documented):
