@@ -11,6 +11,7 @@ from skcombine._estimator import publish
 from skcombine._members.judge import Judge
 from skcombine._members.label_encoded import LabelEncodedClassifier
 from skcombine._outputs.vote_table import VoteTable
+from skcombine._tuning.cascade import CascadeClassifier
 from skcombine._tuning.certified import CertifiedAlphaClassifier
 from skcombine._tuning.least_cost import LeastCostClassifierCV
 from skcombine._tuning.tuned import TunedAlphaClassifierCV
@@ -18,6 +19,7 @@ from skcombine._version import __version__
 
 __all__ = [
     "BordaCombiner",
+    "CascadeClassifier",
     "CertifiedAlphaClassifier",
     "Combiner",
     "Judge",
