@@ -18,6 +18,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import estimator_checks, estimator_html_repr, get_tags
 
 from skcombine import (
+    CascadeClassifier,
     CertifiedAlphaClassifier,
     Combiner,
     LabelEncodedClassifier,
@@ -126,7 +127,12 @@ def test_output_checks(combiner, name):
 
 
 @pytest.mark.parametrize(
-    "kind", [kind for kind in PUBLIC_ESTIMATORS if kind is not CertifiedAlphaClassifier]
+    "kind",
+    [
+        kind
+        for kind in PUBLIC_ESTIMATORS
+        if kind not in (CascadeClassifier, CertifiedAlphaClassifier)
+    ],
 )
 @pytest.mark.parametrize(
     "name",

@@ -1,5 +1,6 @@
 """What the estimators that wrap a combiner share."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -251,6 +252,28 @@ def _frozen_steps(estimator: Any) -> list[tuple[str, Any]]:
     steps = estimator.steps[:-1] if isinstance(estimator, Pipeline) else []
     is_fixed = (is_frozen(step) or step in (None, "passthrough") for _, step in steps)
     return steps if all(is_fixed) else []
+
+
+def refuse_weights_and_groups(params: dict[str, Any]) -> None:
+    """Refuse what would void a guarantee that rests on held-out rows."""
+    for name in ("sample_weight", "groups"):
+        if params.get(name) is not None:
+            raise ValueError(
+                f"{name} cannot be used: the guarantee needs independent rows of equal "
+                "weight. Fit the combiner with it, wrap that in FrozenEstimator, and "
+                "fit this wrapper on other, independent rows."
+            )
+
+
+def random_holdout(share: float, n_rows: int, seed: int | None) -> Split:
+    """Hold rows out without stratifying, since a guarantee needs a plain sample."""
+    if (n_held_out := math.ceil(share * n_rows)) == n_rows:
+        raise ValueError(
+            f"holdout={share} leaves no row to fit on (n_samples={n_rows}). Give more "
+            "rows, or lower holdout."
+        )
+    order = np.random.default_rng(seed).permutation(n_rows)
+    return np.sort(order[n_held_out:]), np.sort(order[:n_held_out])
 
 
 def fit_and_ask(

@@ -24,7 +24,7 @@ from skcombine._members.estimators import (
 from skcombine._members.routing import route
 from skcombine._messages import add_note, listing, show, warn
 from skcombine._outputs.outputs import Outputs
-from skcombine._tuning.base import Wrapper
+from skcombine._tuning.base import Wrapper, random_holdout, refuse_weights_and_groups
 from skcombine._types import Array, Codes, Data, Floats, Indices, Seed
 from skcombine.rules._stopping import UNSETTLED, Cascade, Plan, can_bound, tally_maker
 
@@ -237,13 +237,7 @@ class CascadeClassifier(Wrapper):
         self, combiner: Combiner, is_frozen: bool, params: dict[str, Any]
     ) -> None:
         tally_maker(combiner.rule_ if is_frozen else combiner._new_rule())
-        for name in ("sample_weight", "groups"):
-            if params.get(name) is not None:
-                raise ValueError(
-                    f"{name} cannot be used: the bound needs independent rows of equal "
-                    "weight. Fit the combiner with it, wrap that in FrozenEstimator, "
-                    "and fit the cascade on other, independent rows."
-                )
+        refuse_weights_and_groups(params)
         if is_precomputed(combiner.estimators) and is_word(self.member_costs, "time"):
             raise ValueError(
                 "member_costs='time' has nothing to measure, as the outputs are "
@@ -276,14 +270,7 @@ class CascadeClassifier(Wrapper):
     ) -> Data:
         """Fit on some of the rows, and give the others."""
         n_rows = count_rows(X)
-        if (n_held_out := math.ceil(self.holdout * n_rows)) == n_rows:
-            raise ValueError(
-                f"holdout={self.holdout} leaves no row to fit on (n_samples={n_rows}). "
-                "Give more rows, or lower holdout."
-            )
-        # Not stratified: the bound assumes a plain random sample.
-        order = np.random.default_rng(seed).permutation(n_rows)
-        test, train = map(np.sort, np.split(order, [n_held_out]))
+        train, test = random_holdout(self.holdout, n_rows, seed)
         X_train, X_test = cut_fold(X, train, test, is_pairwise(template))
         y_train = None if y is None else y[train]
         with add_note("Raised by the wrapped estimator, on the rows not held out."):

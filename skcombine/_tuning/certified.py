@@ -22,6 +22,8 @@ from skcombine._tuning.base import (
     is_right,
     lead_of,
     outputs_of,
+    random_holdout,
+    refuse_weights_and_groups,
 )
 from skcombine._types import Array, Data, Mask, Seed
 
@@ -100,22 +102,14 @@ class CertifiedAlphaClassifier(AlphaMixin):
     def _choose(
         self, template: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
     ) -> None:
-        for name in ("sample_weight", "groups"):
-            if params.get(name) is not None:
-                raise ValueError(
-                    f"{name} cannot be used: the guarantee needs independent rows of "
-                    "equal weight. Fit the combiner with it, wrap that in "
-                    "FrozenEstimator, and certify on other, independent rows."
-                )
+        refuse_weights_and_groups(params)
         params = route(self, {"estimator": template}, params, len(y)).members[
             "estimator"
         ]
         if is_trained(template):
             self.estimator_, outputs = template, outputs_of(template, X)
         else:
-            # Not stratified: the binomial tests assume a plain random sample.
-            order = np.random.default_rng(seed).permutation(len(y))
-            test, train = map(np.sort, np.split(order, [self._n_held_out(len(y))]))
+            train, test = random_holdout(self.holdout, len(y), seed)
             self.estimator_, outputs = fit_and_ask(
                 template, X, y, params, (train, test), "on the rows not held out"
             )
@@ -156,15 +150,6 @@ class CertifiedAlphaClassifier(AlphaMixin):
                 f"{len(y)} rows that certify alpha. The guarantee holds only if no "
                 "member was trained on those rows. If one was, certify on new rows."
             )
-
-    def _n_held_out(self, n_rows: int) -> int:
-        n_held_out = math.ceil(self.holdout * n_rows)
-        if n_held_out == n_rows:
-            raise ValueError(
-                f"holdout={self.holdout} leaves no row to fit on (n_samples={n_rows}). "
-                "Give more rows, or lower holdout."
-            )
-        return n_held_out
 
 
 def rows_to_certify(max_error: float, confidence: float) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 
 from skcombine import (
     BordaCombiner,
+    CascadeClassifier,
     CertifiedAlphaClassifier,
     Combiner,
     LabelEncodedClassifier,
@@ -56,6 +57,9 @@ def cases():
         "greedy": Combiner(members, rules.GreedySelection()),
         "stack": Combiner(members, rules.Stack(Nearest(0))),
         "local": Combiner(members, rules.LocalSoftVote(n_neighbors=5)),
+        "cascade": CascadeClassifier(
+            SoftVoteCombiner(members, alpha=0.6), max_changed=0.1, random_state=0
+        ),
         "label-encoded": LabelEncodedClassifier(Nearest(0)),
     }
     for name, estimator in live.items():
