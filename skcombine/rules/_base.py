@@ -4,7 +4,7 @@ import copy
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -237,12 +237,23 @@ class BlockwiseRule(Rule):
         return super()._engine(outputs)  # a user's subclass has the last word
 
 
+class Omissions(NamedTuple):
+    """What becomes of rows that each lose one member. A row can be here many times."""
+
+    rows: Indices
+    members: Indices
+    support: Floats  # (classes, omissions)
+    lead: Lead
+
+
 class Engine(ABC):
     """Runs a rule for one panel of members, in blocks that stay in the cache.
 
     Within a block, supports are (classes, rows), so that each reduction runs along a
     long, contiguous axis.
     """
+
+    reads_every_cell = False  # True if a block of sparse votes is made dense
 
     def __init__(self, panel: Panel, block_rows: int) -> None:
         self.n_members = len(panel.names)
@@ -327,6 +338,10 @@ class Engine(ABC):
         lead = lead_in(support)
         return self._unless_silent(lead, lead.support == 0)
 
+    def without_each(self, block: Outputs) -> Omissions | None:
+        """Leave out each output in turn, if that needs no new pass over the others."""
+        return None
+
     def _unless_silent(self, lead: Lead, is_silent: Mask) -> Lead:
         if is_silent.any():
             lead.winner[is_silent] = lead_in(self.frequencies[:, None]).winner[0]
@@ -355,6 +370,8 @@ class Engine(ABC):
 
 class _SupportEngine(Engine):
     """Calls a rule's public `support`, on all rows at once unless they are sparse."""
+
+    reads_every_cell = True
 
     def __init__(self, rule: Rule, outputs: Outputs) -> None:
         super().__init__(outputs._panel, sys.maxsize)

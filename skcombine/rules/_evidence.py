@@ -28,7 +28,7 @@ class Evidence(Protocol):
     def total(self, block: Outputs) -> Floats:
         """Add up the evidence of all members, as (classes, rows)."""
 
-    def of_member(self, member: int, votes: Codes) -> Floats:
+    def of_member(self, member: int | Indices, votes: Codes) -> Floats:
         """Give one member's evidence, as (classes, rows)."""
 
     def extremes(self) -> tuple[Floats, Floats]:
@@ -61,7 +61,7 @@ class WeightEvidence:
         )
         return sums.reshape((width, n_rows), order="C" if is_narrow else "F")[:-1]
 
-    def of_member(self, member: int, votes: Codes) -> Floats:
+    def of_member(self, member: int | Indices, votes: Codes) -> Floats:
         """Give one member's evidence, as (classes, rows)."""
         return self.weights[member] * (np.arange(self.n_classes)[:, None] == votes)
 
@@ -105,9 +105,10 @@ class TableEvidence:
                 sums += self._group_total(group, block._by_member)
         return np.ascontiguousarray(sums.T) if self.n_classes <= _NARROW else sums.T
 
-    def of_member(self, member: int, votes: Codes) -> Floats:
+    def of_member(self, member: int | Indices, votes: Codes) -> Floats:
         """Give one member's evidence, as (classes, rows)."""
-        return self.tables[member].take(votes, axis=0).T
+        rows = member * self.n_votes + votes.astype(np.intp)
+        return self.tables.reshape(-1, self.n_classes).take(rows, axis=0).T
 
     def extremes(self) -> tuple[Floats, Floats]:
         """Give the least and the most that each member can add to each class."""
@@ -141,9 +142,9 @@ class EvidenceWithGaps:
         """Add up the evidence of the missing votes, by taking the others from all."""
         return self.gaps.sum(axis=0)[:, None] - block._sum_cast(self.gaps)
 
-    def of_member(self, member: int, votes: Codes) -> Floats:
+    def of_member(self, member: int | Indices, votes: Codes) -> Floats:
         """Give one member's evidence, as (classes, rows)."""
-        gap = self.gaps[member, :, None] * (votes == self.gaps.shape[1])
+        gap = np.atleast_2d(self.gaps[member]).T * (votes == self.gaps.shape[1])
         return self.of_votes.of_member(member, votes) + gap
 
     def extremes(self) -> tuple[Floats, Floats]:

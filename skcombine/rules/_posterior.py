@@ -13,7 +13,7 @@ from skcombine._decision import TIE_SLACK, Lead, decide, first_leader
 from skcombine._messages import show, warn
 from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._types import Array, Codes, Floats, Indices, Mask
-from skcombine.rules._base import BlockwiseRule
+from skcombine.rules._base import BlockwiseRule, Omissions
 from skcombine.rules._calibration import (
     TableCalibration,
     WeightCalibration,
@@ -317,6 +317,30 @@ class PosteriorEngine(EvidenceEngine):
         rivals = worst.sum(axis=0) * (1 - TIE_SLACK) - worst
         is_bounded = rivals > 0
         return np.divide(best, best + rivals, out=np.ones_like(best), where=is_bounded)
+
+    def without_each(self, block: Outputs) -> Omissions:
+        """Take each member's evidence off the total, counting the vetoes apart."""
+        rows, members, votes = block._triples()
+        if self.reads_silence:  # a silence is evidence to take off too
+            members, rows = np.indices(block._by_member.shape).reshape(2, -1)
+            votes = block._by_member.ravel()
+
+        def of_others(own: Array) -> Floats:
+            return (
+                np.array([np.bincount(rows, part)[rows] for part in own], float) - own
+            )
+
+        added = self.evidence.of_member(members, votes)
+        vetoes = np.where(np.isneginf(self.bias), np.inf, of_others(np.isneginf(added)))
+        scores = self.bias + of_others(np.nan_to_num(added, neginf=0))
+        if isinstance(self.evidence, EvidenceWithGaps) and not self.reads_silence:
+            gaps = self.evidence.of_gaps(block)[:, rows]
+            scores += gaps + self.evidence.gaps[members].T
+        scores[vetoes > vetoes.min(axis=0)] = -np.inf
+        support = np.exp(scores - scores.max(axis=0))
+        is_informed = self.reads_silence | (np.bincount(rows)[rows] > 1)
+        support *= is_informed / support.sum(axis=0)
+        return Omissions(rows, members, support, self.lead_in(support, block))
 
     def _is_informed(self, block: Outputs) -> Mask:
         return np.ones(len(block), bool) if self.reads_silence else block._has_vote()

@@ -12,7 +12,7 @@ from skcombine._arguments import check_option
 from skcombine._messages import show
 from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._types import Floats, Mask
-from skcombine.rules._base import BlockwiseRule, Engine, rows_in_block
+from skcombine.rules._base import BlockwiseRule, Engine, Omissions, rows_in_block
 
 TINY = 1e-15  # stands in for a zero, which would wipe out a product
 _QUANTILES = {"median": 0.5, "min": 0.0, "max": 1.0}
@@ -95,6 +95,21 @@ class PoolEngine(Engine):
             support[:, has_vote] = self.pool(
                 scores[:, has_vote], is_cast[:, has_vote], self.weights
             ).T
+        return self._with_near_ties(support)
+
+    def without_each(self, block: Outputs) -> Omissions | None:
+        """For the mean, add the members before each one to those after it."""
+        if self.pool is not mean_of:
+            return None
+        scores = np.nan_to_num(block._by_member) * self.weights[:, None, None]
+        others = np.zeros_like(scores)
+        others[1:] += scores[:-1].cumsum(axis=0)
+        others[:-1] += scores[:0:-1].cumsum(axis=0)[::-1]
+        members, rows = np.nonzero(block._is_cast())
+        support = self._with_near_ties(_summing_to_one(others[members, rows]).T)
+        return Omissions(rows, members, support, self.lead_in(support, block))
+
+    def _with_near_ties(self, support: Floats) -> Floats:
         if self.tie_slack:  # a lead within the scores' own rounding is a tie
             top = support.max(axis=0)
             support = np.where(support >= top * (1 - self.tie_slack), top, support)

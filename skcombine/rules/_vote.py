@@ -8,7 +8,7 @@ from skcombine._decision import NAMED_FLOORS, Lead, first_leader, tied_for_top
 from skcombine._labels import code_type
 from skcombine._outputs.outputs import Outputs, Panel, SparseOutputs
 from skcombine._types import Array, Codes, Floats, Indices
-from skcombine.rules._base import BlockwiseRule, rows_in_block
+from skcombine.rules._base import BlockwiseRule, Omissions, rows_in_block
 from skcombine.rules._evidence import EvidenceEngine, WeightEvidence, on_grid
 
 _MOST_CANDIDATES = 48  # counting takes a pass for each; past this, one scatter wins
@@ -124,6 +124,31 @@ class VoteEngine(EvidenceEngine):
     ) -> Floats:
         """Give the share that each class gets if all the others vote for it."""
         return highest / self._whole(block, n_asked)
+
+    def without_each(self, block: Outputs) -> Omissions:
+        """Take each vote off its row's totals."""
+        rows, members, votes = block._triples()
+        totals = self.evidence.total(block)[:, rows]
+        totals -= self.evidence.of_member(members, votes)
+        whole = self.weights.sum(keepdims=True)
+        if self.share_of == "cast":
+            whole = np.where(totals.any(axis=0), totals.sum(axis=0), 1)
+        if self.tie_break == "member":  # nothing else looks at the votes again
+            block = self._first_two_backers(block)._block(rows)
+            omitted = members.repeat(np.diff(block._starts))
+            block = block._keeping(block._members != omitted)
+        lead = self._lead_among(self._every_class(), totals, whole, block)
+        return Omissions(rows, members, totals / whole, lead)
+
+    def _first_two_backers(self, block: Outputs) -> SparseOutputs:
+        """Keep the only votes that can break a tie once one vote has gone."""
+        rows, members, votes = block._triples()
+        backed = np.where(self.weights[members] > 0, rows * self.n_classes + votes, -1)
+        order = np.lexsort((members, backed))
+        is_early = np.ones(len(order), dtype=bool)
+        is_early[order[2:]] = backed[order[2:]] != backed[order[:-2]]
+        starts = np.searchsorted(rows, np.arange(len(block) + 1))
+        return SparseOutputs(starts, members, votes, block._panel)._keeping(is_early)
 
     def _every_class(self) -> Codes:
         return np.arange(self.n_classes, dtype=code_type(self.n_classes))[:, None]
