@@ -1,0 +1,68 @@
+"""Measure how often estimate_rate's interval holds the true rate, and how wide it is.
+
+    python benchmarks/rate.py DATA_FOLDER
+
+The folder holds judges/*.csv, each with a column `truth` and one column for each LLM
+judge. The two panels are from the GitHub repositories princeton-nlp/LLMBar and
+llm4eval/LLMJudge-benchmark. In a third, simulated panel, five judges all pass the same
+6% of the negatives, and make no other error.
+
+Each trial reveals the true labels of some rows, drawn at random. The true rate is the
+share among all rows. The widths are compared with Wilson's interval from those labels
+alone. The targets are 93% coverage at 95% confidence, and a narrower interval than the
+labels alone from 100 labels on.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binomtest
+
+from skcombine import VoteTable
+from skcombine.inspection import estimate_rate
+
+N_TRIALS = 1000
+
+
+def panels(folder):
+    for path in sorted(Path(folder, "judges").glob("*.csv")):
+        frame = pd.read_csv(path)
+        truth = frame.pop("truth").to_numpy()
+        # The commonest label and the rarest, which are the same question for two.
+        labels = pd.Series(truth).value_counts().index
+        for label in labels[[0, -1]] if len(labels) > 2 else labels[:1]:
+            yield path.stem, VoteTable.from_wide(frame), truth, label
+    rng = np.random.default_rng(0)
+    truth = (rng.random(2000) < 0.3).astype(int)
+    passed = truth | (rng.random(2000) < 0.06)
+    yield "shared bias", VoteTable.from_wide(np.tile(passed[:, None], 5)), truth, 1
+
+
+def trial(votes, truth, label, n_labels, rng):
+    rows = rng.choice(len(truth), n_labels, replace=False)
+    y = np.full(len(truth), np.nan)
+    y[rows] = truth[rows]
+    rate, low, high = estimate_rate(votes, y, label=label)
+    alone = binomtest(int(np.sum(y == label)), n_labels).proportion_ci(method="wilson")
+    true_rate = np.mean(truth == label)
+    return low <= true_rate <= high, high - low, alone.high - alone.low, rate - true_rate
+
+
+def main(folder):
+    print("| panel | label | rate | labels | coverage | width | labels alone | bias |")
+    print("|---|---|---|---|---|---|---|---|")
+    for name, votes, truth, label in panels(folder):
+        for n_labels in (30, 100, 300):
+            rng = np.random.default_rng(n_labels)
+            trials = [trial(votes, truth, label, n_labels, rng) for _ in range(N_TRIALS)]
+            coverage, width, alone, bias = np.mean(trials, axis=0)
+            print(
+                f"| {name} | {label} | {np.mean(truth == label):.1%} | {n_labels} "
+                f"| {coverage:.1%} | {width:.3f} | {alone:.3f} | {bias:+.3f} |"
+            )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:2] or sys.exit(__doc__))

@@ -1,0 +1,75 @@
+"""Reading a table of votes without a combiner, and counting the votes on each row."""
+
+from collections.abc import Hashable, Iterator
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from skcombine._labels import Spellings, code_type
+from skcombine._outputs.outputs import Outputs, Panel, SparseOutputs
+from skcombine._outputs.vote_table import VoteTable, refuse_long_frame
+from skcombine._types import Array, Data, Indices
+
+_VOTES_AT_ONCE = 1 << 18
+
+
+def read_votes(votes: Data) -> SparseOutputs:
+    """Read a wide table or a VoteTable. Its classes are the labels' meanings."""
+    if not isinstance(votes, VoteTable):
+        refuse_long_frame(votes)
+        votes = VoteTable.from_wide(votes)
+    code_of: dict[Hashable, int] = {}
+    codes = np.array(
+        [
+            -1 if meaning is None else code_of.setdefault(meaning, len(code_of))
+            for meaning in map(meaning_of, votes._labels.tolist())
+        ]
+    )[votes._codes]
+    classes = np.fromiter(code_of, object, len(code_of))
+    names = votes.member_names
+    outputs = SparseOutputs(
+        votes._starts,
+        votes._members,
+        codes.astype(code_type(len(classes))),
+        Panel(classes, names, names, np.ones(len(classes))),
+    )
+    return outputs._keeping(codes >= 0)
+
+
+def meaning_of(label: Any) -> Hashable:
+    """Give what all spellings of a label share, or None if it is no label."""
+    spellings = Spellings([])
+    if spellings[label] == spellings.missing:
+        return None
+    meaning = Spellings.meaning(label)
+    if isinstance(meaning, Decimal):  # "0.1" has to equal 0.1
+        return int(meaning) if meaning == meaning.to_integral() else float(meaning)
+    return meaning
+
+
+def votes_per_row(outputs: Outputs) -> Array:
+    """Count the members that voted on each row."""
+    if isinstance(outputs, SparseOutputs):
+        return np.diff(outputs._starts)
+    return outputs._is_cast().sum(axis=0)
+
+
+def row_blocks(
+    outputs: Outputs, sizes: Array, most: int
+) -> Iterator[tuple[Indices, Outputs]]:
+    """Cut the rows into blocks whose ``sizes`` add up to about ``most``."""
+    cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // most)) + 1
+    for rows in np.split(np.arange(len(outputs)), cuts):
+        yield rows, outputs._block(slice(rows[0], rows[-1] + 1))
+
+
+def tally(votes: Outputs) -> Any:
+    """Count the votes for each class, as a sparse (rows, classes) matrix."""
+    parts = []
+    for _, block in row_blocks(votes, votes_per_row(votes), _VOTES_AT_ONCE):
+        rows, _, codes = block._triples()
+        cells = np.ones(len(rows)), (rows, codes.astype(np.intp))
+        parts.append(sparse.csr_array(cells, shape=(len(block), votes.n_classes)))
+    return sparse.csr_array(sparse.vstack(parts))
