@@ -47,7 +47,12 @@ def trial(votes, truth, label, n_labels, rng):
     rate, low, high = estimate_rate(votes, y, label=label)
     alone = binomtest(int(np.sum(y == label)), n_labels).proportion_ci(method="wilson")
     true_rate = np.mean(truth == label)
-    return low <= true_rate <= high, high - low, alone.high - alone.low, rate - true_rate
+    return (
+        low <= true_rate <= high,
+        high - low,
+        alone.high - alone.low,
+        rate - true_rate,
+    )
 
 
 def main(folder):
@@ -56,7 +61,9 @@ def main(folder):
     for name, votes, truth, label in panels(folder):
         for n_labels in (30, 100, 300):
             rng = np.random.default_rng(n_labels)
-            trials = [trial(votes, truth, label, n_labels, rng) for _ in range(N_TRIALS)]
+            trials = [
+                trial(votes, truth, label, n_labels, rng) for _ in range(N_TRIALS)
+            ]
             coverage, width, alone, bias = np.mean(trials, axis=0)
             print(
                 f"| {name} | {label} | {np.mean(truth == label):.1%} | {n_labels} "

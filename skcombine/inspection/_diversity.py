@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import UndefinedMetricWarning
 
 from skcombine._arguments import check_option
-from skcombine._labels import as_array, kind_of
-from skcombine._messages import listing, show, warn
+from skcombine._messages import listing, warn
 from skcombine._types import Array, Floats, Mask
+from skcombine.inspection._oracle import read_oracle
 
 _ROWS_AT_ONCE = 1 << 13  # bounds the memory, and keeps float32 counts exact
 
@@ -49,13 +49,17 @@ def diversity(oracle: ArrayLike) -> dict[str, float]:
     | `generalized` | 1 - double_fault / (1 - m) | higher |
     | `coincident_failure` | mean of x / (L - 1) where x < L; 0 if nowhere | higher |
 
+    A missing vote is not an error. A pair is measured on the rows where both voted,
+    and left out of the mean if that gives 0/0. L is then each row's number of votes,
+    m the mean of x / L, and rows with under two votes are left out.
+
     Diversity describes an ensemble, and does not predict its accuracy.
 
     Parameters
     ----------
     oracle : array-like of shape (n_rows, n_members)
-        1 where a member is right and 0 where it is not, for two or more members, as
-        `member_outputs` gives with `level="oracle"`.
+        1 where a member is right, 0 where it is wrong and NaN where it did not vote,
+        for two or more members; or what `member_outputs` gives with `level="oracle"`.
 
     Returns
     -------
@@ -76,14 +80,19 @@ def diversity(oracle: ArrayLike) -> dict[str, float]:
     >>> measures["q"], measures["disagreement"], measures["double_fault"]
     (-1.0, 0.5, 0.0)
     """
-    is_right = _check_oracle(oracle)
+    is_right, is_cast = read_oracle(oracle)
     pairs = np.triu_indices(len(is_right), 1)
-    tables = [cell[pairs] for cell in _pair_tables(is_right)]
-    tally = np.bincount(is_right.sum(axis=0), minlength=len(is_right) + 1)
-    found = _associations(*tables) | _tally_measures(tally)
-    measures = {name: float(np.mean(value)) for name, value in found.items()}
+    tables = [cell[pairs] for cell in _pair_tables(is_right, is_cast)]
+    mean = np.mean if is_cast.all() else _mean_where_defined
+    of_pairs = {name: mean(value) for name, value in _pair_measures(*tables).items()}
+    counts = np.array([is_right.sum(axis=0), is_cast.sum(axis=0)])
+    (right, size), tally = np.unique(
+        counts[:, counts[1] > 1], axis=1, return_counts=True
+    )
+    found = of_pairs | _row_measures(tally, right, size, of_pairs)
+    measures = {name: float(value) for name, value in found.items()}
     if undefined := [name for name, value in measures.items() if np.isnan(value)]:
-        _warn_of_nan(undefined, is_right)
+        _warn_of_nan(undefined, is_right, is_cast)
     return measures
 
 
@@ -93,8 +102,8 @@ def pairwise_diversity(oracle: ArrayLike, *, measure: str = "disagreement") -> F
     Parameters
     ----------
     oracle : array-like of shape (n_rows, n_members)
-        1 where a member is right and 0 where it is not, for two or more members, as
-        `member_outputs` gives with `level="oracle"`.
+        1 where a member is right, 0 where it is wrong and NaN where it did not vote,
+        for two or more members; or what `member_outputs` gives with `level="oracle"`.
     measure : str, default="disagreement"
         Any key of `diversity`. For "q", "correlation", "disagreement" and
         "double_fault", the mean over the pairs is the whole ensemble's value.
@@ -104,6 +113,7 @@ def pairwise_diversity(oracle: ArrayLike, *, measure: str = "disagreement") -> F
     ndarray of shape (n_members, n_members)
         Entry (i, j) is the measure for an ensemble of members i and j alone; the
         diagonal pairs a member with a copy of itself. 0/0 is NaN, with a warning.
+        Only the rows where both voted count, and a pair with no such row is NaN.
 
     See Also
     --------
@@ -120,15 +130,15 @@ def pairwise_diversity(oracle: ArrayLike, *, measure: str = "disagreement") -> F
            [0.5, 0.5, 0. ]])
     """
     check_measure(measure)
-    is_right = _check_oracle(oracle)
-    a, b, c, d = _pair_tables(is_right)
-    if measure in ("q", "correlation"):
-        matrix = _associations(a, b, c, d)[measure]
-    else:
-        matrix = _tally_measures(np.stack([d, b + c, a], axis=-1))[measure]
-    if np.isnan(matrix).any():
-        _warn_of_nan([measure], is_right)
-    return matrix
+    is_right, is_cast = read_oracle(oracle)
+    a, b, c, d = _pair_tables(is_right, is_cast)
+    found = _pair_measures(a, b, c, d)
+    if measure not in found:
+        tally = np.stack([d, b + c, a], axis=-1)
+        found = _row_measures(tally, np.arange(3), np.full(3, 2), found)
+    if np.isnan(found[measure][a + b + c + d > 0]).any():
+        _warn_of_nan([measure], is_right, is_cast)
+    return found[measure]
 
 
 def check_measure(measure: object) -> None:
@@ -136,89 +146,76 @@ def check_measure(measure: object) -> None:
     check_option("measure", measure, list(MORE_DIVERSE))
 
 
-def count_both(flags: Mask) -> Floats:
-    """Count, for each pair in (members, rows) flags, the rows where both are set."""
-    counts = np.zeros((len(flags), len(flags)))
-    for start in range(0, flags.shape[1], _ROWS_AT_ONCE):
-        block = flags[:, start : start + _ROWS_AT_ONCE].astype(np.float32)
-        counts += block @ block.T
+def _count_both(first: Mask, second: Mask) -> Floats:
+    """Count, for each pair of members, the rows where both have their flag set."""
+    counts = np.zeros((len(first), len(second)))
+    for start in range(0, first.shape[1], _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        counts += (
+            first[:, rows].astype(np.float32) @ second[:, rows].astype(np.float32).T
+        )
     return counts
 
 
-def _pair_tables(is_right: Mask) -> tuple[Floats, Floats, Floats, Floats]:
+def _pair_tables(
+    is_right: Mask, is_cast: Mask
+) -> tuple[Floats, Floats, Floats, Floats]:
     """Count for each pair the rows with both right, the first, the second, neither."""
-    both = count_both(is_right)
-    first = both.diagonal()[:, None] - both
-    return both, first, first.T, is_right.shape[1] - both - first - first.T
+    is_wrong = is_cast & ~is_right
+    first = _count_both(is_right, is_wrong)
+    return (
+        _count_both(is_right, is_right),
+        first,
+        first.T,
+        _count_both(is_wrong, is_wrong),
+    )
 
 
 @np.errstate(invalid="ignore")
-def _associations(a: Floats, b: Floats, c: Floats, d: Floats) -> dict[str, Floats]:
-    excess = a * d - b * c
+def _pair_measures(a: Floats, b: Floats, c: Floats, d: Floats) -> dict[str, Floats]:
+    excess, n_shared = a * d - b * c, a + b + c + d
     return {
         "q": excess / (a * d + b * c),
         "correlation": excess / np.sqrt(((a + b) * (c + d)) * ((a + c) * (b + d))),
+        "disagreement": (b + c) / n_shared,
+        "double_fault": d / n_shared,
     }
 
 
 @np.errstate(invalid="ignore")
-def _tally_measures(tally: Array) -> dict[str, Floats]:
-    """Compute the measures that need only `tally[..., x]`: the rows with x right."""
-    size = tally.shape[-1] - 1
-    right = np.arange(size + 1.0)
-    wrong, n_pairs = size - right, size * (size - 1) / 2
+def _row_measures(
+    tally: Array, right: Array, size: Array, of_pairs: dict[str, Any]
+) -> dict[str, Floats]:
+    """Compute the rest from ``tally[..., i]`` rows with ``right[i]`` of ``size[i]``."""
+    wrong = size - right
 
     def mean(by_count: Array) -> Floats:
         return tally @ by_count / tally.sum(axis=-1)
 
-    accuracy, error = mean(right) / size, mean(wrong) / size
-    disagreement = mean(right * wrong) / n_pairs
-    double_fault = mean(wrong * (wrong - 1) / 2) / n_pairs
-    right_amid_errors = mean(right * (wrong > 0)) / mean(wrong > 0)
+    accuracy, error, has_error = mean(right / size), mean(wrong / size), mean(wrong > 0)
+    amid_errors = mean(right / (size - 1) * (wrong > 0))
     return {
-        "disagreement": disagreement,
-        "double_fault": double_fault,
-        "entropy": mean(np.minimum(right, wrong)) / (size // 2),
-        "kohavi_wolpert": mean(right * wrong) / size**2,
-        "kappa": 1 - disagreement / (2 * accuracy * error),
-        "difficulty": np.maximum(mean(right**2) - mean(right) ** 2, 0) / size**2,
-        "generalized": 1 - double_fault / error,
-        "coincident_failure": np.nan_to_num(right_amid_errors) / (size - 1),
+        "entropy": mean(np.minimum(right, wrong) / (size // 2)),
+        "kohavi_wolpert": mean(right * wrong / size**2),
+        "kappa": 1 - of_pairs["disagreement"] / (2 * accuracy * error),
+        "difficulty": np.maximum(mean((right / size) ** 2) - accuracy**2, 0),
+        "generalized": 1 - of_pairs["double_fault"] / error,
+        "coincident_failure": amid_errors / np.where(has_error == 0, 1, has_error),
     }
 
 
-def _check_oracle(oracle: Any) -> Mask:
-    """Give the oracle as (members, rows) flags."""
-    table = as_array(oracle)
-    if table.ndim != 2 or not table.shape[0] or table.shape[1] < 2:
-        raise ValueError(
-            "oracle must be a dense table with one or more rows, and a column for each "
-            f"of two or more members; got shape {table.shape}. Diversity lies between "
-            "members: pass member_outputs(estimator, X, y, level='oracle')."
-        )
-    if table.dtype.kind in "biuf":
-        is_flag = (table == 0) | (table == 1)
-    else:
-        is_flag = np.vectorize(_is_flag, otypes=[bool])(table)
-    if not is_flag.all():
-        row, column = np.argwhere(~is_flag)[0]
-        raise ValueError(
-            "oracle must hold 1 where a member is right and 0 elsewhere; got "
-            f"{show(table[row, column])} in row {row}, column {column}. To turn votes "
-            "into that, use member_outputs(estimator, X, y, level='oracle')."
-        )
-    return table.T.astype(bool)
+def _mean_where_defined(values: Floats) -> Any:
+    return np.nan if np.isnan(values).all() else np.nanmean(values)
 
 
-def _is_flag(cell: object) -> bool:
-    return kind_of(cell) == "number" and cell in (0, 1)
-
-
-def _warn_of_nan(measures: list[str], is_right: Mask) -> None:
-    constant = np.flatnonzero(is_right.all(axis=1) | ~is_right.any(axis=1))
+def _warn_of_nan(measures: list[str], is_right: Mask, is_cast: Mask) -> None:
+    constant = np.flatnonzero((is_right == is_cast).all(axis=1) | ~is_right.any(axis=1))
+    where = "on the rows that it shares with another"
+    if len(constant):
+        where = f"(column {listing(constant)} of oracle)"
     warn(
         f"Diversity is 0/0, and so NaN, for {listing(measures)}: a member is always "
-        f"right or never right (column {listing(constant)} of oracle). Use more rows, "
-        "or a measure such as 'disagreement', which is always defined.",
+        f"right or never right {where}. Use more rows, or a measure such as "
+        "'disagreement', which is always defined.",
         UndefinedMetricWarning,
     )

@@ -13,9 +13,11 @@ from skcombine.inspection._diversity import (
     pairwise_diversity,
 )
 from skcombine.inspection._evaluation import Evaluation
+from skcombine.inspection._oracle import oracle_array
 from skcombine.inspection._plotting import (
     axes_for,
     check_numbers,
+    keep_labels_inside,
     legible_ticks,
     literal,
     member_labels,
@@ -34,7 +36,7 @@ class DiversityDisplay:
 
     With any measure, the darker a cell, the more alike the two members err. The
     diagonal is left blank, so that it does not stretch the scale. Up to 12 members,
-    the cells show their values; when names would overlap, only some are shown.
+    cells with room show their values. When names would overlap, only some are shown.
 
     Parameters
     ----------
@@ -98,12 +100,12 @@ class DiversityDisplay:
         Parameters
         ----------
         estimator : estimator
-            A fitted combiner of two or more members, or a Pipeline, search or chooser
-            around one.
+            A fitted combiner of two or more members, or a Pipeline, search or
+            skcombine wrapper around one.
         X : array-like
             Rows that it was not trained on.
         y : array-like of shape (n_rows,)
-            Their true labels. A missing vote counts as wrong.
+            Their true labels. A pair is measured on the rows where both voted.
         measure : str, default="disagreement"
             Any key of `diversity`.
         name : str, default=None
@@ -127,7 +129,9 @@ class DiversityDisplay:
                 "diversity lies between members. Give it two or more."
             )
         display = cls(
-            matrix=pairwise_diversity(evaluation.oracle.T, measure=measure),
+            matrix=pairwise_diversity(
+                oracle_array(*evaluation.oracle()), measure=measure
+            ),
             member_names=evaluation.names,
             measure=measure,
             name=type(evaluation.combiner).__name__ if name is None else name,
@@ -150,15 +154,13 @@ class DiversityDisplay:
         colours = "viridis" if direction == "higher" else "viridis_r"
         style: dict[str, Any] = {"cmap": colours, "interpolation": "nearest"}
         self.image_ = ax.imshow(matrix, **style | image_options)
-        caption = f"{self.measure} ({direction} is more diverse)"
-        ax.figure.colorbar(self.image_, ax=ax, label=caption, shrink=0.8)
-        ticks, font = legible_ticks(ax, size)
-        shown = labels[:: ticks.step]
-        slant = 45 if size <= _MOST_ANNOTATED else 90
-        ax.set_xticks(ticks, shown, fontsize=font, rotation=slant)
-        for label in ax.get_xticklabels():
-            label.set(ha="right", va="center", rotation_mode="anchor")
-        ax.set_yticks(ticks, shown, fontsize=font)
+        caption = f"{self.measure}\n({direction} is more diverse)"
+        scale = ax.inset_axes((1.04, 0, 0.05, 1))
+        ax.figure.colorbar(self.image_, cax=scale).set_label(caption, size="small")
+        scale.tick_params(labelsize="small")
+        _write_names(ax, labels)
+        keep_labels_inside(ax)
+        _write_names(ax, labels)  # in the room that is left
         if size <= _MOST_ANNOTATED:
             self._write_values(ax, matrix)
         if (title := self.name if name is None else name) is not None:
@@ -169,7 +171,9 @@ class DiversityDisplay:
     def _write_values(self, ax: "Axes", matrix: Floats) -> None:
         is_dark = self.image_.to_rgba(matrix) @ _LUMINANCE < 0.5
         # A value is about as wide as three lines are high.
-        _, font = legible_ticks(ax, 3 * len(matrix))
+        ticks, font = legible_ticks(ax, 3 * len(matrix))
+        if ticks.step > 1:  # the cells are too small
+            return
         decimals = 2 if (np.abs(matrix) >= 0.1).any() else 3
         for row, column in np.argwhere(np.isfinite(matrix)):
             ax.text(
@@ -181,3 +185,12 @@ class DiversityDisplay:
                 ha="center",
                 va="center",
             )
+
+
+def _write_names(ax: "Axes", labels: list[str]) -> None:
+    ticks, font = legible_ticks(ax, len(labels))
+    shown, is_few = labels[:: ticks.step], len(labels) <= _MOST_ANNOTATED
+    ax.set_xticks(ticks, shown, fontsize=font, rotation=45 if is_few else 90)
+    for label in ax.get_xticklabels():
+        label.set(ha="right", va="center", rotation_mode="anchor")
+    ax.set_yticks(ticks, shown, fontsize=font)

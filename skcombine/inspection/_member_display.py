@@ -2,23 +2,26 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import binomtest
+from scipy.stats import norm
 
 from skcombine._arguments import check_open_share
-from skcombine._types import Data, Floats, Mask
+from skcombine._types import Data, Floats
 from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._plotting import (
     axes_for,
     check_shares,
+    keep_labels_inside,
     legible_ticks,
     literal,
     member_labels,
     pyplot,
 )
+from skcombine.inspection._rate import wilson
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -108,8 +111,8 @@ class MemberDisplay:
         Parameters
         ----------
         estimator : estimator
-            A fitted combiner, or a Pipeline, search or chooser around one. It answers
-            every row, whatever its alpha.
+            A fitted combiner, or a Pipeline, search or skcombine wrapper around one.
+            It answers every row, whatever its alpha.
         X : array-like
             Rows that it was not trained on.
         y : array-like of shape (n_rows,)
@@ -131,21 +134,15 @@ class MemberDisplay:
         pyplot()  # fail before the members are asked
         level = check_open_share("confidence", confidence)
         evaluation = Evaluation(estimator, X, y)
-        members = np.array(
-            [
-                _estimate(is_right[is_cast], level)
-                for is_right, is_cast in zip(
-                    evaluation.oracle, evaluation.is_cast, strict=True
-                )
-            ]
-        )
-        accuracy, lower, upper = _estimate(evaluation.is_right, level)
+        estimate = partial(_estimate, float(norm.ppf((1 + level) / 2)))
+        members = np.array([*map(estimate, evaluation.n_right, evaluation.n_votes)])
+        accuracy, lower, upper = estimate(evaluation.is_right.sum(), evaluation.n_rows)
         display = cls(
             accuracies=members[:, 0],
             intervals=members[:, 1:],
             ensemble_accuracy=accuracy,
             ensemble_interval=(lower, upper),
-            coverages=evaluation.is_cast.mean(axis=1),
+            coverages=evaluation.n_votes / evaluation.n_rows,
             member_names=evaluation.names,
             name=type(evaluation.combiner).__name__ if name is None else name,
         )
@@ -176,9 +173,12 @@ class MemberDisplay:
         ax.axvspan(*band, color="C1", alpha=0.2, linewidth=0)
 
         ax.set_yticks(ticks, [labels[i] for i in order[:: ticks.step]], fontsize=font)
-        ax.set(xlabel="Accuracy, with its confidence interval", ylim=(size - 0.5, -0.5))
+        ax.set(xlabel="Accuracy and its interval", ylim=(size - 0.5, -0.5))
         ax.grid(axis="x", alpha=0.3)
-        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+        ax.locator_params(axis="x", nbins=4)  # with a rare class, they have many digits
+        legend: dict[str, Any] = {"ncols": 2, "frameon": False, "fontsize": "small"}
+        ax.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0, **legend)
+        keep_labels_inside(ax)
         self.ax_, self.figure_ = ax, ax.figure
         return self
 
@@ -193,10 +193,9 @@ class MemberDisplay:
         ]
 
 
-def _estimate(is_right: Mask, confidence: float) -> tuple[float, float, float]:
+def _estimate(quantile: float, n_right: int, n_rows: int) -> tuple[float, float, float]:
     """Give the accuracy, and the ends of its interval."""
-    if not len(is_right):
+    if not n_rows:
         return math.nan, math.nan, math.nan
-    test = binomtest(int(is_right.sum()), len(is_right))
-    lower, upper = test.proportion_ci(confidence, method="wilson")
-    return float(test.statistic), float(lower), float(upper)
+    accuracy = float(n_right / n_rows)
+    return accuracy, *wilson(accuracy, n_rows, quantile)

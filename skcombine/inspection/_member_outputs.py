@@ -12,7 +12,9 @@ from skcombine._labels import Codec
 from skcombine._members.asking import METHODS
 from skcombine._messages import listing
 from skcombine._types import Array, Data
-from skcombine.inspection._evaluation import Evaluation, unwrap
+from skcombine.inspection._evaluation import Evaluation
+from skcombine.inspection._oracle import oracle_array
+from skcombine.inspection._run import unwrap
 from skcombine.rules._borda import ranks
 
 _RULE_LEVELS = {"rank": "score", "support": "probability"}
@@ -29,7 +31,7 @@ def member_outputs(
     Parameters
     ----------
     estimator : estimator
-        A fitted combiner, or a Pipeline, search or chooser around one.
+        A fitted combiner, or a Pipeline, search or skcombine wrapper around one.
     X : array-like
         The rows, in the form that `estimator` predicts from.
     y : array-like of shape (n_rows,), default=None
@@ -39,7 +41,9 @@ def member_outputs(
         - "rank": each class's place by `predict_proba`, or else `decision_function`.
           1 is the best, and tied classes share the mean of their places.
         - "support": each class's probability, from `predict_proba`.
-        - "oracle": 1 where the vote is right, and 0 where it is wrong or missing.
+        - "oracle": 1 where the vote is right, and 0 where it is wrong or missing. The
+          array remembers which votes are missing, so that `diversity` does not count
+          them as errors. A slice, a copy or a pickle of it does too.
 
     Returns
     -------
@@ -75,7 +79,8 @@ def member_outputs(
                 "level='oracle' marks the votes that are right, so it needs the true "
                 "labels; got y=None. Pass y."
             )
-        return Evaluation(estimator, X, y).oracle.T.astype(int)
+        is_right, is_cast = Evaluation(estimator, X, y).oracle()
+        return oracle_array(is_right.astype(int), is_cast)
     combiner, X, _ = unwrap(estimator, X)
     if level == "label":
         return Codec(combiner.classes_).decode(

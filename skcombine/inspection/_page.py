@@ -99,3 +99,8 @@ def alpha_caption(alpha: Any) -> str:
     if isinstance(alpha, str):
         return f"alpha='{alpha}'"
     return "alpha=None" if alpha is None else f"alpha={float(alpha):.4g}"
+
+
+def count(number: int, noun: str) -> str:
+    """Write a number of things, such as "1 row" or "2,000 rows"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -68,7 +68,7 @@ def estimate_rate(
     >>> judge = truth | (rng.random(5000) < 0.15)
     >>> y = np.where(np.arange(5000) < 100, truth, np.nan)
     >>> float(judge.mean().round(2))
-    0.41
+    0.4
     >>> [round(x, 2) for x in estimate_rate(judge[:, None], y, label=1)]
     [0.3, 0.25, 0.35]
     """
@@ -140,7 +140,9 @@ def _predictions(votes: Outputs, rows: Indices, target: Floats) -> Floats:
     known = features[rows].toarray()
     means = known.mean(axis=0)
     known -= means
-    inverse = linalg.solve(known.T @ known + np.diag(penalties), known.T, assume_a="pos")
+    inverse = linalg.solve(
+        known.T @ known + np.diag(penalties), known.T, assume_a="pos"
+    )
     slopes = inverse @ target
     # The intercept is left out: it would set each prediction against its own label.
     predicted = features @ slopes - means @ slopes

@@ -10,7 +10,13 @@ from skcombine._decision import curve
 from skcombine._types import Data
 from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._page import alpha_caption
-from skcombine.inspection._plotting import axes_for, check_shares, literal, pyplot
+from skcombine.inspection._plotting import (
+    axes_for,
+    check_shares,
+    keep_labels_inside,
+    literal,
+    pyplot,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,7 +29,7 @@ class RejectCurveDisplay:
 
     A ring marks the current alpha. It can lie off the curve: None answers tied rows
     too, and a dict has a floor for each class. To compare ensembles, draw them on the
-    same `ax`.
+    same `ax`. If a class is rare, accuracy says little, and `CostCurveDisplay` more.
 
     Parameters
     ----------
@@ -94,7 +100,7 @@ class RejectCurveDisplay:
         Parameters
         ----------
         estimator : estimator
-            A fitted combiner, or a Pipeline, search or chooser around one.
+            A fitted combiner, or a Pipeline, search or skcombine wrapper around one.
         X : array-like
             Rows that it was not trained on.
         y : array-like of shape (n_rows,)
@@ -117,7 +123,8 @@ class RejectCurveDisplay:
         pyplot()  # fail before the members are asked
         evaluation = Evaluation(estimator, X, y)
         weight = check_sample_weight(sample_weight, evaluation.n_rows)
-        _, coverage, accuracy = curve(evaluation.lead, evaluation.is_right, weight)
+        lead = evaluation.lead
+        _, coverage, accuracy = curve(lead, lead.winner == evaluation.truth, weight)
         answered, right = evaluation.at_alpha(weight)
         display = cls(
             coverage=coverage,
@@ -155,6 +162,7 @@ class RejectCurveDisplay:
         ax.grid(alpha=0.3)
         if ax.get_legend_handles_labels()[0]:
             ax.legend(loc="lower left", fontsize="small")
+        keep_labels_inside(ax)
         self.ax_, self.figure_ = ax, ax.figure
         return self
 

@@ -1,23 +1,26 @@
 """One screen on whether an ensemble is worth its members."""
 
 import copy
-from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from skcombine._inputs import check_same_length, count_rows, take_rows
+from skcombine._labels import are_labelled, as_array
+from skcombine._messages import show
 from skcombine._types import Data
 from skcombine.inspection._evaluation import Evaluation
-from skcombine.inspection._findings import Findings, findings_of
-from skcombine.inspection._page import (
-    Block,
-    Heading,
-    Table,
-    alpha_caption,
-    as_html,
-    as_text,
-    short_name,
+from skcombine.inspection._findings import (
+    LABELLED_KEYS,
+    Findings,
+    findings_of,
+    labelled_findings_of,
 )
+from skcombine.inspection._page import Block, as_html, as_text
+from skcombine.inspection._report_page import page_of
+from skcombine.inspection._run import Run, unwrap
+from skcombine.inspection._scores import check_report_scoring
 
 
 class _Report:
@@ -31,28 +34,48 @@ class _Report:
         return copy.deepcopy(self._findings)
 
     def __repr__(self) -> str:
-        return as_text(page_of(self._findings, name_width=24))
+        return as_text(self._page(name_width=24))
 
     def _repr_html_(self) -> str:
-        return as_html(page_of(self._findings, name_width=80))
+        return as_html(self._page(name_width=80))
+
+    def _page(self, name_width: int) -> list[Block]:
+        findings = self._findings
+        if "score" not in findings:  # pickled by release 0.1
+            added = {"wrapper": None, "n_unlabelled": 0, "per_class": {}}
+            findings = dict.fromkeys(LABELLED_KEYS) | added | self.to_dict()
+            findings["score"] = findings["accuracy"]
+            for member in findings["members"]:
+                member["n_votes"] = round(member["coverage"] * findings["n_rows"])
+                member["score"] = member["selective_accuracy"]
+                member["ensemble_score_without"] = member["ensemble_accuracy_without"]
+        return page_of(findings, name_width)
 
 
-def ensemble_report(estimator: Any, X: Data, y: ArrayLike) -> _Report:
+def ensemble_report(
+    estimator: Any, X: Data, y: ArrayLike | None = None, *, scoring: Any = None
+) -> _Report:
     """Compare an ensemble with its members, and show what each one adds.
 
     Each member is asked once, and nothing is refitted. Use rows that the ensemble was
-    not trained on. The best member is picked on these same rows, which flatters it a
-    little. Leaving out each member in turn takes about as long as combining the
-    outputs once for each member.
+    not trained on. A member is judged on the rows that it voted on. The best member is
+    picked on these same rows, which flatters it a little.
 
     Parameters
     ----------
     estimator : estimator
-        A fitted combiner, or a Pipeline, search or chooser around one.
-    X : array-like
+        A fitted combiner, or a Pipeline, search or skcombine wrapper around one.
+    X : array-like or VoteTable
         The rows, in the form that `estimator` predicts from.
-    y : array-like of shape (n_rows,)
-        Their true labels. One that is no class counts as wrong for all, with a warning.
+    y : array-like of shape (n_rows,), default=None
+        Their true labels. Rows where it is None or NaN are left out, and the report
+        says how many. A label that is no class counts as wrong for all, with a warning.
+        Without `y`, the report shows how far the members agree.
+    scoring : str or callable, default=None
+        The name of a scikit-learn scorer, or a scorer; None is accuracy. It ranks the
+        members, and decides the advice on leaving one out. The ensemble has to answer
+        every row, except for a scorer from `make_reject_scorer`, which sees its
+        abstentions. A member that gives only labels is taken to be sure of them.
 
     Returns
     -------
@@ -64,29 +87,45 @@ def ensemble_report(estimator: Any, X: Data, y: ArrayLike) -> _Report:
     Notes
     -----
     In `to_dict()`, an accuracy is a share of all rows, with a missing vote counted as
-    wrong and the ensemble made to answer (`alpha=None`). A selective accuracy is a
-    share of the rows answered, and None if there are none.
+    wrong and the ensemble made to answer. A selective accuracy is a share of the rows
+    answered. A value is None if it is undefined, or needs a `y` that was not given.
 
     | key | value |
     |---|---|
-    | `combiner` | the name of the combiner's class |
-    | `n_rows`, `n_classes` | the number of rows in X, and of classes in `classes_` |
+    | `combiner`, `wrapper` | the names of their classes |
+    | `n_rows`, `n_unlabelled` | the rows reported on, and those left out |
+    | `n_classes`, `n_votes` | the number of classes, and of votes cast |
+    | `krippendorff_alpha` | the members' agreement beyond chance, as nominal labels |
     | `accuracy` | the ensemble's |
+    | `scoring`, `score` | the name of the scorer, and the ensemble's score |
+    | `constant_answer`, `constant_score` | the best answer to give always, its score |
     | `plain_vote_accuracy` | that of a default `VotingCombiner` on the same votes |
     | `any_member_accuracy` | the share of rows that at least one member gets right |
-    | `alpha` | the current one: a chooser's `alpha_`, or else the combiner's |
-    | `coverage`, `selective_accuracy` | the ensemble's, at that alpha |
-    | `best_member`, `majority` | a dict each |
+    | `alpha` | the one in force: a wrapper's `alpha_`, or else the combiner's |
+    | `coverage`, `selective_accuracy` | those of the answers that `predict` gives |
+    | `per_class` | a dict from each class to a dict |
+    | `best_member`, `best_scoring_member`, `majority` | a dict each |
     | `members` | a dict for each member, in the order of `member_names_` |
     | `near_copies` | a dict for each such pair, the highest `agreement` first |
 
+    | in each of `per_class` | value |
+    |---|---|
+    | `n_rows`, `n_answers` | how often it is the true class, and `predict` gives it |
+    | `recall` | the share of its rows on which `predict` gives it |
+    | `coverage` | the share of its rows on which `predict` does not abstain |
+
     | in `best_member` | value |
     |---|---|
-    | `name`, `accuracy` | of the first member among those with the most rows right |
-    | `n_only_ensemble_right` | the rows that the ensemble gets right, and it does not |
+    | `name`, `accuracy` | of the most accurate member, allowing for few votes |
+    | `n_only_ensemble_right` | its rows that the ensemble gets right, and it does not |
     | `n_only_member_right` | the rows that it gets right, and the ensemble does not |
     | `p_value` | of McNemar's exact test on those two counts, two-sided |
     | `adjusted_p_value` | if the member is ahead, that times the number of members |
+
+    | in `best_scoring_member` | value |
+    |---|---|
+    | `name`, `score` | of the member with the best score, allowing for few votes |
+    | `ensemble_score` | the ensemble's score on the rows that it voted on |
 
     | in `majority` | value |
     |---|---|
@@ -97,11 +136,13 @@ def ensemble_report(estimator: Any, X: Data, y: ArrayLike) -> _Report:
     | in each of `members` | value |
     |---|---|
     | `name`, `accuracy` | the member's |
-    | `coverage` | the share of rows that it voted on |
-    | `selective_accuracy` | its accuracy on those rows |
+    | `n_votes`, `coverage` | the number and the share of rows that it voted on |
+    | `selective_accuracy`, `score` | its accuracy and its score on those rows |
+    | `agreement` | the share of the other votes on those rows that match its own |
     | `weight` | from `weights_` or `weights`, or 1; None in naive Bayes and "learned" |
     | `discount` | from `discounts_`; None if the combiner has none |
-    | `ensemble_accuracy_without` | with its votes missing, and the rest as fitted |
+    | `ensemble_accuracy_without` | without its votes, and the rest as fitted |
+    | `ensemble_score_without` | the same, by `scoring` |
 
     | in each of `near_copies` | value |
     |---|---|
@@ -109,8 +150,20 @@ def ensemble_report(estimator: Any, X: Data, y: ArrayLike) -> _Report:
     | `agreement` | of the rows where either votes, the share with the same vote |
     | `shared_errors` | of the rows where either errs, the share with the same vote |
 
-    A pair is listed when its `agreement` is at least 0.95 and its `shared_errors` at
-    least 2/3. Agreement alone would list any two accurate members.
+    To allow for few votes, accuracies are ranked by the lower end of their 95% Wilson
+    interval, and other scores as if each member had 30 more votes at the mean score.
+
+    Two members are near-copies if their `agreement` is at least 0.95, their
+    `shared_errors` at least 2/3 and Cohen's kappa at least 0.8. If the rule uses
+    probabilities, these must instead have a correlation of at least 0.95 within the
+    true classes. At most 5,000 pairs are examined in full, and among more than 256
+    members the search can miss a pair.
+
+    The vote, the weighted vote, naive Bayes and the mean leave out all members in one
+    pass. Other rules combine the outputs again for each member, and give None instead
+    if that would read them over 100 times and also read over 500 million numbers. With
+    a `scoring`, `ensemble_score_without` is also None if members times rows is over 20
+    million and under a tenth of the table is filled.
 
     Examples
     --------
@@ -135,161 +188,20 @@ def ensemble_report(estimator: Any, X: Data, y: ArrayLike) -> _Report:
     >>> report.to_dict()["near_copies"]
     [{'members': ['x1', 'x2'], 'agreement': 1.0, 'shared_errors': 1.0}]
     """
-    return _Report(findings_of(Evaluation(estimator, X, y)))
-
-
-_SIGNIFICANCE = 0.05
-_MOST_PAIRS = 3
-
-
-def page_of(findings: Findings, name_width: int) -> list[Block]:
-    """Lay the findings out, the verdict first."""
-    findings = _with_short_names(findings, name_width)
-    size = _count(len(findings["members"]), "member")
-    rows = _count(findings["n_rows"], "row")
-    return [
-        Heading(f"{findings['combiner']} of {size}, on {rows}"),
-        _verdict(findings),
-        _scores(findings),
-        _at_alpha(findings),
-        _majority(findings["majority"]),
-        _members(findings),
-        *_notes(findings),
-        *_near_copies(findings["near_copies"]),
-    ]
-
-
-def _with_short_names(findings: Findings, width: int) -> Findings:
-    findings = copy.deepcopy(findings)
-    for member in [findings["best_member"], *findings["members"]]:
-        member["name"] = short_name(member["name"], width)
-    for pair in findings["near_copies"][:_MOST_PAIRS]:
-        pair["members"] = [short_name(name, width) for name in pair["members"]]
-    return findings
-
-
-def _verdict(findings: Findings) -> str:
-    best = findings["best_member"]
-    name, p_value = best["name"], best["p_value"]
-    wins, losses = best["n_only_ensemble_right"], best["n_only_member_right"]
-    doubt = (
-        ", though the gap may be chance"
-        if best["adjusted_p_value"] >= _SIGNIFICANCE
-        else ""
-    )
-    if wins == losses:
-        verdict = f"does not beat its best member, {name}: they are level"
-    elif wins < losses:
-        verdict = f"does not beat its best member, {name}{doubt}"
-    else:
-        verb = "is ahead of" if doubt else "beats"
-        verdict = f"{verb} its best member, {name}{doubt}"
-    test = "p<0.001" if p_value < 0.001 else f"p={p_value:.3f}"
-    if doubt and p_value < _SIGNIFICANCE:
-        test += f", before allowing for the {len(findings['members']):,} members"
-    return (
-        f"The ensemble {verdict}. Only the ensemble is right on {_count(wins, 'row')}, "
-        f"and only that member on {losses:,} (McNemar's exact test: {test})."
-    )
-
-
-def _scores(findings: Findings) -> Table:
-    best = findings["best_member"]
-    scores = {
-        "ensemble": findings["accuracy"],
-        f"best member ({best['name']})": best["accuracy"],
-        "plain vote": findings["plain_vote_accuracy"],
-        "any member right": findings["any_member_accuracy"],
-    }
-    rows = [[name, _percent(score)] for name, score in scores.items()]
-    return Table(["answering every row", "accuracy"], rows)
-
-
-def _at_alpha(findings: Findings) -> str:
-    opening = f"With {alpha_caption(findings['alpha'])}, the ensemble"
-    if findings["alpha"] is None:
-        return f"{opening} never abstains."
-    if not findings["coverage"]:
-        return f"{opening} abstains on every row."
-    return (
-        f"{opening} answers {_percent(findings['coverage'])} of the rows, and is right "
-        f"on {_percent(findings['selective_accuracy'])} of those."
-    )
-
-
-def _majority(majority: Findings) -> str:
-    shown = {key: _percent(share) for key, share in majority.items()}
-    return (
-        f"More than half of the members are right on {shown['accuracy']} of the rows. "
-        f"Their accuracies allow {shown['lower_bound']} to {shown['upper_bound']} "
-        f"(Matan's bounds); independent members would reach "
-        f"{shown['independent_accuracy']}."
-    )
-
-
-def _members(findings: Findings) -> Table:
-    members = sorted(findings["members"], key=lambda member: -member["accuracy"])
-
-    def cells(key: str, form: str) -> list[str]:
-        return ["-" if m[key] is None else format(m[key], form) for m in members]
-
-    columns = {
-        "member": [member["name"] for member in members],
-        "accuracy": cells("accuracy", ".1%"),
-        "coverage": cells("coverage", ".1%"),
-    }
-    if _has_gaps(findings):
-        columns["if voting"] = cells("selective_accuracy", ".1%")
-    if members[0]["weight"] is not None:
-        are_whole = all(member["weight"].is_integer() for member in members)
-        columns["weight"] = cells("weight", "g" if are_whole else "#.3g")
-    if len({member["discount"] for member in members}) > 1:
-        columns["discount"] = cells("discount", ".2f")
-    columns["without it"] = cells("ensemble_accuracy_without", ".1%")
-    return Table(list(columns), list(zip(*columns.values(), strict=True)))
-
-
-def _notes(findings: Findings) -> Iterator[str]:
-    burden = max(findings["members"], key=lambda m: m["ensemble_accuracy_without"])
-    gain = burden["ensemble_accuracy_without"] - findings["accuracy"]
-    advice = "Leaving out any one member gains nothing."
-    if n_gained := max(0, round(gain * findings["n_rows"])):
-        advice = (
-            f"Leaving out {burden['name']} gains the most: {_count(n_gained, 'row')}."
-        )
-    yield (
-        '"without it" is the accuracy of the ensemble without that member, the rest '
-        f"kept as fitted. {advice}"
-    )
-    if _has_gaps(findings):
-        yield '"accuracy" counts a missing vote as wrong; "if voting" leaves it out.'
-
-
-def _near_copies(pairs: list[Findings]) -> Iterator[Block]:
-    if not pairs:
-        yield "No two members are near-copies of each other."
-        return
-    rows = [
-        [
-            " and ".join(pair["members"]),
-            _percent(pair["agreement"]),
-            _percent(pair["shared_errors"]),
-        ]
-        for pair in pairs[:_MOST_PAIRS]
-    ]
-    title = "near-copies"
-    if len(pairs) > len(rows):
-        title += f" (closest {len(rows)} of {len(pairs):,} pairs)"
-    yield Table([title, "same vote", "same errors"], rows)
-
-
-def _has_gaps(findings: Findings) -> bool:
-    return any(member["coverage"] < 1 for member in findings["members"])
-
-
-def _percent(share: float) -> str:
-    return f"{share:.1%}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    check_report_scoring(scoring)
+    if y is None:
+        if scoring is not None:
+            raise ValueError(
+                f"scoring={show(scoring)} needs the true labels; got y=None. Pass y, "
+                "or leave scoring out."
+            )
+        return _Report(findings_of(Run(unwrap(estimator, X))))
+    n_unlabelled, labels = 0, as_array(y)
+    if labels.ndim == 1 and not (is_labelled := are_labelled(labels)).all():
+        check_same_length(count_rows(X), len(labels))
+        if not is_labelled.any():
+            raise ValueError("y has no label on any row. Give some, or pass y=None.")
+        X, y = take_rows(X, np.flatnonzero(is_labelled)), labels[is_labelled]
+        n_unlabelled = len(labels) - len(y)
+    findings = labelled_findings_of(Evaluation(estimator, X, y), X, scoring)
+    return _Report(findings | {"n_unlabelled": n_unlabelled})

@@ -1,0 +1,361 @@
+"""The wording and the layout of a report: the verdict first, and the bounds last."""
+
+import copy
+import statistics
+from collections.abc import Iterator
+
+from skcombine.inspection._findings import Findings, ranking
+from skcombine.inspection._page import (
+    Block,
+    Heading,
+    Table,
+    alpha_caption,
+    count,
+    short_name,
+)
+
+_SIGNIFICANCE = 0.05
+_MOST_PAIRS = _MOST_CLASSES_NAMED = 3
+_DOMINANT = 0.8  # a class with this share of the rows makes accuracy a poor guide
+_SPARSE = 0.1  # below this coverage, shares of all rows are too small to read
+
+
+def page_of(findings: Findings, name_width: int) -> list[Block]:
+    """Lay the findings out, with names cut to a width."""
+    findings = _with_short_names(findings, name_width)
+    size, rows = len(findings["members"]), findings["n_rows"]
+    title = (
+        f"{findings['combiner']} of {count(size, 'member')}, on {count(rows, 'row')}"
+    )
+    if findings["wrapper"]:
+        title = f"{findings['wrapper']} around a {title}"
+    if findings["accuracy"] is None:
+        return [Heading(title), *_without_labels(findings)]
+    blocks = [
+        " ".join(_alarms(findings)),
+        " ".join(_verdict(findings)),
+        _scores(findings),
+        _classes(findings),
+        _members(findings),
+        " ".join(_notes(findings)),
+        _near_copies(findings["near_copies"]),
+        _majority(findings),
+    ]
+    return [Heading(title), *filter(None, blocks)]
+
+
+def _with_short_names(findings: Findings, width: int) -> Findings:
+    findings = copy.deepcopy(findings)
+    best = filter(None, [findings["best_member"], findings["best_scoring_member"]])
+    for member in [*best, *findings["members"]]:
+        member["name"] = short_name(member["name"], width)
+    for pair in (findings["near_copies"] or [])[:_MOST_PAIRS]:
+        pair["members"] = [short_name(name, width) for name in pair["members"]]
+    for label, of_class in findings["per_class"].items():
+        of_class["name"] = short_name(label, width)
+    findings["constant_answer"] = short_name(findings["constant_answer"], width)
+    return findings
+
+
+def _without_labels(findings: Findings) -> Iterator[Block]:
+    members, alpha = findings["members"], findings["krippendorff_alpha"]
+    agreement = "There are too few overlapping or different votes to measure agreement."
+    if alpha is not None:
+        agreement = (
+            f"The members agree with a Krippendorff's alpha of {alpha:.2f}, where 1 is "
+            "perfect agreement and 0 is chance."
+        )
+    yield " ".join(
+        [
+            *_never_answered(findings),
+            agreement,
+            f"They cast {count(findings['n_votes'], 'vote')}, or "
+            f"{findings['n_votes'] / findings['n_rows']:.1f} per row.",
+            _at_alpha(findings),
+        ]
+    )
+    classes = sorted(findings["per_class"].values(), key=lambda c: -c["n_answers"])
+    yield Table(
+        ["class", "answers"], [[c["name"], f"{c['n_answers']:,}"] for c in classes]
+    )
+    members = [members[i] for i in ranking(findings, "agreement")]
+    yield _table(
+        {
+            "member": _cells(members, "name", ""),
+            "votes": _cells(members, "n_votes", ","),
+            "agreement": _cells(members, "agreement", ".1%"),
+            **_weights(members),
+        }
+    )
+    yield (
+        '"agreement" is the share of the other votes on a member\'s rows that match its '
+        "own. Members can agree and still be wrong, so pass y to see who is right."
+    )
+
+
+def _never_answered(findings: Findings) -> Iterator[str]:
+    missed = [
+        of_class
+        for of_class in findings["per_class"].values()
+        if not of_class["n_answers"] and of_class["n_rows"] != 0
+    ]
+    if not (missed and findings["coverage"]):
+        return
+    names = ", ".join(of_class["name"] for of_class in missed[:_MOST_CLASSES_NAMED])
+    if len(missed) > _MOST_CLASSES_NAMED:
+        names += f" and {len(missed) - _MOST_CLASSES_NAMED:,} more"
+    subject = f"Class {names} is" if len(missed) == 1 else f"Classes {names} are"
+    if n_rows := sum(of_class["n_rows"] or 0 for of_class in missed):
+        yield f"{subject} never answered, which misses {count(n_rows, 'row')}."
+    else:
+        yield f"{subject} never answered."
+
+
+def _alarms(findings: Findings) -> Iterator[str]:
+    yield from _never_answered(findings)
+    constant = findings["constant_score"]
+    if constant is not None and findings["score"] <= constant:
+        yield (
+            f"The ensemble's {_metric(findings)} is no better than that of always "
+            f"answering {findings['constant_answer']}."
+        )
+    if findings["scoring"] is None and _DOMINANT <= (constant or 0) < 1:
+        yield (
+            f"As {constant:.0%} of the rows are of one class, accuracy says little. Try "
+            "scoring='balanced_accuracy', or another metric that suits your goal."
+        )
+
+
+def _verdict(findings: Findings) -> Iterator[str]:
+    top = findings["best_scoring_member"]
+    if findings["scoring"] is not None and None not in top.values():
+        ours, theirs = (
+            _score(findings, top[key]) for key in ("ensemble_score", "score")
+        )
+        verb = (
+            "is ahead of" if top["ensemble_score"] > top["score"] else "does not beat"
+        )
+        where = ", on the rows that it voted on" if _has_gaps(findings) else ""
+        yield (
+            f"By {_metric(findings)}, the ensemble {verb} its best member, "
+            f"{top['name']}: {ours} against {theirs}{where}."
+        )
+    yield _against_best_member(findings)
+    yield _at_alpha(findings)
+    if n_unlabelled := findings["n_unlabelled"]:
+        yield f"This leaves out {count(n_unlabelled, 'row')} with no true label."
+
+
+def _against_best_member(findings: Findings) -> str:
+    best = findings["best_member"]
+    name, p_value = best["name"], best["p_value"]
+    wins, losses = best["n_only_ensemble_right"], best["n_only_member_right"]
+    is_doubtful = best["adjusted_p_value"] >= _SIGNIFICANCE
+    doubt = ", though the gap may be chance" if is_doubtful else ""
+    if wins == losses:
+        verdict = f"does not beat its best member, {name}: they are level"
+    elif wins < losses:
+        verdict = f"does not beat its best member, {name}{doubt}"
+    else:
+        verdict = (
+            f"{'is ahead of' if doubt else 'beats'} its best member, {name}{doubt}"
+        )
+    test = "p<0.001" if p_value < 0.001 else f"p={p_value:.3f}"
+    if doubt and p_value < _SIGNIFICANCE:
+        test += f", before allowing for the {len(findings['members']):,} members"
+    subject = "The" if findings["scoring"] is None else "By accuracy, the"
+    only = "Where it voted, only" if _is_compared_in_part(findings) else "Only"
+    return (
+        f"{subject} ensemble {verdict}. {only} the ensemble is right on "
+        f"{count(wins, 'row')}, and only that member on {losses:,} (McNemar's exact "
+        f"test: {test})."
+    )
+
+
+def _at_alpha(findings: Findings) -> str:
+    coverage, accuracy = findings["coverage"], findings["selective_accuracy"]
+    opening = f"With {alpha_caption(findings['alpha'])}, the ensemble"
+    if findings["alpha"] is None and findings["wrapper"]:
+        opening = "The ensemble"
+    if findings["alpha"] is None and coverage == 1:
+        return f"{opening} {'answers every row' if findings['wrapper'] else 'never abstains'}."
+    if not coverage:
+        return f"{opening} abstains on every row."
+    right = "" if accuracy is None else f", and is right on {accuracy:.1%} of those"
+    return f"{opening} answers {coverage:.1%} of the rows{right}."
+
+
+def _scores(findings: Findings) -> Table:
+    best = _most_accurate(findings)
+    name, accuracy = f"best member ({best['name']})", best["accuracy"]
+    if _is_compared_in_part(findings):
+        name += f", on its {count(best['n_votes'], 'row')}"
+        accuracy = best["selective_accuracy"]
+    rows = [
+        ("ensemble", findings["accuracy"], findings["score"]),
+        (name, accuracy, best["score"]),
+        ("plain vote", findings["plain_vote_accuracy"], None),
+        ("any member right", findings["any_member_accuracy"], None),
+    ]
+    if findings["constant_score"] is not None:
+        of_class = next(
+            c
+            for c in findings["per_class"].values()
+            if c["name"] == findings["constant_answer"]
+        )
+        rate = of_class["n_rows"] / findings["n_rows"]
+        rows.insert(3, (f"always {of_class['name']}", rate, findings["constant_score"]))
+    columns = {
+        "answering every row": [row[0] for row in rows],
+        "accuracy": [f"{row[1]:.1%}" for row in rows],
+    }
+    if findings["scoring"] is not None:
+        columns[_column(findings)] = [_score(findings, row[2]) for row in rows]
+    return _table(columns)
+
+
+def _classes(findings: Findings) -> Table | None:
+    classes = [
+        c for c in findings["per_class"].values() if c["n_rows"] or c["n_answers"]
+    ]
+    classes.sort(key=lambda c: -(c["recall"] or 0))
+    columns = {
+        "class": _cells(classes, "name", ""),
+        "rows": _cells(classes, "n_rows", ","),
+        "recall": _cells(classes, "recall", ".1%"),
+        "coverage": _cells(classes, "coverage", ".1%"),
+    }
+    return _table(columns) if classes else None
+
+
+def _members(findings: Findings) -> Table:
+    key = "selective_accuracy" if findings["scoring"] is None else "score"
+    members = [findings["members"][i] for i in ranking(findings, key)]
+    columns = {"member": _cells(members, "name", "")}
+    if findings["scoring"] is not None:
+        columns[_column(findings)] = [_score(findings, m["score"]) for m in members]
+    if _is_sparse(findings):
+        columns["votes"] = _cells(members, "n_votes", ",")
+    else:
+        columns["accuracy"] = _cells(members, "accuracy", ".1%")
+        columns["coverage"] = _cells(members, "coverage", ".1%")
+    if _has_gaps(findings):
+        columns["if voting"] = _cells(members, "selective_accuracy", ".1%")
+    columns |= _weights(members)
+    without = [member["ensemble_score_without"] for member in members]
+    if any(score is not None for score in without):
+        columns["without it"] = [_score(findings, score) for score in without]
+    return _table(columns)
+
+
+def _weights(members: list[Findings]) -> dict[str, list[str]]:
+    columns = {}
+    if members[0]["weight"] is not None:
+        are_whole = all(member["weight"].is_integer() for member in members)
+        columns["weight"] = _cells(members, "weight", "g" if are_whole else "#.3g")
+    if len({member["discount"] for member in members} - {None}) > 1:
+        columns["discount"] = _cells(members, "discount", ".2f")
+    return columns
+
+
+def _notes(findings: Findings) -> Iterator[str]:
+    scored = [m for m in findings["members"] if m["ensemble_score_without"] is not None]
+    if scored:
+        yield (
+            f'"without it" is the {_metric(findings)} of the ensemble without that '
+            "member, the rest kept as fitted."
+        )
+        yield _advice(findings, max(scored, key=lambda m: m["ensemble_score_without"]))
+    else:
+        yield (
+            "Leaving out each of so many members would take too long here. To see what "
+            "each one adds, report on fewer rows."
+        )
+    if _is_sparse(findings):
+        yield '"if voting" is a member\'s accuracy on the rows that it voted on.'
+    elif _has_gaps(findings):
+        yield '"accuracy" counts a missing vote as wrong; "if voting" leaves it out.'
+
+
+def _advice(findings: Findings, burden: Findings) -> str:
+    without, constant = burden["ensemble_score_without"], findings["constant_score"]
+    if (gain := without - findings["score"]) <= 1e-9:
+        return "Leaving out any one member gains nothing."
+    if constant is not None and without <= constant:
+        return "Whichever is left out, it does no better than a constant answer."
+    amount = f"{gain:.2g}"
+    if findings["scoring"] is None:
+        amount = count(round(gain * findings["n_rows"]), "row")
+    return f"Leaving out {burden['name']} gains the most: {amount}."
+
+
+def _near_copies(pairs: list[Findings]) -> Block:
+    if not pairs:
+        return "No two members are near-copies of each other."
+    shown, title = pairs[:_MOST_PAIRS], "near-copies"
+    if len(pairs) > len(shown):
+        title += f" (closest {len(shown)} of {len(pairs):,} pairs)"
+    return _table(
+        {
+            title: [" and ".join(pair["members"]) for pair in shown],
+            "same vote": _cells(shown, "agreement", ".1%"),
+            "same errors": _cells(shown, "shared_errors", ".1%"),
+        }
+    )
+
+
+def _majority(findings: Findings) -> str | None:
+    if _has_gaps(findings):  # the bounds take a missing vote for an error
+        return None
+    shown = {key: f"{share:.1%}" for key, share in findings["majority"].items()}
+    return (
+        f"More than half of the members are right on {shown['accuracy']} of the rows. "
+        f"Their accuracies allow {shown['lower_bound']} to {shown['upper_bound']} "
+        f"(Matan's bounds); independent members would reach "
+        f"{shown['independent_accuracy']}."
+    )
+
+
+def _most_accurate(findings: Findings) -> Findings:
+    best = findings["best_member"]
+    return next(
+        member
+        for member in findings["members"]
+        if (member["name"], member["accuracy"]) == (best["name"], best["accuracy"])
+    )
+
+
+def _is_compared_in_part(findings: Findings) -> bool:
+    """Tell if the best member has gaps. Release 0.1 compared it on all rows anyway."""
+    is_current = findings["constant_score"] is not None
+    return is_current and 0 < _most_accurate(findings)["coverage"] < 1
+
+
+def _has_gaps(findings: Findings) -> bool:
+    return any(member["coverage"] < 1 for member in findings["members"])
+
+
+def _is_sparse(findings: Findings) -> bool:
+    return statistics.median(m["coverage"] for m in findings["members"]) < _SPARSE
+
+
+def _metric(findings: Findings) -> str:
+    name = findings["scoring"] or "accuracy"
+    return name if name.isidentifier() and len(name) <= 30 else "score"
+
+
+def _column(findings: Findings) -> str:
+    return "score" if _metric(findings) == "accuracy" else _metric(findings)
+
+
+def _score(findings: Findings, score: float | None) -> str:
+    form = ".1%" if findings["scoring"] is None else ".3f"
+    return "-" if score is None else format(score, form)
+
+
+def _cells(records: list[Findings], key: str, form: str) -> list[str]:
+    return ["-" if r[key] is None else format(r[key], form) for r in records]
+
+
+def _table(columns: dict[str, list[str]]) -> Table:
+    return Table(list(columns), list(zip(*columns.values(), strict=True)))
