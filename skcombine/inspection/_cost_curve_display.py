@@ -15,8 +15,8 @@ from skcombine.inspection._plotting import (
     axes_for,
     check_numbers,
     check_shares,
-    keep_labels_inside,
     literal,
+    make_room,
     pyplot,
 )
 
@@ -197,7 +197,7 @@ class CostCurveDisplay:
         ax.grid(alpha=0.3)
         if ax.get_legend_handles_labels()[0]:
             ax.legend(loc="best", fontsize="small")
-        keep_labels_inside(ax)
+        make_room(ax)
         self.ax_, self.figure_ = ax, ax.figure
         return self
 

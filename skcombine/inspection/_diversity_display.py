@@ -17,9 +17,9 @@ from skcombine.inspection._oracle import oracle_array
 from skcombine.inspection._plotting import (
     axes_for,
     check_numbers,
-    keep_labels_inside,
     legible_ticks,
     literal,
+    make_room,
     member_labels,
     pyplot,
 )
@@ -159,19 +159,18 @@ class DiversityDisplay:
         ax.figure.colorbar(self.image_, cax=scale).set_label(caption, size="small")
         scale.tick_params(labelsize="small")
         _write_names(ax, labels)
-        keep_labels_inside(ax)
-        _write_names(ax, labels)  # in the room that is left
         if size <= _MOST_ANNOTATED:
             self._write_values(ax, matrix)
         if (title := self.name if name is None else name) is not None:
             ax.set_title(literal(title))
+        make_room(ax)
         self.ax_, self.figure_ = ax, ax.figure
         return self
 
     def _write_values(self, ax: "Axes", matrix: Floats) -> None:
         is_dark = self.image_.to_rgba(matrix) @ _LUMINANCE < 0.5
-        # A value is about as wide as three lines are high.
-        ticks, font = legible_ticks(ax, 3 * len(matrix))
+        # A value is three lines wide, and the layout may yet shrink the cells.
+        ticks, font = legible_ticks(ax, 4 * len(matrix))
         if ticks.step > 1:  # the cells are too small
             return
         decimals = 2 if (np.abs(matrix) >= 0.1).any() else 3

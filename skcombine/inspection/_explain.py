@@ -178,11 +178,12 @@ class _Explanation:
     def _table(self, row: int, cells: Indices, width: int) -> Table:
         cells = cells[np.argsort(-self._effects[cells].round(9), kind="stable")]
         leader = _quoted(self._columns["leader"][row], width)
+        digits = 2 if np.abs(self._effects[cells]).max() >= 0.1 else 3
         lines = [
             [
                 short_name(self._names[member], width),
                 "(no vote)" if vote is None else short_name(vote, width),
-                f"{effect:+.2f}" if abs(effect) >= 0.005 else "0.00",
+                f"{effect:+.{digits}f}" if round(effect, digits) else f"{0:.{digits}f}",
             ]
             for member, vote, effect in zip(
                 self._members[cells],

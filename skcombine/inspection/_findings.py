@@ -113,7 +113,7 @@ def ranking(findings: Findings, key: str) -> list[int]:
     known = {
         i: (m[key], m["n_votes"]) for i, m in enumerate(members) if m[key] is not None
     }
-    if key == "score" and findings["scoring"] is not None:
+    if key == "score" and findings["scoring"] not in (None, "accuracy"):
         values, counts = np.array([*known.values()]).reshape(-1, 2).T
         mean = values @ counts / max(counts.sum(), 1)
         merits = mean + (values - mean) * counts / (counts + _IMAGINED_VOTES)

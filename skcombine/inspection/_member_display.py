@@ -15,9 +15,9 @@ from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._plotting import (
     axes_for,
     check_shares,
-    keep_labels_inside,
     legible_ticks,
     literal,
+    make_room,
     member_labels,
     pyplot,
 )
@@ -178,7 +178,7 @@ class MemberDisplay:
         ax.locator_params(axis="x", nbins=4)  # with a rare class, they have many digits
         legend: dict[str, Any] = {"ncols": 2, "frameon": False, "fontsize": "small"}
         ax.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0, **legend)
-        keep_labels_inside(ax)
+        make_room(ax)
         self.ax_, self.figure_ = ax, ax.figure
         return self
 

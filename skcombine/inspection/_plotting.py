@@ -74,27 +74,29 @@ def legible_ticks(ax: "Axes", n_ticks: int) -> tuple[range, float]:
     return range(0, n_ticks, step), min(room * step, _LARGEST_FONT)
 
 
-def keep_labels_inside(ax: "Axes") -> None:
-    """Shrink the axes until their labels are clear of any neighbour and the edge.
+def make_room(ax: "Axes") -> None:
+    """Turn on the tight layout if labels would run into other axes or off the edge.
 
-    A layout engine does this for the whole figure. Without one, only these axes move.
+    A figure whose layout the user has chosen is left alone.
     """
-    if ax.figure.get_layout_engine() is not None:
+    figure = ax.figure
+    grids = [other.get_gridspec() for other in figure.axes]
+    if (
+        figure.get_layout_engine() is not None
+        or not isinstance(figure, pyplot().Figure)
+        or any(
+            not isinstance(grid, pyplot().GridSpec)
+            or grid.locally_modified_subplot_params()
+            for grid in grids
+        )
+    ):
         return
-    place = ax.get_position(original=True)
-    left, bottom, right, top = place.extents
-    # By default, matplotlib leaves a fifth of the size of the axes between them.
-    room = [max(0, left - place.width / 6), max(0, bottom - place.height / 6), right]
-    to_figure = ax.figure.transSubfigure.inverted()
-    for _ in range(3):  # square axes do not fill their place, so they move by less
-        drawn = ax.get_tightbbox(for_layout_only=True)
-        assert drawn is not None
-        drawn = drawn.transformed(to_figure)
-        left += np.clip(room[0] - drawn.x0, 0, (right - left) / 2)
-        right -= np.clip(drawn.x1 - room[2], 0, (right - left) / 2)
-        bottom += np.clip(room[1] - drawn.y0, 0, (top - bottom) / 2)
-        ax.set_position((left, bottom, right - left, top - bottom))
-    ax.set_in_layout(True)  # so that a later tight_layout still arranges them
+    own: Any = ax.get_tightbbox(for_layout_only=True)
+    # The neighbours may still be empty, so keep well clear of them.
+    others = [o.bbox.padded(figure.dpi / 4) for o in figure.axes if o is not ax]
+    is_cut = own.x0 < 0 or own.y0 < 0 or own.x1 > figure.bbox.x1
+    if is_cut or own.count_overlaps(others):
+        figure.set_layout_engine("tight")
 
 
 def check_numbers(name: str, values: Any, shape: tuple[int | None, ...]) -> Floats:

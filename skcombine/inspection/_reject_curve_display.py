@@ -13,8 +13,8 @@ from skcombine.inspection._page import alpha_caption
 from skcombine.inspection._plotting import (
     axes_for,
     check_shares,
-    keep_labels_inside,
     literal,
+    make_room,
     pyplot,
 )
 
@@ -161,8 +161,8 @@ class RejectCurveDisplay:
         )
         ax.grid(alpha=0.3)
         if ax.get_legend_handles_labels()[0]:
-            ax.legend(loc="lower left", fontsize="small")
-        keep_labels_inside(ax)
+            ax.legend(loc="best", fontsize="small")
+        make_room(ax)
         self.ax_, self.figure_ = ax, ax.figure
         return self
 

@@ -88,8 +88,8 @@ def _without_labels(findings: Findings) -> Iterator[Block]:
         }
     )
     yield (
-        '"agreement" is the share of the other votes on a member\'s rows that match its '
-        "own. Members can agree and still be wrong, so pass y to see who is right."
+        '"agreement" is the share of the other votes on a member\'s rows that match '
+        "its own. Members can agree and still be wrong, so pass y to see who is right."
     )
 
 
@@ -121,14 +121,16 @@ def _alarms(findings: Findings) -> Iterator[str]:
         )
     if findings["scoring"] is None and _DOMINANT <= (constant or 0) < 1:
         yield (
-            f"As {constant:.0%} of the rows are of one class, accuracy says little. Try "
-            "scoring='balanced_accuracy', or another metric that suits your goal."
+            f"As {constant:.0%} of the rows are of one class, accuracy says little. "
+            "Try scoring='balanced_accuracy', or another metric that suits your goal."
         )
 
 
 def _verdict(findings: Findings) -> Iterator[str]:
     top = findings["best_scoring_member"]
-    if findings["scoring"] is not None and None not in top.values():
+    if _metric(findings) == "accuracy" or None in top.values():
+        yield _against_best_member(findings)
+    else:
         ours, theirs = (
             _score(findings, top[key]) for key in ("ensemble_score", "score")
         )
@@ -140,7 +142,6 @@ def _verdict(findings: Findings) -> Iterator[str]:
             f"By {_metric(findings)}, the ensemble {verb} its best member, "
             f"{top['name']}: {ours} against {theirs}{where}."
         )
-    yield _against_best_member(findings)
     yield _at_alpha(findings)
     if n_unlabelled := findings["n_unlabelled"]:
         yield f"This leaves out {count(n_unlabelled, 'row')} with no true label."
@@ -178,7 +179,8 @@ def _at_alpha(findings: Findings) -> str:
     if findings["alpha"] is None and findings["wrapper"]:
         opening = "The ensemble"
     if findings["alpha"] is None and coverage == 1:
-        return f"{opening} {'answers every row' if findings['wrapper'] else 'never abstains'}."
+        does = "answers every row" if findings["wrapper"] else "never abstains"
+        return f"{opening} {does}."
     if not coverage:
         return f"{opening} abstains on every row."
     right = "" if accuracy is None else f", and is right on {accuracy:.1%} of those"
@@ -186,7 +188,7 @@ def _at_alpha(findings: Findings) -> str:
 
 
 def _scores(findings: Findings) -> Table:
-    best = _most_accurate(findings)
+    best = _best(findings)
     name, accuracy = f"best member ({best['name']})", best["accuracy"]
     if _is_compared_in_part(findings):
         name += f", on its {count(best['n_votes'], 'row')}"
@@ -229,8 +231,7 @@ def _classes(findings: Findings) -> Table | None:
 
 
 def _members(findings: Findings) -> Table:
-    key = "selective_accuracy" if findings["scoring"] is None else "score"
-    members = [findings["members"][i] for i in ranking(findings, key)]
+    members = [findings["members"][i] for i in ranking(findings, "score")]
     columns = {"member": _cells(members, "name", "")}
     if findings["scoring"] is not None:
         columns[_column(findings)] = [_score(findings, m["score"]) for m in members]
@@ -316,19 +317,16 @@ def _majority(findings: Findings) -> str | None:
     )
 
 
-def _most_accurate(findings: Findings) -> Findings:
-    best = findings["best_member"]
-    return next(
-        member
-        for member in findings["members"]
-        if (member["name"], member["accuracy"]) == (best["name"], best["accuracy"])
-    )
+def _best(findings: Findings) -> Findings:
+    if findings["best_scoring_member"] is None:  # a report pickled by release 0.1
+        return max(findings["members"], key=lambda member: member["accuracy"])
+    return findings["members"][ranking(findings, "score")[0]]
 
 
 def _is_compared_in_part(findings: Findings) -> bool:
     """Tell if the best member has gaps. Release 0.1 compared it on all rows anyway."""
     is_current = findings["constant_score"] is not None
-    return is_current and 0 < _most_accurate(findings)["coverage"] < 1
+    return is_current and 0 < _best(findings)["coverage"] < 1
 
 
 def _has_gaps(findings: Findings) -> bool:

@@ -1,6 +1,8 @@
 """Small seeded ensembles of every kind, with missing votes."""
 
 import numpy as np
+import pandas as pd
+from scipy.special import expit
 from sklearn.base import clone
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
@@ -80,3 +82,13 @@ def binary_vote(oracle, names=None, **params):
         return VotingCombiner("precomputed", **params).fit(X, y), X, y
     voters = [(name, lambda X, i=i: X[:, i]) for i, name in enumerate(names)]
     return VotingCombiner(voters, **params).fit(X, y), X, y
+
+
+def rare_positives(n_rows=1500):
+    """Give each member's probability of a class that 5% of the rows have, and y."""
+    rng = np.random.default_rng(0)
+    y = (rng.random(n_rows) < 0.05).astype(int)
+    skills = {"strong": 3, "fair": 1.5, "weak": 1, "noise": 0}
+    logits = {name: s * y + rng.normal(size=n_rows) for name, s in skills.items()}
+    logits["copy"] = logits["fair"] + 0.1 * rng.normal(size=n_rows)
+    return expit(pd.DataFrame(logits) / 2 - 3.5), y

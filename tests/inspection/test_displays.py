@@ -12,20 +12,22 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import UndefinedMetricWarning
 
-from skcombine import VotingCombiner
+from skcombine import LeastCostClassifierCV, SoftVoteCombiner, VotingCombiner
 from skcombine.inspection import (
+    CostCurveDisplay,
     DiversityDisplay,
     MemberDisplay,
     RejectCurveDisplay,
     pairwise_diversity,
 )
-from skcombine.metrics import reject_curve
+from skcombine.metrics import make_reject_scorer, reject_cost_score, reject_curve
 
-from .ensembles import STORED, binary_vote, fit_stored, scores_and_votes
+from .ensembles import STORED, binary_vote, fit_stored, rare_positives, scores_and_votes
 
 ONE_OF_EACH = list({type(combiner): combiner for combiner in STORED}.values())
 ORACLE = [[1, 1, 1], [1, 1, 0], [0, 1, 0], [1, 0, 0], [0, 1, 1]]
 NUMBERS = {
+    CostCurveDisplay: {"reviewed": [0, 1], "cost": [3, 0.5]},
     RejectCurveDisplay: {"coverage": [1, 0.5], "accuracy": [0.8, 0.9]},
     DiversityDisplay: {"matrix": [[0, 0.02], [0.02, 0]]},
     MemberDisplay: {
@@ -198,7 +200,7 @@ def test_names_stay_text(kind, parse_math):
             display.ax_.legend(loc="upper left")
         texts = drawn_texts(display.figure_)
     assert any(text.startswith("_$5_$") for text in texts)
-    assert kind is RejectCurveDisplay or set(names) <= set(texts)
+    assert kind in (RejectCurveDisplay, CostCurveDisplay) or set(names) <= set(texts)
 
 
 @pytest.mark.parametrize(
@@ -248,3 +250,72 @@ def test_without_matplotlib(kind, monkeypatch):
 def test_importing_leaves_matplotlib_alone():
     code = "import sys, skcombine.inspection; print('matplotlib' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_the_cost_curve_is_what_each_alpha_costs():
+    combiner, X, _, y = fit_stored(STORED[0], alpha=0.4)
+    costs = {"error_cost": {"ant": 5, ("bee", "cat"): 3}, "reject_cost": 0.4}
+    weight, ax = np.arange(len(y)) % 3 + 1, plt.subplots()[1]
+    for _ in range(2):
+        display = CostCurveDisplay.from_estimator(
+            combiner, X, y, sample_weight=weight, ax=ax, **costs
+        )
+
+    def point(answers):
+        score = reject_cost_score(
+            y, answers, reject_label="reject", sample_weight=weight, **costs
+        )
+        return np.average(answers == "reject", weights=weight), 1 - score
+
+    alphas = [None, 0.2, 0.4, 0.6, 0.8, 1, math.inf]
+    points = [point(combiner.set_params(alpha=alpha).predict(X)) for alpha in alphas]
+    assert_allclose(display.line_.get_xydata(), sorted(set(points)))
+    assert_allclose(display.marker_.get_xydata(), [points[2]])
+    constants = [point(np.full(len(y), label))[1] for label in combiner.classes_]
+    assert display.constant_cost == pytest.approx(min(constants))
+    assert len(ax.get_legend().get_texts()) == 3
+
+
+def test_a_least_cost_wrapper_brings_its_costs_and_lies_on_its_curve():
+    (X, y), costs = rare_positives(), {"error_cost": {1: 20}, "reject_cost": 0.5}
+    model = LeastCostClassifierCV(SoftVoteCombiner("precomputed_binary"), cv=2, **costs)
+    display = CostCurveDisplay.from_estimator(model.fit(X, y), X, y)
+    reviewed, cost = display.current_point
+    assert cost == pytest.approx(1 - make_reject_scorer(**costs)(model, X, y))
+    assert np.interp(reviewed, display.reviewed, display.cost) == pytest.approx(cost)
+
+
+@pytest.mark.filterwarnings("ignore:y has 2")
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"error_cost": {2: 5}}, "error_cost names 2"),
+        ({"reject_cost": -1}, "reject_cost must be"),
+        ({"y": [0, 1, 2, 1, 0]}, "have no cost"),
+    ],
+)
+def test_bad_costs(options, message):
+    vote, X, y = binary_vote(ORACLE)
+    with pytest.raises(ValueError, match=message):
+        CostCurveDisplay.from_estimator(vote, X, **{"y": y} | options)
+
+
+def test_three_panels_keep_clear_of_each_other():
+    names = ["gradient_boosting", "random_forest", "logistic_regression"]
+    figure, axes = plt.subplots(1, 3, figsize=(14, 4))
+    for kind, ax in zip(
+        [RejectCurveDisplay, DiversityDisplay, MemberDisplay], axes, strict=True
+    ):
+        kind.from_estimator(*binary_vote(ORACLE, names), ax=ax)
+    figure.draw_without_rendering()
+    boxes = [ax.get_tightbbox() for ax in axes]
+    assert not any(left.overlaps(right) for left, right in pairwise(boxes))
+    assert all(
+        figure.bbox.contains(*corner) for box in boxes for corner in box.corners()
+    )
+
+
+def test_a_layout_that_the_user_chose_is_kept():
+    figure, axes = plt.subplots(1, 2, gridspec_kw={"wspace": 0})
+    MemberDisplay(**NUMBERS[MemberDisplay]).plot(axes[1])
+    assert figure.get_layout_engine() is None

@@ -1,4 +1,6 @@
+import copy
 import math
+import pickle
 from fractions import Fraction
 from itertools import combinations, product
 from statistics import mean, pvariance
@@ -10,7 +12,13 @@ import pytest
 from scipy import sparse
 from sklearn.exceptions import UndefinedMetricWarning
 
-from skcombine.inspection import diversity, pairwise_diversity
+from skcombine import VotingCombiner
+from skcombine.inspection import (
+    DiversityDisplay,
+    diversity,
+    member_outputs,
+    pairwise_diversity,
+)
 
 # Three members that each get 6 of 10 rows right; the majority scores .9, .8 and .4.
 PATTERNS = [
@@ -162,3 +170,49 @@ def test_bad_oracle(function, oracle, message):
 def test_bad_measure():
     with pytest.raises(ValueError, match=r"'coincident_failure'; got 'Q'"):
         pairwise_diversity([[0, 1]], measure="Q")
+
+
+def with_gaps():
+    oracle = random_oracle(4, n_rows=80).astype(float)
+    oracle[np.random.default_rng(1).random(oracle.shape) < 0.3] = np.nan
+    return oracle
+
+
+def test_a_gap_is_not_an_error():
+    oracle = with_gaps()
+    pairs = [oracle[:, pair] for pair in combinations(range(4), 2)]
+    shared = [literal_diversity(p[~np.isnan(p).any(axis=1)].astype(int)) for p in pairs]
+    for measure in KNOWN:
+        found = pairwise_diversity(oracle, measure=measure)[np.triu_indices(4, 1)]
+        assert found == pytest.approx([pair[measure] for pair in shared])
+    found = diversity(oracle)
+    for measure in list(KNOWN)[:4]:
+        assert found[measure] == pytest.approx(mean(pair[measure] for pair in shared))
+    rows = [row[row == row] for row in oracle]
+    spread = np.mean([row.var() for row in rows if len(row) > 1])
+    assert found["kohavi_wolpert"] == pytest.approx(spread)
+
+
+def test_a_silent_member_changes_nothing():
+    oracle = random_oracle(3)
+    padded = np.column_stack([oracle, np.full(len(oracle), None)])
+    assert diversity(padded) == pytest.approx(diversity(oracle))
+    assert np.isnan(pairwise_diversity(padded)[3]).all()
+
+
+def test_the_oracle_level_remembers_its_gaps():
+    votes = with_gaps()
+    vote = VotingCombiner("precomputed", classes=[0, 1]).fit(votes)
+    oracle = member_outputs(vote, votes, np.ones(80), level="oracle")
+    assert repr(oracle) == repr(np.nan_to_num(votes).astype(int))
+    assert (
+        type(oracle.sum(axis=0)) is type(oracle == 1) is type(oracle[0]) is np.ndarray
+    )
+    copies = oracle.copy(), oracle.astype(bool), copy.deepcopy(oracle)
+    for same in oracle, *copies, pickle.loads(pickle.dumps(oracle)):
+        assert diversity(same) == diversity(votes)
+    assert diversity(oracle[10:, [0, 2]]) == diversity(votes[10:, [0, 2]])
+    with pytest.warns(UserWarning, match="lost track of its missing votes"):
+        diversity(pickle.loads(pickle.dumps(oracle.repeat(2, axis=0)))[1:])
+    display = DiversityDisplay.from_estimator(vote, votes, np.ones(80))
+    np.testing.assert_array_equal(display.matrix, pairwise_diversity(votes))

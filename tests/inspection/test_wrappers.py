@@ -18,10 +18,12 @@ from skcombine import (
     VotingCombiner,
 )
 from skcombine.inspection import (
+    CostCurveDisplay,
     DiversityDisplay,
     MemberDisplay,
     RejectCurveDisplay,
     ensemble_report,
+    explain,
     member_outputs,
 )
 from skcombine.metrics import make_reject_scorer
@@ -29,6 +31,9 @@ from skcombine.metrics import make_reject_scorer
 from .ensembles import CLASSES, KINDS, features, members
 
 ENTRY_POINTS = [
+    lambda model, X, y: explain(model, X),
+    partial(ensemble_report, scoring="neg_log_loss"),
+    CostCurveDisplay.from_estimator,
     ensemble_report,
     member_outputs,
     partial(member_outputs, level="rank"),
@@ -77,13 +82,14 @@ def test_wrappers_are_seen_through(wrap):
     support = member_outputs(model, X, level="support")
     assert_allclose(support.mean(axis=1), proba, atol=1e-6)
     assert_array_equal(member_outputs(model, X), CLASSES[support.argmax(axis=2)])
+    assert explain(model, X).to_dict()["answer"] == answers.tolist()
     found = ensemble_report(model, X, y).to_dict()
     assert found["accuracy"] == np.mean(CLASSES[proba.argmax(axis=1)] == y)
     assert (found["coverage"], found["selective_accuracy"]) == pytest.approx(point)
     assert_allclose(RejectCurveDisplay.from_estimator(model, X, y).current_point, point)
 
 
-def test_the_choosers_alpha_is_the_current_one():
+def test_a_wrappers_alpha_is_the_current_one():
     X, y = features()
     frozen = FrozenEstimator(VotingCombiner(members(), alpha=0.1).fit(X, y))
     model = TunedAlphaClassifierCV(frozen, reject_cost=0.2, error_cost={"ant": 3})

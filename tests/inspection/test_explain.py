@@ -1,0 +1,194 @@
+import math
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.frozen import FrozenEstimator
+
+from skcombine import (
+    BordaCombiner,
+    Combiner,
+    LeastCostClassifierCV,
+    NaiveBayesCombiner,
+    SoftVoteCombiner,
+    VoteTable,
+    VotingCombiner,
+    rules,
+)
+from skcombine.inspection import ensemble_report, explain
+
+from .ensembles import (
+    CLASSES,
+    STORED,
+    binary_vote,
+    fit_stored,
+    rare_positives,
+    scores_and_votes,
+)
+from .test_report import Page, sentences
+
+
+class LastVote(rules.Rule):
+    def support(self, outputs):
+        votes = outputs.values[:, ::-1]
+        last = np.take_along_axis(votes, (votes >= 0).argmax(1)[:, None], 1)
+        return last == np.arange(outputs.n_classes)
+
+
+def assert_effects_are_of_muting(found, combiner, X, as_input=lambda X: X):
+    cells = np.arange(len(X)), np.searchsorted(CLASSES, found["leader"])
+    support = combiner.predict_support(as_input(X))
+    assert_allclose(found["support"], support.max(axis=1))
+    for i in range(X.shape[1]):
+        muted = X.copy()
+        muted[:, i] = np.nan
+        effect = (support - combiner.predict_support(as_input(muted)))[cells]
+        assert_allclose(found[f"effect_x{i}"], effect, atol=1e-9)
+
+
+@pytest.mark.parametrize("template", STORED, ids=repr)
+def test_columns_match_the_combiners_own_answers(template):
+    combiner, X, votes, _ = fit_stored(template, alpha=0.45)
+    found = explain(combiner, X).to_dict()
+    assert list(found)[:7] == [
+        *["answer", "leader", "support", "alpha", "reason", "vote_x0", "effect_x0"]
+    ]
+    assert pd.DataFrame(found).shape == (len(X), 15)
+    assert found["answer"] == combiner.predict(X).tolist()
+    assert found["leader"] == combiner.set_params(alpha=None).predict(X).tolist()
+    assert [found[f"vote_x{i}"] for i in range(5)] == votes.T.tolist()
+    assert_effects_are_of_muting(found, combiner, X)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        LastVote(),
+        rules.Vote([1, 1, 0, 1, 2], tie_break="member", share_of="cast"),
+        rules.Vote(tie_break="prior"),
+        rules.NaiveBayes(smoothing=0, priors=[0, 0.5, 0.5]),
+        rules.NaiveBayes(smoothing=0),
+        rules.WeightedVote(calibration="discount"),
+        rules.MedianVote(CLASSES),
+        rules.BehaviorKnowledgeSpace(),
+    ],
+    ids=repr,
+)
+def test_any_rule_on_a_vote_table(rule):
+    _, votes, y = scores_and_votes()
+    # A few full rows give vetoes, and stand-ins for the missing votes.
+    full = np.where(np.equal(votes, None), y[:, None], votes)
+    combiner = Combiner("precomputed", rule).fit(VoteTable.from_wide(full[:20]), y[:20])
+    table = VoteTable.from_wide(votes)
+    found = explain(combiner, table).to_dict()
+    assert_effects_are_of_muting(found, combiner, votes, VoteTable.from_wide)
+    for i, member in enumerate(
+        ensemble_report(combiner, table, y).to_dict()["members"]
+    ):
+        without = VoteTable.from_wide(np.where(np.arange(5) == i, None, votes))
+        assert member["ensemble_accuracy_without"] == combiner.score(without, y)
+
+
+@pytest.mark.parametrize("as_input", [pd.DataFrame, VoteTable.from_wide])
+def test_leaving_a_member_out_is_not_making_it_silent(as_input):
+    rng = np.random.default_rng(0)
+    y = (rng.random(300) < 0.3).astype(int)
+    fires = rng.random((300, 3)) < np.where(y, 0.6, 0.05)[:, None]
+    hits = pd.DataFrame(np.where(fires, 1, np.nan), columns=list("abc"))
+
+    def fitted(votes):
+        bayes = NaiveBayesCombiner("precomputed", silence="evidence", calibration=None)
+        return bayes.fit(as_input(votes), y), as_input(votes)
+
+    found = explain(*fitted(hits)).to_dict()
+    for member in ensemble_report(*fitted(hits), y).to_dict()["members"]:
+        refit, X = fitted(hits.drop(columns=member["name"]))
+        assert member["ensemble_accuracy_without"] == refit.score(X, y)
+        without = refit.predict_support(X)[np.arange(300), found["leader"]]
+        effect = found[f"effect_{member['name']}"]
+        assert_allclose(effect, found["support"] - without, atol=1e-9)
+    assert "(no vote)" in str(explain(*fitted(hits)))
+
+
+VOTES = [["a"] * 4, [None] * 4, list("aabb"), ["b", "b", None, "a"]]
+
+
+@pytest.mark.parametrize(
+    ("alpha", "alphas", "last", "story"),
+    [
+        (0.501, [0.501] * 4, "below alpha", "0.500, but needs 0.501."),
+        ("majority", [0.5] * 4, "below alpha", "0.50, but needs more than that."),
+        ({"a": 0.9}, [0.9, 0.9, 0.9, 0], "answered", "of 1.00, and needs 0.90."),
+    ],
+)
+def test_reasons(alpha, alphas, last, story):
+    vote = VotingCombiner("precomputed", classes=["a", "b"], alpha=alpha).fit(VOTES)
+    explanation = explain(vote, VOTES)
+    assert explanation.to_dict()["reason"] == ["answered", "no vote", "tie", last]
+    assert explanation.to_dict()["alpha"] == alphas
+    text = sentences(explanation)
+    assert story in text
+    assert "Row 1: no answer. No vote counts for any class." in text
+    assert 'Row 2: no answer. "a" is tied for the lead, with a support of 0.50.' in text
+
+
+def test_no_alpha_and_an_infinite_one():
+    vote = VotingCombiner("precomputed", classes=["a", "b"]).fit(VOTES)
+    found = explain(vote, VOTES).to_dict()
+    assert (found["reason"], found["alpha"]) == (["answered"] * 4, [None] * 4)
+    assert 'the answer is "a", by default.' in sentences(explain(vote, VOTES[1:2]))
+    vote.set_params(alpha=math.inf)
+    assert "needs more than any row can have" in sentences(explain(vote, VOTES))
+
+
+def test_least_cost_answers_need_not_be_the_leader():
+    X, y = rare_positives()
+    soft = FrozenEstimator(SoftVoteCombiner("precomputed_binary", alpha=0.99).fit(X, y))
+    model = LeastCostClassifierCV(soft, error_cost={1: 20}, reject_cost=0.5).fit(X, y)
+    answers = model.predict(X)
+    found = explain(model, X).to_dict()
+    assert found["answer"] == answers.tolist()
+    assert found["reason"] == [*np.where(answers < 0, "cheaper to review", "answered")]
+    assert set(found["alpha"]) == {None}
+    assert "Its expected cost is the lowest" in sentences(
+        explain(model, X[answers == 1])
+    )
+    assert "A review costs less" in sentences(explain(model, X[answers < 0]))
+
+
+def test_items_new_members_and_many_rows():
+    votes = pd.DataFrame({"ann": ["a"] * 12, "bo": "b"}, index=list("ABCDEFGHIJKL"))
+    vote = VotingCombiner("precomputed", classes=["a", "b"]).fit(votes)
+    explanation = explain(vote, VoteTable.from_wide(votes.assign(new="b")))
+    assert explanation.to_dict()["effect_new"] == pytest.approx([1 / 3] * 12)
+    text = str(pickle.loads(pickle.dumps(explanation)))
+    assert "Item J: " in text
+    assert text.endswith("to_dict() also has the other 2 rows.")
+
+
+def test_names_and_labels_stay_text():
+    vote, X, _ = binary_vote([[1, 1]] * 2, ["<b>x</b>", "y"])
+    assert "<b>x</b>" in Page(explain(vote, X)).texts
+    stored = VotingCombiner("precomputed", classes=["<i>", "z"]).fit([["<i>"]])
+    assert not {"b", "i"} & {*Page(explain(stored, [["<i>"]])).tags}
+
+
+def test_limits():
+    scores = np.random.default_rng(0).random((300, 1000, 2))
+    y = np.arange(300) % 2
+    borda = BordaCombiner("precomputed").fit(scores, y)
+    with pytest.raises(ValueError, match="too long with Borda. Explain fewer rows"):
+        explain(borda, scores)
+    report = ensemble_report(borda, scores, y)
+    assert report.to_dict()["members"][0]["ensemble_accuracy_without"] is None
+    assert "report on fewer rows" in sentences(report)
+
+    long = pd.DataFrame({"i": range(5000), "m": range(5000), "l": 1})
+    table = VoteTable.from_long(long, item="i", member="m", label="l")
+    explanation = explain(
+        VotingCombiner("precomputed", classes=[0, 1]).fit(table), table
+    )
+    with pytest.raises(ValueError, match=r"as in X\[:4000\]"):
+        explanation.to_dict()
