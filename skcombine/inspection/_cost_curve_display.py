@@ -15,6 +15,7 @@ from skcombine.inspection._plotting import (
     axes_for,
     check_numbers,
     check_shares,
+    draw_curve,
     literal,
     make_room,
     pyplot,
@@ -22,8 +23,6 @@ from skcombine.inspection._plotting import (
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_MOST_DOTS = 30
 
 
 class CostCurveDisplay:
@@ -179,22 +178,13 @@ class CostCurveDisplay:
         if self.constant_cost is not None:
             constant = float(check_numbers("constant_cost", self.constant_cost, ()))
         ax, name = axes_for(ax), self.name if name is None else name
-
-        style: dict[str, Any] = {
-            "label": None if name is None else literal(name),
-            "marker": "." if len(reviewed) <= _MOST_DOTS else None,
-        }
-        (self.line_,) = ax.plot(reviewed, cost, **style | line_options)
-        self.marker_ = None
-        if point is not None:
-            ring: dict[str, Any] = {"ms": 10, "mew": 2, "mfc": "none", "zorder": 3}
-            (self.marker_,) = ax.plot(*point, "o", color=self.line_.get_color(), **ring)
+        options = {"label": None if name is None else literal(name)} | line_options
+        self.line_, self.marker_ = draw_curve(ax, reviewed, cost, point, options)
         if constant is not None:
             label = f"best constant answer ({constant:.3g})"
             if label not in ax.get_legend_handles_labels()[1]:
                 ax.axhline(constant, color="grey", linestyle=":", label=label)
         ax.set(xlabel="Share of rows reviewed", ylabel="Mean cost per row")
-        ax.grid(alpha=0.3)
         if ax.get_legend_handles_labels()[0]:
             ax.legend(loc="best", fontsize="small")
         make_room(ax)

@@ -13,7 +13,9 @@ from skcombine.inspection._page import short_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
 
+_MOST_DOTS = 30
 _SMALLEST_FONT = 5.5  # in points, like the next one
 _LARGEST_FONT = 10.0
 
@@ -80,16 +82,7 @@ def make_room(ax: "Axes") -> None:
     A figure whose layout the user has chosen is left alone.
     """
     figure = ax.figure
-    grids = [other.get_gridspec() for other in figure.axes]
-    if (
-        figure.get_layout_engine() is not None
-        or not isinstance(figure, pyplot().Figure)
-        or any(
-            not isinstance(grid, pyplot().GridSpec)
-            or grid.locally_modified_subplot_params()
-            for grid in grids
-        )
-    ):
+    if not isinstance(figure, pyplot().Figure) or _is_laid_out(figure):
         return
     own: Any = ax.get_tightbbox(for_layout_only=True)
     # The neighbours may still be empty, so keep well clear of them.
@@ -97,6 +90,33 @@ def make_room(ax: "Axes") -> None:
     is_cut = own.x0 < 0 or own.y0 < 0 or own.x1 > figure.bbox.x1
     if is_cut or own.count_overlaps(others):
         figure.set_layout_engine("tight")
+
+
+def _is_laid_out(figure: Any) -> bool:
+    plt, grids = pyplot(), [ax.get_gridspec() for ax in figure.axes]
+    return (
+        figure.get_layout_engine() is not None
+        or any(
+            getattr(figure.subplotpars, side) != plt.rcParams[f"figure.subplot.{side}"]
+            for side in ("left", "right", "bottom", "top", "wspace", "hspace")
+        )
+        or not all(isinstance(grid, plt.GridSpec) for grid in grids)
+        or any(grid.locally_modified_subplot_params() for grid in grids)
+    )
+
+
+def draw_curve(
+    ax: "Axes", x: Floats, y: Floats, point: Floats | None, options: dict[str, Any]
+) -> tuple["Line2D", "Line2D | None"]:
+    """Draw a curve, and a ring of its colour at one point."""
+    # A vote has few distinct points, and nothing between them can be had.
+    style: dict[str, Any] = {"marker": "." if len(x) <= _MOST_DOTS else None}
+    (line,) = ax.plot(x, y, **style | options)
+    ax.grid(alpha=0.3)
+    if point is None:
+        return line, None
+    ring: dict[str, Any] = {"ms": 10, "mew": 2, "mfc": "none", "zorder": 3}
+    return line, ax.plot(*point, "o", color=line.get_color(), **ring)[0]
 
 
 def check_numbers(name: str, values: Any, shape: tuple[int | None, ...]) -> Floats:

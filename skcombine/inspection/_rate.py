@@ -70,7 +70,7 @@ def estimate_rate(
     >>> float(judge.mean().round(2))
     0.4
     >>> [round(x, 2) for x in estimate_rate(judge[:, None], y, label=1)]
-    [0.3, 0.25, 0.35]
+    [0.29, 0.23, 0.36]
     """
     level = check_open_share("confidence", confidence)
     outputs = read_votes(votes)

@@ -13,6 +13,7 @@ from skcombine.inspection._page import alpha_caption
 from skcombine.inspection._plotting import (
     axes_for,
     check_shares,
+    draw_curve,
     literal,
     make_room,
     pyplot,
@@ -20,8 +21,6 @@ from skcombine.inspection._plotting import (
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_MOST_DOTS = 30
 
 
 class RejectCurveDisplay:
@@ -145,21 +144,14 @@ class RejectCurveDisplay:
         if self.current_point is not None:
             point = check_shares("current_point", self.current_point, (2,))
         ax = axes_for(ax)
-        style: dict[str, Any] = {
-            "label": self._label(self.name if name is None else name),
-            # A vote has few distinct alphas, and nothing between them can be had.
-            "marker": "." if len(coverage) <= _MOST_DOTS else None,
-        }
-        (self.line_,) = ax.plot(coverage, accuracy, **style | line_options)
-        self.marker_ = None
-        if point is not None:
-            ring: dict[str, Any] = {"ms": 10, "mew": 2, "mfc": "none", "zorder": 3}
-            (self.marker_,) = ax.plot(*point, "o", color=self.line_.get_color(), **ring)
+        options = {
+            "label": self._label(self.name if name is None else name)
+        } | line_options
+        self.line_, self.marker_ = draw_curve(ax, coverage, accuracy, point, options)
         ax.set(
             xlabel="Coverage (share of rows answered)",
             ylabel="Accuracy on answered rows",
         )
-        ax.grid(alpha=0.3)
         if ax.get_legend_handles_labels()[0]:
             ax.legend(loc="best", fontsize="small")
         make_room(ax)

@@ -40,11 +40,12 @@ class _Report:
         return as_html(self._page(name_width=80))
 
     def _page(self, name_width: int) -> list[Block]:
-        findings = self._findings
+        findings = self.to_dict()
         if "score" not in findings:  # pickled by release 0.1
-            added = {"wrapper": None, "n_unlabelled": 0, "per_class": {}}
-            findings = dict.fromkeys(LABELLED_KEYS) | added | self.to_dict()
-            findings["score"] = findings["accuracy"]
+            findings = dict.fromkeys(["wrapper", *LABELLED_KEYS]) | findings
+            findings.update(score=findings["accuracy"], n_unlabelled=0, per_class={})
+            best = findings["best_member"]
+            best.setdefault("adjusted_p_value", best["p_value"])
             for member in findings["members"]:
                 member["n_votes"] = round(member["coverage"] * findings["n_rows"])
                 member["score"] = member["selective_accuracy"]

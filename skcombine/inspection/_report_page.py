@@ -53,7 +53,6 @@ def _with_short_names(findings: Findings, width: int) -> Findings:
         pair["members"] = [short_name(name, width) for name in pair["members"]]
     for label, of_class in findings["per_class"].items():
         of_class["name"] = short_name(label, width)
-    findings["constant_answer"] = short_name(findings["constant_answer"], width)
     return findings
 
 
@@ -117,7 +116,7 @@ def _alarms(findings: Findings) -> Iterator[str]:
     if constant is not None and findings["score"] <= constant:
         yield (
             f"The ensemble's {_metric(findings)} is no better than that of always "
-            f"answering {findings['constant_answer']}."
+            f"answering {findings['per_class'][findings['constant_answer']]['name']}."
         )
     if findings["scoring"] is None and _DOMINANT <= (constant or 0) < 1:
         yield (
@@ -164,10 +163,9 @@ def _against_best_member(findings: Findings) -> str:
     test = "p<0.001" if p_value < 0.001 else f"p={p_value:.3f}"
     if doubt and p_value < _SIGNIFICANCE:
         test += f", before allowing for the {len(findings['members']):,} members"
-    subject = "The" if findings["scoring"] is None else "By accuracy, the"
     only = "Where it voted, only" if _is_compared_in_part(findings) else "Only"
     return (
-        f"{subject} ensemble {verdict}. {only} the ensemble is right on "
+        f"The ensemble {verdict}. {only} the ensemble is right on "
         f"{count(wins, 'row')}, and only that member on {losses:,} (McNemar's exact "
         f"test: {test})."
     )
@@ -200,11 +198,7 @@ def _scores(findings: Findings) -> Table:
         ("any member right", findings["any_member_accuracy"], None),
     ]
     if findings["constant_score"] is not None:
-        of_class = next(
-            c
-            for c in findings["per_class"].values()
-            if c["name"] == findings["constant_answer"]
-        )
+        of_class = findings["per_class"][findings["constant_answer"]]
         rate = of_class["n_rows"] / findings["n_rows"]
         rows.insert(3, (f"always {of_class['name']}", rate, findings["constant_score"]))
     columns = {

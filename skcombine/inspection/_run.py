@@ -145,7 +145,7 @@ class Run:
             return Outcome(np.where(is_reviewed, self.n_classes, forced), forced, proba)
         # A cascade keeps its own answer wherever the whole ensemble's stays the same.
         rows, answers = omitted.rows, decide(omitted.lead, self.floors)
-        lead = Lead(*(part[rows] for part in self.lead))
+        lead = Lead._make(part[rows] for part in self.lead)
         return Outcome(
             np.where(answers == decide(lead, self.floors), self.answers[rows], answers),
             np.where(winner == lead.winner, self.forced[rows], winner),

@@ -315,7 +315,12 @@ def test_three_panels_keep_clear_of_each_other():
     )
 
 
-def test_a_layout_that_the_user_chose_is_kept():
-    figure, axes = plt.subplots(1, 2, gridspec_kw={"wspace": 0})
+@pytest.mark.parametrize("is_adjusted", [False, True])
+def test_a_layout_that_the_user_chose_is_kept(is_adjusted):
+    figure, axes = plt.subplots(
+        1, 2, gridspec_kw={} if is_adjusted else {"wspace": 0.01}
+    )
+    if is_adjusted:
+        figure.subplots_adjust(wspace=0.01)
     MemberDisplay(**NUMBERS[MemberDisplay]).plot(axes[1])
     assert figure.get_layout_engine() is None

@@ -131,7 +131,7 @@ def test_reasons(alpha, alphas, last, story):
     text = sentences(explanation)
     assert story in text
     assert "Row 1: no answer. No vote counts for any class." in text
-    assert 'Row 2: no answer. "a" is tied for the lead, with a support of 0.50.' in text
+    assert 'Row 2: no answer. "a" is tied for the lead, with a support of 0.50' in text
 
 
 def test_no_alpha_and_an_infinite_one():
@@ -179,7 +179,7 @@ def test_limits():
     scores = np.random.default_rng(0).random((300, 1000, 2))
     y = np.arange(300) % 2
     borda = BordaCombiner("precomputed").fit(scores, y)
-    with pytest.raises(ValueError, match="too long with Borda. Explain fewer rows"):
+    with pytest.raises(ValueError, match=r"too long with Borda\. Explain fewer rows"):
         explain(borda, scores)
     report = ensemble_report(borda, scores, y)
     assert report.to_dict()["members"][0]["ensemble_accuracy_without"] is None

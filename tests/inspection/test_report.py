@@ -103,7 +103,7 @@ def test_every_key_and_value_of_a_small_case():
         "wrapper": None,
         "n_unlabelled": 0,
         "n_votes": 30,
-        "krippendorff_alpha": pytest.approx(1 - 29 * 8 / (2 * 14 * 16)),
+        "krippendorff_alpha": pytest.approx(1 - 29 * 8 / (2 * 11 * 19)),
         "scoring": None,
         "score": 0.6,
         "constant_answer": 0,

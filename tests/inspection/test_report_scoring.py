@@ -74,7 +74,11 @@ def test_a_rare_class():
     report = ensemble_report(soft, X, y, scoring="average_precision")
     found, text = report.to_dict(), sentences(report)
     assert str(report).splitlines()[3].startswith("Class 1 is never answered")
-    assert "Leaving out noise gains the most" in text
+    burden = max(
+        X, key=lambda m: average_precision_score(y, X.drop(columns=m).mean(axis=1))
+    )
+    assert burden != "strong"
+    assert f"Leaving out {burden} gains the most" in text
     assert text.endswith(f"reach {found['majority']['independent_accuracy']:.1%}.")
     assert found["constant_score"] == pytest.approx(y.mean())
     assert found["best_scoring_member"]["name"] == "strong"
