@@ -175,7 +175,7 @@ class MemberDisplay:
         ax.set_yticks(ticks, [labels[i] for i in order[:: ticks.step]], fontsize=font)
         ax.set(xlabel="Accuracy and its interval", ylim=(size - 0.5, -0.5))
         ax.grid(axis="x", alpha=0.3)
-        ax.locator_params(axis="x", nbins=4)  # with a rare class, they have many digits
+        ax.locator_params(axis="x", nbins=5)  # with a rare class, they have many digits
         legend: dict[str, Any] = {"ncols": 2, "frameon": False, "fontsize": "small"}
         ax.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0, **legend)
         make_room(ax)
