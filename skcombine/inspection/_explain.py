@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from skcombine._decision import decide
 from skcombine._outputs.vote_table import VoteTable
 from skcombine._types import Array, Data, Floats, Indices
 from skcombine.inspection._findings import plain_alpha
@@ -58,8 +59,10 @@ def explain(estimator: Any, X: Data) -> "_Explanation":
     | `effect_<name>` | the member's effect |
 
     `LeastCostClassifierCV` answers the cheapest class, which need not be the leader,
-    and its one reason to abstain is "cheaper to review". The limit on leaving out
-    members that `ensemble_report` describes is an error here.
+    and its one reason to abstain is "cheaper to review". If `CascadeClassifier`
+    abstains where the whole ensemble would answer, the reason is "stopped early". In
+    both, the leader, the support and the effects are those of the combiner inside. The
+    limit on leaving out members that `ensemble_report` describes is an error here.
 
     Examples
     --------
@@ -95,6 +98,7 @@ class _Explanation:
         self._votes = np.array([*classes, None], dtype=object)
         labels = np.array([*classes, run.combiner.reject_label_], dtype=object)
         self._weighs_costs = run.weighs_costs
+        self._is_overruled = run.answers != decide(lead, run.floors)
         self._columns: dict[str, Array] = {
             "answer": labels[run.answers],
             "leader": labels[lead.winner],
@@ -161,15 +165,16 @@ class _Explanation:
             leads = f"{leader} is tied for the lead, with a support of {support}"
         if found["reason"] == "cheaper to review":
             return f"no answer. {leads}. A review costs less than the risk of an error."
+        early = "The cascade stopped before it had asked all members. With all of them,"
+        if found["reason"] == "stopped early":
+            return f"no answer. {early} {leads}."
         if found["reason"] != "answered":
             needed = "more than that" if needed == support else needed  # "majority"
             but = f", but needs {needed}" if found["reason"] == "below alpha" else ""
             return f"no answer. {leads}{but}."
-        if found["answer"] != found["leader"]:
-            why = "Its expected cost is the lowest"
-            if not self._weighs_costs:
-                why = "It was given before all members were asked"
-            return f"the answer is {answer}. {why}. {leads}."
+        if self._is_overruled[row]:
+            why = "Its expected cost is the lowest." if self._weighs_costs else early
+            return f"the answer is {answer}. {why} {leads}."
         if not found["support"]:
             return f"the answer is {answer}, by default. {leads}."
         and_needs = f", and needs {needed}" if found["alpha"] else ""
@@ -216,6 +221,7 @@ def _reasons(run: Run) -> Array:
     reasons = {
         "answered": run.answers < run.n_classes,
         "cheaper to review": np.full(run.n_rows, run.weighs_costs),
+        "stopped early": decide(run.lead, run.floors) < run.n_classes,
         "no vote": run.lead.support == 0,
         "tie": ~run.lead.is_alone,
         "below alpha": np.full(run.n_rows, True),

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import log_loss
 
 from skcombine import (
     BordaCombiner,
@@ -23,7 +24,9 @@ from .ensembles import (
     CLASSES,
     STORED,
     binary_vote,
+    features,
     fit_stored,
+    members,
     rare_positives,
     scores_and_votes,
 )
@@ -192,3 +195,27 @@ def test_limits():
     )
     with pytest.raises(ValueError, match=r"as in X\[:4000\]"):
         explanation.to_dict()
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        rules.DawidSkene(),
+        rules.DecisionTemplates(),
+        rules.GreedySelection(n_steps=3),
+        rules.LocalSoftVote(),
+        rules.Stack(passthrough=True),
+    ],
+    ids=repr,
+)
+def test_live_members_under_the_other_rules(rule):
+    X, y = features()
+    combiner = Combiner(members(), rule, cv=2, on_error="missing").fit(X, y)
+    found = explain(combiner, X).to_dict()
+    report = ensemble_report(combiner, X, y, scoring="neg_log_loss").to_dict()
+    cells = np.arange(len(y)), np.searchsorted(CLASSES, found["leader"])
+    combiner.estimators_[0].coef_ = None  # it now raises, and so is missing
+    effect = found["support"] - combiner.predict_support(X)[cells]
+    assert_allclose(found["effect_linear"], effect, atol=1e-9)
+    loss = log_loss(y, combiner.predict_proba(X))
+    assert report["members"][0]["ensemble_score_without"] == pytest.approx(-loss)
