@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss
 
 from skcombine import (
     BordaCombiner,
+    CascadeClassifier,
     Combiner,
     LeastCostClassifierCV,
     NaiveBayesCombiner,
@@ -19,6 +20,7 @@ from skcombine import (
     rules,
 )
 from skcombine.inspection import ensemble_report, explain
+from skcombine.theory import simulate_votes
 
 from .ensembles import (
     CLASSES,
@@ -219,3 +221,21 @@ def test_live_members_under_the_other_rules(rule):
     assert_allclose(found["effect_linear"], effect, atol=1e-9)
     loss = log_loss(y, combiner.predict_proba(X))
     assert report["members"][0]["ensemble_score_without"] == pytest.approx(-loss)
+
+
+@pytest.mark.parametrize("alpha", [None, 0.7])
+def test_a_cascade_is_described_by_its_own_answers(alpha):
+    votes, y = simulate_votes([0.7] * 9, 2000, random_state=0)
+    voters = [(f"m{i}", lambda X, i=i: X[:, i]) for i in range(9)]
+    vote = VotingCombiner(voters, alpha=alpha).fit(votes, y)
+    cascade = CascadeClassifier(FrozenEstimator(vote), max_changed=0.05, random_state=0)
+    answers = cascade.fit(votes, y).predict(votes)
+    found, differs = explain(cascade, votes).to_dict(), answers != vote.predict(votes)
+    assert found["answer"] == answers.tolist()
+    assert [r == "stopped early" for r in found["reason"]] == [*differs & (answers < 0)]
+    assert "The cascade stopped" in sentences(explain(cascade, votes[differs][:1]))
+    report = ensemble_report(cascade, votes, y)
+    assert str(report).startswith("CascadeClassifier around a VotingCombiner")
+    assert report.to_dict()["selective_accuracy"] == np.mean(
+        (answers == y)[answers >= 0]
+    )
