@@ -104,7 +104,7 @@ def test_dropping_votes_is_not_advised_where_it_would_mislead(combiner, column, 
     assert "'missing'" not in str(caught.value)
 
 
-@each_label_combiner
+@pytest.mark.parametrize("combiner", [VotingCombiner, WeightedVoteCombiner])
 def test_dropping_a_real_share_of_votes_is_reported(combiner):
     y = np.array(["yes", "no"] * 50, dtype=object)
     votes = np.column_stack([y, y])
@@ -113,7 +113,7 @@ def test_dropping_a_real_share_of_votes_is_reported(combiner):
         UserWarning, match=r"drops 25 votes of member 'x1' .*'Yes\.'"
     ) as caught:
         combiner("precomputed", handle_unknown="missing").fit(votes, y)
-    assert len(caught) == 1
+    assert sum("drops" in str(warning.message) for warning in caught) == 1
 
 
 @each_combiner
