@@ -26,7 +26,8 @@ from skcombine._messages import add_note, listing, show, warn
 from skcombine._outputs.outputs import Outputs
 from skcombine._tuning.base import Wrapper, random_holdout, refuse_weights_and_groups
 from skcombine._types import Array, Codes, Data, Floats, Indices, Seed
-from skcombine.rules._stopping import UNSETTLED, Cascade, Plan, can_bound, tally_maker
+from skcombine.rules._stopping import Cascade, Plan, can_bound
+from skcombine.rules._tallies import UNSETTLED, tally_maker
 
 _MOST_MEMBERS = 500  # each stage reads all the members before it
 _ROWS_TIMED_ALONE = 3

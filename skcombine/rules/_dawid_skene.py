@@ -63,7 +63,7 @@ class DawidSkene(BlockwiseRule):
     max_iter : int, default=100
         The most rounds for each model. If the model that is kept has not settled by
         then, `fit` gives a `ConvergenceWarning`.
-    tol : float, default=1e-4
+    tol : float, default=0.0001
         A model has settled when one round changes the rows' class probabilities by no
         more than this on average.
     random_state : int, RandomState or None, default=0
