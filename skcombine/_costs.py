@@ -10,8 +10,8 @@ import numpy as np
 
 from skcombine._arguments import as_floats, check_number, require_each
 from skcombine._inputs import as_frame
-from skcombine._labels import Codec, equal_to, kind_of
-from skcombine._messages import listing, show
+from skcombine._labels import Codec, equal_to, kind_of, order_objection
+from skcombine._messages import listing, show, warn
 from skcombine._types import Array, Floats
 
 MOST_CLASSES = 2000
@@ -127,12 +127,29 @@ def stray_costs(error_cost: Any, classes: Iterable[Any]) -> str:
 
 
 def _by_label(error_cost: Any) -> Mapping[Any, float] | Floats:
-    """Give a dict or an array; a frame with labels on both sides is read by them."""
+    """Give a dict or an array; a frame with labels is read by them."""
     if isinstance(error_cost, Mapping | None):
         return error_cost or {}
     table, frame = np.asarray(error_cost, dtype=np.float64), as_frame(error_cost)
-    if frame is None or (index := nw.maybe_get_index(frame)) is None:
+    positions: list[Any] = [*range(len(table))]
+    if frame is None or frame.columns[0] == "column_0":  # as polars names no header
         return table
-    if [*index] == frame.columns == [*range(len(table))]:
+    index = nw.maybe_get_index(frame)
+    columns, rows = frame.columns, positions if index is None else [*index]
+    if rows == positions and set(columns) != set(positions):  # the header serves both
+        rows = columns
+    if rows == columns == positions:
         return table
-    return dict(zip(itertools.product(index, frame.columns), table.flat, strict=True))
+    return dict(zip(itertools.product(rows, columns), table.flat, strict=True))
+
+
+def warn_of_cost_order(error_cost: Any, declared: Any) -> None:
+    """Warn about an array of costs that may be in the order of ``classes=``."""
+    if not isinstance(_by_label(error_cost), Mapping) and (
+        objection := order_objection(declared)
+    ):
+        warn(
+            "The array error_cost is read with the classes in sorted order, but "
+            f"{objection}. "
+            "A dict {(true, answered): cost} leaves no doubt."
+        )

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Hashable, Mapping
 from decimal import Decimal
+from enum import Enum
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -44,6 +45,13 @@ def exact_array(labels: list[Any]) -> Array:
     if is_plain and (array.dtype.kind in "biu" or array.tolist() == labels):
         return array
     return np.array(labels, dtype=object)
+
+
+def plain_copy(labels: Array) -> Array:
+    """Copy labels for a member, which may shuffle them or mangle an Enum."""
+    if labels.dtype == object and isinstance(labels[0], Enum):
+        return np.array([getattr(label, "value", label) for label in labels], object)
+    return labels.copy()
 
 
 def equal_to(labels: Array, label: Any) -> Mask:
@@ -125,6 +133,15 @@ def merge_classes(sources: Mapping[str, Array]) -> Array:
                 np.concatenate([classes, more]) if is_alike else exact_array(both)
             )
     return classes
+
+
+def order_objection(declared: Any) -> str:
+    """Say so if ``classes=`` lists the classes out of sorted order; "" if not."""
+    if isinstance(declared, list | tuple) or hasattr(declared, "shape"):
+        listed = as_array(declared).tolist()
+        if listed != sorted(listed):
+            return f"classes={show(listed)} is in another order"
+    return ""
 
 
 def check_same_kind(name: str, label: object, other_name: str, other: object) -> None:

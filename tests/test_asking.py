@@ -113,7 +113,10 @@ def test_failures_in_fit(combiner, tmp_path):
 def test_a_failure_is_not_silence():
     bayes = NaiveBayesCombiner(columns(1), silence="evidence")
     lenient = Judge(lambda row: row[0], on_error="missing")
-    for changes in {"on_error": "missing"}, {"m0": lenient}:
+    nested = VotingCombiner(columns(1), on_error="missing")
+    with pytest.raises(ValueError, match="silence='evidence' cannot be used"):
+        clone(bayes).fit(STEPS, Y).set_params(on_error="missing").predict(STEPS)
+    for changes in {"on_error": "missing"}, {"m0": lenient}, {"m0": nested}:
         with pytest.raises(ValueError, match="silence='evidence' cannot be used"):
             clone(bayes).set_params(**changes).fit(STEPS, Y)
 

@@ -10,9 +10,11 @@ from numpy.testing import assert_array_equal
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.naive_bayes import GaussianNB
+from sklearn.tree import DecisionTreeClassifier
 
 from skcombine import (
     CertifiedAlphaClassifier,
+    NaiveBayesCombiner,
     SoftVoteCombiner,
     TunedAlphaClassifierCV,
     VotingCombiner,
@@ -81,6 +83,8 @@ def test_classes_from_votes_in_a_wrapper_and_where_they_make_no_sense():
         votes, [v[0] for v in votes]
     )
     assert tuned.classes_.tolist() == ["a", "b", "rare"]
+    with pytest.raises(ValueError, match="fit again"):
+        tuned.predict([["new"] * 3])
     with pytest.raises(ValueError, match=r"holds fractions such as 0\.2"):
         inner.fit([[0.2, 0.9]])
     with pytest.raises(ValueError, match="needs stored labels"):
@@ -221,7 +225,7 @@ class Kind(str, enum.Enum):  # noqa: UP042
 @pytest.mark.parametrize("alpha", [None, 0.5])
 def test_an_enum_comes_back_as_given(combiner, alpha):
     y = [Kind.HAM] * 15 + [Kind.SPAM] * 15
-    model = combiner(pool()[2:], alpha=alpha, classes=Kind).fit(
+    model = combiner(pool()[1:], alpha=alpha, classes=Kind).fit(
         np.arange(30)[:, None], y
     )
     ham, spam = model.predict([[0], [29]])
@@ -271,3 +275,24 @@ def test_a_member_that_shuffles_y_harms_no_other(combiner, fits):
     assert_array_equal(y, Y)
     assert_array_equal(fits[1]["y"], Y)
     assert_array_equal(fits[1]["sample_weight"], Y + 1)
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_wrapper_sees_a_leak_that_a_fixed_rule_does_not(freeze):
+    X, y = noisy_data()
+    soft = SoftVoteCombiner(
+        [
+            (name, FrozenEstimator(m.fit(X, y)))
+            for name, m in [("tree", DecisionTreeClassifier()), pool()[1]]
+        ]
+    )
+    inner = FrozenEstimator(soft.fit(X, y)) if freeze else soft
+    with pytest.warns(UserWarning, match="no error from 'tree'"):
+        TunedAlphaClassifierCV(inner, reject_cost=0.2).fit(X, y)
+
+
+def test_minus_one_is_reported_when_silence_is_evidence():
+    votes, y = simulate_votes([0.8] * 3, 30, random_state=0)
+    bayes = NaiveBayesCombiner("precomputed", silence="evidence")
+    with pytest.warns(UserWarning, match="-1, but no member ever votes it"):
+        bayes.fit(votes, np.where(np.arange(30) < 10, -1, y))

@@ -30,8 +30,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from skcombine import Judge, VotingCombiner
-from skcombine._members.judge import has_silent_failures, interruptible
+from skcombine import Judge, NaiveBayesCombiner, VotingCombiner
+from skcombine._members.judge import interruptible
 
 ROWS = [str(number) for number in range(20)]
 LABELS = ["even", "odd"] * 10
@@ -470,5 +470,11 @@ def test_judges_are_found_at_any_depth(wrap):
     with pytest.raises(ValueError, match="'a' and 'b' both have cache_key='k'"):
         fit("k")
     assert fit("other").predict(["cc"]).tolist() == [2]
-    assert has_silent_failures(wrap(Judge(len, on_error="missing")))
-    assert not has_silent_failures(wrap(Judge(len)))
+
+    def fit_with(on_error):
+        bayes = NaiveBayesCombiner([("a", wrap(Judge(len, on_error=on_error)))])
+        return bayes.set_params(silence="evidence").fit(["a", "bb"] * 5, [1, 2] * 5)
+
+    assert fit_with("raise").predict(["cc"]).tolist() == [2]
+    with pytest.raises(ValueError, match="silence='evidence' cannot be used"):
+        fit_with("missing")

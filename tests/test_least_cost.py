@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
@@ -156,3 +157,35 @@ def test_the_tuner_points_here_when_a_constant_answer_is_cheaper():
     with pytest.warns(UserWarning, match="Always answering 1 .*LeastCostClassifierCV"):
         TunedAlphaClassifierCV(soft, **costs).fit(positive, y)
     assert LeastCostClassifierCV(soft, **costs).fit(positive, y).expected_cost_ < 0.7
+
+
+def test_a_budget_that_equal_rows_leave_unspent_is_reported():
+    votes, y = simulate_votes([0.8] * 3, 3000, random_state=0)
+    model = LeastCostClassifierCV(VotingCombiner("precomputed"), min_coverage=0.9)
+    with pytest.warns(UserWarning, match=r"Only 0% of the rows .* bring that to 2\d%"):
+        model.fit(votes, y)
+    assert (
+        np.mean(model.set_params(min_coverage=0.7).fit(votes, y).predict(votes) == -1)
+        > 0.2
+    )
+
+
+def test_costs_in_the_order_of_the_declared_classes():
+    classes, costs = ["ok", "fraud"], [[0, 1], [20, 0]]
+    votes, y = (
+        np.array(classes)[codes]
+        for codes in simulate_votes([0.8] * 3, 500, random_state=0)
+    )
+    model = LeastCostClassifierCV(
+        VotingCombiner("precomputed", classes=classes), error_cost=costs
+    )
+    with pytest.warns(
+        UserWarning, match="read with the classes in sorted order, but classes="
+    ):
+        model.fit(votes, y)
+    for frame in (
+        pd.DataFrame(costs, columns=classes),
+        pl.DataFrame(costs, classes, orient="row"),
+    ):
+        model.set_params(error_cost=frame).fit(votes, y)
+        assert model.predict([["ok", "ok", "fraud"]]) == "fraud"

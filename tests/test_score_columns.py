@@ -46,6 +46,10 @@ def test_named_columns(combiner, classes, form, order):
         (["spam", "ham", "spam.1", "ham.1"], ["ham", "spam"]),
         (["aSpam", "aHam", "bSpam", "bHam"], ["ham", "spam"]),
         (["m_0_p1", "m_0_p0", "m_1_p1", "m_1_p0"], [0, 1]),
+        (["spam1", "ham1", "spam2", "ham2"], ["ham", "spam"]),
+        (["m1spam", "m1ham", "m2spam", "m2ham"], ["ham", "spam"]),
+        (["p1_0", "p0_0", "p1_1", "p0_1"], [0, 1]),
+        ([f"class_{k}_fold_{m}" for m in (0, 1) for k in (1, 0)], [0, 1]),
         (["m_1.1", "m_1.0", "m_2.1", "m_2.0"], [0, 1]),
     ],
 )
@@ -58,7 +62,9 @@ def test_other_headers(header, classes):
 def test_an_array_has_the_columns_that_fit_saw():
     table = pl.DataFrame(ROW, ["a_spam", "a_ham", "b_spam", "b_ham"], orient="row")
     soft = SoftVoteCombiner("precomputed", classes=["ham", "spam"]).fit(table)
-    with pytest.warns(UserWarning, match="does not have valid feature names"):
+    with pytest.warns(
+        UserWarning, match="valid feature names|taken to be those of fit"
+    ):
         assert soft.predict(ROW).tolist() == ["spam"]
 
 
@@ -106,8 +112,9 @@ def test_precomputed_binary():
     assert_allclose(soft.predict_proba(positive)[:, 1], [0.65, 0.15, 0.7])
     votes = VotingCombiner(**given).fit(positive).transform(positive)
     assert votes.tolist() == [["spam", "ham"], ["ham", "ham"], [None, "spam"]]
-    named = pd.DataFrame({"a_ham": [0.9], "b_spam": [0.3]})
-    assert_allclose(soft.fit(named).predict_proba(named), [[0.8, 0.2]])
+    soft.fit(positive.add_prefix("ham_spam_"))
+    with pytest.warns(UserWarning, match="column 'a_ham_prob' names 'ham'.* 1 minus"):
+        soft.fit(positive.add_suffix("_ham_prob"))
 
 
 def test_what_precomputed_binary_refuses_or_doubts():
@@ -118,7 +125,7 @@ def test_what_precomputed_binary_refuses_or_doubts():
         soft.fit([[0.5]], [2])
     with pytest.warns(UserWarning, match="one member's two classes"):
         soft.fit(ROW * 3)
-    with pytest.warns(UserWarning, match="as probabilities of 1, the later"):
+    with pytest.warns(UserWarning, match="probability of 1, the later"):
         soft.set_params(classes=[1, 0]).fit(ROW)
 
 
@@ -191,3 +198,15 @@ def test_a_missing_member_is_close_to_a_refit_without_it(model):
     refit = model.fit(positive[:, 1:], y).predict_proba(positive[:, 1:])[:, 1]
     assert missing.mean() == pytest.approx(refit.mean(), rel=0.1)
     assert np.abs(missing - refit).mean() < 0.012
+
+
+class Contrary(SoftVoteCombiner):
+    def predict_proba(self, X):
+        return super().predict_proba(X)[:, ::-1]
+
+
+def test_a_nested_subclass_keeps_its_own_probabilities():
+    X, y = noisy_data()
+    inner = Contrary(pool(), alpha=0.6).fit(X, y)
+    expected = np.where(inner.predict(X)[:, None] == -1, np.nan, inner.predict_proba(X))
+    assert_allclose(SoftVoteCombiner([("a", inner)]).fit(X, y).transform(X), expected)

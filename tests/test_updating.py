@@ -176,3 +176,14 @@ def test_a_combiner_of_the_first_release_is_told_to_refit_its_rule():
         bayes.partial_fit(votes, y)
     bayes.refit_rule(votes, y).partial_fit(votes, y)
     assert bayes.confusion_matrices_.sum() == 2 * np.isfinite(votes).sum()
+
+
+def test_updates_that_need_a_new_fit():
+    vote = VotingCombiner([("a", GaussianNB())], classes=[2]).fit(STEPS[:20], Y[:20])
+    with pytest.raises(
+        ValueError, match=r"'a' was fitted without the classes 2.*partial_fit"
+    ):
+        vote.partial_fit(STEPS, Y)
+    stored = Combiner("precomputed").fit(STEPS, Y).set_params(rule=rules.SoftVote())
+    with pytest.raises(ValueError, match="another kind of stored output"):
+        stored.refit_rule(STEPS, Y)

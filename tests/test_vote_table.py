@@ -237,3 +237,27 @@ def test_memory_follows_the_votes(rule):
     assert peak < n_items * 3000 / 5
     with pytest.raises(ValueError, match="over the limit of 250,000,000 cells"):
         model.transform(votes)
+
+
+def test_an_item_does_not_depend_on_the_new_members_of_its_batch():
+    known = [(1, name, 1) for name in "abc"]
+    vote = VotingCombiner("precomputed", classes=[0, 1]).fit(long(known))
+    batch = long([*known, (2, "a", 0), *((2, name, 1) for name in "xyz")])
+    assert_allclose(vote.predict_support(batch), [[0, 1], [1 / 6, 3 / 6]])
+    assert not vote.predict_support(VoteTable.from_wide([[None]])).any()
+
+
+def test_updates_keep_each_weight_with_its_member_and_take_in_new_ones():
+    first, later = (
+        long([(1, "a", 0), (1, "b", 1)]),
+        long([(1, "b", 1), (1, "a", 0), (1, "c", 1)]),
+    )
+    vote = VotingCombiner("precomputed", weights=[9, 1], classes=[0, 1]).fit(first)
+    assert vote.refit_rule(later, [0]).predict(later) == 0
+    vote.set_params(weights=None).partial_fit(later, [0])
+    assert vote.member_names_ == ["a", "b", "c"]
+
+
+def test_members_may_be_named_like_the_columns_of_a_long_table():
+    frame = pd.DataFrame({"id": [0, 1], "model": [0, 1]})
+    assert VotingCombiner("precomputed").fit(frame, [0, 1]).score(frame, [0, 1]) == 1

@@ -24,7 +24,7 @@ from skcombine._decision import Lead, class_floors, decide
 from skcombine._estimator import Estimator
 from skcombine._inputs import check_columns, count_rows
 from skcombine._labels import with_reject_label
-from skcombine._members.asking import METHODS, Asker, Reader
+from skcombine._members.asking import METHODS, Asker, Reader, refuse_hidden_failures
 from skcombine._members.estimators import (
     Estimators,
     named_pairs,
@@ -372,7 +372,8 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         """Ask each member once, or read the stored outputs."""
         level = level or self.rule_.level
         if not self.estimators_:
-            return self._read_stored(X, self._stored_reader(level), level)
+            outputs = self._read_stored(X, self._stored_reader(level))
+            return outputs._as_votes() if level == "label" else outputs
         asker = self._asker(X, level)
         asker.ask(range(len(self.estimators_)))
         return asker.finish()
@@ -401,6 +402,8 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         """Get ready to ask live members about X, any of them at a time."""
         check_columns(self, X)
         reader = self._reader(level or self.rule_.level)
+        if self.on_error == "missing" and self.rule_._reads_silence:  # set after fit
+            refuse_hidden_failures(self.on_error, ())
         return Asker(
             self.estimators_, self._panel(), X, reader, self.n_jobs, self.on_error
         )
@@ -443,11 +446,8 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         """Give the answers as class codes, with "no class" for an abstention."""
         return decide(self._lead(outputs), self._floors(self.alpha))
 
-    def _answered_proba(self, X: Data) -> Floats:
-        """Answer as another combiner's member, for which abstaining is not voting."""
-        if self.alpha is None:
-            return self.predict_proba(X)
-        return self._proba_where_answered(self._ask_those_with_say(X))
+    def _combiner_for(self, X: Data) -> tuple[Self, Data]:
+        return self, X
 
     # What a preset overrides.
 
@@ -490,11 +490,10 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
             return BinaryReader(self.classes_, level, self.classes, self._header_)
         return self._reader(level)
 
-    def _read_stored(self, X: Data, reader: Reader, level: str) -> Outputs:
+    def _read_stored(self, X: Data, reader: Reader) -> Outputs:
         count_rows(X)
         if isinstance(X, VoteTable) and isinstance(reader, VoteReader):
-            votes = X._read(reader, self._panel())
-            return self.rule_._admit(votes, len(self.member_names_))
+            return self.rule_._admit(X._read(reader, self._panel()))
         table = reader.as_table(X)
         names, found = self.member_names_, reader.members_in(table)
         if len(found) != len(names) or not self._n_pruned_:  # the columns of fit
@@ -506,7 +505,7 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
             by_member = by_member[np.isin(names, self.member_names_)]
         outputs = Outputs._of(by_member, self._panel())
         outputs._precision = reader.precision
-        return outputs._as_votes() if level == "label" else outputs
+        return outputs
 
     def _set_rule(self, rule: Rule) -> None:
         self._rule_ = rule

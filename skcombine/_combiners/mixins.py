@@ -13,7 +13,7 @@ from skcombine._arguments import check_sample_weight, is_word
 from skcombine._estimator import Estimator
 from skcombine._inputs import check_same_length
 from skcombine._interop import side_by_side
-from skcombine._labels import check_labels, check_same_kind, is_rejected
+from skcombine._labels import as_array, check_labels, check_same_kind, is_rejected
 from skcombine._members.estimators import (
     Estimators,
     active_members,
@@ -25,7 +25,6 @@ from skcombine._members.estimators import (
 )
 from skcombine._members.routing import make_router
 from skcombine._messages import warn
-from skcombine._outputs.outputs import Outputs
 from skcombine._types import Data, Floats
 from skcombine.rules._vote import Vote
 
@@ -73,9 +72,20 @@ class AbstainingMixin(ClassifierMixin):
         weight = check_sample_weight(sample_weight, len(truth))
         return float(np.average((answers == truth) & ~abstains, weights=weight))
 
-    def _proba_where_answered(self: Any, outputs: Outputs) -> Floats:
-        proba = self._proba(outputs)
-        proba[self._decide(outputs) == len(self.classes_)] = np.nan
+    def _answered_proba(self: Any, X: Data) -> Floats:
+        """Answer as another combiner's member, with NaN on the rows of abstention."""
+        combiner, X_inside = self._combiner_for(X)
+        methods = self.predict, self.predict_proba, combiner.predict_proba
+        if all(method.__module__.startswith("skcombine.") for method in methods):
+            outputs = combiner._ask_those_with_say(X_inside)  # once for both
+            proba, abstains = (
+                self._proba(outputs),
+                self._decide(outputs) == len(self.classes_),
+            )
+        else:  # a user's subclass has the last word
+            proba = np.array(self.predict_proba(X), dtype=np.float64)
+            abstains = is_rejected(as_array(self.predict(X)), self.reject_label_)
+        proba[abstains] = np.nan
         return proba
 
 

@@ -23,9 +23,9 @@ from skcombine._combiners.classes import (
 )
 from skcombine._combiners.mixins import ADDED_ARGUMENTS
 from skcombine._inputs import check_columns, count_rows, record_columns
-from skcombine._labels import check_labels, choose_reject_label, distinct
+from skcombine._labels import check_labels, choose_reject_label, distinct, plain_copy
 from skcombine._members.ask_once import asking_once
-from skcombine._members.asking import check_method
+from skcombine._members.asking import check_method, refuse_hidden_failures
 from skcombine._members.cache import check_memory
 from skcombine._members.estimators import (
     active_members,
@@ -43,7 +43,7 @@ from skcombine._members.fitting import (
     fit_members,
     seeded_copy,
 )
-from skcombine._members.judge import check_cache_keys, has_silent_failures
+from skcombine._members.judge import check_cache_keys
 from skcombine._members.routing import route
 from skcombine._members.splits import Split, check_cv, make_splits
 from skcombine._messages import add_note, listing
@@ -122,8 +122,14 @@ class Training:
         self._check_target(y, fits_members=False)
         self._encode_known_target()
         self._count_classes(sample_weight)
-        if isinstance(self.X, VoteTable) and not combiner.estimators_:
-            self._name_members({})
+        if is_word(combiner.estimators, "precomputed") and (
+            (self.rule.level == "label") != (combiner._rule_.level == "label")
+        ):
+            raise ValueError(
+                f"{type(self.rule).__name__} reads another kind of stored output than "
+                "the rule that this combiner was fitted with. Call fit."
+            )
+        self._add_new_members()
         self._check_arguments(combiner._members())
         self._fit_rule([], {})
 
@@ -264,15 +270,8 @@ class Training:
             check_cv(combiner.cv)
         combiner._floors(combiner.alpha, rule)
         rule._check_arguments(combiner._panel())
-        if rule._reads_silence and (
-            combiner.on_error == "missing"
-            or any(map(has_silent_failures, members.values()))
-        ):
-            raise ValueError(
-                "silence='evidence' cannot be used with on_error='missing', on the "
-                "combiner or on a Judge: a failure would be read as a sign of the "
-                "class. Leave one of the two at its default."
-            )
+        if rule._reads_silence:
+            refuse_hidden_failures(combiner.on_error, members.values())
         seed = draw_seed(combiner.random_state)
         self.rule = seeded_copy("rule", rule, seed)
         return seed
@@ -307,8 +306,8 @@ class Training:
                 warn_of_lone_labels(classes, truth[truth >= 0])
         warn_of_silent_members(votes)
         warn_of_leaks(votes, truth, weight, {*outputs.member_names} - folds.keys())
-        if not (folds or self.rule._reads_silence):
-            warn_of_unvoted_classes(outputs, truth)
+        if not folds:
+            warn_of_unvoted_classes(outputs, truth, self.rule._reads_silence)
 
     def _validation_outputs(
         self, splits: list[Split], folds: Folds
@@ -321,10 +320,10 @@ class Training:
         )
         if not combiner.estimators_:
             reader = combiner._stored_reader(level)
-            outputs = combiner._read_stored(self.X, reader, level)
+            outputs = combiner._read_stored(self.X, reader)
             reader.warn_of_table(self.X, outputs)
             warn_of_lookalikes(outputs.classes)
-            return outputs, every_row
+            return outputs._as_votes() if level == "label" else outputs, every_row
         asker = combiner._asker(self.X, level)
         is_asked = np.array([name not in folds for name in asker.names])
         asker.ask(np.flatnonzero(is_asked).tolist())
@@ -358,28 +357,29 @@ class Training:
             outputs._counted = np.where(is_asked[:, None], is_first, is_tested)
         return outputs, rows
 
-    def _update_rule(self) -> None:
+    def _add_new_members(self) -> None:
+        """Take in a VoteTable's new members, unless a list of weights fixes them."""
         combiner = self.combiner
-        if not isinstance(
-            self.rule, PosteriorRule
-        ):  # nothing is learned, but X is checked
-            if combiner.estimators_:
-                check_columns(combiner, self.X)
-            else:
-                combiner._ask(self.X)
+        if combiner.estimators_ or not isinstance(self.X, VoteTable):
             return
-        if isinstance(self.X, VoteTable) and not combiner.estimators_:
+        if getattr(self.rule, "weights", None) is None:
             new = self.X._members_beyond(combiner._listed_names_)
             combiner.member_names_ = [*combiner.member_names_, *new]
             names = combiner._listed_names_ = [*combiner._listed_names_, *new]
-            combiner.n_features_in_, combiner.feature_names_in_ = (
-                len(names),
-                np.array(names, object),
-            )
-            self.rule._check_arguments(combiner._panel())
-        combiner._set_rule(
-            self.rule._updated(combiner._ask(self.X), self.truth, self.weight)
-        )
+            combiner.n_features_in_ = len(names)
+            combiner.feature_names_in_ = np.array(names, dtype=object)
+
+    def _update_rule(self) -> None:
+        combiner, rule = self.combiner, self.rule
+        self._add_new_members()
+        rule._check_arguments(combiner._panel())
+        if isinstance(rule, PosteriorRule):
+            outputs = combiner._ask(self.X)
+            combiner._set_rule(rule._updated(outputs, self.truth, self.weight))
+        elif combiner.estimators_:  # nothing is learned, but X is still checked
+            check_columns(combiner, self.X)
+        else:
+            combiner._ask(self.X)
 
     def _updated_member(self, name: str, member: Any, is_first: bool) -> Any:
         if is_trained(member):
@@ -388,13 +388,21 @@ class Training:
             {"sample_weight": self.weight.copy()} if self.is_weighted else {}
         )
         if is_first:
-            given["classes"] = self.combiner.classes_
+            given["classes"] = plain_copy(self.combiner.classes_)
+        elif new := {*self.labels.tolist()} - {
+            *getattr(member, "classes_", self.labels)
+        }:
+            raise ValueError(
+                f"Member {name!r} was fitted without the classes {listing(new)}, and "
+                "cannot add one. Start with partial_fit(X, y, classes=...) in place of "
+                "fit."
+            )
         else:
             # A failure must leave the fitted one as it was. Trained parts are shared.
             shared = {id(part): part for part in trained_parts(member)}
             member = copy.deepcopy(member, shared)
         with add_note(f"Raised by member {name!r} while learning from a batch."):
-            member.partial_fit(self.X, self.labels.copy(), **given)
+            member.partial_fit(self.X, plain_copy(self.labels), **given)
         return member
 
 

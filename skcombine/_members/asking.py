@@ -1,15 +1,16 @@
 """Asking live members for their outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+from skcombine._estimator import Estimator
 from skcombine._inputs import count_rows, take_rows
 from skcombine._interop import final_estimator, final_input
 from skcombine._labels import as_array
 from skcombine._members.ask_once import ask_once, cut_from
 from skcombine._members.estimators import is_trained, parts_of
-from skcombine._members.judge import interruptible
+from skcombine._members.judge import Judge, interruptible
 from skcombine._messages import show, warn
 from skcombine._outputs.outputs import Outputs, Panel, Prediction
 from skcombine._outputs.score_columns import score_header
@@ -69,6 +70,22 @@ def check_method(name: str, member: Any, level: str) -> None:
         choose_method(name, member, level)
 
 
+def refuse_hidden_failures(on_error: str, members: Iterable[Any]) -> None:
+    """Refuse to turn failures into missing votes, when those are read as evidence."""
+    parts = (getattr(part, "__self__", part) for part in parts_of(list(members)))
+    settings = [
+        part.on_error
+        for part in parts
+        if isinstance(part, Judge | Estimator) and hasattr(part, "on_error")
+    ]
+    if "missing" in (on_error, *settings):
+        raise ValueError(
+            "silence='evidence' cannot be used with on_error='missing', on the "
+            "combiner or on a member: a failure would be read as a sign of the class. "
+            "Leave one of the two at its default."
+        )
+
+
 def ask(
     name: str,
     member: Any,
@@ -91,7 +108,9 @@ def ask(
             "not classes. Set decision_function_shape='ovr'."
         )
     try:
-        if method == "predict_proba" and hasattr(type(final), "_answered_proba"):
+        is_ours = hasattr(type(final), "_answered_proba")
+        may_abstain = is_ours and getattr(final, "alpha", True) is not None
+        if method == "predict_proba" and may_abstain:
             given = final._answered_proba(final_input(owner, X))  # a nested combiner
         else:
             given = getattr(member, method)(X)

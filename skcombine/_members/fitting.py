@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from sklearn.utils import check_random_state
 
 from skcombine._inputs import cut_fold, cut_params
+from skcombine._labels import plain_copy
 from skcombine._members.ask_once import cut_from
 from skcombine._members.asking import MemberError, ask, choose_method
 from skcombine._members.cache import code_behind, fingerprint, remembered
@@ -142,7 +143,7 @@ def _fitted_copy(task: MemberFit, X: Data, y: Array, params: dict[str, Any]) -> 
         member = LabelEncodedClassifier(member)
         fit = member._fit_codes  # the parameters are routed already
     try:
-        fit(X, y.copy(), **params)
+        fit(X, plain_copy(y), **params)
     except Exception as error:
         advice = _WEIGHT_ADVICE * ("sample_weight" in params)
         advice += _LABEL_ADVICE * (fit == member.fit and not are_codes(y))

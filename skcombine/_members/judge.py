@@ -246,11 +246,6 @@ def check_cache_keys(members: dict[str, Any]) -> None:
                 )
 
 
-def has_silent_failures(member: Any) -> bool:
-    """Tell whether a Judge, at any depth, turns its failures into missing votes."""
-    return any(judge.on_error == "missing" for judge in _judges_in(member))
-
-
 def _judges_in(member: Any) -> list[Judge]:
     parts = (p.__self__ if inspect.ismethod(p) else p for p in parts_of(member))
     return [part for part in parts if isinstance(part, Judge)]

@@ -35,6 +35,7 @@ class Panel(NamedTuple):
     listed_names: list[str]  # as in ``estimators``, with the dropped members
     class_counts: Floats
     n_pruned: int = 0
+    n_new: int = 0  # the last of ``names``, from a VoteTable, that fit has not seen
 
     @property
     def frequencies(self) -> Floats:

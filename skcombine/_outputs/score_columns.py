@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,19 +17,23 @@ _PUNCTUATION = " _.:/|,=-()[]'\""
 _SEPARATOR = re.compile(
     f"(?<=[{re.escape(_PUNCTUATION)}])|(?=[{re.escape(_PUNCTUATION)}])"
 )
-# "pSpam" and "p1" name a class, but "model1" does not.
-_WORD_BREAK = re.compile(
-    r"[a-z](?=[A-Z])|(?<![A-Za-z])(?i:p|proba?|class|label|score)(?=\d)"
+# "p1" and "class_1" announce a class, but "model1" does not.
+_CLASS_WORD = re.compile(
+    r"(?<![A-Za-z])(?:p|proba?|score|(?:class|label)_?)(?=\d)", re.I
 )
+# A class that is a word also shows in "pSpam", "m1spam" and "spam1".
+_WORD_BREAK = re.compile(r"[a-z](?=[A-Z])|\d(?=[A-Za-z])|[A-Za-z](?=\d)")
 
-#: Whether punctuation sets the class off, and where in the name it stands.
-_SPELLINGS = [
-    (True, "end"),
-    (True, "start"),
-    (False, "end"),
-    (False, "start"),
-    (True, "any"),
-    (False, "any"),
+#: The usual ways to name a class, in the order in which they are tried. That matters
+#: when members and classes are both numbered.
+_SPELLINGS: list[Callable[["_Mention"], bool]] = [
+    lambda m: m.is_set_off and m.ends,
+    lambda m: m.is_announced,
+    lambda m: m.is_set_off and m.starts,
+    lambda m: m.ends,
+    lambda m: m.starts,
+    lambda m: m.is_set_off,
+    lambda m: True,
 ]
 
 Header: TypeAlias = tuple[str, ...]
@@ -41,17 +45,21 @@ class Layout(NamedTuple):
     names: list[str]
     columns: Indices
 
+    @property
+    def is_in_order(self) -> bool:
+        """Whether this is how unnamed columns would be read."""
+        return bool(np.all(np.diff(self.columns.ravel()) == 1))
+
 
 class _Mention(NamedTuple):
     """A class in a column's name, and the member that the rest of the name gives."""
 
     member: str
     code: int
-    place: str
+    starts: bool
+    ends: bool
     is_set_off: bool  # by punctuation
-
-    def stands_at(self, place: str) -> bool:
-        return place in (self.place, "any") or not self.member
+    is_announced: bool
 
 
 def score_header(table: Any) -> Header | None:
@@ -70,18 +78,13 @@ def score_header(table: Any) -> Header | None:
 def find_layout(header: Header, classes: tuple[Any, ...]) -> Layout | None:
     """Read a header by name; give None if it does not name the classes."""
     mentions = _mentions(header, classes)
-    # With members and classes both numbered, the usual spelling has to come first.
-    for is_set_off, place in _SPELLINGS:
-        usable = [
-            [m for m in own if m.is_set_off >= is_set_off and m.stands_at(place)]
-            for own in mentions
-        ]
-        for pick in (
-            (0, -1) if all(usable) else ()
-        ):  # the longest class, or the shortest
-            if layout := _layout_of([own[pick] for own in usable], len(classes)):
-                return layout
-    if all(any(m.is_set_off and m.place == "end" for m in own) for own in mentions):
+    layouts = [_layout_by(spelling, mentions, len(classes)) for spelling in _SPELLINGS]
+    by_ending, announced = layouts[:2]
+    if by_ending and announced and not by_ending.is_in_order:  # "p0_0", "p1_0", ...
+        return announced
+    if any(layouts):
+        return next(filter(None, layouts))
+    if all(any(map(_SPELLINGS[0], own)) for own in mentions):
         raise ValueError(
             f"The columns {listing(header)} name classes, but do not give each member "
             f"one column for each of {listing(classes)}. Add the missing columns or, "
@@ -92,11 +95,8 @@ def find_layout(header: Header, classes: tuple[Any, ...]) -> Layout | None:
 
 
 def named_classes(header: Header, classes: tuple[Any, ...]) -> list[set[int]]:
-    """Give the classes that each column's name starts or ends with."""
-    return [
-        {m.code for m in own if m.is_set_off and m.place != "middle"}
-        for own in _mentions(header, classes)
-    ]
+    """Give the classes that each column's name mentions."""
+    return [{mention.code for mention in own} for own in _mentions(header, classes)]
 
 
 def _mentions(header: Header, classes: tuple[Any, ...]) -> list[list[_Mention]]:
@@ -107,23 +107,43 @@ def _mentions(header: Header, classes: tuple[Any, ...]) -> list[list[_Mention]]:
 def _mentions_in(column: str, spellings: Spellings) -> Iterator[_Mention]:
     """Find each part of a name that is a class, the longest first."""
     firm = {0, len(column), *(found.start() for found in _SEPARATOR.finditer(column))}
-    cuts = firm | {found.end() for found in _WORD_BREAK.finditer(column)}
+    announced = {found.end() for found in _CLASS_WORD.finditer(column)}
+    cuts = firm | announced | {found.end() for found in _WORD_BREAK.finditer(column)}
     spans = sorted(itertools.combinations(sorted(cuts), 2), key=lambda s: s[0] - s[1])
     for start, end in spans:
         before, text, after = column[:start], column[start:end], column[end:]
         # In "a-1" and "a.0", the sign and the point only separate.
         is_glued = text[0] in "-." and before[-1:].isalnum()
-        if not is_glued and (code := spellings[text]) < spellings.missing:
-            before, after = before.rstrip(_PUNCTUATION), after.strip(_PUNCTUATION)
-            place = "end" if not after else "middle" if before else "start"
-            member = "_".join(filter(None, [before, after]))
-            yield _Mention(member, code, place, {start, end} <= firm)
+        is_part_of_name = text[0].isdigit() and start not in firm | announced
+        if (
+            is_glued
+            or is_part_of_name
+            or (code := spellings[text]) >= spellings.missing
+        ):
+            continue
+        before, after = before.rstrip(_PUNCTUATION), after.strip(_PUNCTUATION)
+        member = "_".join(filter(None, [before, after]))
+        yield _Mention(
+            member,
+            code,
+            not before,
+            not after,
+            {start, end} <= firm,
+            start in announced,
+        )
 
 
-def _layout_of(mentions: list[_Mention], n_classes: int) -> Layout | None:
-    positions = {(m.member, m.code): column for column, m in enumerate(mentions)}
-    members = list(dict.fromkeys(mention.member for mention in mentions))
-    if not len(mentions) == len(positions) == len(members) * n_classes:
-        return None
-    columns = [[positions[name, code] for code in range(n_classes)] for name in members]
-    return Layout([name or "x0" for name in members], np.array(columns))
+def _layout_by(
+    spelling: Callable[[_Mention], bool], mentions: list[list[_Mention]], n_classes: int
+) -> Layout | None:
+    """Give the layout, if this spelling gives each member each class exactly once."""
+    usable = [list(filter(spelling, own)) for own in mentions]
+    for pick in (0, -1) if all(usable) else ():  # the longest class, or the shortest
+        position = {own[pick][:2]: column for column, own in enumerate(usable)}
+        members = list(dict.fromkeys(member for member, _ in position))
+        if len(usable) == len(position) == len(members) * n_classes:
+            columns = [
+                [position[name, k] for k in range(n_classes)] for name in members
+            ]
+            return Layout([name or "x0" for name in members], np.array(columns))
+    return None

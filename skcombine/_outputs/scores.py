@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from skcombine._inputs import as_frame, header_of
-from skcombine._labels import Codec, as_array, is_missing
+from skcombine._labels import Codec, as_array, is_missing, order_objection
 from skcombine._messages import listing, show, warn
 from skcombine._outputs.outputs import Outputs, Prediction, numbered_names
 from skcombine._outputs.score_columns import (
@@ -108,6 +108,13 @@ class ScoreReader:
         scores = self._table_as_floats(table)
         if layout := self._layout(table):
             scores = scores[:, layout.columns]
+            if score_header(table) is None and not layout.is_in_order:
+                warn(
+                    "X has no column names, so its columns are taken to be those of "
+                    f"fit: {listing(self.header or ())}. transform gives another "
+                    "order; to read its output, call set_output(transform='pandas'), "
+                    "and fit on that."
+                )
         by_member = scores.reshape(len(scores), len(names), -1).transpose(1, 0, 2)
         for name, member_scores in zip(names, by_member, strict=True):
             _check_scores(name, member_scores, self.level == "probability")
@@ -168,24 +175,21 @@ class ScoreReader:
 
     def _warn_of_unnamed(self, owner: str, header: Header | None) -> None:
         """Warn if something contradicts the sorted order of unnamed columns."""
-        classes, objection = tuple(self.classes.tolist()), ""
-        if isinstance(self.declared, list | tuple) or hasattr(self.declared, "shape"):
-            declared = as_array(self.declared).tolist()
-            if declared != sorted(declared):
-                objection = f"classes={show(declared)} is in another order"
+        classes, objection = (
+            tuple(self.classes.tolist()),
+            order_objection(self.declared),
+        )
         if header and isinstance(classes[0], str):
             for column, codes in enumerate(named_classes(header, classes)):
                 if codes and column % len(classes) not in codes:
                     objection = f"the column {header[column]!r} names another class"
         if objection:
             warn(
-                f"The columns of {owner} are read {self._order()}, but {objection}. "
-                "If that reading is wrong, name each column after its member and its "
-                f"class, as in 'model_{classes[-1]}'. If it is right, sort classes=."
+                f"The columns of {owner} are read with the classes in sorted order "
+                f"({listing(classes)}), but {objection}. If that reading is wrong, "
+                "name each column after its member and its class, as in "
+                f"'model_{classes[-1]}'. If it is right, sort classes=."
             )
-
-    def _order(self) -> str:
-        return f"with the classes in sorted order ({listing(self.classes)})"
 
     def _way_out(self) -> str:
         if -1 in self.classes.tolist() and len(self.classes) > 2:
@@ -236,35 +240,33 @@ class BinaryReader(ScoreReader):
 
     def read_table(self, names: Sequence[str], table: Data) -> Floats:
         """Check a table, and give both classes their probability."""
-        columns = self._table_as_floats(table).T
-        by_member = np.stack(list(map(_both_classes, names, columns)))
-        for member, codes in enumerate(self._named_classes(table)):
-            if codes == {0}:
-                by_member[member] = by_member[member, :, ::-1].copy()
-        return by_member
+        return np.stack(list(map(_both_classes, names, self._table_as_floats(table).T)))
 
     def warn_of_table(self, table: Data, outputs: Outputs) -> None:
         """Warn, in fit, if some columns may hold the first class's probability."""
-        named = self._named_classes(table)
-        if not (named and all(named)):
-            self._warn_of_unnamed("X", None)
-        second = outputs._by_member[:, :, 1]
-        is_paired = len(second) % 2 == 0 and len(outputs) > 2
-        if is_paired and np.allclose(second[::2] + second[1::2], 1):
+        (first, second), header = self.classes.tolist(), score_header(table) or ()
+        named = named_classes(header, (first, second))
+        objection = (
+            ""
+            if named and all(own == {1} for own in named)
+            else order_objection(self.declared)
+        )
+        # A number in a column's name is more often a fold or a seed than a class.
+        if isinstance(first, str) and {0} in named:
+            objection = f"the column {header[named.index({0})]!r} names {first!r}"
+        if objection:
+            warn(
+                f"Each column of X is read as the probability of {show(second)}, the "
+                f"later class in sorted order, but {objection}. If a column holds the "
+                f"probability of {show(first)}, give 1 minus it."
+            )
+        scores = outputs._by_member[:, :, 1]
+        is_paired = len(scores) % 2 == 0 and len(outputs) > 2
+        if is_paired and np.allclose(scores[::2] + scores[1::2], 1):
             warn(
                 "Each two neighbouring columns of X sum to 1, so they may be one "
                 "member's two classes. If so, use estimators='precomputed'."
             )
-
-    def _named_classes(self, table: Data) -> list[set[int]]:
-        # A number in a column's name is more often a fold or a seed than a class.
-        header = score_header(table) or self.header
-        if header is None or not isinstance(self.classes[0], str):
-            return []
-        return named_classes(header, tuple(self.classes.tolist()))
-
-    def _order(self) -> str:
-        return f"as probabilities of {show(self.classes[1])}, the later in sorted order"
 
 
 def _both_classes(name: str, second: Floats) -> Floats:

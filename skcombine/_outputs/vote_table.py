@@ -32,6 +32,7 @@ from skcombine._types import Array, Codes, Data, Indices
 
 _ITEM_WORDS = {"item", "task", "question", "example", "sample", "id"}
 _MEMBER_WORDS = {"member", "worker", "rater", "annotator", "judge", "coder", "model"}
+_LABEL_WORDS = {"label", "vote", "answer", "rating", "response", "grade", "verdict"}
 
 
 class VoteTable(VersionedMixin):
@@ -122,6 +123,10 @@ class VoteTable(VersionedMixin):
                     f"{show(labels[codes[is_orphan][0]])} in row {is_orphan.argmax()} "
                     "of frame. Fill the ids in, or leave those rows out."
                 )
+        if not is_cast.any():
+            raise ValueError(
+                f"frame holds no votes: the column {show(label)} is empty."
+            )
         table = cls._of(item_ids, [id_text(name) for name in names.tolist()], labels)
         table._fill(rows[is_cast], members[is_cast], codes[is_cast], duplicates)
         return table
@@ -249,8 +254,6 @@ class VoteTable(VersionedMixin):
         self, rows: Indices, members: Indices, codes: Indices, duplicates: str = "error"
     ) -> None:
         """Sort the votes into rows, keeping one for each item and member."""
-        if not len(codes):
-            raise ValueError("frame holds no votes: every label is missing.")
         codes = codes.astype(np.min_scalar_type(len(self._labels)))
         table = sparse.csr_array((codes, (rows, members)), shape=self.shape)
         if table.nnz < len(codes):  # it has added repeats up
@@ -304,7 +307,7 @@ class VoteTable(VersionedMixin):
         codes = reader.codec.encode(self._labels)[self._codes]
         reader.refuse_rounded("A member", self._labels)
         self._settle_unknown(reader, codes)
-        panel = panel._replace(names=[*panel.names, *new])
+        panel = panel._replace(names=[*panel.names, *new], n_new=len(new))
         outputs = SparseOutputs(self._starts, members[self._members], codes, panel)
         is_kept = (codes < reader.codec.missing) & (outputs._members >= 0)
         return outputs if is_kept.all() else outputs._keeping(is_kept)
@@ -338,7 +341,7 @@ def refuse_long_frame(X: Data) -> None:
         re.sub(r"[\W_]*(id|name)$(?<=...)", "", n.casefold())
         for n in header_of(X) or ()
     }
-    if names & _ITEM_WORDS and names & _MEMBER_WORDS:
+    if names & _ITEM_WORDS and names & _MEMBER_WORDS and names & _LABEL_WORDS:
         raise ValueError(
             f"X has the columns {listing(header_of(X) or ())}, so it seems to hold one "
             "vote per row. Read it with VoteTable.from_long(X, item=..., member=..., "

@@ -251,8 +251,8 @@ def classes_in_votes(columns: Iterable[Array], known: Array | None) -> Array:
     if fractions := [label for label in labels if isinstance(label, float)]:
         raise ValueError(
             f"{name} holds fractions such as {show(fractions[0])}. Pool "
-            "probabilities with SoftVoteCombiner; if these are answers, give them as "
-            "text."
+            "probabilities with SoftVoteCombiner; if these are answers, give them and "
+            "y as text."
         )
     return distinct(check_labels([*given, *labels], name))
 

@@ -80,8 +80,10 @@ def warn_of_light_weights(weight: Floats, n_classes: int) -> None:
         )
 
 
-def warn_of_unvoted_classes(outputs: Outputs, truth: Indices) -> None:
-    """Warn about a class that should have votes and has none."""
+def warn_of_unvoted_classes(
+    outputs: Outputs, truth: Indices, reads_silence: bool
+) -> None:
+    """Warn about a class that has no votes, unless silence may stand for it."""
     if outputs._holds_votes:
         is_unvoted = (n_votes := outputs._n_votes()) == 0
         has_gaps = bool(n_votes.sum() < len(outputs) * len(outputs.member_names))
@@ -101,7 +103,11 @@ def warn_of_unvoted_classes(outputs: Outputs, truth: Indices) -> None:
             f"No member votes for {listing(lost)}, and some votes are missing. pandas "
             "reads such text as NaN, unless read_csv is given keep_default_na=False."
         )
-    elif common := [label for label, count in unvoted.items() if count >= _MANY_ROWS]:
+    elif common := [
+        label
+        for label, count in unvoted.items()
+        if count >= _MANY_ROWS and not reads_silence
+    ]:
         warn(
             f"No member votes for {listing(common)}, in {len(outputs):,} rows. Check "
             "that y, classes= and the votes use the same labels; "

@@ -26,7 +26,7 @@ from skcombine._inputs import (
     record_columns,
 )
 from skcombine._interop import final_estimator, final_input, last_step
-from skcombine._labels import check_labels, check_same_kind, distinct
+from skcombine._labels import Codec, check_labels, check_same_kind, distinct
 from skcombine._members.ask_once import asking_once, cut_from
 from skcombine._members.estimators import (
     fresh_copy,
@@ -43,6 +43,7 @@ from skcombine._members.splits import Split, make_splits
 from skcombine._messages import add_note, listing, show, warn
 from skcombine._outputs.outputs import Outputs
 from skcombine._outputs.votes import classes_in_votes
+from skcombine._outputs.warnings import warn_of_leaks
 from skcombine._parallel import run_calls
 from skcombine._types import Array, Codes, Data, Floats, Indices, Seed
 
@@ -97,6 +98,8 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
             if frozen:
                 self.estimator_.steps[:-1] = frozen
             combiner = final_estimator(self.estimator_)
+            if is_word(final_estimator(self.estimator).classes, "votes"):
+                combiner.classes = "votes"  # the template listed them for the folds
             self.classes_, self.reject_label_ = (
                 combiner.classes_,
                 combiner.reject_label_,
@@ -130,10 +133,6 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
         """Give the probabilities that follow from the members' outputs."""
         return final_estimator(self.estimator_)._proba(outputs)
 
-    def _answered_proba(self, X: Data) -> Floats:
-        combiner, X = self._combiner_for(X)
-        return self._proba_where_answered(combiner._ask_those_with_say(X))
-
     def _cross_validate(
         self: Any,
         template: Any,
@@ -150,6 +149,7 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
         """
         if is_trained(template):
             self.estimator_, outputs = template, outputs_of(template, X)
+            _warn_of_leaks([outputs], y, outputs.member_names)
             return np.arange(len(y)), [(outputs, judge(template, outputs))]
         splits = make_splits(self.cv, X, y, routed.splitter, seed)
         rows = np.concatenate([test for _, test in splits])
@@ -174,6 +174,10 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
         ]
         folds = run_calls(calls, self.n_jobs, holds_trained(template))
         self.estimator_ = template.fit(X, y, **params)
+        combiner = final_estimator(template)
+        if not combiner.rule_._learns:  # so its own fit did not ask its members
+            trained = [name for name, m in combiner._members().items() if is_trained(m)]
+            _warn_of_leaks([outputs for outputs, _ in folds], y[rows], trained)
         return rows, folds
 
     def _combiner_for(self, X: Data) -> tuple[Combiner, Data]:
@@ -290,6 +294,16 @@ def fit_and_ask(
     ):
         estimator.fit(X_train, y[train], **cut_params(params, train, len(y)))
         return estimator, outputs_of(estimator, X_test)
+
+
+def _warn_of_leaks(parts: list[Outputs], y: Array, trained: list[str]) -> None:
+    if trained:
+        votes, *others = (part._as_votes() for part in parts)
+        if others:
+            by_member = [part._by_member for part in (votes, *others)]
+            votes = Outputs._of(np.hstack(by_member), votes._panel)
+        truth = Codec(votes.classes).encode(y).astype(np.intp)
+        warn_of_leaks(votes, truth, np.ones(len(y)), trained)
 
 
 def _judge_fold(

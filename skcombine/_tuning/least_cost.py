@@ -17,6 +17,7 @@ from skcombine._costs import (
     check_min_coverage,
     cost_matrix,
     stray_costs,
+    warn_of_cost_order,
 )
 from skcombine._decision import TIE_SLACK, reaches
 from skcombine._interop import final_estimator
@@ -24,7 +25,7 @@ from skcombine._labels import Codec, code_type, with_reject_label
 from skcombine._members.estimators import holds_trained
 from skcombine._members.routing import route
 from skcombine._members.splits import check_cv
-from skcombine._messages import listing
+from skcombine._messages import listing, warn
 from skcombine._outputs.outputs import Outputs
 from skcombine._tuning.base import Wrapper
 from skcombine._types import Array, Codes, Data, Floats, Indices, Mask, Seed
@@ -142,6 +143,7 @@ class LeastCostClassifierCV(Wrapper):
     ) -> None:
         routed = route(self, {"estimator": template}, params, len(y))
         weight = check_sample_weight(routed.weight, len(y))
+        warn_of_cost_order(self.error_cost, final_estimator(self.estimator).classes)
         self._refuse_bad_costs(final_estimator(template))
         rows, folds = self._cross_validate(template, X, y, routed, seed, _proba_of)
         classes = final_estimator(self.estimator_).classes_
@@ -162,22 +164,41 @@ class LeastCostClassifierCV(Wrapper):
 
         self._cut_ = math.inf if self.reject_cost is None else float(self.reject_cost)
         if self.min_coverage is not None:
-            # The folds' quantile is not the refit's, least of all if there are few
-            # distinct values. The higher of the two keeps the budget under both.
             refit = np.concatenate([self._proba(outputs) for outputs, _ in folds])
-            self._cut_ = max(
-                self.reject_cost or 0.0,
-                *(
-                    _quantile(costs, weight, self.min_coverage)
-                    for costs in (expected, self._cheapest(refit[is_known])[1])
-                ),
-            )
+            of_refit = self._cheapest(refit[is_known])[1]
+            self._keep_budget(self.min_coverage, expected, of_refit, weight)
         paid = np.where(
             self._is_reviewed(expected),
             self.reject_cost or 0.0,
             self._costs_[truth, answers],
         )
         self.expected_cost_ = float(np.average(paid, weights=weight))
+
+    def _keep_budget(
+        self, min_coverage: float, of_folds: Floats, of_refit: Floats, weight: Floats
+    ) -> None:
+        """Raise the cut on the expected cost until few enough rows are reviewed."""
+        # The folds' quantile is not the refit's, least of all if there are few distinct
+        # values. The higher of the two keeps the budget under both.
+        cuts = [
+            _quantile(costs, weight, min_coverage) for costs in (of_folds, of_refit)
+        ]
+        self._cut_ = max(self.reject_cost or 0.0, *cuts)
+        spent = np.average(self._is_reviewed(of_refit), weights=weight)
+        next_step = np.average(of_refit >= cuts[1] * (1 - TIE_SLACK), weights=weight)
+        is_worth_it = cuts[1] > max(self.reject_cost or 0.0, of_refit.max() / 2)
+        if (
+            is_worth_it
+            and spent < (1 - min_coverage) / 2
+            and next_step > 1.5 * (1 - min_coverage)
+        ):
+            warn(
+                f"Only {spent:.0%} of the rows are reviewed, though min_coverage "
+                f"allows {1 - min_coverage:.0%}. The next rows all look alike to the "
+                f"combiner, and would bring that to {next_step:.0%}. Allow that much, "
+                "or use more members or their probabilities, which tell more rows "
+                "apart."
+            )
 
     def _refuse_bad_costs(self, combiner: Combiner) -> None:
         """Check the costs before any member is fitted, if the classes are settled."""

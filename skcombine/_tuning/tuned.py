@@ -14,6 +14,7 @@ from skcombine._costs import (
     check_goal,
     cost_matrix,
     stray_costs,
+    warn_of_cost_order,
 )
 from skcombine._decision import TIE_SLACK, Lead, Sweep, curve, decide, floor_of, reaches
 from skcombine._interop import final_estimator
@@ -137,6 +138,7 @@ class TunedAlphaClassifierCV(AlphaMixin):
     def _choose_cheapest(self, lead: Lead, y: Array, weight: Floats) -> None:
         combiner = final_estimator(self.estimator_)
         classes, reject_cost = combiner.classes_, self.reject_cost or 0.0
+        warn_of_cost_order(self.error_cost, final_estimator(self.estimator).classes)
         if stray := stray_costs(self.error_cost, classes.tolist()):
             warn(stray)
         costs = answer_costs(self.error_cost, y, classes[lead.winner], classes)

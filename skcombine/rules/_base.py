@@ -122,8 +122,9 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
         """List the classes that the rule's arguments name, if they name any."""
         return None
 
-    def _admit(self, outputs: SparseOutputs, n_fitted: int) -> Outputs:
+    def _admit(self, outputs: SparseOutputs) -> Outputs:
         """Leave out members that fit has not seen, unless the rule can take them."""
+        n_fitted = len(outputs.member_names) - outputs._panel.n_new
         new = outputs.member_names[n_fitted:]
         if not (new and self._learns):
             return outputs
@@ -135,7 +136,7 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
             )
             outputs = outputs._keeping(outputs._members < n_fitted)
             outputs._panel = outputs._panel._replace(
-                names=outputs.member_names[:n_fitted]
+                names=outputs.member_names[:n_fitted], n_new=0
             )
         elif (
             len(outputs._members)

@@ -80,6 +80,7 @@ class VoteEngine(EvidenceEngine):
         super().__init__(WeightEvidence(self.weights, outputs.n_classes), outputs)
         self.tie_break = tie_break
         self.share_of = share_of
+        self.is_new = np.arange(self.n_members) >= self.n_members - outputs._panel.n_new
         self.counts_heads = (
             is_equal
             and not isinstance(outputs, SparseOutputs)
@@ -130,7 +131,8 @@ class VoteEngine(EvidenceEngine):
         rows, members, votes = block._triples()
         totals = self.evidence.total(block)[:, rows]
         totals -= self.evidence.of_member(members, votes)
-        whole = self.weights.sum(keepdims=True)
+        whole = np.broadcast_to(self._whole(block, self.n_members), len(block))[rows]
+        whole = whole - (self.weights * self.is_new)[members]
         if self.share_of == "cast":
             whole = np.where(totals.any(axis=0), totals.sum(axis=0), 1)
         if self.tie_break == "member":  # nothing else looks at the votes again
@@ -156,7 +158,12 @@ class VoteEngine(EvidenceEngine):
     def _whole(self, block: Outputs, n_asked: int) -> Floats:
         """Give the weight that shares are taken of."""
         if self.share_of == "all":
-            return self.weights.sum(keepdims=True)
+            if not self.is_new[-1]:
+                return self.weights.sum(keepdims=True)
+            # A new member counts only where it votes, or a row would depend on its
+            # batch.
+            new = self.weights * self.is_new
+            return (self.weights - new).sum() + block._sum_cast(new)
         cast = block._sum_cast(self.weights) + self.weights[n_asked:].sum()
         return np.where(cast > 0, cast, 1)
 
