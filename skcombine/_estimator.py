@@ -85,3 +85,8 @@ def publish(package: dict[str, Any]) -> None:
     for name in package["__all__"]:
         if isinstance(package[name], type):
             package[name].__module__ = package["__name__"]
+
+
+def is_built_in(method: Any) -> bool:
+    """Tell a method of this package from a user's override of it."""
+    return str(getattr(method, "__module__", "")).startswith("skcombine.")

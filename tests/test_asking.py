@@ -271,3 +271,10 @@ def test_pruning_what_the_discount_gives_no_say(combiner):
     rows = np.array([[1, 1, 1, 1], [np.nan] * 3 + [1], [np.nan] * 4])
     assert_allclose(model.predict_support(rows).sum(axis=1), [1, 1, 0])
     assert model.estimators_[3].rows_asked == [3000, 2]
+
+
+def test_nan_is_refused_even_if_the_member_that_refuses_it_has_no_say():
+    vote = VotingCombiner(pool()[1:], weights=[0, 1]).fit(STEPS, Y)
+    with pytest.raises(ValueError, match="NaN"):
+        vote.predict(np.array([[np.nan]]))
+    assert vote.prune().predict(np.array([[np.nan]])) in Y

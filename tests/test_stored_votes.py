@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from skcombine import VotingCombiner
+from skcombine import NaiveBayesCombiner, VotingCombiner
 from tests.pools import each_label_combiner, each_learned, gappy_votes
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is no usable vote")
@@ -50,10 +50,10 @@ READERS = {
 }
 
 
-@each_label_combiner
 @pytest.mark.parametrize("read", READERS.values(), ids=READERS)
 @pytest.mark.parametrize(("classes", "typed"), SPELLINGS.values(), ids=SPELLINGS)
-def test_an_ordinary_table_equals_a_clean_one(combiner, read, classes, typed):
+def test_an_ordinary_table_equals_a_clean_one(read, classes, typed):
+    combiner = NaiveBayesCombiner  # every label rule has the same reader
     codes, y = gappy_votes(0, 300, 3, len(classes))
     random = np.random.default_rng(0)
     lines = [

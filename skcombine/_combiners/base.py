@@ -28,6 +28,7 @@ from skcombine._members.asking import METHODS, Asker, Reader, refuse_hidden_fail
 from skcombine._members.estimators import (
     Estimators,
     named_pairs,
+    tags_of,
 )
 from skcombine._messages import show
 from skcombine._outputs.outputs import Outputs, Panel, check_same_members
@@ -392,6 +393,8 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
             collect_votes(engine, floors, asker.outputs, has_say, asker.ask)
         else:
             asker.ask(np.flatnonzero(has_say).tolist())
+        if not has_say.all():
+            asker.ask(_left_to_refuse_nan(self.estimators_, has_say, X))
         if rule._counts_any_vote and not has_say.all():
             (empty,) = np.nonzero(~asker.outputs._has_vote())
             if len(empty):
@@ -530,3 +533,17 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
             self._set_rule(self._rule_)
         else:
             self._rule_ = Vote()  # never used: these presets follow their arguments
+
+
+def _left_to_refuse_nan(members: list[Any], has_say: Mask, X: Data) -> list[int]:
+    """Pick a member with no say to raise on NaN, if only such members refuse it.
+
+    The combiner's tags promise that refusal, whichever weights it has learned.
+    """
+    if not (isinstance(X, np.ndarray) and X.dtype.kind == "f") or np.isfinite(X).all():
+        return []
+    tags = [tags_of(member) for member in members]
+    refuses = np.array(
+        [own is not None and not own.input_tags.allow_nan for own in tags]
+    )
+    return [] if refuses[has_say].any() else np.flatnonzero(refuses)[:1].tolist()

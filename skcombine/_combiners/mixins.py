@@ -10,7 +10,7 @@ from sklearn.utils import Bunch, Tags
 from sklearn.utils.metadata_routing import MetadataRouter
 
 from skcombine._arguments import check_sample_weight, is_word
-from skcombine._estimator import Estimator
+from skcombine._estimator import Estimator, is_built_in
 from skcombine._inputs import check_same_length
 from skcombine._interop import side_by_side
 from skcombine._labels import as_array, check_labels, check_same_kind, is_rejected
@@ -76,7 +76,7 @@ class AbstainingMixin(ClassifierMixin):
         """Answer as another combiner's member, with NaN on the rows of abstention."""
         combiner, X_inside = self._combiner_for(X)
         methods = self.predict, self.predict_proba, combiner.predict_proba
-        if all(method.__module__.startswith("skcombine.") for method in methods):
+        if all(map(is_built_in, methods)):
             outputs = combiner._ask_those_with_say(X_inside)  # once for both
             proba, abstains = (
                 self._proba(outputs),

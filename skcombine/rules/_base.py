@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skcombine._arguments import as_floats, check_sample_weight, is_word
 from skcombine._decision import TIE_SLACK, Lead, decide, lead_in
-from skcombine._estimator import VersionedMixin
+from skcombine._estimator import VersionedMixin, is_built_in
 from skcombine._labels import code_type
 from skcombine._messages import listing, show, warn
 from skcombine._outputs.outputs import Outputs, Panel, SparseOutputs
@@ -112,7 +112,7 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
     @property
     def _is_built_in(self) -> bool:
         """Whether the private shortcuts hold, which a user's `support` would void."""
-        return type(self).support.__module__.startswith("skcombine.")
+        return is_built_in(self.support)
 
     @property
     def _reads_silence(self) -> bool:

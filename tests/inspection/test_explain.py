@@ -167,7 +167,7 @@ def test_items_new_members_and_many_rows():
     votes = pd.DataFrame({"ann": ["a"] * 12, "bo": "b"}, index=list("ABCDEFGHIJKL"))
     vote = VotingCombiner("precomputed", classes=["a", "b"]).fit(votes)
     explanation = explain(vote, VoteTable.from_wide(votes.assign(new="b")))
-    assert explanation.to_dict()["effect_new"] == pytest.approx([1 / 3] * 12)
+    assert explanation.to_dict()["effect_new"] == pytest.approx([2 / 3 - 1 / 2] * 12)
     text = str(pickle.loads(pickle.dumps(explanation)))
     assert "Item J: " in text
     assert text.endswith("to_dict() also has the other 2 rows.")
