@@ -34,13 +34,13 @@ def main():
     print(f"The lowest alpha errs on {error[0]:.1%}; the limit is {MAX_ERROR:.0%}.\n")
     print("| held-out rows | trials over the limit | mean coverage | most possible |")
     print("|---|---|---|---|")
-    chooser = CertifiedAlphaClassifier(
+    certified = CertifiedAlphaClassifier(
         FrozenEstimator(combiner), max_error=MAX_ERROR, confidence=CONFIDENCE
     )
     for n_rows in (200, 1000, 5000):
         with warnings.catch_warnings(action="ignore"):  # some trials certify nothing
             alphas = [
-                chooser.fit(*draw(n_rows, seed=2 + trial)).alpha_
+                certified.fit(*draw(n_rows, seed=2 + trial)).alpha_
                 for trial in range(N_TRIALS)
             ]
         chosen = np.searchsorted(curve.alphas, np.multiply(alphas, 1 - 1e-7))

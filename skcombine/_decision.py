@@ -119,7 +119,7 @@ class Sweep:
         self.alphas = support[lowest]
 
     def answered(self, values: Floats | Mask) -> Floats:
-        """Sum a value a row over the rows that each alpha answers."""
+        """Sum the rows' values over those that each alpha answers."""
         from_top = np.cumsum(values[self._rows][::-1], dtype=np.float64)
         return from_top[::-1][self._first_answered]
 

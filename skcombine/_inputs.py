@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from skcombine._interop import take
 from skcombine._messages import listing, show
-from skcombine._types import Data, Indices
+from skcombine._types import Array, Data, Indices
 
 
 def as_frame(X: Data) -> nw.DataFrame[Any] | None:
@@ -38,6 +38,15 @@ def header_of(table: Data) -> list[str] | None:
             "name."
         )
     return names
+
+
+def index_of(table: Data) -> Array | None:
+    """Give the row labels of a pandas frame or Series, or None for anything else."""
+    if nw.dependencies.is_pandas_dataframe(table) or nw.dependencies.is_pandas_series(
+        table
+    ):
+        return np.asarray(table.index)
+    return None
 
 
 def count_rows(X: Data) -> int:

@@ -83,7 +83,7 @@ def kind_of(label: object) -> str | None:
 
 
 def check_labels(labels: Any, name: str = "y") -> Array:
-    """Return one label a row, all of them text or all of them whole numbers."""
+    """Return one label per row, all of them text or all of them whole numbers."""
     if labels is None:
         raise ValueError(f"{name} should be a 1d array of labels; got None.")
     array = as_array(labels)
@@ -98,7 +98,7 @@ def check_labels(labels: Any, name: str = "y") -> Array:
         array = array[column_or_1d(np.arange(len(array))[:, None], warn=True), 0]
     if array.ndim != 1:
         raise ValueError(
-            f"{name} should be a 1d array with one label a row; got shape "
+            f"{name} should be a 1d array with one label per row; got shape "
             f"{array.shape}. For multilabel data, wrap the combiner in scikit-learn's "
             "MultiOutputClassifier, and give that a dense y with a column per label."
         )

@@ -296,3 +296,31 @@ def test_minus_one_is_reported_when_silence_is_evidence():
     bayes = NaiveBayesCombiner("precomputed", silence="evidence")
     with pytest.warns(UserWarning, match="-1, but no member ever votes it"):
         bayes.fit(votes, np.where(np.arange(30) < 10, -1, y))
+
+
+def test_a_batch_with_no_vote_is_not_answered_in_silence():
+    unparsed = [("judge", lambda rows: [None] * len(rows))]
+    vote = VotingCombiner(unparsed, classes=["fail", "pass"]).fit(range(8))
+    with pytest.warns(UserWarning, match="any of the 8 rows.*With an alpha"):
+        assert set(vote.predict(range(8))) == {"fail"}
+    assert set(vote.set_params(alpha="majority").predict(range(8))) == {"reject"}
+
+    one_late_vote = [[None]] * 7 + [["pass"]]
+    stored = VotingCombiner("precomputed", classes=["fail", "pass"]).fit([["pass"]])
+    assert stored.predict(one_late_vote)[-1] == "pass"
+
+
+def test_probabilities_of_the_first_class_are_noticed():
+    random = np.random.default_rng(0)
+    y = np.where(random.random(300) < 0.1, "fraud", "ok")
+    risk = 0.5 * (y == "fraud")[:, None] + 0.4 * random.random((300, 3))
+    blend = SoftVoteCombiner("precomputed_binary")
+    with pytest.warns(UserWarning, match="probability of 'fraud', pass 1 - X"):
+        blend.fit(risk, y)
+    assert blend.fit(1 - risk, y).score(1 - risk, y) == 1
+
+
+def test_lookalike_classes_are_noticed_with_live_members():
+    X, y = np.arange(6.0)[:, None], ["spam", "Spam ", "ham"] * 2
+    with pytest.warns(UserWarning, match="differ only in spaces or letter case"):
+        VotingCombiner([("tree", DecisionTreeClassifier())]).fit(X, y)

@@ -22,6 +22,7 @@ from skcombine import (
     WeightedVoteCombiner,
     rules,
 )
+from skcombine.inspection import ensemble_report, estimate_rate
 from tests.pools import gappy_votes
 from tests.rules.test_protocol import Trusting
 
@@ -261,3 +262,45 @@ def test_updates_keep_each_weight_with_its_member_and_take_in_new_ones():
 def test_members_may_be_named_like_the_columns_of_a_long_table():
     frame = pd.DataFrame({"id": [0, 1], "model": [0, 1]})
     assert VotingCombiner("precomputed").fit(frame, [0, 1]).score(frame, [0, 1]) == 1
+
+
+def photos():
+    frame = pd.DataFrame(
+        [(f"p{n}", rater, n % 2) for n in range(40) for rater in "abc"],
+        columns=["item", "rater", "label"],
+    )
+    return frame, VoteTable.from_long(frame, item="item", member="rater", label="label")
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda vote, X, y: clone(vote).fit(X, y),
+        lambda vote, X, y: vote.score(X, y),
+        lambda vote, X, y: TunedAlphaClassifierCV(vote, reject_cost=0.2).fit(X, y),
+        lambda vote, X, y: ensemble_report(vote, X, y),
+        lambda vote, X, y: ensemble_report(vote, X, y.where(y.index != "p7")),
+        lambda vote, X, y: estimate_rate(X, y, label=1),
+    ],
+)
+def test_labels_indexed_by_item_in_another_order_are_noticed(use):
+    _, votes = photos()
+    vote = VotingCombiner("precomputed", classes=[0, 1]).fit(votes)
+    gold = pd.Series(np.arange(40) % 2, votes.item_ids)
+    with pytest.warns(UserWarning, match=r"votes\.align\(y\)"):
+        use(vote, votes, gold[::-1])
+    use(vote, votes, gold)
+    assert vote.score(votes, votes.align(gold[::-1])) == 1
+
+
+def test_items_are_selected_by_id_as_the_error_advises():
+    _, votes = photos()
+    with pytest.raises(TypeError, match=r"np\.isin\(votes\.item_ids"):
+        votes[["p3", "p5"]]
+    assert list(votes[np.isin(votes.item_ids, ["p3", "p5"])].item_ids) == ["p3", "p5"]
+
+
+def test_a_long_frame_at_predict_is_sent_to_from_long():
+    frame, votes = photos()
+    with pytest.raises(ValueError, match="from_long"):
+        VotingCombiner("precomputed", classes=[0, 1]).fit(votes).predict(frame)

@@ -34,10 +34,11 @@ from skcombine._messages import show
 from skcombine._outputs.outputs import Outputs, Panel, check_same_members
 from skcombine._outputs.score_columns import Header
 from skcombine._outputs.scores import BinaryReader, ScoreReader
-from skcombine._outputs.vote_table import VoteTable
+from skcombine._outputs.vote_table import VoteTable, refuse_long_frame
 from skcombine._outputs.votes import (
     VoteReader,
 )
+from skcombine._outputs.warnings import warn_of_no_votes
 from skcombine._types import Array, Codes, Data, Floats, Mask, Seed
 from skcombine.rules._base import Engine, Rule
 from skcombine.rules._evidence import EvidenceEngine, collect_votes
@@ -435,6 +436,8 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         outputs = self._ask_those_with_say(
             X, floors, getattr(self, "early_exit", False)
         )
+        if floors is None and not self.rule_._reads_silence:
+            warn_of_no_votes(outputs)
         return self._engine(outputs).answers(outputs, floors, labels, self.n_jobs)
 
     def _proba(self, outputs: Outputs) -> Floats:
@@ -499,6 +502,8 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
             return self.rule_._admit(X._read(reader, self._panel()))
         table = reader.as_table(X)
         names, found = self.member_names_, reader.members_in(table)
+        if set(found).isdisjoint(names):
+            refuse_long_frame(X)
         if len(found) != len(names) or not self._n_pruned_:  # the columns of fit
             check_columns(self, table)
             names = self._listed_names_

@@ -25,6 +25,7 @@ from skcombine._members.estimators import (
 )
 from skcombine._members.routing import make_router
 from skcombine._messages import warn
+from skcombine._outputs.vote_table import warn_of_unaligned
 from skcombine._types import Data, Floats
 from skcombine.rules._vote import Vote
 
@@ -58,6 +59,7 @@ class AbstainingMixin(ClassifierMixin):
         float
             The share of all rows that got the right answer.
         """
+        warn_of_unaligned(X, y)
         answers, truth = self.predict(X), check_labels(y)
         check_same_length(len(answers), len(truth))
         check_same_kind("y", truth[0], "classes_", self.classes_[0])

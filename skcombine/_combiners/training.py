@@ -49,9 +49,14 @@ from skcombine._members.splits import Split, check_cv, make_splits
 from skcombine._messages import add_note, listing
 from skcombine._outputs.outputs import Outputs
 from skcombine._outputs.score_columns import score_header
-from skcombine._outputs.vote_table import VoteTable, refuse_long_frame
+from skcombine._outputs.vote_table import (
+    VoteTable,
+    refuse_long_frame,
+    warn_of_unaligned,
+)
 from skcombine._outputs.votes import classes_in_votes
 from skcombine._outputs.warnings import (
+    warn_of_inverted_scores,
     warn_of_leaks,
     warn_of_light_weights,
     warn_of_lone_labels,
@@ -166,6 +171,7 @@ class Training:
         combiner, members = self.combiner, self._checked_members()
         self._check_target(y, not all(map(is_trained, members.values())))
         combiner.classes_ = self._find_classes(members, declared)
+        warn_of_lookalikes(combiner.classes_)
         combiner.reject_label_ = choose_reject_label(
             combiner.reject_label, combiner.classes_
         )
@@ -195,6 +201,7 @@ class Training:
                 "vote or rules.DawidSkene, over trained or precomputed members can do "
                 "without it."
             )
+        warn_of_unaligned(self.X, y)
         allow_gaps = not (fits_members or self.rule.requires_y)
         self.labels: Any
         self.labels, self.is_labelled = check_target(y, self.n_rows, allow_gaps)
@@ -291,9 +298,8 @@ class Training:
             given = {"sample_weight": weight} if self.is_weighted else {}
             rule.fit(outputs, truth if truth.max() >= 0 else None, **given)
             if isinstance(rule, PosteriorRule) and not outputs.validated.any():
-                rule._evidence_ = np.ones(
-                    len(folds)
-                )  # a plain vote, until there are counts
+                # A plain vote, until there are counts.
+                rule._evidence_ = np.ones(len(folds))
             combiner._set_rule(rule)
 
     def _warn_of_outputs(
@@ -305,6 +311,8 @@ class Training:
             if not folds:  # making splits has its own warning
                 warn_of_lone_labels(classes, truth[truth >= 0])
         warn_of_silent_members(votes)
+        if is_word(self.combiner.estimators, "precomputed_binary") and truth.max() >= 0:
+            warn_of_inverted_scores(votes, truth, weight)
         warn_of_leaks(votes, truth, weight, {*outputs.member_names} - folds.keys())
         if not folds:
             warn_of_unvoted_classes(outputs, truth, self.rule._reads_silence)
@@ -313,16 +321,12 @@ class Training:
         self, splits: list[Split], folds: Folds
     ) -> tuple[Outputs, Indices]:
         """Give the outputs that the rule learns from, and their rows in X."""
-        combiner, level, every_row = (
-            self.combiner,
-            self.rule.level,
-            np.arange(self.n_rows),
-        )
+        combiner, level = self.combiner, self.rule.level
+        every_row = np.arange(self.n_rows)
         if not combiner.estimators_:
             reader = combiner._stored_reader(level)
             outputs = combiner._read_stored(self.X, reader)
             reader.warn_of_table(self.X, outputs)
-            warn_of_lookalikes(outputs.classes)
             return outputs._as_votes() if level == "label" else outputs, every_row
         asker = combiner._asker(self.X, level)
         is_asked = np.array([name not in folds for name in asker.names])

@@ -5,13 +5,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
 from skcombine._arguments import check_option
 from skcombine._estimator import VersionedMixin
-from skcombine._inputs import as_frame, header_of
+from skcombine._inputs import as_frame, header_of, index_of
 from skcombine._labels import (
     Spellings,
     are_labelled,
@@ -160,9 +159,8 @@ class VoteTable(VersionedMixin):
             own, labels = factorize(column[rows])
             codes = [code_of.setdefault(vote, len(code_of)) for vote in labels.tolist()]
             cells.append((rows, np.full(len(rows), member), np.array(codes, int)[own]))
-        as_framed = as_frame(wide)
-        index = None if as_framed is None else nw.maybe_get_index(as_framed)
-        item_ids = np.arange(wide.shape[0]) if index is None else np.asarray(index)
+        index = index_of(wide)
+        item_ids = np.arange(wide.shape[0]) if index is None else index
         table = cls._of(item_ids, names, np.fromiter(code_of, object, len(code_of)))
         rows, members, all_codes = map(np.concatenate, zip(*cells, strict=True))
         table._fill(rows, members, all_codes)
@@ -224,6 +222,11 @@ class VoteTable(VersionedMixin):
     def __getitem__(self, rows: Any) -> Self:
         if isinstance(rows, tuple) and rows[1:] in ((...,), (slice(None),)):
             rows = rows[0]  # as scikit-learn cuts an array
+        if np.asarray(rows).dtype.kind == "U":
+            raise TypeError(
+                f"A VoteTable is cut by position; got {show(rows)}. To select items by "
+                "id, use votes[np.isin(votes.item_ids, ids)]."
+            )
         if not isinstance(rows, slice):
             rows = np.atleast_1d(np.arange(len(self))[rows])
         part = self._of(self.item_ids[rows], self.member_names, self._labels)
@@ -295,9 +298,8 @@ class VoteTable(VersionedMixin):
         """Encode the votes, and number the members as in the panel, new ones last."""
         members, new = np.arange(len(self.member_names), dtype=np.int32), []
         if self.member_names != panel.names:
-            position = {
-                id_text(name): -1 for name in panel.listed_names
-            }  # -1 is pruned
+            # A member that stays at -1 was pruned.
+            position = {id_text(name): -1 for name in panel.listed_names}
             if new := self._members_beyond(position):
                 warn_of_similar_ids("member", [*position, *new])
             names = map(id_text, [*panel.names, *new])
@@ -346,6 +348,19 @@ def refuse_long_frame(X: Data) -> None:
             f"X has the columns {listing(header_of(X) or ())}, so it seems to hold one "
             "vote per row. Read it with VoteTable.from_long(X, item=..., member=..., "
             "label=...). If each column is a member, use VoteTable.from_wide(X)."
+        )
+
+
+def warn_of_unaligned(X: Data, y: Any) -> None:
+    """Warn if y is indexed by a VoteTable's items, but in another order."""
+    if not isinstance(X, VoteTable) or (index := index_of(y)) is None:
+        return
+    keys, ids = [*map(id_text, index)], [*map(id_text, X.item_ids)]
+    if keys != ids and set(keys) == set(ids):
+        warn(
+            "y is read by position, but its index lists the VoteTable's items in "
+            "another order. To match labels by item id, pass votes.align(y). If y is "
+            "already in the order of item_ids, pass y.to_numpy()."
         )
 
 

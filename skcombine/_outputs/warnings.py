@@ -8,11 +8,11 @@ import numpy as np
 from scipy import special
 
 from skcombine._labels import Spellings
-from skcombine._messages import listing, warn
+from skcombine._messages import listing, show, warn
 from skcombine._outputs.outputs import Outputs, SparseOutputs
 from skcombine._types import Array, Floats, Indices, Mask
 
-_MANY_ROWS = 20
+_FEW_ROWS, _MANY_ROWS = 5, 20
 _HIGH_ERROR_RATE = 0.05
 _FALSE_ALARMS = 0.02  # how many honest members may be accused of a leak, in all
 _ROWS_PER_CLASS = 5  # with fewer on average, a class of one row is no surprise
@@ -30,6 +30,30 @@ def warn_of_silent_members(votes: Outputs) -> None:
             f"There is no usable vote from "
             f"{listing(itertools.compress(votes.member_names, ~has_voted))}: every one "
             "is missing or unknown. Check the labels that they give, or leave them out."
+        )
+
+
+def warn_of_no_votes(outputs: Outputs) -> None:
+    """Warn when a whole batch is about to get the default answer."""
+    if len(outputs) < _FEW_ROWS or outputs._block(slice(_FEW_ROWS))._has_vote().any():
+        return
+    if not outputs._has_vote().any():
+        warn(
+            f"No member has a usable vote on any of the {len(outputs):,} rows, so each "
+            "gets the same default class. Check what the members give, and the parse "
+            "of a Judge. With an alpha, a row with no vote is an abstention."
+        )
+
+
+def warn_of_inverted_scores(votes: Outputs, truth: Indices, weight: Floats) -> None:
+    """Warn if each member's one column seems to be for the first of two classes."""
+    right, wrong = votes._right_and_wrong(truth, np.sign(weight) * (truth >= 0))
+    if np.all(wrong - right > 3 * np.sqrt(wrong + right)):  # standard deviations
+        first, second = map(show, votes.classes.tolist())
+        warn(
+            "Every member is wrong on most rows. Each column of X is read as the "
+            f"probability of {second}, the later class in sorted order. If it holds "
+            f"the probability of {first}, pass 1 - X, in fit and in predict."
         )
 
 
@@ -140,5 +164,6 @@ def warn_of_lookalikes(classes: Array) -> None:
     if isinstance(classes[0], str) and (alike := spellings.lookalikes()):
         warn(
             f"The classes {listing(alike)} differ only in spaces or letter case, and "
-            "are kept apart. If they are one class, clean y."
+            "are kept apart. If they are one class, spell it one way in y and in "
+            "classes=."
         )

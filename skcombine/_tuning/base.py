@@ -42,6 +42,7 @@ from skcombine._members.routing import Routed, make_router
 from skcombine._members.splits import Split, make_splits
 from skcombine._messages import add_note, listing, show, warn
 from skcombine._outputs.outputs import Outputs
+from skcombine._outputs.vote_table import warn_of_unaligned
 from skcombine._outputs.votes import classes_in_votes
 from skcombine._outputs.warnings import warn_of_leaks
 from skcombine._parallel import run_calls
@@ -84,6 +85,7 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
             self._check_arguments()
             labels: Any = None
             if y is not None or self._requires_y:
+                warn_of_unaligned(X, y)
                 labels = check_labels(y)
                 check_same_length(count_rows(X), len(labels))
             record_columns(self, X)

@@ -9,6 +9,7 @@ from skcombine._arguments import check_sample_weight
 from skcombine._inputs import check_same_length, count_rows
 from skcombine._labels import Codec, check_labels, check_same_kind, distinct
 from skcombine._messages import listing, warn
+from skcombine._outputs.vote_table import warn_of_unaligned
 from skcombine._types import Array, Codes, Data, Indices, Mask
 from skcombine.inspection._run import Run, unwrap
 
@@ -18,6 +19,7 @@ class Evaluation(Run):
 
     def __init__(self, estimator: Any, X: Data, y: Any) -> None:
         unwrapped = unwrap(estimator, X)
+        warn_of_unaligned(X, y)
         self.y = check_labels(y)
         check_same_length(count_rows(unwrapped.X), len(self.y))
         self.truth = _encode_truth(self.y, unwrapped.combiner.classes_)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from skcombine._decision import decide
+from skcombine._inputs import index_of
 from skcombine._outputs.vote_table import VoteTable
 from skcombine._types import Array, Data, Floats, Indices
 from skcombine.inspection._findings import plain_alpha
@@ -85,7 +86,9 @@ def explain(estimator: Any, X: Data) -> "_Explanation":
     ['below alpha']
     """
     unwrapped = unwrap(estimator, X)
-    items = unwrapped.X.item_ids if isinstance(unwrapped.X, VoteTable) else None
+    items = unwrapped.X.item_ids if isinstance(unwrapped.X, VoteTable) else index_of(X)
+    if items is not None and not isinstance(unwrapped.X, VoteTable):
+        items = None if items.tolist() == [*range(len(items))] else items
     return _Explanation(Run(unwrapped), items)
 
 
@@ -151,6 +154,8 @@ class _Explanation:
             cells = np.arange(*np.searchsorted(self._rows, [row, row + 1]))
             if len(cells):
                 yield self._table(row, cells, width)
+            if 0 < (n_silent := len(self._names) - len(cells)) < len(self._names):
+                yield f"{count(n_silent, 'other member')} had no vote."
         if n_rows > most_rows:
             yield f"to_dict() also has the other {count(n_rows - most_rows, 'row')}."
 
@@ -173,7 +178,8 @@ class _Explanation:
             but = f", but needs {needed}" if found["reason"] == "below alpha" else ""
             return f"no answer. {leads}{but}."
         if self._is_overruled[row]:
-            why = "Its expected cost is the lowest." if self._weighs_costs else early
+            cheapest = "With your costs it is the cheapest answer, even though"
+            why = cheapest if self._weighs_costs else early
             return f"the answer is {answer}. {why} {leads}."
         if not found["support"]:
             return f"the answer is {answer}, by default. {leads}."

@@ -12,6 +12,7 @@ from skcombine._inputs import check_same_length
 from skcombine._labels import are_labelled, as_array, check_labels, distinct, kind_of
 from skcombine._messages import listing, show, warn
 from skcombine._outputs.outputs import Outputs
+from skcombine._outputs.vote_table import warn_of_unaligned
 from skcombine._types import Array, Data, Floats, Indices
 from skcombine.inspection._votes import meaning_of, read_votes, tally, votes_per_row
 
@@ -74,6 +75,7 @@ def estimate_rate(
     """
     level = check_open_share("confidence", confidence)
     outputs = read_votes(votes)
+    warn_of_unaligned(votes, y)
     rows, is_label = _read_truth(y, label, outputs)
     n, rate, explained = len(rows), float(is_label.mean()), 0.0
     if is_label.var():

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from skcombine._inputs import check_same_length, count_rows, take_rows
 from skcombine._labels import are_labelled, as_array
 from skcombine._messages import show
+from skcombine._outputs.vote_table import warn_of_unaligned
 from skcombine._types import Data
 from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._findings import (
@@ -76,7 +77,9 @@ def ensemble_report(
         The name of a scikit-learn scorer, or a scorer; None is accuracy. It ranks the
         members, and decides the advice on leaving one out. The ensemble has to answer
         every row, except for a scorer from `make_reject_scorer`, which sees its
-        abstentions. A member that gives only labels is taken to be sure of them.
+        abstentions. A member that gives only labels is taken to be sure of them. Names
+        such as "f1" take the label 1 as positive; for other labels, use `make_scorer`
+        with `pos_label`.
 
     Returns
     -------
@@ -200,6 +203,7 @@ def ensemble_report(
     n_unlabelled, labels = 0, as_array(y)
     if labels.ndim == 1 and not (is_labelled := are_labelled(labels)).all():
         check_same_length(count_rows(X), len(labels))
+        warn_of_unaligned(X, y)
         if not is_labelled.any():
             raise ValueError("y has no label on any row. Give some, or pass y=None.")
         X, y = take_rows(X, np.flatnonzero(is_labelled)), labels[is_labelled]

@@ -57,7 +57,7 @@ def _with_short_names(findings: Findings, width: int) -> Findings:
 
 
 def _without_labels(findings: Findings) -> Iterator[Block]:
-    members, alpha = findings["members"], findings["krippendorff_alpha"]
+    members, alpha = _ranked(findings, "agreement"), findings["krippendorff_alpha"]
     agreement = "There are too few overlapping or different votes to measure agreement."
     if alpha is not None:
         agreement = (
@@ -71,13 +71,13 @@ def _without_labels(findings: Findings) -> Iterator[Block]:
             f"They cast {count(findings['n_votes'], 'vote')}, or "
             f"{findings['n_votes'] / findings['n_rows']:.1f} per row.",
             _at_alpha(findings),
+            *_unlisted(findings, "agreement"),
         ]
     )
     classes = sorted(findings["per_class"].values(), key=lambda c: -c["n_answers"])
     yield Table(
         ["class", "answers"], [[c["name"], f"{c['n_answers']:,}"] for c in classes]
     )
-    members = [members[i] for i in ranking(findings, "agreement")]
     yield _table(
         {
             "member": _cells(members, "name", ""),
@@ -141,6 +141,11 @@ def _verdict(findings: Findings) -> Iterator[str]:
             f"By {_metric(findings)}, the ensemble {verb} its best member, "
             f"{top['name']}: {ours} against {theirs}{where}."
         )
+    if findings["wrapper"] == "LeastCostClassifierCV":
+        yield (
+            "The ensemble's answers weigh your costs and the members' do not, which "
+            "can explain a gap. To compare like with like, report on its estimator_."
+        )
     yield _at_alpha(findings)
     if n_unlabelled := findings["n_unlabelled"]:
         yield f"This leaves out {count(n_unlabelled, 'row')} with no true label."
@@ -163,7 +168,9 @@ def _against_best_member(findings: Findings) -> str:
     test = "p<0.001" if p_value < 0.001 else f"p={p_value:.3f}"
     if doubt and p_value < _SIGNIFICANCE:
         test += f", before allowing for the {len(findings['members']):,} members"
-    only = "Where it voted, only" if _is_compared_in_part(findings) else "Only"
+    only = "Only"
+    if _is_compared_in_part(findings):
+        only = f"Of the rows that {name} voted on, only"
     return (
         f"The ensemble {verdict}. {only} the ensemble is right on "
         f"{count(wins, 'row')}, and only that member on {losses:,} (McNemar's exact "
@@ -225,7 +232,7 @@ def _classes(findings: Findings) -> Table | None:
 
 
 def _members(findings: Findings) -> Table:
-    members = [findings["members"][i] for i in ranking(findings, "score")]
+    members = _ranked(findings, "score")
     columns = {"member": _cells(members, "name", "")}
     if findings["scoring"] is not None:
         columns[_column(findings)] = [_score(findings, m["score"]) for m in members]
@@ -241,6 +248,19 @@ def _members(findings: Findings) -> Table:
     if any(score is not None for score in without):
         columns["without it"] = [_score(findings, score) for score in without]
     return _table(columns)
+
+
+def _ranked(findings: Findings, key: str) -> list[Findings]:
+    """List the members, best first. In a crowd, those who did not vote are left out."""
+    members = [findings["members"][i] for i in ranking(findings, key)]
+    if not _is_sparse(findings):
+        return members
+    return [member for member in members if member["n_votes"]] or members
+
+
+def _unlisted(findings: Findings, key: str) -> Iterator[str]:
+    if n_unlisted := len(findings["members"]) - len(_ranked(findings, key)):
+        yield f"The list leaves out {count(n_unlisted, 'member')} with no vote here."
 
 
 def _weights(members: list[Findings]) -> dict[str, list[str]]:
@@ -266,6 +286,7 @@ def _notes(findings: Findings) -> Iterator[str]:
             "Leaving out each of so many members would take too long here. To see what "
             "each one adds, report on fewer rows."
         )
+    yield from _unlisted(findings, "score")
     if _is_sparse(findings):
         yield '"if voting" is a member\'s accuracy on the rows that it voted on.'
     elif _has_gaps(findings):
@@ -305,8 +326,8 @@ def _majority(findings: Findings) -> str | None:
     shown = {key: f"{share:.1%}" for key, share in findings["majority"].items()}
     return (
         f"More than half of the members are right on {shown['accuracy']} of the rows. "
-        f"Their accuracies allow {shown['lower_bound']} to {shown['upper_bound']} "
-        f"(Matan's bounds); independent members would reach "
+        f"Depending on how their errors overlap, that could be {shown['lower_bound']} "
+        f"to {shown['upper_bound']} (Matan's bounds). Independent members would reach "
         f"{shown['independent_accuracy']}."
     )
 

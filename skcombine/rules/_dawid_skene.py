@@ -35,10 +35,11 @@ class DawidSkene(BlockwiseRule):
     """Learn each member's confusion matrix from the votes, with few labels or none.
 
     This is naive Bayes with the unknown classes filled in by expectation-maximisation
-    (Dawid and Skene, 1979). `y` may be None, or unknown on some rows. Labelled rows
-    keep their class. A member with few votes is drawn toward the others, and one that
-    `fit` never saw counts as the average member. Only rows with a label or at least
-    two votes show who is right, and `fit` refuses a table that has none.
+    (Dawid and Skene, 1979). `y` may be None, or unknown on some rows. While it learns,
+    labelled rows keep their class; `predict` reads only the votes, even on those rows.
+    A member with few votes is drawn toward the others, and one that `fit` never saw
+    counts as the average member. Only rows with a label or at least two votes show who
+    is right, and `fit` refuses a table that has none.
 
     Members often err on the same items. So a second model is fitted, in which each
     class has several hidden kinds of item, each with its own confusion counts. It is
@@ -72,7 +73,7 @@ class DawidSkene(BlockwiseRule):
     Attributes
     ----------
     accuracies_ : ndarray of shape (n_members,)
-        Each member's estimated accuracy, drawn toward the average by six votes.
+        Each member's estimated accuracy, as if it had also cast six average votes.
     confusion_matrices_ : ndarray of shape (n_members, n_classes, n_classes)
         The expected counts, by member, true class and voted class.
     class_prior_ : ndarray of shape (n_classes,)

@@ -42,7 +42,8 @@ class GreedySelection(BlockwiseRule):
         A scikit-learn scoring name, or a `scorer(estimator, X, y)`, where higher is
         better. It sees your own labels, and `sample_weight` if the rows have weights.
         Its estimator has `predict`, `predict_proba` and `decision_function` (the log
-        odds) for that X alone, and never abstains.
+        odds) for that X alone, and never abstains. Names such as "f1" take the label 1
+        as positive; for other labels, use `make_scorer` with `pos_label`.
     max_members : int, default=None
         The most members that may have a weight. None sets no limit.
     n_steps : int, default=40

@@ -157,7 +157,7 @@ def test_least_cost_answers_need_not_be_the_leader():
     assert found["answer"] == answers.tolist()
     assert found["reason"] == [*np.where(answers < 0, "cheaper to review", "answered")]
     assert set(found["alpha"]) == {None}
-    assert "Its expected cost is the lowest" in sentences(
+    assert "it is the cheapest answer, even though" in sentences(
         explain(model, X[answers == 1])
     )
     assert "A review costs less" in sentences(explain(model, X[answers < 0]))
@@ -239,3 +239,12 @@ def test_a_cascade_is_described_by_its_own_answers(alpha):
     assert report.to_dict()["selective_accuracy"] == np.mean(
         (answers == y)[answers >= 0]
     )
+
+
+def test_rows_keep_their_ids_and_silent_members_are_counted():
+    votes = pd.DataFrame({"a": [1, 0], "b": [1, 0], "c": [None, 0]}, ["t-17", "t-4"])
+    text = str(explain(VotingCombiner("precomputed", classes=[0, 1]).fit(votes), votes))
+    first, second = text.split("Item t-4:")
+    assert "Item t-17:" in first
+    assert "1 other member had no vote." in first
+    assert "no vote" not in second

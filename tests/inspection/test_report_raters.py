@@ -110,3 +110,17 @@ def test_a_report_pickled_by_the_first_release_still_prints():
     assert "does not beat its best member, x0" in sentences(report)
     assert "x0 75.0% 75.0% 100.0% 1 50.0%" in sentences(report)
     assert "<table" in report._repr_html_()
+
+
+@pytest.mark.parametrize("y", [None, [0, 1]])
+def test_raters_who_did_not_vote_are_not_ranked(y):
+    frame = pd.DataFrame(
+        [(n, f"r{2 * n + k}", n % 2) for n in range(20) for k in (0, 1)],
+        columns=["item", "rater", "label"],
+    )
+    votes = VoteTable.from_long(frame, item="item", member="rater", label="label")
+    vote = VotingCombiner("precomputed", classes=[0, 1]).fit(votes)
+    report = ensemble_report(vote, votes[:2], y)
+    assert "leaves out 36 members with no vote" in sentences(report)
+    assert "r39" not in str(report)
+    assert len(report.to_dict()["members"]) == 40
