@@ -42,7 +42,7 @@ for name, combiner in [
     before, after = (1 - scorer(m, X_test, y_test) for m in (tuned.estimator_, tuned))
     print(
         f"{name}: alpha={tuned.alpha_:.2f} sends {to_review.mean():.0%} to a person, "
-        f"which takes the cost a case from {before:.3f} to {after:.3f}"
+        f"which takes the cost per case from {before:.3f} to {after:.3f}"
     )
     RejectCurveDisplay.from_estimator(tuned, X_test, y_test, name=name, ax=ax)
 ax.set_title("Digits: the fewer answers, the better they are")

@@ -11,33 +11,21 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from skcombine._arguments import (
-    check_option,
-    is_word,
-)
-from skcombine._combiners.mixins import (
-    AbstainingMixin,
-    NamedMembersMixin,
-)
+from skcombine._arguments import check_option, is_word
+from skcombine._combiners.mixins import AbstainingMixin, NamedMembersMixin
 from skcombine._combiners.training import Training, can_learn_from_batches
 from skcombine._decision import Lead, class_floors, decide
 from skcombine._estimator import Estimator
 from skcombine._inputs import check_columns, count_rows
 from skcombine._labels import with_reject_label
 from skcombine._members.asking import METHODS, Asker, Reader, refuse_hidden_failures
-from skcombine._members.estimators import (
-    Estimators,
-    named_pairs,
-    tags_of,
-)
+from skcombine._members.estimators import Estimators, named_pairs, tags_of
 from skcombine._messages import show
 from skcombine._outputs.outputs import Outputs, Panel, check_same_members
 from skcombine._outputs.score_columns import Header
 from skcombine._outputs.scores import BinaryReader, ScoreReader
 from skcombine._outputs.vote_table import VoteTable, refuse_long_frame
-from skcombine._outputs.votes import (
-    VoteReader,
-)
+from skcombine._outputs.votes import VoteReader
 from skcombine._outputs.warnings import warn_of_no_votes
 from skcombine._types import Array, Codes, Data, Floats, Mask, Seed
 from skcombine.rules._base import Engine, Rule

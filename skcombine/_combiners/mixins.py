@@ -80,10 +80,8 @@ class AbstainingMixin(ClassifierMixin):
         methods = self.predict, self.predict_proba, combiner.predict_proba
         if all(map(is_built_in, methods)):
             outputs = combiner._ask_those_with_say(X_inside)  # once for both
-            proba, abstains = (
-                self._proba(outputs),
-                self._decide(outputs) == len(self.classes_),
-            )
+            proba = self._proba(outputs)
+            abstains = self._decide(outputs) == len(self.classes_)
         else:  # a user's subclass has the last word
             proba = np.array(self.predict_proba(X), dtype=np.float64)
             abstains = is_rejected(as_array(self.predict(X)), self.reject_label_)

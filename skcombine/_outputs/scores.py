@@ -175,10 +175,8 @@ class ScoreReader:
 
     def _warn_of_unnamed(self, owner: str, header: Header | None) -> None:
         """Warn if something contradicts the sorted order of unnamed columns."""
-        classes, objection = (
-            tuple(self.classes.tolist()),
-            order_objection(self.declared),
-        )
+        classes = tuple(self.classes.tolist())
+        objection = order_objection(self.declared)
         if header and isinstance(classes[0], str):
             for column, codes in enumerate(named_classes(header, classes)):
                 if codes and column % len(classes) not in codes:

@@ -11,12 +11,7 @@ from scipy import sparse
 from skcombine._arguments import check_option
 from skcombine._estimator import VersionedMixin
 from skcombine._inputs import as_frame, header_of, index_of
-from skcombine._labels import (
-    Spellings,
-    are_labelled,
-    check_labels,
-    is_missing,
-)
+from skcombine._labels import Spellings, are_labelled, check_labels, is_missing
 from skcombine._messages import listing, show, warn
 from skcombine._outputs.ids import (
     factorize,

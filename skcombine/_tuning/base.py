@@ -102,10 +102,8 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
             combiner = final_estimator(self.estimator_)
             if is_word(final_estimator(self.estimator).classes, "votes"):
                 combiner.classes = "votes"  # the template listed them for the folds
-            self.classes_, self.reject_label_ = (
-                combiner.classes_,
-                combiner.reject_label_,
-            )
+            self.classes_ = combiner.classes_
+            self.reject_label_ = combiner.reject_label_
         return self
 
     def get_metadata_routing(self) -> MetadataRouter:

@@ -150,9 +150,8 @@ class LeastCostClassifierCV(Wrapper):
         self._costs_ = self._cost_matrix(classes)
 
         truth = Codec(classes).encode(y[rows]).astype(np.intp)
-        is_known = truth < len(
-            classes
-        )  # a frozen combiner may lack some of y's classes
+        # A frozen combiner may lack some of y's classes.
+        is_known = truth < len(classes)
         if not weight[rows][is_known].any():
             raise ValueError(
                 f"y has none of the classes {listing(classes)}. Use those labels."

@@ -159,10 +159,8 @@ class TunedAlphaClassifierCV(AlphaMixin):
                 constant_values=1,
             )
             counts = np.bincount(Codec(classes).encode(y), weight, len(table))
-            constant, tuned = (
-                counts @ table / weight.sum(),
-                np.average(costs, weights=weight),
-            )
+            constant = counts @ table / weight.sum()
+            tuned = np.average(costs, weights=weight)
             if constant.min() < tuned * (1 - TIE_SLACK):
                 warn(
                     f"Always answering {show(classes[constant.argmin()])} would cost "

@@ -123,10 +123,8 @@ class NaiveBayes(PosteriorRule):
 
     def _evidence_of_counts(self) -> Floats:
         n_members, n_classes = self._asked_.shape
-        confusion_of, voting = (
-            self._shrunk_confusion(),
-            self._log_chances_of_voting()[0],
-        )
+        confusion_of = self._shrunk_confusion()
+        voting = self._log_chances_of_voting()[0]
         tables = np.empty((n_members + 1, n_classes + 1, n_classes))
         for member, table in enumerate(tables):
             table[:] = _likelihood_table(confusion_of(member), self.smoothing)
