@@ -13,7 +13,9 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeClassifier
 
 from skcombine import (
+    CascadeClassifier,
     CertifiedAlphaClassifier,
+    LeastCostClassifierCV,
     NaiveBayesCombiner,
     SoftVoteCombiner,
     TunedAlphaClassifierCV,
@@ -301,7 +303,7 @@ def test_minus_one_is_reported_when_silence_is_evidence():
 def test_a_batch_with_no_vote_is_not_answered_in_silence():
     unparsed = [("judge", lambda rows: [None] * len(rows))]
     vote = VotingCombiner(unparsed, classes=["fail", "pass"]).fit(range(8))
-    with pytest.warns(UserWarning, match="any of the 8 rows.*With an alpha"):
+    with pytest.warns(UserWarning, match="any of the 8 rows"):
         assert set(vote.predict(range(8))) == {"fail"}
     assert set(vote.set_params(alpha="majority").predict(range(8))) == {"reject"}
 
@@ -324,3 +326,11 @@ def test_lookalike_classes_are_noticed_with_live_members():
     X, y = np.arange(6.0)[:, None], ["spam", "Spam ", "ham"] * 2
     with pytest.warns(UserWarning, match="differ only in spaces or letter case"):
         VotingCombiner([("tree", DecisionTreeClassifier())]).fit(X, y)
+
+
+@pytest.mark.parametrize("wrapper", [CascadeClassifier, LeastCostClassifierCV])
+def test_wrappers_also_warn_of_a_batch_with_no_vote(wrapper):
+    votes, y = simulate_votes([0.8, 0.7, 0.7], 500, random_state=0)
+    model = wrapper(WeightedVoteCombiner("precomputed"), random_state=0).fit(votes, y)
+    with pytest.warns(UserWarning, match="any of the 8 rows"):
+        model.predict(np.full((8, 3), np.nan))

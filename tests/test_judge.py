@@ -31,7 +31,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from skcombine import Judge, NaiveBayesCombiner, VotingCombiner
-from skcombine._members.judge import interruptible
+from skcombine._members.calls import interruptible
 
 ROWS = [str(number) for number in range(20)]
 LABELS = ["even", "odd"] * 10

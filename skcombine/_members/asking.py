@@ -9,8 +9,9 @@ from skcombine._inputs import count_rows, take_rows
 from skcombine._interop import final_estimator, final_input
 from skcombine._labels import as_array
 from skcombine._members.ask_once import ask_once, cut_from
+from skcombine._members.calls import interruptible
 from skcombine._members.estimators import is_trained, parts_of
-from skcombine._members.judge import Judge, interruptible
+from skcombine._members.judge import Judge
 from skcombine._messages import show, warn
 from skcombine._outputs.outputs import Outputs, Panel, Prediction
 from skcombine._outputs.score_columns import score_header

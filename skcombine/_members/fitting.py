@@ -14,6 +14,7 @@ from skcombine._labels import plain_copy
 from skcombine._members.ask_once import cut_from
 from skcombine._members.asking import MemberError, ask, choose_method
 from skcombine._members.cache import code_behind, fingerprint, remembered
+from skcombine._members.calls import interruptible
 from skcombine._members.estimators import (
     fresh_copy,
     has_params,
@@ -22,7 +23,6 @@ from skcombine._members.estimators import (
     is_trained,
     named_copy,
 )
-from skcombine._members.judge import interruptible
 from skcombine._members.label_encoded import (
     LabelEncodedClassifier,
     are_codes,

@@ -1,39 +1,23 @@
 """A member made from a function of one row, such as a call to a language model."""
 
-import asyncio
-import hashlib
 import inspect
-import os
 import threading
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from contextvars import copy_context
-from datetime import date, timedelta
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import chain, starmap
-from queue import SimpleQueue
-from types import FunctionType
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.utils import indexable
 
 from skcombine._arguments import check_count, check_option
 from skcombine._estimator import VersionedMixin
-from skcombine._inputs import as_frame, count_rows
-from skcombine._labels import is_missing
-from skcombine._members.cache import check_memory, pack, unpack
+from skcombine._members.cache import check_memory
+from skcombine._members.calls import Calls, Outcome, wait_for
 from skcombine._members.estimators import parts_of
+from skcombine._members.replies import digest, rows_of, store_reply, stored_replies
 from skcombine._messages import listing, show, warn
 from skcombine._types import Array, Data
-
-#: Stored replies were paid for: neither this name nor `_digest` may ever change.
-_FOLDER = "skcombine-replies"
-_LOOP_THREAD = "skcombine event loop"
-_loops: dict[tuple[int, str], asyncio.AbstractEventLoop] = {}
-_running: set["_Calls"] = set()
 
 
 class Judge(VersionedMixin):
@@ -118,7 +102,7 @@ class Judge(VersionedMixin):
         ndarray of shape (n_rows,)
             The labels, with None for a missing vote.
         """
-        store, rows = self._check_arguments(), _rows_of(X)
+        store, rows = self._check_arguments(), rows_of(X)
         keys = [self._key_of(row, store is not None) for row in rows]
         labels, errors = self._ask(keys, rows, store)
         if failed := [row for row, key in enumerate(keys) if key in errors]:
@@ -171,7 +155,7 @@ class Judge(VersionedMixin):
 
     def _key_of(self, row: Any, is_stored: bool) -> str:
         try:
-            return _digest([self.cache_key, row])
+            return digest([self.cache_key, row])
         except Exception as error:  # it holds a lock, a lambda or itself
             if not is_stored:
                 return str(id(row))
@@ -191,18 +175,16 @@ class Judge(VersionedMixin):
         def call(key: str) -> Any:
             reply = self.function(row_of[key])
             if inspect.isawaitable(reply):
-                reply = _wait_for(reply, caller.name)
-            if store is not None and (packed := pack(reply)):
-                store.dump_item([_FOLDER, key], packed, verbose=0)
-            elif store is not None:
+                reply = wait_for(reply, caller.name)
+            if store is not None and not store_reply(store, key, reply):
                 unstored.append(reply)
             return reply
 
-        with _Calls(call, stop_on_error=self.on_error == "raise") as calls:
-            stored = {} if store is None else _stored_replies(store, row_of)
+        with Calls(call, stop_on_error=self.on_error == "raise") as calls:
+            stored = {} if store is None else stored_replies(store, row_of)
             unasked = [key for key in row_of if key not in stored]
             for outcome in chain(
-                starmap(_Outcome, stored.items()),
+                starmap(Outcome, stored.items()),
                 calls.outcomes(unasked, self.n_concurrent),
             ):
                 try:
@@ -238,9 +220,9 @@ def check_cache_keys(members: dict[str, Any]) -> None:
     owners: dict[str, str] = {}
     for name, member in members.items():
         for key in (judge.cache_key for judge in _judges_in(member)):
-            if key is not None and owners.setdefault(_digest(key), name) != name:
+            if key is not None and owners.setdefault(digest(key), name) != name:
                 raise ValueError(
-                    f"Members {owners[_digest(key)]!r} and {name!r} both have "
+                    f"Members {owners[digest(key)]!r} and {name!r} both have "
                     f"cache_key={show(key)}, so one would be given the other's "
                     "replies. Give each Judge a cache_key of its own."
                 )
@@ -256,185 +238,3 @@ def _name_of(function: Any) -> str:
     if isinstance(function, partial):
         return f"partial({_name_of(function.func)}, ...)"
     return getattr(function, "__name__", f"{type(function).__name__}(...)")
-
-
-# Rows, their keys and their stored replies.
-
-
-def _stored_replies(store: Any, keys: Iterable[str]) -> dict[str, Any]:
-    # Not Memory.cache, which wipes its entries when the caching function is edited.
-    replies = {}
-    for key in keys:
-        with suppress(Exception):  # absent or damaged
-            replies[key] = unpack(store.load_item([_FOLDER, key], verbose=0))
-    return replies
-
-
-def _rows_of(X: Data) -> list[Any]:
-    count_rows(X)
-    if (frame := as_frame(X)) is not None:
-        return [
-            {name: _or_none(cell) for name, cell in row.items()}
-            for row in frame.iter_rows(named=True)
-        ]
-    series = nw.from_native(X, series_only=True, pass_through=True)
-    if isinstance(series, nw.Series):
-        return [_or_none(cell) for cell in series.to_list()]
-    if hasattr(X, "__array__"):
-        X = np.asanyarray(X)
-        # tolist gives Python's own types, but turns times into integers.
-        return X.tolist() if X.ndim == 1 and X.dtype.kind not in "mM" else list(X)
-    return list(indexable(X)[0])
-
-
-def _or_none(cell: Any) -> Any:
-    is_container = hasattr(cell, "__len__")
-    return None if not is_container and is_missing(cell) else cell
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(_spell(value).encode()).hexdigest()[:32]
-
-
-def _spell(value: Any) -> str:
-    """Write a value out, the same way whichever container or process it came from.
-
-    A hash of its pickle would also depend on which of its parts are one object.
-    """
-    match _or_none(value):
-        case None:
-            return "None"
-        case np.datetime64() | np.timedelta64():
-            return f"time {value}"
-        case np.ndarray() if (
-            value.size > 10_000 and value.dtype.kind in "biuf"
-        ):  # an image
-            return f"{value.dtype.str}{value.shape}{_spell(value.tobytes())}"
-        case np.ndarray() if value.ndim:
-            return _spell(list(value))
-        case np.floating():
-            return _spell(float(value))
-        case np.ndarray() | np.generic():
-            return _spell(value.tolist())
-        case str():
-            return ascii(str.__str__(value))
-        case bytes():
-            return f"bytes {hashlib.sha256(value).hexdigest()}"
-        case bool():
-            return str(value)
-        case int() | float():  # pandas makes floats of the integers beside a gap
-            return repr(int(value) if value % 1 == 0 else float(value))
-        case date():
-            return f"time {value.isoformat()}"
-        case timedelta():
-            nanoseconds = getattr(value, "nanoseconds", 0)
-            return f"span {value // timedelta.resolution} {nanoseconds}"
-        case list() | tuple():
-            return f"[{','.join(map(_spell, value))}]"
-        case Mapping():
-            return f"dict{_spell_unordered(value.items())}"
-        case set() | frozenset():
-            return f"set{_spell_unordered(value)}"
-        case type() | FunctionType() if "<" not in value.__qualname__:
-            return f"code {value.__qualname__}"
-    recipe = value.__reduce_ex__(4)  # what pickle would rebuild it from
-    return f"object{_spell([[*p] if isinstance(p, Iterator) else p for p in recipe])}"
-
-
-def _spell_unordered(items: Any) -> str:
-    return f"[{','.join(sorted(map(_spell, items)))}]"
-
-
-# Making the calls.
-
-
-class _Outcome(NamedTuple):
-    key: str
-    reply: Any = None
-    error: BaseException | None = None
-
-    def result(self) -> Any:
-        if self.error is not None:
-            raise self.error
-        return self.reply
-
-
-class _Calls:
-    """Calls in daemon threads, which unlike an executor's do not hold up an exit.
-
-    On leaving the ``with`` block no more calls start. After an error, those under way
-    are waited for, since they are paid for. After an interrupt they are not.
-    """
-
-    def __init__(self, ask: Callable[[str], Any], stop_on_error: bool) -> None:
-        self.ask, self.stop_on_error = ask, stop_on_error
-        self.waiting: deque[str] = deque()
-        self.arrived: SimpleQueue[_Outcome] = SimpleQueue()
-        self.threads: list[threading.Thread] = []
-
-    def __enter__(self) -> Self:
-        _running.add(self)
-        return self
-
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        self.waiting.clear()
-        _running.discard(self)
-        if isinstance(error, Exception):
-            for thread in self.threads:
-                thread.join()
-
-    def outcomes(self, keys: list[str], n_concurrent: int) -> Iterator[_Outcome]:
-        """Make a call for each key, and give the outcomes as they arrive."""
-        self.waiting.extend(keys)
-        if not self.arrived.empty():  # interrupted while stored replies were read
-            raise KeyboardInterrupt
-        for _ in range(min(n_concurrent, len(keys))):
-            run = partial(copy_context().run, self._work)
-            thread = threading.Thread(target=run, daemon=True)
-            thread.start()
-            self.threads.append(thread)
-        for _ in keys:
-            yield self.arrived.get()
-
-    def _work(self) -> None:
-        with suppress(IndexError):
-            while key := self.waiting.popleft():
-                try:
-                    self.arrived.put(_Outcome(key, self.ask(key)))
-                except BaseException as error:
-                    if self.stop_on_error:
-                        self.waiting.clear()
-                    self.arrived.put(_Outcome(key, error=error))
-
-
-@contextmanager
-def interruptible() -> Iterator[None]:
-    """Pass an interrupt, which only the main thread gets, to judges in other ones."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        for calls in _running.copy():
-            calls.arrived.put(_Outcome("", error=KeyboardInterrupt()))
-            calls.waiting.clear()
-        raise
-
-
-def _wait_for(reply: Awaitable[Any], caller: str) -> Any:
-    """Await a reply on a loop that lives on, as a client's open connections need."""
-    # A Judge that is called from a loop blocks it, and so gets another.
-    name = f"{caller}+" if caller.startswith(_LOOP_THREAD) else _LOOP_THREAD
-    key = os.getpid(), name  # a forked process inherits no threads
-    if key not in _loops:
-        loop = asyncio.new_event_loop()
-        if _loops.setdefault(key, loop) is loop:
-            threading.Thread(target=loop.run_forever, name=name, daemon=True).start()
-        else:
-            loop.close()
-
-    async def settle() -> _Outcome:
-        try:
-            return _Outcome("", await reply)
-        except BaseException as error:  # SystemExit would stop the loop for good
-            return _Outcome("", error=error)
-
-    return asyncio.run_coroutine_threadsafe(settle(), _loops[key]).result().result()

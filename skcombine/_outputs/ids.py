@@ -54,10 +54,9 @@ def read_ids(argument: str, column: nw.Series[Any]) -> tuple[Indices, Array]:
         position = {text: index for index, text in enumerate(kept)}
         codes = np.array([position.get(text, -1) for text in texts], np.intp)[codes]
     warn_of_similar_ids(argument, kept)
-    is_plain = all(type(value) is int for value in kept.values())
-    return codes, np.array([*kept.values()]) if is_plain else np.fromiter(
-        kept.values(), object
-    )
+    if all(type(value) is int for value in kept.values()):
+        return codes, np.array([*kept.values()])
+    return codes, np.fromiter(kept.values(), object)
 
 
 def warn_of_similar_ids(argument: str, ids: Collection[str]) -> None:

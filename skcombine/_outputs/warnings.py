@@ -40,8 +40,8 @@ def warn_of_no_votes(outputs: Outputs) -> None:
     if not outputs._has_vote().any():
         warn(
             f"No member has a usable vote on any of the {len(outputs):,} rows, so each "
-            "gets the same default class. Check what the members give, and the parse "
-            "of a Judge. With an alpha, a row with no vote is an abstention."
+            "gets the same default answer. Check what the members give, and the parse "
+            "of a Judge."
         )
 
 

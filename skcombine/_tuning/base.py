@@ -28,6 +28,7 @@ from skcombine._inputs import (
 from skcombine._interop import final_estimator, final_input, last_step
 from skcombine._labels import Codec, check_labels, check_same_kind, distinct
 from skcombine._members.ask_once import asking_once, cut_from
+from skcombine._members.calls import interruptible
 from skcombine._members.estimators import (
     fresh_copy,
     holds_trained,
@@ -37,7 +38,6 @@ from skcombine._members.estimators import (
     is_trained,
 )
 from skcombine._members.fitting import draw_seed, seeded_copy
-from skcombine._members.judge import interruptible
 from skcombine._members.routing import Routed, make_router
 from skcombine._members.splits import Split, make_splits
 from skcombine._messages import add_note, listing, show, warn

@@ -24,6 +24,7 @@ from skcombine._members.estimators import (
 from skcombine._members.routing import route
 from skcombine._messages import add_note, listing, show, warn
 from skcombine._outputs.outputs import Outputs
+from skcombine._outputs.warnings import warn_of_no_votes
 from skcombine._tuning.base import Wrapper, random_holdout, refuse_weights_and_groups
 from skcombine._types import Array, Codes, Data, Floats, Indices, Seed
 from skcombine.rules._stopping import Cascade, Plan, can_bound
@@ -150,13 +151,17 @@ class CascadeClassifier(Wrapper):
         labels = self.classes_
         if self._floors_ is not None:
             labels = with_reject_label(labels, self.reject_label_)
-        if not combiner.estimators_:
-            return labels[self._decide(combiner._ask(X))]
-        asker = combiner._asker(X, self._rule_.level)
-        cascade = Cascade(self._rule_, self._floors_, asker.outputs)
-        answers = cascade.run(Plan(**self._plan_), asker.outputs, asker.ask)
-        self._ask_for_any_vote(asker, np.flatnonzero(answers == UNSETTLED))
-        return labels[self._completed(answers, asker.finish())]
+        if combiner.estimators_:
+            asker = combiner._asker(X, self._rule_.level)
+            cascade = Cascade(self._rule_, self._floors_, asker.outputs)
+            answers = cascade.run(Plan(**self._plan_), asker.outputs, asker.ask)
+            self._ask_for_any_vote(asker, np.flatnonzero(answers == UNSETTLED))
+            codes = self._completed(answers, outputs := asker.finish())
+        else:
+            codes = self._decide(outputs := combiner._ask(X))
+        if self._floors_ is None and not self._rule_._reads_silence:
+            warn_of_no_votes(outputs)
+        return labels[codes]
 
     def _decide(self, outputs: Outputs) -> Codes:
         outputs = _dense(outputs)

@@ -103,9 +103,8 @@ class CertifiedAlphaClassifier(AlphaMixin):
         self, template: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
     ) -> None:
         refuse_weights_and_groups(params)
-        params = route(self, {"estimator": template}, params, len(y)).members[
-            "estimator"
-        ]
+        routed = route(self, {"estimator": template}, params, len(y))
+        params = routed.members["estimator"]
         if is_trained(template):
             self.estimator_, outputs = template, outputs_of(template, X)
         else:

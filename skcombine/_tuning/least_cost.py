@@ -27,6 +27,7 @@ from skcombine._members.routing import route
 from skcombine._members.splits import check_cv
 from skcombine._messages import listing, warn
 from skcombine._outputs.outputs import Outputs
+from skcombine._outputs.warnings import warn_of_no_votes
 from skcombine._tuning.base import Wrapper
 from skcombine._types import Array, Codes, Data, Floats, Indices, Mask, Seed
 from skcombine.rules._calibration import affordable_rows, fit_factors
@@ -114,7 +115,10 @@ class LeastCostClassifierCV(Wrapper):
         labels = self.classes_
         if self._cut_ < math.inf:
             labels = with_reject_label(labels, self.reject_label_)
-        return labels[self._decide(combiner._ask_those_with_say(X))]
+        outputs = combiner._ask_those_with_say(X)
+        if not combiner.rule_._reads_silence:
+            warn_of_no_votes(outputs)
+        return labels[self._decide(outputs)]
 
     def predict_proba(self, X: Data) -> Floats:
         """Give the recalibrated probabilities, on which the expected costs rest."""

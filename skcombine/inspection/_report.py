@@ -10,6 +10,7 @@ from skcombine._inputs import check_same_length, count_rows, take_rows
 from skcombine._labels import are_labelled, as_array
 from skcombine._messages import show
 from skcombine._outputs.vote_table import warn_of_unaligned
+from skcombine._scoring import check_scorer
 from skcombine._types import Data
 from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._findings import (
@@ -21,7 +22,6 @@ from skcombine.inspection._findings import (
 from skcombine.inspection._page import Block, as_html, as_text
 from skcombine.inspection._report_page import page_of
 from skcombine.inspection._run import Run, unwrap
-from skcombine.inspection._scores import check_report_scoring
 
 
 class _Report:
@@ -192,7 +192,8 @@ def ensemble_report(
     >>> report.to_dict()["near_copies"]
     [{'members': ['x1', 'x2'], 'agreement': 1.0, 'shared_errors': 1.0}]
     """
-    check_report_scoring(scoring)
+    if scoring is not None:
+        check_scorer(scoring)
     if y is None:
         if scoring is not None:
             raise ValueError(

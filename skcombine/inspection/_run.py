@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from skcombine._combiners.base import Combiner
-from skcombine._decision import TIE_SLACK, Lead, decide
+from skcombine._decision import Lead, decide
 from skcombine._interop import final_estimator, final_input
 from skcombine._messages import show
 from skcombine._outputs.outputs import SparseOutputs
@@ -134,10 +134,7 @@ class Run:
     def outcome(self, omitted: Omissions) -> Outcome:
         """Decide as the estimator would, from the support without a member."""
         proba, winner = omitted.support.T.copy(), omitted.lead.winner
-        proba[~proba.any(axis=1)] = self.engine.frequencies
-        (lost_tie,) = np.nonzero(proba.argmax(axis=1) != winner)
-        proba[lost_tie, winner[lost_tie]] *= 1 + 10 * TIE_SLACK
-        proba /= proba.sum(axis=1, keepdims=True)
+        self.engine.normalize(proba, winner)
         if self.weighs_costs:
             proba = self.wrapper._recalibrated(proba)
             forced, expected = self.wrapper._cheapest(proba)

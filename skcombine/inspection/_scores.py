@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import check_scoring, get_scorer_names
+from sklearn.metrics import check_scoring
 
 from skcombine._arguments import is_number
 from skcombine._inputs import take_rows
 from skcombine._labels import with_reject_label
 from skcombine._messages import add_note, show
+from skcombine._scoring import Replay
 from skcombine._types import Array, Codes, Data, Floats, Indices
 from skcombine.inspection._evaluation import Evaluation
-from skcombine.inspection._run import Outcome, Run
+from skcombine.inspection._run import Outcome
 from skcombine.metrics import _RejectScorer
 
 _MOST_CONSTANTS = 50
@@ -35,18 +35,6 @@ class Scores(NamedTuple):
     without: list[float | None]
     accuracies_without: list[float | None]
     ensemble_on: Callable[[Indices], float | None]
-
-
-def check_report_scoring(scoring: Any) -> None:
-    """Refuse what is neither the name of a scorer nor a scorer."""
-    is_name = isinstance(scoring, str) and scoring in get_scorer_names()
-    if not (scoring is None or is_name or callable(scoring)):
-        raise ValueError(
-            "scoring must be None, one name from sklearn.metrics.get_scorer_names(), "
-            f"or one scorer, as from make_scorer; got {show(scoring)}."
-        )
-    if scoring is not None:
-        check_scoring(scoring=scoring)  # refuses a bare metric
 
 
 def scores_of(run: Evaluation, X: Data, scoring: Any) -> Scores:
@@ -133,9 +121,9 @@ class _Scorer:
         X, y = self.X, self.run.y
         if rows is not None and len(rows) < len(y):
             X, y = take_rows(X, rows), y[rows]
-        score = self.scorer(
-            _Replay(self.run, X, self.labels[answers], read_proba), X, y
-        )
+        replay = Replay(X, self.run.classes, lambda: self.labels[answers], read_proba)
+        replay.reject_label_ = self.run.combiner.reject_label_
+        score = self.scorer(replay, X, y)
         if not is_number(score) or math.isnan(score):
             raise ValueError(
                 f"scoring must give one number; got {show(score)}. Check that y holds "
@@ -202,28 +190,3 @@ class _Scorer:
             )
 
         return [*map(without, np.split(np.argsort(members, kind="stable"), ends[:-1]))]
-
-
-class _Replay(ClassifierMixin, BaseEstimator):
-    """Known answers, in the form of the fitted classifier that a scorer expects."""
-
-    def __init__(
-        self, run: Run, X: Data, answers: Array, proba: Callable[[], Floats]
-    ) -> None:
-        self.run, self.X, self.answers, self.proba = run, X, answers, proba
-        self.classes_, self.reject_label_ = run.classes, run.combiner.reject_label_
-
-    def predict(self, X: Data) -> Array:
-        self._check_rows(X)
-        return self.answers
-
-    def predict_proba(self, X: Data) -> Floats:
-        self._check_rows(X)
-        return self.proba()
-
-    def _check_rows(self, X: Data) -> None:
-        if X is not self.X:
-            raise ValueError(
-                "In a report, the scorer must predict on the same X that it is given. "
-                "To score only some rows, select them from the predictions."
-            )

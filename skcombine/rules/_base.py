@@ -277,16 +277,20 @@ class Engine(ABC):
         proba = np.empty((len(outputs), self.n_classes))
 
         def fill(rows: slice, block: Outputs) -> None:
-            support, out = self.block_support(block), proba[rows]
+            support = self.block_support(block)
             winner = self.lead_in(support, block).winner
-            out[:] = support.T
-            out[~out.any(axis=1)] = self.frequencies
-            (lost_tie,) = np.nonzero(out.argmax(axis=1) != winner)
-            out[lost_tie, winner[lost_tie]] *= 1 + 10 * TIE_SLACK
-            out /= out.sum(axis=1, keepdims=True)
+            proba[rows] = support.T
+            self.normalize(proba[rows], winner)
 
         self._each_block(fill, outputs, n_jobs, self.support_rows)
         return proba
+
+    def normalize(self, support: Floats, winner: Codes) -> None:
+        """Turn (rows, classes) support into probabilities, in place."""
+        support[~support.any(axis=1)] = self.frequencies
+        (lost_tie,) = np.nonzero(support.argmax(axis=1) != winner)
+        support[lost_tie, winner[lost_tie]] *= 1 + 10 * TIE_SLACK
+        support /= support.sum(axis=1, keepdims=True)
 
     def lead(self, outputs: Outputs, n_jobs: int | None = None) -> Lead:
         """Find each row's lead, without holding every class's support."""

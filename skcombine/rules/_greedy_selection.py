@@ -8,15 +8,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import check_scoring, get_scorer_names
+from sklearn.metrics import check_scoring
 
 from skcombine._arguments import check_count, is_number, is_word
 from skcombine._decision import TIE_SLACK, lead_in
 from skcombine._inputs import take_rows
 from skcombine._messages import add_note, show
 from skcombine._outputs.outputs import Outputs, Panel
-from skcombine._types import Array, Data, Floats, Indices, Mask
+from skcombine._scoring import Replay, check_scorer
+from skcombine._types import Data, Floats, Indices, Mask
 from skcombine.rules._base import BlockwiseRule
 from skcombine.rules._soft_vote import PoolEngine, mean_of
 
@@ -102,13 +102,7 @@ class GreedySelection(BlockwiseRule):
         return self
 
     def _check_arguments(self, panel: Panel) -> None:
-        is_name = isinstance(self.scoring, str) and self.scoring in get_scorer_names()
-        if not (is_name or callable(self.scoring)):
-            raise ValueError(
-                "scoring must be one of sklearn.metrics.get_scorer_names(), or a "
-                f"scorer as from make_scorer; got {show(self.scoring)}."
-            )
-        check_scoring(scoring=self.scoring)  # refuses a bare metric
+        check_scorer(self.scoring)
         if self.max_members is not None:
             check_count("max_members", self.max_members)
         n_trials = check_count("n_steps", self.n_steps) * len(panel.names)
@@ -161,7 +155,10 @@ class _Metric:
         is_binary = proba.shape[1] == 2 and self.truth.min() < self.truth.max()
         if is_binary and is_word(self.scoring, "roc_auc"):
             return _roc_auc(proba[:, 1], self.truth, self.weight), likelihood
-        blend = _Blend(self.X, proba, self.panel.classes)
+        classes = self.panel.classes
+        blend = _Blend(
+            self.X, classes, lambda: classes[lead_in(proba.T).winner], lambda: proba
+        )
         given = " and their sample_weight" if self.params else ""
         with add_note(
             f"GreedySelection was applying scoring={show(self.scoring)} to the "
@@ -176,23 +173,8 @@ class _Metric:
         return score, likelihood
 
 
-class _Blend(ClassifierMixin, BaseEstimator):
-    """A candidate's probabilities, as the fitted classifier that a scorer expects."""
-
-    def __init__(self, X: Data, proba: Floats, classes: Array) -> None:
-        self.X, self.proba, self.classes = X, proba, classes
-        self.classes_ = classes
-
-    def predict_proba(self, X: Data) -> Floats:
-        if X is not self.X:
-            raise ValueError(
-                "The scorer must predict on the very X that it is given. To score only "
-                "some rows, select them from the predictions."
-            )
-        return self.proba
-
-    def predict(self, X: Data) -> Array:
-        return self.classes_[lead_in(self.predict_proba(X).T).winner]
+class _Blend(Replay):
+    """A candidate blend, which also serves scorers that ask for a margin."""
 
     def decision_function(self, X: Data) -> Floats:
         log_odds = special.logit(self.predict_proba(X).clip(_EPSILON, 1 - _EPSILON))

@@ -120,8 +120,8 @@ def test_margins_keep_their_order():
     ("y", "scoring", "message"),
     [
         (None, "f1", "needs the true labels"),
-        ([0, 1], "F1", "scoring must be None, one name"),
-        ([0, 1], ["f1"], "scoring must be None, one name"),
+        ([0, 1], "F1", "scoring must be one name"),
+        ([0, 1], ["f1"], "scoring must be one name"),
         ([0, 1], f1_score, "make_scorer"),
         ([0, 1], lambda *_: np.nan, "scoring must give one number"),
         ([0, 1], lambda model, X, y: model.predict(X[:1]), "the same X"),

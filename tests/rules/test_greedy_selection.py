@@ -151,7 +151,7 @@ def test_a_class_that_y_lacks_and_a_single_row():
         ({"n_steps": 2.5}, "n_steps must be"),
         ({"n_steps": 10**6}, "over the limit"),
         ({"scoring": lambda *_: np.nan}, "one finite number; got nan"),
-        ({"scoring": lambda model, X, y: model.predict(X[::-1])}, "the very X"),
+        ({"scoring": lambda model, X, y: model.predict(X[::-1])}, "the same X"),
         ({"scoring": "f1"}, "was applying scoring='f1'"),
     ],
 )
