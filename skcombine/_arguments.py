@@ -56,6 +56,12 @@ def check_count(name: str, value: Any, least: int = 1, most: int | None = None) 
     return int(value)
 
 
+def check_not_negative(name: str, value: object) -> float:
+    """Return a finite number, 0 or more."""
+    wanted = "a finite number, 0 or more"
+    return check_number(name, value, lambda x: 0 <= x < np.inf, wanted)
+
+
 def check_share(name: str, value: object) -> float:
     """Return one number from 0 to 1."""
     return check_number(name, value, lambda x: 0 <= x <= 1, "a number from 0 to 1")

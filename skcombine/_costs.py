@@ -5,11 +5,10 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from skcombine._arguments import as_floats, check_number, require_each
-from skcombine._inputs import as_frame
+from skcombine._inputs import as_frame, index_of
 from skcombine._labels import Codec, equal_to, kind_of, order_objection
 from skcombine._messages import listing, show, warn
 from skcombine._types import Array, Floats
@@ -126,6 +125,12 @@ def stray_costs(error_cost: Any, classes: Iterable[Any]) -> str:
     return ""
 
 
+def refuse_stray_costs(error_cost: Any, classes: Array) -> None:
+    """Refuse costs that name a label which is no class."""
+    if stray := stray_costs(error_cost, classes.tolist()):
+        raise ValueError(f"{stray} The classes are {listing(classes)}.")
+
+
 def _by_label(error_cost: Any) -> Mapping[Any, float] | Floats:
     """Give a dict or an array; a frame with labels is read by them."""
     if isinstance(error_cost, Mapping | None):
@@ -134,8 +139,8 @@ def _by_label(error_cost: Any) -> Mapping[Any, float] | Floats:
     positions: list[Any] = [*range(len(table))]
     if frame is None or frame.columns[0] == "column_0":  # as polars names no header
         return table
-    index = nw.maybe_get_index(frame)
-    columns, rows = frame.columns, positions if index is None else [*index]
+    index = index_of(error_cost)
+    columns, rows = frame.columns, positions if index is None else index.tolist()
     if rows == positions and set(columns) != set(positions):  # the header serves both
         rows = columns
     if rows == columns == positions:

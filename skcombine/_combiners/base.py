@@ -384,10 +384,8 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
             asker.ask(np.flatnonzero(has_say).tolist())
         if not has_say.all():
             asker.ask(_left_to_refuse_nan(self.estimators_, has_say, X))
-        if rule._counts_any_vote and not has_say.all():
-            (empty,) = np.nonzero(~asker.outputs._has_vote())
-            if len(empty):
-                asker.ask(np.flatnonzero(~has_say).tolist(), empty)
+            if rule._counts_any_vote:
+                asker.ask_where_silent(~has_say)
         return asker.finish()
 
     def _asker(self, X: Data, level: str | None = None) -> Asker:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from skcombine._estimator import Estimator
 from skcombine._inputs import count_rows, take_rows
 from skcombine._interop import final_estimator, final_input
@@ -18,7 +20,7 @@ from skcombine._outputs.score_columns import score_header
 from skcombine._outputs.scores import ScoreReader
 from skcombine._outputs.votes import VoteReader
 from skcombine._parallel import in_threads
-from skcombine._types import Array, Data, Indices
+from skcombine._types import Array, Data, Indices, Mask
 
 Reader: TypeAlias = VoteReader | ScoreReader
 
@@ -158,6 +160,14 @@ class Asker:
             self.last_cut = rows, take_rows(self.X, rows)
         with cut_from(self.X, rows, self.last_cut[1]):
             self._ask_about(self.last_cut[1], rows, members)
+
+    def ask_where_silent(self, is_asked: Mask, rows: Indices | None = None) -> None:
+        """Ask the marked members about those of the rows that have no vote yet."""
+        block = self.outputs if rows is None else self.outputs._block(rows)
+        (silent,) = np.nonzero(~block._has_vote())
+        if len(silent):
+            members = np.flatnonzero(is_asked).tolist()
+            self.ask(members, silent if rows is None else rows[silent])
 
     def read(self, member: int, given: Prediction | MemberError, out: Array) -> None:
         """Write what a member gave into its place, or note that it failed."""

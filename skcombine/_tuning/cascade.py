@@ -1,6 +1,5 @@
 """Asking members one at a time, with a bound on the answers that this changes."""
 
-import math
 import time
 from collections.abc import Collection, Mapping
 from typing import Any, Self
@@ -8,7 +7,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skcombine._arguments import check_number, check_open_share, is_word
+from skcombine._arguments import (
+    check_not_negative,
+    check_number,
+    check_open_share,
+    is_word,
+)
 from skcombine._combiners.base import Combiner
 from skcombine._inputs import count_rows, cut_fold, cut_params
 from skcombine._interop import final_estimator, final_input
@@ -181,10 +185,7 @@ class CascadeClassifier(Wrapper):
     def _ask_for_any_vote(self, asker: Asker, rows: Indices) -> None:
         """Ask members with no say where, as in the combiner, all others were silent."""
         if self._rule_._counts_any_vote and len(rows):
-            silent = rows[~asker.outputs._block(rows)._has_vote()]
-            (others,) = np.nonzero(~self._rule_._has_say(asker.outputs._panel))
-            if len(silent):
-                asker.ask(others.tolist(), silent)
+            asker.ask_where_silent(~self._rule_._has_say(asker.outputs._panel), rows)
 
     def _check_arguments(self) -> None:
         wanted = "a share from 0 up to 1, with 1 excluded"
@@ -193,12 +194,7 @@ class CascadeClassifier(Wrapper):
         costs = self.member_costs
         if isinstance(costs, Mapping):
             for name, cost in costs.items():
-                check_number(
-                    f"member_costs[{show(name)}]",
-                    cost,
-                    lambda x: 0 <= x < math.inf,
-                    "a finite number, 0 or more",
-                )
+                check_not_negative(f"member_costs[{show(name)}]", cost)
         elif not (costs is None or is_word(costs, "time")):
             raise ValueError(
                 "member_costs must be a dict {member name: cost for one row}, 'time' "

@@ -16,7 +16,7 @@ from skcombine._costs import (
     check_error_cost,
     check_min_coverage,
     cost_matrix,
-    stray_costs,
+    refuse_stray_costs,
     warn_of_cost_order,
 )
 from skcombine._decision import TIE_SLACK, reaches
@@ -215,8 +215,7 @@ class LeastCostClassifierCV(Wrapper):
             self._cost_matrix(with_declared(None, combiner.classes))
 
     def _cost_matrix(self, classes: Array) -> Floats:
-        if stray := stray_costs(self.error_cost, classes.tolist()):
-            raise ValueError(f"{stray} The classes are {listing(classes)}.")
+        refuse_stray_costs(self.error_cost, classes)
         return cost_matrix(self.error_cost, classes)
 
     def _fit_recalibration(self, proba: Floats, truth: Indices, weight: Floats) -> None:

@@ -6,7 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skcombine._arguments import check_sample_weight
-from skcombine._costs import check_cost, check_error_cost, cost_matrix, stray_costs
+from skcombine._costs import (
+    check_cost,
+    check_error_cost,
+    cost_matrix,
+    refuse_stray_costs,
+)
 from skcombine._decision import TIE_SLACK
 from skcombine._messages import listing
 from skcombine._types import Data, Floats
@@ -195,8 +200,7 @@ class CostCurveDisplay:
 def _costs(run: Evaluation, error_cost: Any) -> Floats:
     if error_cost is None:
         error_cost = getattr(run.wrapper, "error_cost", None)
-    if stray := stray_costs(error_cost, run.classes.tolist()):
-        raise ValueError(f"{stray} The classes are {listing(run.classes)}.")
+    refuse_stray_costs(error_cost, run.classes)
     if run.truth.max() >= run.n_classes:
         raise ValueError(
             f"y has labels other than the classes ({listing(run.classes)}), and those "

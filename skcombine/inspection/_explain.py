@@ -86,10 +86,11 @@ def explain(estimator: Any, X: Data) -> "_Explanation":
     ['below alpha']
     """
     unwrapped = unwrap(estimator, X)
-    items = unwrapped.X.item_ids if isinstance(unwrapped.X, VoteTable) else index_of(X)
-    if items is not None and not isinstance(unwrapped.X, VoteTable):
-        items = None if items.tolist() == [*range(len(items))] else items
-    return _Explanation(Run(unwrapped), items)
+    if isinstance(unwrapped.X, VoteTable):
+        return _Explanation(Run(unwrapped), unwrapped.X.item_ids)
+    index = index_of(X)
+    is_numbering = index is not None and index.tolist() == [*range(len(index))]
+    return _Explanation(Run(unwrapped), None if is_numbering else index)
 
 
 class _Explanation:

@@ -41,9 +41,9 @@ class _Report:
         return as_html(self._page(name_width=80))
 
     def _page(self, name_width: int) -> list[Block]:
-        findings = self.to_dict()
+        findings = self._findings
         if "score" not in findings:  # pickled by release 0.1
-            findings = dict.fromkeys(["wrapper", *LABELLED_KEYS]) | findings
+            findings = dict.fromkeys(["wrapper", *LABELLED_KEYS]) | self.to_dict()
             findings.update(score=findings["accuracy"], n_unlabelled=0, per_class={})
             best = findings["best_member"]
             best.setdefault("adjusted_p_value", best["p_value"])

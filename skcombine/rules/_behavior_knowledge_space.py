@@ -1,6 +1,5 @@
 """Behavior knowledge space: look up what the truth was when members voted this way."""
 
-import math
 import warnings
 from typing import Any, Self
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from skcombine._arguments import check_number
+from skcombine._arguments import check_not_negative
 from skcombine._messages import warn
 from skcombine._outputs.outputs import Outputs, Panel, select_rows
 from skcombine._types import Floats, Indices
@@ -102,8 +101,7 @@ class BehaviorKnowledgeSpace(Rule):
         return support
 
     def _check_arguments(self, panel: Panel) -> None:
-        wanted = "a finite number, 0 or more"
-        check_number("smoothing", self.smoothing, lambda a: 0 <= a < math.inf, wanted)
+        check_not_negative("smoothing", self.smoothing)
         NaiveBayes()._check_arguments(panel)
 
     def _matching_counts(self, starts: Indices, cells: Indices) -> Floats:

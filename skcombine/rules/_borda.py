@@ -50,9 +50,14 @@ def ranks(scores: Floats) -> Floats:
     return stats.rankdata(-scores, axis=-1)
 
 
+def points_of(scores: Floats) -> Floats:
+    """Give the top class 1 point, the last 0, and the others even steps between."""
+    n_classes = scores.shape[-1]
+    return (n_classes - ranks(scores)) / max(n_classes - 1, 1)
+
+
 def _mean_rank(scores: Floats, is_cast: Mask, weights: Floats) -> Floats:
-    n_classes = scores.shape[2]
-    if n_classes == 1:
+    if scores.shape[2] == 1:
         return np.ones(scores.shape[1:])
-    points = (n_classes - ranks(scores)) / (n_classes - 1)
+    points = points_of(scores)
     return weighted_sum(points, is_cast, weights) / (weights @ is_cast)[:, None]

@@ -14,7 +14,7 @@ from scipy import optimize, sparse, special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from skcombine._arguments import check_count, check_number
+from skcombine._arguments import check_count, check_not_negative
 from skcombine._messages import warn
 from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._types import Floats, Indices, Mask, Seed
@@ -143,8 +143,7 @@ class DawidSkene(BlockwiseRule):
     def _check_arguments(self, panel: Panel) -> None:
         check_count("n_components", self.n_components)
         check_count("max_iter", self.max_iter)
-        wanted = "a finite number, 0 or more"
-        check_number("tol", self.tol, lambda tol: 0 <= tol < math.inf, wanted)
+        check_not_negative("tol", self.tol)
         if not isinstance(self.random_state, np.random.RandomState | None):
             check_count("random_state", self.random_state, least=0, most=2**32 - 1)
         n_members, n_classes = len(panel.names), len(panel.classes)

@@ -10,7 +10,7 @@ from skcombine._decision import TIE_SLACK
 from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.rules._base import Rule
-from skcombine.rules._borda import Borda, ranks
+from skcombine.rules._borda import Borda, points_of
 from skcombine.rules._dawid_skene import DawidSkene
 from skcombine.rules._greedy_selection import GreedySelection
 from skcombine.rules._learned_soft_vote import LearnedSoftVote, _terms
@@ -97,9 +97,7 @@ class _Mean(Tally):
 
 class _Ranks(Tally):
     def _of_scores(self, member: int, scores: Floats) -> Floats:
-        n_classes = scores.shape[1]
-        points = (n_classes - ranks(scores)) / max(n_classes - 1, 1)
-        return self.engine.weights[member] * points
+        return self.engine.weights[member] * points_of(scores)
 
     def _bounds(self, block: Outputs, totals: Floats, is_waiting: Mask) -> Bounds:
         to_come = self.engine.weights @ is_waiting

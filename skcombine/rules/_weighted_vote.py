@@ -1,11 +1,9 @@
 """The vote with log-odds weights."""
 
-import math
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skcombine._arguments import check_flag, check_number
+from skcombine._arguments import check_flag, check_not_negative
 from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._types import Array, Codes, Floats, Indices, Mask
 from skcombine.rules._calibration import (
@@ -89,8 +87,7 @@ class WeightedVote(PosteriorRule):
 
     def _check_arguments(self, panel: Panel) -> None:
         super()._check_arguments(panel)
-        wanted = "a finite number, 0 or more"
-        check_number("smoothing", self.smoothing, lambda a: 0 <= a < math.inf, wanted)
+        check_not_negative("smoothing", self.smoothing)
         check_flag("chance_correction", self.chance_correction)
 
     def _member_weights(self, panel: Panel) -> Floats:
