@@ -77,6 +77,29 @@ def cases():
         "bayes-stored": NaiveBayesCombiner("precomputed", smoothing=0),
     }.items():
         yield name, estimator.fit(votes, codes), votes[:15], codes[:15]
+    yield from cascades(random)
+
+
+def cascades(random):
+    """Give a cascade over each rule that has a forecast, and rows that stop early."""
+    codes = np.arange(400) % 3
+    X = (codes[:, None] + random.normal(0, np.linspace(0.4, 0.8, 5), (400, 5))).round(2)
+    members = [(f"m{column}", Nearest(column)) for column in range(5)]
+    for name, (rule, alpha) in {
+        "vote": (rules.Vote([2, 1, 1, 1, 1], share_of="cast"), 0.6),
+        "weighted": (rules.WeightedVote(calibration="discount"), None),
+        "bayes": (rules.NaiveBayes(), 0.8),
+        "crowd": (rules.DawidSkene(n_components=1), None),
+        "median": (rules.MedianVote(), None),
+        "borda": (rules.Borda(), 0.7),
+        "product": (rules.SoftVote("product"), None),
+        "soft-median": (rules.SoftVote("median"), 0.45),
+        "soft-learned": (rules.LearnedSoftVote(), 0.8),
+        "greedy": (rules.GreedySelection(n_steps=8), None),
+    }.items():
+        combiner = Combiner(members, rule, alpha=alpha)
+        cascade = CascadeClassifier(combiner, max_changed=0.15, random_state=0)
+        yield f"cascade-{name}", cascade.fit(X, codes), X[:90], codes[:90]
 
 
 def answers(estimator, scorer, X, y):
