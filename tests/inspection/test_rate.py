@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -54,6 +56,128 @@ def test_the_form_of_the_labels_changes_nothing():
 def test_with_every_label_the_rate_is_their_share():
     votes, y, true_rate = lenient_judges(0, n_labels=1000)
     assert estimate_rate(votes, y, label=1).rate == pytest.approx(true_rate)
+
+
+def only(truth, rows):
+    return np.where(np.isin(np.arange(len(truth)), rows), truth, np.nan)
+
+
+def random_trials(votes, truth, n_labels, n_trials):
+    """Give the coverage, the error over the labels' own, and the share that warned."""
+    rng, table, trials = np.random.default_rng(0), VoteTable.from_wide(votes), []
+    for _ in range(n_trials):
+        y = only(truth, rng.choice(len(truth), n_labels, replace=False))
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            rate, low, high = estimate_rate(table, y, label=1)
+        errors = (np.array([rate, np.nanmean(y)]) - truth.mean()) ** 2
+        trials.append((low <= truth.mean() <= high, *errors, bool(caught)))
+    coverage, ours, theirs, warned = np.mean(trials, axis=0)
+    return coverage, np.sqrt(ours / theirs), warned
+
+
+def test_one_labelled_positive_is_not_extrapolated():
+    truth = (np.arange(1000) < 30).astype(int)
+    rate, low, high = estimate_rate(truth[:, None], only(truth, range(29, 59)), label=1)
+    assert rate == pytest.approx(1 / 30)
+    assert low == pytest.approx(stats.binomtest(1, 30).proportion_ci().low)
+    assert 0.03 < high < 0.2
+
+
+@pytest.mark.parametrize(("n_positive", "n_labels"), [(5, 30), (30, 30), (970, 50)])
+def test_the_interval_holds_at_an_extreme_rate(n_positive, n_labels):
+    truth = (np.arange(1000) < n_positive).astype(int)
+    coverage, error, warned = random_trials(truth[:, None], truth, n_labels, 100)
+    assert coverage >= 0.95
+    assert error <= 1
+    assert warned <= 0.02
+
+
+def scoring_judge(n_rows=400, rate=0.3):
+    truth = (np.arange(n_rows) < rate * n_rows).astype(int)
+    scores = 2 * truth + np.random.default_rng(1).normal(size=n_rows)
+    return scores[:, None], truth
+
+
+def test_scores_give_an_honest_and_better_estimate():
+    coverage, error, warned = random_trials(*scoring_judge(), 100, 100)
+    assert coverage >= 0.93
+    assert error < 0.85
+    assert warned <= 0.02
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        lambda grades: grades / 7,
+        lambda grades: -np.exp(grades),
+        lambda grades: grades.astype(str),
+        lambda grades: np.where(grades == grades.min(), -np.inf, grades),
+    ],
+)
+def test_only_the_order_of_scores_matters(rewrite):
+    scores, truth = scoring_judge()
+    grades, y = (3 * scores).round(), only(truth, range(0, 400, 4))
+    expected = estimate_rate(grades, y, label=1)
+    assert estimate_rate(rewrite(grades), y, label=1) == pytest.approx(expected)
+
+
+def test_scores_with_gaps_help_beside_a_judge_that_gives_labels():
+    scores, truth = scoring_judge()
+    verdicts = np.random.default_rng(2).choice(["fail", "pass"], (400, 1))
+    votes = np.hstack([scores.astype(object), verdicts])
+    votes[::9, 0], votes[1::17, 0] = None, "refused"
+    y = [["fail", "pass"][x] if row % 4 == 0 else None for row, x in enumerate(truth)]
+    found = estimate_rate(votes, y, label="pass")
+    without = estimate_rate(verdicts, y, label="pass")
+    assert found.low < 0.3 < found.high
+    assert found.high - found.low < 0.95 * (without.high - without.low)
+
+
+def test_a_class_that_the_labelled_rows_miss_does_not_turn_classes_into_scores():
+    truth = np.r_[np.arange(390) % 5, [5] * 10]
+    names = np.array([*"abcdef"], object)
+    y = only(truth, range(50))
+    named = [*names[truth[:50]], *[None] * 350]
+    assert estimate_rate(truth[:, None], y, label=2) == pytest.approx(
+        estimate_rate(names[truth, None], named, label="c")
+    )
+
+
+def test_a_label_too_rare_to_be_drawn_still_gets_an_interval():
+    scores, truth = scoring_judge(rate=0.02)
+    rows = range(10, 400, 13)
+    with pytest.raises(ValueError, match="give y as 1 for that label"):
+        named = ["pass" if row in rows else None for row in range(400)]
+        estimate_rate(scores, named, label="fail")
+    rate, low, high = estimate_rate(scores, only(truth, rows), label=1)
+    assert rate == low == 0
+    assert 0.02 < high < 0.15
+
+
+@pytest.mark.parametrize("as_scores", [False, True])
+def test_labels_picked_to_balance_the_classes_are_noticed(as_scores):
+    scores, truth = scoring_judge(2000, rate=0.9)
+    y = only(truth, [*range(100), *range(1900, 2000)])
+    with pytest.warns(UserWarning, match="200 labelled rows are not a random sample"):
+        estimate_rate(scores if as_scores else scores > 1, y, label=1)
+
+
+@pytest.mark.parametrize("as_scores", [False, True])
+def test_labels_on_the_most_doubtful_rows_are_noticed(as_scores):
+    truth = np.arange(1000) % 2
+    scores = 2 * truth[:, None] - 1 + np.random.default_rng(0).normal(size=(1000, 5))
+    votes = scores if as_scores else scores > 0
+    doubt = abs(votes.mean(axis=1) - votes.mean())
+    with pytest.warns(UserWarning, match="not a random sample"):
+        estimate_rate(votes, only(truth, np.argsort(doubt)[:50]), label=1)
+
+
+def test_many_rare_classes_raise_few_false_alarms():
+    chances = 1 / np.arange(1, 21) ** 2
+    classes = np.random.default_rng(0).choice(20, 1000, p=chances / chances.sum())
+    votes = np.array([*"abcdefghijklmnopqrst"])[classes, None]
+    *_, warned = random_trials(votes, (classes == 0).astype(int), 30, 100)
+    assert warned <= 0.02
 
 
 def test_minus_one_may_mean_unlabelled():
