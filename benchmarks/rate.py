@@ -1,6 +1,6 @@
 """Measure how often estimate_rate's interval holds the true rate, and how wide it is.
 
-    python benchmarks/rate.py DATA_FOLDER
+    python benchmarks/rate.py DATA_FOLDER [N_TRIALS]
 
 The folder holds judges/*.csv, each with a column `truth` and one column for each LLM
 judge. The panels are from the GitHub repositories princeton-nlp/LLMBar,
@@ -11,9 +11,9 @@ judge of a rare label, and a judge whose score is twice the truth plus normal no
 Each trial reveals the true labels of some rows, drawn at random. The true rate is the
 share among all rows. The widths are compared with Wilson's interval from those labels
 alone. The targets are 93% coverage at 95% confidence, and a narrower interval than the
-labels alone from 100 labels on. The error is the root mean square, as a multiple of that
-of the labels' own share. The last column counts the false alarms that the rows were
-chosen.
+labels alone from 100 labels on. The error is the root mean square, as a multiple of
+that of the labels' own share. The last column is the share of false alarms that the
+rows were chosen.
 """
 
 import sys
@@ -67,7 +67,7 @@ def trial(votes, truth, label, n_labels, rng):
     )
 
 
-def main(folder):
+def main(folder, n_trials=N_TRIALS):
     print(
         "| panel | label | rate | labels | coverage | width | labels alone | bias "
         "| error | warned |"
@@ -77,7 +77,7 @@ def main(folder):
         for n_labels in (30, 100, 300):
             rng = np.random.default_rng(n_labels)
             trials = [
-                trial(votes, truth, label, n_labels, rng) for _ in range(N_TRIALS)
+                trial(votes, truth, label, n_labels, rng) for _ in range(int(n_trials))
             ]
             coverage, width, alone, bias, ours, theirs, warned = np.mean(trials, axis=0)
             print(
@@ -88,4 +88,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:2] or sys.exit(__doc__))
+    main(*sys.argv[1:3] or sys.exit(__doc__))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Hashable
 from itertools import pairwise
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -201,7 +200,7 @@ def _split_off_scores(
     """Give the votes for classes, and a sparse column of ranks for each scorer."""
     rows, members, codes = outputs._triples()
     classes = outputs.classes.tolist()
-    numbers = np.array([x if isinstance(x, Real) else np.nan for x in classes], float)
+    numbers = np.fromiter(map(_as_number, classes), float, len(classes))
     is_known = np.array([x in labels for x in classes], bool)
     is_score = _are_scores(numbers[codes], is_known[codes], members)
     values = numbers[codes[is_score]]
@@ -214,6 +213,13 @@ def _split_off_scores(
         # A missing score is then 0, which is the member's average.
         scores.data[start:end] = (ranks - ranks.mean()) / (ranks.std() or 1)
     return outputs._keeping(~is_score), scores
+
+
+def _as_number(meaning: Any) -> float:
+    try:
+        return math.nan if kind_of(meaning) != "number" else float(meaning)
+    except OverflowError:  # a code such as "12e4567"
+        return math.nan
 
 
 def _are_scores(numbers: Floats, is_known: Mask, members: Indices) -> Mask:

@@ -146,8 +146,8 @@ def test_a_class_that_the_labelled_rows_miss_does_not_turn_classes_into_scores()
 def test_a_label_too_rare_to_be_drawn_still_gets_an_interval():
     scores, truth = scoring_judge(rate=0.02)
     rows = range(10, 400, 13)
+    named = ["pass" if row in rows else None for row in range(400)]
     with pytest.raises(ValueError, match="give y as 1 for that label"):
-        named = ["pass" if row in rows else None for row in range(400)]
         estimate_rate(scores, named, label="fail")
     rate, low, high = estimate_rate(scores, only(truth, rows), label=1)
     assert rate == low == 0
@@ -178,6 +178,13 @@ def test_many_rare_classes_raise_few_false_alarms():
     votes = np.array([*"abcdefghijklmnopqrst"])[classes, None]
     *_, warned = random_trials(votes, (classes == 0).astype(int), 30, 100)
     assert warned <= 0.02
+
+
+def test_a_label_that_looks_like_a_huge_number_is_a_class():
+    y = ["a", "12e4567"] * 10 + [None] * 20
+    assert estimate_rate([["a"], ["12e4567"]] * 20, y, label="a").rate == pytest.approx(
+        0.5
+    )
 
 
 def test_minus_one_may_mean_unlabelled():
