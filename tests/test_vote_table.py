@@ -1,5 +1,7 @@
 """A long, sparse table gives the answers of the same votes in a dense one."""
 
+import io
+import itertools
 import pickle
 import tracemalloc
 
@@ -304,3 +306,157 @@ def test_a_long_frame_at_predict_is_sent_to_from_long():
     frame, votes = photos()
     with pytest.raises(ValueError, match="from_long"):
         VotingCombiner("precomputed", classes=[0, 1]).fit(votes).predict(frame)
+
+
+def sheet(text, **options):
+    return VoteTable.from_wide(pd.read_csv(io.StringIO(text), **options))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,x,y,z,\n1,a,a,b,\n2,b,b,a,\n3,,,,\n",
+        "id,x,,y,z, , \n1,a,,a,b, ,\n2,b,,b,a,,\n3,,,,,,\n",
+        "id,x,y,z,,\n,,,,,\n1,a,a,b,,\n,,,,,\n2,b,b,a,,\n3,,,,,\n,,,,,\n",
+    ],
+)
+def test_blank_columns_and_rows_of_a_sheet_are_skipped(text):
+    votes = sheet(text, index_col="id")
+    assert votes.member_names == ["x", "y", "z"]
+    assert_array_equal(votes.item_ids, [1, 2, 3], strict=True)
+    vote = VotingCombiner("precomputed", classes=["a", "b"], alpha="majority")
+    assert vote.fit(votes[:2]).predict(votes[:2]).tolist() == ["a", "b"]
+
+
+def test_trailing_commas_in_polars():
+    frame = pl.read_csv(b"x,y,,\na,b,,\n")
+    assert VoteTable.from_wide(frame).member_names == ["x", "y"]
+
+
+def test_trailing_commas_that_shift_the_columns():
+    text = "x,y,z\na,a,b,\nb,b,a,\na,b,b,\n"
+    with pytest.warns(UserWarning, match="'z', holds no vote.*index_col=False"):
+        sheet(text)
+    assert dense(sheet(text, index_col=False))[0] == ["a", "a", "b"]
+
+
+@pytest.mark.parametrize("index", [[1, 2, 1], ["1", "2", "1.0 "]])
+def test_align_does_not_guess_among_rows_that_share_an_id(index):
+    votes = VoteTable.from_wide(pd.DataFrame({"x": list("aba")}, index))
+    for table in votes, votes[:2]:
+        with pytest.raises(ValueError, match=r"more than one row .*: '1'"):
+            table.align({1: "a"})
+    assert votes.align({2: "b"}).tolist() == [None, "b", None]
+
+
+def test_a_row_drawn_twice_is_one_item_and_a_blank_id_is_none():
+    votes = VoteTable.from_wide(pd.DataFrame({"x": list("abab")}, [1, 2, None, None]))
+    assert votes[[1, 1, 0]].align({1: "a", 2: "b"}).tolist() == ["b", "b", "a"]
+    with pytest.warns(UserWarning, match="not in the table"):
+        assert votes.align({1: "a", None: "b"}).tolist() == ["a", None, None, None]
+
+
+DAYS = pd.date_range("2024-03-01", periods=3)
+HOURS = pd.date_range("2024-03-01", periods=3, freq="h")
+ZONED = HOURS.tz_localize("Europe/Paris")
+INSTANTS = pd.date_range("2024-03-01", periods=3, freq="ns")
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        [DAYS, DAYS.as_unit("ns"), DAYS.date, DAYS.astype(str), DAYS.to_period()],
+        [HOURS, HOURS.to_numpy(), HOURS.astype(str), HOURS.strftime("%Y-%m-%dT%H:%M")],
+        [ZONED, ZONED.tz_convert("UTC"), ZONED.astype(str)],
+        [INSTANTS, INSTANTS.to_numpy()],
+        [HOURS - HOURS[0], (HOURS - HOURS[0]).to_pytimedelta()],
+    ],
+)
+def test_dates_align_however_they_are_stored(forms):
+    for stored in forms:
+        frame = pd.DataFrame({"item": stored, "rater": "x", "label": "a"})
+        tables = [
+            VoteTable.from_long(frame, **COLUMNS),
+            VoteTable.from_wide(frame.set_index("item")[["label"]]),
+        ]
+        if frame["item"].dtype.kind in "mM":
+            for library in pl.from_pandas, pa.table:
+                tables.append(VoteTable.from_long(library(frame), **COLUMNS))
+        for votes, keys in itertools.product(tables, forms):
+            gold = dict(zip(keys[::-1], "cba", strict=True))
+            assert votes.align(gold).tolist() == ["a", "b", "c"]
+
+
+def test_a_time_without_a_zone_is_not_taken_for_one_with():
+    with pytest.raises(ValueError, match="Key gold by those ids"):
+        long([(hour, "x", "a") for hour in ZONED]).align(dict.fromkeys(HOURS, "a"))
+
+
+def test_members_named_by_dates_are_known_again():
+    known = pd.DataFrame([["a", "b", "b"]], columns=DAYS)
+    vote = VotingCombiner("precomputed", weights=[5, 1, 1], classes=["a", "b"])
+    votes = long([(1, day, label) for day, label in zip(DAYS, "abb", strict=True)])
+    assert vote.fit(known).predict(votes).tolist() == ["a"]
+
+
+def test_distinct_ids_stay_distinct():
+    with pytest.warns(UserWarning, match="'10²' and '102' .* kept apart"):
+        votes = long([("10²", "x", "a"), ("102", "x", "b")])
+    assert votes.align({102: "b"}).tolist() == [None, "b"]
+    ids = pd.Series([2**63 + 1, 2**63 + 2, -1], dtype=object)
+    assert long({"item": ids, "rater": "x", "label": "a"}).item_ids.tolist() == [*ids]
+    ids = pd.Series([None, "None", 1], dtype=object)
+    with pytest.raises(ValueError, match="1 votes have no item id"):
+        long({"item": ids, "rater": "x", "label": "a"})
+    with pytest.warns(UserWarning, match=r"'2' and '2\.0' are read as one"):
+        long([(version, "x", "a") for version in ("2", "2.0", "2.1")])
+
+
+def test_ids_that_a_float_may_have_rounded():
+    with pytest.raises(ValueError, match="stored as a float"):
+        long({"item": np.float32([2**24 + 1]), "rater": "x", "label": "a"})
+    with pytest.raises(ValueError, match="stored as a float"):
+        long([(2**53, "x", "a")]).align({float(2**53 + 1): "a"})
+
+
+@pytest.mark.parametrize("duplicates", ["first", "last"])
+def test_repeats_dropped_in_bulk_are_reported(duplicates):
+    rows, others = ([(item, "x", label) for item in range(50)] for label in "ab")
+    assert len(long(rows * 2 + others[:10], duplicates=duplicates)) == 50
+    with pytest.warns(UserWarning, match="drops 50 differing votes of the 100"):
+        long(rows + others, duplicates=duplicates)
+
+
+def test_unreadable_votes_spread_over_many_members_are_reported():
+    votes = long([(n // 2, n, "ab?"[n % 3]) for n in range(60)])
+    vote = VotingCombiner("precomputed", classes=["a", "b"], handle_unknown="missing")
+    with pytest.warns(UserWarning, match=r"drops 20 of the 60 votes, such as '\?'"):
+        vote.fit(votes).predict(votes)
+
+
+TICKS = {"item": [1, 1, 2], "rater": [*"xyx"], "label": [["a", "b"], ["b"], ["a"]]}
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_lists_of_ticks_are_refused(library):
+    with pytest.raises(TypeError, match=r"(?s)'label' holds .* a table for each box"):
+        VoteTable.from_long(library(TICKS), **COLUMNS)
+    with pytest.raises(TypeError, match=r"(?s)'label' holds .* a table for each box"):
+        VoteTable.from_wide(library(TICKS))
+    with pytest.raises(TypeError, match="item column 'label' holds lists"):
+        VoteTable.from_long(library(TICKS), item="label", member="rater", label="item")
+
+
+def test_the_advice_on_ticks_keeps_every_tick():
+    lists = pd.DataFrame(TICKS)
+    rows = lists.explode("label")
+    with pytest.raises(ValueError, match="every box needs a table of its own"):
+        long(rows)
+    for box, expected in ("a", [[1, 0], [1, np.nan]]), ("b", [[1, 1], [0, np.nan]]):
+        ticked = lists["label"].map(lambda ticks, box=box: box in ticks)
+        grouped = rows.assign(ticked=rows["label"] == box).groupby(
+            ["item", "rater"], as_index=False
+        )
+        for frame in lists.assign(ticked=ticked), grouped["ticked"].any():
+            votes = VoteTable.from_long(frame, **COLUMNS | {"label": "ticked"})
+            assert_array_equal(dense(votes, [0, 1]), expected)

@@ -1,108 +1,144 @@
-"""Numbering the ids of items and members, however a table stores them."""
+"""Telling which ids of items and members are the same, however a table stores them."""
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from skcombine._labels import as_array
-from skcombine._messages import warn
+from skcombine._labels import as_array, exact_array, is_missing
+from skcombine._messages import show, warn
+from skcombine._outputs.factorize import factorize_column
 from skcombine._types import Array, Indices
 
 _WHOLE_AS_TEXT = re.compile(r"(-?\d+)\.0+")
-_BLANKS = {"", "nan", "None", "<NA>", "NaT"}  # how missing values are written
+_DOTTED = re.compile(r"\d+\.\d*[1-9]\d*")
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d[T ][\d:]+)(\.\d+)?(Z|[+-][\d:]+)?")
+_OTHER_WIDTH = re.compile("[\u00a0\u202f\u3000\uff00-\uffef]+")
 
 
 def id_text(value: Any) -> str:
-    """Write an id so that 7, 7.0 and " 7" are the same."""
-    return str(_cleaned(value))
+    """Write an id so that 7, 7.0 and " 7" are the same, as are a date's many types."""
+    if isinstance(value, timedelta | np.timedelta64):
+        return str(np.timedelta64(getattr(value, "asm8", value), "ns"))
+    text = str(tidy_id(value))
+    if moment := _MOMENT.fullmatch(text):
+        with suppress(ValueError):  # it only looks like one
+            return _moment_text(*moment.groups(""))
+    return text
 
 
-def _cleaned(value: Any) -> Any:
+def _moment_text(whole: str, fraction: str, zone: str) -> str:
+    """Write a time in UTC if it has a zone, and a plain midnight as its date."""
+    moment = datetime.fromisoformat(whole + zone)
+    fraction = fraction.rstrip("0").rstrip(".")  # datetime would lose nanoseconds
+    if zone:
+        return f"{moment.astimezone(UTC).replace(tzinfo=None)}{fraction}Z"
+    return f"{moment}{fraction}".removesuffix(" 00:00:00")
+
+
+def tidy_id(value: Any) -> Any:
+    """Undo what typing and saving do to an id, and keep its type otherwise."""
     if isinstance(value, str):
         text = value.strip()
-        if not text.isascii():  # full-width digits, and accents typed in two ways
-            text = unicodedata.normalize("NFKC", text)
+        if not text.isascii():  # NFKC throughout would also make 10² the id 102
+            text = _OTHER_WIDTH.sub(lambda m: unicodedata.normalize("NFKC", m[0]), text)
+            text = unicodedata.normalize("NFC", text)
         whole = "." in text and _WHOLE_AS_TEXT.fullmatch(text)
         return whole[1] if whole else text
     is_float = isinstance(value, float | np.floating)
     return int(value) if is_float and float(value).is_integer() else value
 
 
+def is_blank_id(value: Any) -> bool:
+    """Recognise a missing id, also as the text that `astype(str)` makes of NaN."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return bool(np.isnat(value))
+    return is_missing(value) or (isinstance(value, str) and value.strip() == "nan")
+
+
 def read_ids(argument: str, column: nw.Series[Any]) -> tuple[Indices, Array]:
     """Number ids in order of first appearance, with -1 where one is missing."""
-    codes, ids = factorize_column(column)
+    try:
+        codes, ids = factorize_column(column)
+    except TypeError:
+        raise TypeError(
+            f"The {argument} column {show(column.name)} holds lists or other "
+            f"containers. Give each row one {argument} id, such as a number or text."
+        ) from None
     if ids.dtype.kind in "iu":
         return codes, ids
-    values = list(ids) if ids.dtype.kind in "mM" else ids.tolist()
-    if rounded := [v for v in values if isinstance(v, float) and abs(v) >= 2**53]:
-        raise ValueError(
-            f"The {argument} id {rounded[0]:.0f} is stored as a float, which may have "
-            "merged it with others. Read that column as text."
-        )
-    cleaned = [*map(_cleaned, values)]
-    texts = [*map(str, cleaned)]
-    kept = dict(zip(texts, cleaned, strict=True))
-    for blank in kept.keys() & _BLANKS:
-        if blank in ("", "nan") or not isinstance(kept[blank], str):
-            del kept[blank]
-    if len(kept) < len(texts):
-        position = {text: index for index, text in enumerate(kept)}
-        codes = np.array([position.get(text, -1) for text in texts], np.intp)[codes]
-    warn_of_similar_ids(argument, kept)
-    if all(type(value) is int for value in kept.values()):
-        return codes, np.array([*kept.values()])
-    return codes, np.fromiter(kept.values(), object)
+    if getattr(column.dtype, "time_zone", None):  # which NumPy's dates have lost
+        ids = as_array(column[np.unique(codes, return_index=True)[1]].to_list())
+    refuse_rounded_ids(argument, ids)
+    positions, ids = _merge_spellings(argument, ids)
+    return positions[codes], ids
+
+
+def _merge_spellings(argument: str, spellings: Array) -> tuple[Indices, Array]:
+    """Give the position of each spelling's id, and each id as it first appears."""
+    values = list(spellings) if spellings.dtype.kind in "mM" else spellings.tolist()
+    keys = [None if is_blank_id(value) else id_text(value) for value in values]
+    first: dict[str, Any] = {}
+    for key, value in zip(keys, values, strict=True):
+        if key is not None and key not in first:
+            first[key] = tidy_id(value)
+    warn_of_similar_ids(argument, first)
+    if len(first) < len(keys):
+        _warn_of_merged_versions(argument, values)
+    position: dict[str | None, int] = {key: index for index, key in enumerate(first)}
+    positions = np.array([position.get(key, -1) for key in keys], np.intp)
+    return positions, id_array([*first.values()])
+
+
+def id_array(ids: list[Any]) -> Array:
+    """Hold ids as integers if they all are, and else as they are."""
+    if all(type(value) is int for value in ids):
+        return exact_array(ids)
+    return np.fromiter(ids, object, len(ids))
+
+
+def refuse_rounded_ids(argument: str, ids: Iterable[Any]) -> None:
+    """Refuse floats too large to tell neighbouring whole numbers apart."""
+    for value in ids:
+        is_float = isinstance(value, float | np.floating)
+        if is_float and abs(value) >= 2 ** (np.finfo(type(value)).nmant + 1):
+            raise ValueError(
+                f"The {argument} id {value:.0f} is stored as a float, which may have "
+                "merged it with others. Read that column as text."
+            )
+
+
+def _warn_of_merged_versions(argument: str, values: list[Any]) -> None:
+    """Warn if "2" and "2.0" became one id, though "2.1" shows them to be no counts."""
+    texts = dict.fromkeys(value.strip() for value in values if isinstance(value, str))
+    if not any(map(_DOTTED.fullmatch, texts)):
+        return
+    first: dict[str, str] = {}
+    for text in texts:
+        if (earlier := first.setdefault(tidy_id(text), text)) != text:
+            warn(
+                f"The {argument} ids {earlier!r} and {text!r} are read as one. "
+                "If they are two, put a letter before each id in that column."
+            )
+            return
 
 
 def warn_of_similar_ids(argument: str, ids: Collection[str]) -> None:
     """Warn about two ids that may be one. None is merged, since case can matter."""
-    keys = [text.casefold().lstrip("0") for text in ids]
+    keys = [unicodedata.normalize("NFKC", text).casefold().lstrip("0") for text in ids]
     if len(set(keys)) < len(keys):
         shared = Counter(keys).most_common(1)[0][0]
         one, other, *_ = (
             text for text, key in zip(ids, keys, strict=True) if key == shared
         )
         warn(
-            f"The {argument} ids {one!r} and {other!r} differ only in letter case or "
-            "leading zeros, and are kept apart. If they are the same, clean that "
-            "column, as with .str.lower()."
+            f"The {argument} ids {one!r} and {other!r} differ only in letter case, "
+            "letter form or leading zeros, and are kept apart. If they are the same, "
+            "clean that column, as with .str.lower()."
         )
-
-
-def factorize_column(column: nw.Series[Any]) -> tuple[Indices, Array]:
-    """Do as `factorize`, but let the frame's own library hash a column of text."""
-    if column.dtype != nw.String:
-        return factorize(as_array(column))
-    frame = column.fill_null("").alias("text").to_frame().with_row_index("row")
-    first = frame.select(nw.col("row").min().over("text"))["row"].to_numpy()
-    codes, rows = factorize(first.astype(np.intp))
-    return codes, as_array(column[rows])
-
-
-def factorize(values: Array) -> tuple[Indices, Array]:
-    """Give each value's position among the distinct ones, in order of appearance."""
-    if values.dtype == object:
-        listed = values.tolist()
-        position = {value: index for index, value in enumerate(dict.fromkeys(listed))}
-        codes = np.fromiter(map(position.__getitem__, listed), np.intp, len(listed))
-        return codes, np.fromiter(position, object, len(position))
-    is_compact = (
-        values.dtype.kind == "i"
-        and len(values)
-        and (int(values.max()) - int(values.min()) < 2 * len(values))
-    )
-    if is_compact:  # counting beats sorting
-        codes = values.astype(np.intp) - values.min()
-    else:
-        codes = np.unique(values, return_inverse=True)[1]
-    first = np.full(codes.max(initial=0) + 1, len(codes))
-    np.minimum.at(first, codes, np.arange(len(codes)))
-    order = np.argsort(first)
-    rank = np.empty_like(order)
-    rank[order] = np.arange(len(order))
-    return rank[codes], values[first[order[: np.sum(first < len(codes))]]]

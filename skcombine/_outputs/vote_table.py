@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,13 +13,16 @@ from scipy import sparse
 from skcombine._arguments import check_option
 from skcombine._estimator import VersionedMixin
 from skcombine._inputs import as_frame, header_of, index_of
-from skcombine._labels import Spellings, are_labelled, check_labels, is_missing
+from skcombine._labels import Spellings, are_labelled
 from skcombine._messages import listing, show, warn
+from skcombine._outputs.alignment import align_labels
+from skcombine._outputs.factorize import factorize, factorize_column
 from skcombine._outputs.ids import (
-    factorize,
-    factorize_column,
+    id_array,
     id_text,
+    is_blank_id,
     read_ids,
+    tidy_id,
     warn_of_similar_ids,
 )
 from skcombine._outputs.outputs import Panel, SparseOutputs, numbered_names, select_rows
@@ -27,6 +32,14 @@ from skcombine._types import Array, Codes, Data, Indices
 _ITEM_WORDS = {"item", "task", "question", "example", "sample", "id"}
 _MEMBER_WORDS = {"member", "worker", "rater", "annotator", "judge", "coder", "model"}
 _LABEL_WORDS = {"label", "vote", "answer", "rating", "response", "grade", "verdict"}
+# What pandas, polars and Arrow call a column whose header cell is blank.
+_NO_NAME = re.compile(r"(Unnamed: \d+|_duplicated_\d+|\.\d+)?")
+_BULK_SHARE, _BULK_COUNT = 0.2, 10  # losing fewer votes is no surprise
+_ROW_PER_TICK = (
+    "If each row is one of several ticked boxes, every box needs a table of its own, "
+    "with label='ticked': in pandas, frame.assign(ticked=frame[label] == box)"
+    ".groupby([item, member], as_index=False)['ticked'].any()."
+)
 
 
 class VoteTable(VersionedMixin):
@@ -88,7 +101,8 @@ class VoteTable(VersionedMixin):
 
         Ids are matched however they are stored: 7, 7.0 and " 7" are one id. Empty rows
         are skipped, and a row with no label names its item and member but casts no
-        vote. A repeat of the same vote counts once.
+        vote. A repeat of the same vote counts once. A vote is one label, so a question
+        with several boxes to tick needs a table of yes and no for each box.
 
         Parameters
         ----------
@@ -97,7 +111,8 @@ class VoteTable(VersionedMixin):
         item, member, label : str
             The columns that say what was voted on, by whom, and how.
         duplicates : {"error", "first", "last"}, default="error"
-            What to do when a member gave one item different labels.
+            What to do when a member gave one item different labels. Losing over a fifth
+            of the votes this way gets a warning.
 
         Returns
         -------
@@ -108,7 +123,8 @@ class VoteTable(VersionedMixin):
         columns = _named_columns(frame, item=item, member=member, label=label)
         rows, item_ids = read_ids("item", columns[0])
         members, names = read_ids("member", columns[1])
-        codes, labels = factorize_column(columns[2])
+        with _refusing_lists(label, columns[2]):
+            codes, labels = factorize_column(columns[2])
         is_cast = are_labelled(labels)[codes]
         for argument, ids in ("item", rows), ("member", members):
             if (is_orphan := is_cast & (ids < 0)).any():
@@ -121,13 +137,17 @@ class VoteTable(VersionedMixin):
             raise ValueError(
                 f"frame holds no votes: the column {show(label)} is empty."
             )
-        table = cls._of(item_ids, [id_text(name) for name in names.tolist()], labels)
+        table = cls._of(item_ids, [*map(str, names.tolist())], labels)
+        table._shared_ids = frozenset()
         table._fill(rows[is_cast], members[is_cast], codes[is_cast], duplicates)
         return table
 
     @classmethod
     def from_wide(cls, frame: Data) -> Self:
         """Read a table that has one row for each item and one column for each member.
+
+        A column with neither a name nor a vote is skipped, and so is a row with no vote
+        whose id in the index is blank. Any other row stays, to keep its place beside y.
 
         Parameters
         ----------
@@ -138,28 +158,31 @@ class VoteTable(VersionedMixin):
         Returns
         -------
         VoteTable
-            The same rows and members.
+            The rows and members, in the same order.
         """
         wide = as_vote_table(frame)
-        names = [*map(id_text, header_of(wide) or numbered_names(wide.shape[1]))]
-        if len(set(names)) < len(names):
-            raise ValueError(
-                f"frame names the member {Counter(names).most_common(1)[0][0]!r} "
-                "twice. Give each column its own name."
-            )
-        code_of: dict[Any, int] = {}
+        names: list[str] = []
         cells = []
-        for member, column in enumerate(columns_of(wide)):
-            (rows,) = np.nonzero(are_labelled(column))
-            own, labels = factorize(column[rows])
+        code_of: dict[Any, int] = {}
+        header = header_of(wide) or numbered_names(wide.shape[1])
+        for name, column in zip(map(tidy_id, header), columns_of(wide), strict=True):
+            with _refusing_lists(name, column):
+                (rows,) = np.nonzero(are_labelled(column))
+                own, labels = factorize(column[rows])
+            if not len(rows) and _NO_NAME.fullmatch(name):
+                continue
             codes = [code_of.setdefault(vote, len(code_of)) for vote in labels.tolist()]
-            cells.append((rows, np.full(len(rows), member), np.array(codes, int)[own]))
+            cells.append(
+                (rows, np.full(len(rows), len(names)), np.array(codes, int)[own])
+            )
+            names.append(name)
+        _check_members(wide, names, [len(rows) for rows, _, _ in cells])
         index = index_of(wide)
         item_ids = np.arange(wide.shape[0]) if index is None else index
         table = cls._of(item_ids, names, np.fromiter(code_of, object, len(code_of)))
         rows, members, all_codes = map(np.concatenate, zip(*cells, strict=True))
         table._fill(rows, members, all_codes)
-        return table
+        return table._without_blank_rows()
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -173,7 +196,7 @@ class VoteTable(VersionedMixin):
         ----------
         gold : dict or pandas Series
             The true label of each item that has one. An item that the table lacks gets
-            a warning.
+            a warning. An id that `from_wide` found on several rows is an error.
 
         Returns
         -------
@@ -181,35 +204,7 @@ class VoteTable(VersionedMixin):
             One label for each row. If some are unknown, it holds objects, and those
             are None.
         """
-        if not hasattr(gold, "items") or as_frame(gold) is not None:
-            raise TypeError(
-                f"gold must be a dict or a pandas Series from item id to label; got "
-                f"{type(gold).__name__}. From a frame, make one with "
-                "dict(zip(frame['item'], frame['truth']))."
-            )
-        by_id: dict[str, Any] = {}
-        for item, label in gold.items():
-            if (
-                not is_missing(label)
-                and by_id.setdefault(id_text(item), label) != label
-            ):
-                raise ValueError(
-                    f"gold gives the item {show(item)} both "
-                    f"{show(by_id[id_text(item)])} and {show(label)}. Keep one."
-                )
-        ids = [*map(id_text, self.item_ids)]
-        if strangers := sorted(by_id.keys() - ids):
-            problem = (
-                f"{len(strangers):,} of the {len(by_id):,} items in gold are not in "
-                f"the table: {listing(strangers, 5)}. Its items are {listing(ids, 5)}."
-            )
-            if len(strangers) == len(by_id):
-                raise ValueError(f"{problem} Key gold by those ids.")
-            warn(f"{problem} Their labels are not used.")
-        labels = [by_id.get(key) for key in ids]
-        if len(by_id) - len(strangers) < len(set(ids)):
-            return np.fromiter(labels, object, len(labels))
-        return check_labels(labels, "gold")
+        return align_labels(gold, self.item_ids, self._shared_ids)
 
     def __len__(self) -> int:
         return len(self.item_ids)
@@ -227,6 +222,7 @@ class VoteTable(VersionedMixin):
         part = self._of(self.item_ids[rows], self.member_names, self._labels)
         part._starts, cells = select_rows(self._starts, rows)
         part._members, part._codes = self._members[cells], self._codes[cells]
+        part._shared_ids = self._shared_ids  # a row drawn twice is still one item
         return part
 
     def __array__(self, *_: Any, **__: Any) -> Array:
@@ -246,6 +242,25 @@ class VoteTable(VersionedMixin):
         table = cls()
         table.item_ids, table.member_names = item_ids, member_names
         table._labels = labels
+        return table
+
+    @cached_property
+    def _shared_ids(self) -> frozenset[str]:
+        """The ids that named more than one row when the table was read."""
+        ids = self.item_ids
+        if ids.dtype.kind in "iu" and (ids[1:] > ids[:-1]).all():
+            return frozenset()
+        counts = Counter(id_text(item) for item in ids if not is_blank_id(item))
+        return frozenset(key for key, count in counts.items() if count > 1)
+
+    def _without_blank_rows(self) -> Self:
+        (empty,) = np.nonzero(np.diff(self._starts) == 0)
+        blank = [row for row in empty if is_blank_id(self.item_ids[row])]
+        if not blank:
+            return self
+        table = self[np.delete(np.arange(len(self)), blank)]
+        if table.item_ids.dtype.kind == "f":  # the blanks made floats of whole numbers
+            table.item_ids = id_array([*map(tidy_id, table.item_ids.tolist())])
         return table
 
     def _fill(
@@ -268,26 +283,32 @@ class VoteTable(VersionedMixin):
         cells = rows.astype(np.int64) * len(self.member_names) + members
         order = np.argsort(cells, kind="stable")
         is_repeat = np.diff(cells[order]) == 0
-        if duplicates == "error":
-            earlier, later = order[:-1][is_repeat], order[1:][is_repeat]
-            self._refuse_conflicts(cells[earlier], codes[earlier], codes[later])
+        earlier, later = order[:-1][is_repeat], order[1:][is_repeat]
+        meanings = np.fromiter(map(Spellings.meaning, self._labels.tolist()), object)
+        differs = meanings[codes[earlier]] != meanings[codes[later]]
+        if duplicates == "error" and differs.any():
+            earlier, later = earlier[differs], later[differs]
+            raise self._conflict(cells[earlier], codes[earlier[0]], codes[later[0]])
+        if _is_bulk(differs.sum(), len(codes)):
+            warn(
+                f"duplicates={duplicates!r} drops {differs.sum():,} differing votes of "
+                f"the {len(codes):,} in frame. If one id stands for several items, as "
+                f"when each batch starts at 1, give each its own. {_ROW_PER_TICK} If "
+                "the members did change their answers, drop the repeats from frame."
+            )
         if duplicates == "last":
             return order[np.append(~is_repeat, True)]
         return order[np.append(True, ~is_repeat)]
 
-    def _refuse_conflicts(self, cells: Array, codes: Indices, repeats: Indices) -> None:
-        meanings = np.fromiter(map(Spellings.meaning, self._labels.tolist()), object)
-        (conflicts,) = np.nonzero(meanings[codes] != meanings[repeats])
-        if len(conflicts):
-            first = conflicts[0]
-            row, member = divmod(cells[first], len(self.member_names))
-            raise ValueError(
-                f"frame has {len(set(cells[conflicts])):,} conflicting repeats: for "
-                f"one, member {self.member_names[member]!r} gave the item "
-                f"{show(self.item_ids[row])} both {show(self._labels[codes[first]])} "
-                f"and {show(self._labels[repeats[first]])}. Say which vote counts, "
-                "with duplicates='first' or duplicates='last'."
-            )
+    def _conflict(self, cells: Array, code: int, other_code: int) -> ValueError:
+        row, member = divmod(cells[0], len(self.member_names))
+        return ValueError(
+            f"frame has {len(set(cells)):,} conflicting repeats: for one, member "
+            f"{self.member_names[member]!r} gave the item {show(self.item_ids[row])} "
+            f"both {show(self._labels[code])} and {show(self._labels[other_code])}. "
+            f"{_ROW_PER_TICK} If the member changed one answer, say which vote counts, "
+            "with duplicates='first' or duplicates='last'."
+        )
 
     def _read(self, reader: VoteReader, panel: Panel) -> SparseOutputs:
         """Encode the votes, and number the members as in the panel, new ones last."""
@@ -296,10 +317,10 @@ class VoteTable(VersionedMixin):
             # A member that stays at -1 was pruned.
             position = {id_text(name): -1 for name in panel.listed_names}
             if new := self._members_beyond(position):
-                warn_of_similar_ids("member", [*position, *new])
+                warn_of_similar_ids("member", [*position, *map(id_text, new)])
             names = map(id_text, [*panel.names, *new])
             position |= {name: index for index, name in enumerate(names)}
-            members[:] = [position[name] for name in self.member_names]
+            members[:] = [position[id_text(name)] for name in self.member_names]
 
         codes = reader.codec.encode(self._labels)[self._codes]
         reader.refuse_rounded("A member", self._labels)
@@ -314,6 +335,8 @@ class VoteTable(VersionedMixin):
         at_fault = self._members[codes == reader.codec.unknown]
         if not len(at_fault):
             return
+        n_cast = int(np.count_nonzero(codes != reader.codec.missing))
+        strays = self._labels[np.unique(self._codes[codes == reader.codec.unknown])]
         (cells,) = np.nonzero(np.isin(self._members, at_fault))
         cells = cells[np.argsort(self._members[cells], kind="stable")]
         for own in np.split(cells, np.flatnonzero(np.diff(self._members[cells])) + 1):
@@ -322,10 +345,17 @@ class VoteTable(VersionedMixin):
             reader.settle_unknown(
                 name, self._labels[self._codes[own]], codes[own], items
             )
+        # Members who each cast a single vote lose too few for a warning of their own.
+        if not reader.n_warnings and _is_bulk(len(at_fault), n_cast):
+            warn(
+                f"handle_unknown='missing' drops {len(at_fault):,} of the {n_cast:,} "
+                f"votes, such as {listing(strays, 3)}. The classes are "
+                f"{listing(reader.classes)}. Declare or correct those that are answers."
+            )
 
     def _members_beyond(self, names: Iterable[str]) -> list[str]:
         known = set(map(id_text, names))
-        return [name for name in self.member_names if name not in known]
+        return [name for name in self.member_names if id_text(name) not in known]
 
     def _columns(self) -> list[Array]:
         """Give each vote's label, as one column."""
@@ -356,6 +386,48 @@ def warn_of_unaligned(X: Data, y: Any) -> None:
             "y is read by position, but its index lists the VoteTable's items in "
             "another order. To match labels by item id, pass votes.align(y). If y is "
             "already in the order of item_ids, pass y.to_numpy()."
+        )
+
+
+def _is_bulk(n_lost: int, n_votes: int) -> bool:
+    return n_lost >= _BULK_COUNT and n_lost > _BULK_SHARE * n_votes
+
+
+@contextmanager
+def _refusing_lists(name: Any, column: Iterable[Any]) -> Iterator[None]:
+    """Explain the failure to look up a cell that holds several labels."""
+    try:
+        yield
+    except TypeError:
+        cell = next((cell for cell in column if not isinstance(cell, Hashable)), None)
+        if cell is None:
+            raise
+        raise TypeError(
+            f"The column {show(name)} holds {show(cell)}, but a vote is one label. For "
+            "ticked boxes, make a table for each box, whose votes say whether it was "
+            "ticked: in pandas, column.map(lambda ticks: box in ticks, "
+            "na_action='ignore')."
+        ) from None
+
+
+def _check_members(wide: Data, names: list[str], n_votes: list[int]) -> None:
+    """Refuse members that cannot be told apart, and warn of one that may not exist."""
+    if not names:
+        raise ValueError("frame holds no votes: every column is empty and unnamed.")
+    name, count = Counter(map(id_text, names)).most_common(1)[0]
+    if count > 1:
+        raise ValueError(
+            f"frame names the member {name!r} twice. Give each column its own name."
+        )
+    is_last_alone_empty = len(names) > 2 and all(n_votes[:-1]) and not n_votes[-1]
+    if not is_last_alone_empty or index_of(wide) is None or len(wide) < 3:
+        return
+    if wide.iloc[0, -1] is not None:  # pandas reads an empty cell as NaN, never as None
+        warn(
+            f"The last column of frame, {names[-1]!r}, holds no vote but counts as a "
+            "member. If the file's rows end in a comma that its header lacks, the "
+            "columns have shifted: read it with pandas' index_col=False, and then set "
+            "the index. If the column is no member, drop it."
         )
 
 
