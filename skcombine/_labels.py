@@ -241,17 +241,18 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,4})?")
 _TRUTH_VALUES = {"true": 1, "false": 0}
 
 
-def _trimmed(label: Any) -> Hashable:
+def trimmed(label: Any) -> Hashable:
+    """Give a label without stray spaces, and as a built-in type."""
     if isinstance(label, str):
         return " ".join(unicodedata.normalize("NFC", label).split())
     return label.item() if hasattr(label, "item") else label
 
 
 def _caseless(label: Any) -> Hashable:
-    trimmed = _trimmed(label)
-    if not isinstance(trimmed, str):
-        return trimmed
-    return unicodedata.normalize("NFKC", trimmed).casefold()  # full-width letters too
+    text = trimmed(label)
+    if not isinstance(text, str):
+        return text
+    return unicodedata.normalize("NFKC", text).casefold()  # full-width letters too
 
 
 def _by_value(label: Any) -> Hashable:
@@ -262,7 +263,7 @@ def _by_value(label: Any) -> Hashable:
 
 
 #: From strict to lenient, so that "a " is still clear among the classes "a" and "A".
-_READINGS: tuple[Callable[[Any], Hashable], ...] = (_trimmed, _caseless, _by_value)
+_READINGS: tuple[Callable[[Any], Hashable], ...] = (trimmed, _caseless, _by_value)
 
 
 class Spellings(dict[Any, int]):

@@ -12,6 +12,12 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from skcombine._arguments import check_option, is_word
+from skcombine._combiners.answer_warnings import (
+    SET_ALPHA,
+    warn_of_default_answers,
+    warn_of_respelled_answers,
+    warn_of_too_few_votes,
+)
 from skcombine._combiners.mixins import AbstainingMixin, NamedMembersMixin
 from skcombine._combiners.training import Training, can_learn_from_batches
 from skcombine._decision import Lead, class_floors, decide
@@ -25,8 +31,7 @@ from skcombine._outputs.outputs import Outputs, Panel, check_same_members
 from skcombine._outputs.score_columns import Header
 from skcombine._outputs.scores import BinaryReader, ScoreReader
 from skcombine._outputs.vote_table import VoteTable, refuse_long_frame
-from skcombine._outputs.votes import VoteReader
-from skcombine._outputs.warnings import warn_of_no_votes
+from skcombine._outputs.votes import LiteralVoteReader, VoteReader
 from skcombine._types import Array, Codes, Data, Floats, Mask, Seed
 from skcombine.rules._base import Engine, Rule
 from skcombine.rules._evidence import EvidenceEngine, collect_votes
@@ -70,7 +75,8 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         if that is a class.
     classes : array-like or "votes", default=None
         Classes that y lacks, or all of them if there is no y. "votes" takes them from
-        precomputed labels, for free-form answers; a typo then becomes a class too.
+        precomputed labels, so a typo becomes a class too, and all rows share one
+        spelling of each. For free-form answers, use `FreeFormCombiner`.
     handle_unknown : {"error", "missing"}, default="error"
         What to do with a label that is neither a class nor missing.
     on_error : {"raise", "missing"}, default="raise"
@@ -298,6 +304,9 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
     def predict(self, X: Data) -> Array:
         """Give each row the class with the most support, or `reject_label_`.
 
+        Without an `alpha`, rows with no vote get the commonest class of training, and
+        a warning counts them.
+
         Returns
         -------
         ndarray of shape (n_rows,)
@@ -414,17 +423,29 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         rule = rule or self.rule_
         return class_floors(alpha, self.classes_, rule._named_alphas, rule._alpha_hint)
 
-    def _predict_at(self, X: Data, alpha: Any) -> Array:
-        """Predict as if `alpha` had this value."""
+    def _predict_at(self, X: Data, alpha: Any, is_tuned: bool = False) -> Array:
+        """Predict as if `alpha` had this value, which a wrapper may have chosen."""
         floors, labels = self._floors(alpha), self.classes_
         if floors is not None:
             labels = with_reject_label(labels, self.reject_label_)
-        outputs = self._ask_those_with_say(
-            X, floors, getattr(self, "early_exit", False)
-        )
-        if floors is None and not self.rule_._reads_silence:
-            warn_of_no_votes(outputs)
-        return self._engine(outputs).answers(outputs, floors, labels, self.n_jobs)
+        early_exit = getattr(self, "early_exit", False) and bool(self.estimators_)
+        outputs = self._ask_those_with_say(X, floors, early_exit)
+        engine = self._engine(outputs)
+        answers = engine.answers(outputs, floors, labels, self.n_jobs)
+        if floors is None:
+            remedy = "predict_support is all zero on them." if is_tuned else SET_ALPHA
+            default = labels[engine.default_class] if engine.n_defaulted else None
+            warn_of_default_answers(engine.n_defaulted, len(answers), default, remedy)
+        elif not (is_tuned or early_exit):  # which leaves gaps of its own
+            warn_of_too_few_votes(engine, outputs, floors)
+        self._check_spelling(X, outputs, answers)
+        return answers
+
+    def _check_spelling(self, X: Data, outputs: Outputs, answers: Array) -> None:
+        """Warn of answers that `classes="votes"` spells as only other rows did."""
+        if is_word(self.classes, "votes") and not self.estimators_:
+            spelled = self._read_stored(X, LiteralVoteReader(self.classes_))
+            warn_of_respelled_answers(answers, outputs, spelled)
 
     def _proba(self, outputs: Outputs) -> Floats:
         """Give the probabilities that follow from the members' outputs."""

@@ -16,8 +16,10 @@ from skcombine._labels import (
     as_array,
     check_labels,
     distinct,
+    is_missing,
     is_rejected,
     kind_of,
+    trimmed,
 )
 from skcombine._messages import listing, show, warn
 from skcombine._outputs.outputs import (
@@ -35,6 +37,9 @@ _NOT_VOTES = (
     "table with one row for each vote is read with VoteTable.from_long."
 )
 _REAL_SHARE = 0.05  # of a member's votes; fewer unreadable ones are no surprise
+_GAPS = {"na", "n/a", "#n/a", "<na>", "null", "?"}
+#: Beside other words, these may well be classes, as "none" is beside "mild".
+_GAPS_AMONG_NUMBERS = _GAPS | {"none", "nil", "missing", "unknown", "-", "--", "."}
 
 
 class VoteReader:
@@ -175,8 +180,9 @@ class VoteReader:
                 "shifted or coded. Give the votes the same labels as y and classes=."
             )
         advice = (
-            "If it is a class, declare it with classes=; for stored free-form answers, "
-            "set classes='votes'. If it is a class spelled another way, correct it."
+            "If it is a class, declare it with classes=, or take all stored votes as "
+            "classes with classes='votes'; for free-form answers, use FreeFormCombiner."
+            " If it is a class spelled another way, correct it."
         )
         if share > 0.2 and n_distinct > (1 if share == 1 else 3):
             return f"{advice} {_NOT_VOTES}"
@@ -204,6 +210,27 @@ class VoteReader:
                 )
 
 
+class LiteralVoteReader(VoteReader):
+    """Reads only the votes that are spelled as their class; the rest are missing."""
+
+    def __init__(self, classes: Array) -> None:
+        super().__init__(classes, "missing", None)
+        self.codec.spellings = _LiteralSpellings(classes.tolist())
+
+
+class _LiteralSpellings(Spellings):
+    """Forgives stray spaces, and a number's being stored as text or as a float."""
+
+    def __init__(self, classes: list[Any]) -> None:
+        super().__init__(classes)
+        self.by_text = {trimmed(_as_text(c)): code for code, c in enumerate(classes)}
+
+    def __missing__(self, vote: Any) -> int:
+        if is_missing(vote):
+            return self.missing
+        return self.by_text.get(trimmed(_as_text(vote)), self.missing)
+
+
 def as_vote_table(X: Data) -> Data:
     """Give stored votes as a data frame or a two-dimensional array."""
     if sparse.issparse(X):
@@ -216,7 +243,8 @@ def as_vote_table(X: Data) -> Data:
         raise ValueError(
             "With estimators='precomputed', X must be a table with a row for each item "
             f"and a column for each member; got shape {table.shape}. Reshape your "
-            "data, padding short rows with None."
+            "data, padding short rows with None. In the plain vote, share_of='cast' "
+            "then keeps the padding from counting against an answer."
         )
     return table
 
@@ -241,6 +269,7 @@ def classes_in_votes(columns: Iterable[Array], known: Array | None) -> Array:
             spelled = vote.strip() if type(vote) is str else vote
             answers.setdefault(Spellings.meaning(vote), spelled)
     labels = list(answers.values())
+    warn_of_placeholders(labels, "list the classes with classes=[...]")
     if any(isinstance(label, str) for label in given or labels):
         labels = [
             label if isinstance(label, str) else _as_text(label) for label in labels
@@ -255,6 +284,24 @@ def classes_in_votes(columns: Iterable[Array], known: Array | None) -> Array:
             "y as text."
         )
     return distinct(check_labels([*given, *labels], name))
+
+
+def warn_of_placeholders(labels: list[Any], if_real: str) -> None:
+    """Warn about labels that look like a way of writing that there is no vote."""
+    meanings = [Spellings.meaning(label) for label in labels]
+    words = {meaning for meaning in meanings if isinstance(meaning, str)}
+    is_numeric = len(words) < len(set(meanings)) and words <= _GAPS_AMONG_NUMBERS
+    if found := [
+        label
+        for label, meaning in zip(labels, meanings, strict=True)
+        if meaning in (_GAPS_AMONG_NUMBERS if is_numeric else _GAPS)
+        or trimmed(label) in ("None", "NaT")  # as str() writes them
+    ]:
+        warn(
+            f"The votes hold the text {listing(found)}, which is counted as a label of "
+            "its own. If it stands for a missing vote, replace it with None or a "
+            f"blank. If it is a real label, {if_real}."
+        )
 
 
 def _as_number(meaning: Any) -> Any:

@@ -228,7 +228,7 @@ class AlphaMixin(Wrapper):
     def predict(self, X: Data) -> Array:
         """Give each row its class, or `reject_label_` if it falls short of `alpha_`."""
         combiner, X = self._combiner_for(X)
-        return combiner._predict_at(X, self.alpha_)
+        return combiner._predict_at(X, self.alpha_, is_tuned=True)
 
     def predict_support(self, X: Data) -> Floats:
         """Give the combiner's support, which is compared with `alpha_`."""

@@ -13,6 +13,10 @@ from skcombine._arguments import (
     check_open_share,
     is_word,
 )
+from skcombine._combiners.answer_warnings import (
+    warn_of_default_answers,
+    warn_of_too_few_votes,
+)
 from skcombine._combiners.base import Combiner
 from skcombine._inputs import count_rows, cut_fold, cut_params
 from skcombine._interop import final_estimator, final_input
@@ -28,9 +32,9 @@ from skcombine._members.estimators import (
 from skcombine._members.routing import route
 from skcombine._messages import add_note, listing, show, warn
 from skcombine._outputs.outputs import Outputs
-from skcombine._outputs.warnings import warn_of_no_votes
 from skcombine._tuning.base import Wrapper, random_holdout, refuse_weights_and_groups
 from skcombine._types import Array, Codes, Data, Floats, Indices, Seed
+from skcombine.rules._base import Engine
 from skcombine.rules._stopping import Cascade, Plan, can_bound
 from skcombine.rules._tallies import UNSETTLED, tally_maker
 
@@ -160,26 +164,34 @@ class CascadeClassifier(Wrapper):
             cascade = Cascade(self._rule_, self._floors_, asker.outputs)
             answers = cascade.run(Plan(**self._plan_), asker.outputs, asker.ask)
             self._ask_for_any_vote(asker, np.flatnonzero(answers == UNSETTLED))
-            codes = self._completed(answers, outputs := asker.finish())
+            outputs = asker.finish()
         else:
-            codes = self._decide(outputs := combiner._ask(X))
-        if self._floors_ is None and not self._rule_._reads_silence:
-            warn_of_no_votes(outputs)
-        return labels[codes]
+            answers = self._early_answers(outputs := _dense(combiner._ask(X)))
+        engine = self._rule_._engine(outputs)
+        predicted = labels[self._completed(answers, outputs, engine)]
+        if self._floors_ is None:
+            default = labels[engine.default_class]
+            remedy = "To abstain on such rows, give the combiner any alpha, and refit."
+            warn_of_default_answers(engine.n_defaulted, len(outputs), default, remedy)
+        elif not combiner.estimators_:  # or else the gaps are the cascade's own
+            warn_of_too_few_votes(engine, outputs, self._floors_)
+        combiner._check_spelling(X, outputs, predicted)
+        return predicted
 
     def _decide(self, outputs: Outputs) -> Codes:
-        outputs = _dense(outputs)
-        cascade = Cascade(self._rule_, self._floors_, outputs)
-        answers = cascade.run(Plan(**self._plan_), outputs, lambda members, rows: None)
-        return self._completed(answers, outputs)
+        answers = self._early_answers(outputs := _dense(outputs))
+        return self._completed(answers, outputs, self._rule_._engine(outputs))
 
-    def _completed(self, answers: Indices, outputs: Outputs) -> Codes:
+    def _early_answers(self, outputs: Outputs) -> Indices:
+        cascade = Cascade(self._rule_, self._floors_, outputs)
+        return cascade.run(Plan(**self._plan_), outputs, lambda members, rows: None)
+
+    def _completed(self, answers: Indices, outputs: Outputs, engine: Engine) -> Codes:
         """Let the rule itself answer the rows that every member was asked about."""
         (rows,) = np.nonzero(answers == UNSETTLED)
         if len(rows):
             codes = np.arange(outputs.n_classes + 1)
-            engine, block = self._rule_._engine(outputs), outputs._block(rows)
-            answers[rows] = engine.answers(block, self._floors_, codes)
+            answers[rows] = engine.answers(outputs._block(rows), self._floors_, codes)
         return answers.astype(code_type(outputs.n_classes))
 
     def _ask_for_any_vote(self, asker: Asker, rows: Indices) -> None:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from skcombine._arguments import check_n_jobs, check_sample_weight, is_word
+from skcombine._combiners.answer_warnings import warn_of_default_answers
 from skcombine._combiners.base import Combiner
 from skcombine._combiners.classes import with_declared
 from skcombine._costs import (
@@ -27,7 +28,6 @@ from skcombine._members.routing import route
 from skcombine._members.splits import check_cv
 from skcombine._messages import listing, warn
 from skcombine._outputs.outputs import Outputs
-from skcombine._outputs.warnings import warn_of_no_votes
 from skcombine._tuning.base import Wrapper
 from skcombine._types import Array, Codes, Data, Floats, Indices, Mask, Seed
 from skcombine.rules._calibration import affordable_rows, fit_factors
@@ -116,9 +116,17 @@ class LeastCostClassifierCV(Wrapper):
         if self._cut_ < math.inf:
             labels = with_reject_label(labels, self.reject_label_)
         outputs = combiner._ask_those_with_say(X)
-        if not combiner.rule_._reads_silence:
-            warn_of_no_votes(outputs)
-        return labels[self._decide(outputs)]
+        engine = combiner._engine(outputs)
+        answers = labels[self._choice(engine.probabilities(outputs, combiner.n_jobs))]
+        if engine.n_defaulted:
+            (default,) = self._choice(engine.frequencies[None])
+            if default < len(self.classes_):
+                remedy = "estimator_.predict_support is all zero on them."
+                warn_of_default_answers(
+                    engine.n_defaulted, len(answers), labels[default], remedy
+                )
+        combiner._check_spelling(X, outputs, answers)
+        return answers
 
     def predict_proba(self, X: Data) -> Floats:
         """Give the recalibrated probabilities, on which the expected costs rest."""
@@ -129,7 +137,11 @@ class LeastCostClassifierCV(Wrapper):
         return self._recalibrated(super()._proba(outputs))
 
     def _decide(self, outputs: Outputs) -> Codes:
-        answers, expected = self._cheapest(self._proba(outputs))
+        return self._choice(super()._proba(outputs))
+
+    def _choice(self, proba: Floats) -> Codes:
+        """Decide from the combiner's probabilities, with "no class" for a review."""
+        answers, expected = self._cheapest(self._recalibrated(proba))
         answers[self._is_reviewed(expected)] = len(self._costs_)
         return answers
 

@@ -9,8 +9,9 @@ from sklearn.exceptions import UndefinedMetricWarning
 from skcombine._arguments import check_option
 from skcombine._labels import kind_of
 from skcombine._messages import listing, warn
+from skcombine._outputs.votes import warn_of_placeholders
 from skcombine._types import Array, Codes, Data, Floats, Indices
-from skcombine.inspection._votes import read_votes, tally
+from skcombine.inspection._votes import as_sparse_table, read_votes, tally
 
 
 def krippendorff_alpha(votes: Data, *, level: str = "nominal") -> float:
@@ -25,6 +26,7 @@ def krippendorff_alpha(votes: Data, *, level: str = "nominal") -> float:
     votes : VoteTable, data frame or array-like of shape (n_items, n_members)
         The labels, with None, NaN or a blank where there is no vote. Spellings that
         differ only in spacing or letter case are one label, and so are 1, 1.0 and "1".
+        Text such as "None" or "N/A" is a label too, with a warning that names it.
     level : {"nominal", "ordinal", "interval"}, default="nominal"
         How far apart two different labels are. With "nominal" they are all equally
         far apart, with "ordinal" their order counts, and with "interval" their squared
@@ -48,7 +50,8 @@ def krippendorff_alpha(votes: Data, *, level: str = "nominal") -> float:
     0.91
     """
     check_option("level", level, ["nominal", "ordinal", "interval"])
-    outputs = read_votes(votes)
+    table = as_sparse_table(votes)
+    outputs = read_votes(table)
     counts = tally(outputs)
     if counts.sum(axis=1).max() < 2:
         raise ValueError(
@@ -57,6 +60,8 @@ def krippendorff_alpha(votes: Data, *, level: str = "nominal") -> float:
             "have some items rated twice."
         )
     if level == "nominal":
+        in_use = table._labels[np.unique(table._codes)].tolist()
+        warn_of_placeholders(in_use, "give it another name")
         alpha = nominal_alpha(counts)
     else:
         is_used = counts.sum(axis=0) > 0  # a cut table remembers the whole's labels
@@ -116,6 +121,7 @@ def _as_numbers(labels: Array, level: str) -> Floats:
         raise ValueError(
             f"level={level!r} needs finite numbers, but votes has {listing(others)}. "
             "Replace each label with its place in the order, such as 1 for 'poor' and "
-            "2 for 'fair', or use level='nominal'."
+            "2 for 'fair', or use level='nominal'. Where text stands for a missing "
+            "vote, replace it with None."
         )
     return labels.astype(float)

@@ -15,11 +15,17 @@ from skcombine._types import Array, Data, Indices
 _VOTES_AT_ONCE = 1 << 18
 
 
+def as_sparse_table(votes: Data) -> VoteTable:
+    """Turn a wide table into a VoteTable, unless it is one."""
+    if isinstance(votes, VoteTable):
+        return votes
+    refuse_long_frame(votes)
+    return VoteTable.from_wide(votes)
+
+
 def read_votes(votes: Data) -> SparseOutputs:
     """Read a wide table or a VoteTable. Its classes are the labels' meanings."""
-    if not isinstance(votes, VoteTable):
-        refuse_long_frame(votes)
-        votes = VoteTable.from_wide(votes)
+    votes = as_sparse_table(votes)
     code_of: dict[Hashable, int] = {}
     codes = np.array(
         [

@@ -261,6 +261,17 @@ class Engine(ABC):
         self.n_classes = len(panel.classes)
         self.frequencies = panel.frequencies
         self.block_rows = block_rows
+        self._defaulted: list[int] = []  # a list, since threads add to it
+
+    @property
+    def default_class(self) -> int:
+        """The winner of a row with no support: the commonest class, else the first."""
+        return int(lead_in(self.frequencies[:, None]).winner[0])
+
+    @property
+    def n_defaulted(self) -> int:
+        """How many rows with no support this engine has met so far."""
+        return sum(self._defaulted)
 
     def support(self, outputs: Outputs, n_jobs: int | None = None) -> Floats:
         """Give the (rows, classes) support."""
@@ -347,9 +358,14 @@ class Engine(ABC):
         """Leave out each output in turn, if that needs no new pass over the others."""
         return None
 
+    def support_if_unanimous(self, block: Outputs) -> Floats | None:
+        """Give the most support that each row's voters allow, if gaps can lower it."""
+        return None
+
     def _unless_silent(self, lead: Lead, is_silent: Mask) -> Lead:
-        if is_silent.any():
-            lead.winner[is_silent] = lead_in(self.frequencies[:, None]).winner[0]
+        if n_silent := np.count_nonzero(is_silent):
+            self._defaulted.append(int(n_silent))
+            lead.winner[is_silent] = self.default_class
             lead.is_alone[is_silent] = False
             lead.support[is_silent] = 0
         return lead

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skcombine._decision import Lead, lead_in
 from skcombine._labels import Codec, check_labels, distinct
 from skcombine._messages import listing, show
 from skcombine._outputs.outputs import Outputs, Panel, SparseOutputs
@@ -18,13 +19,16 @@ class MedianVote(BlockwiseRule):
 
     With an even number of votes, the answer is the lower of the two middle ones. Its
     support is the share of the cast votes that lie within one step of it, and the
-    other classes have none. Nothing is learned.
+    other classes have none. Two middle votes that are more than one step apart are a
+    tie, on which any `alpha` abstains. A step leads from one class to the next, so list
+    the grades that nobody gave too. Nothing is learned.
 
     Parameters
     ----------
     order : list, default=None
         The classes from lowest to highest. Text labels need it; numbers are sorted.
-        A combiner whose `classes` is None takes its classes from here.
+        A combiner whose `classes` is None takes its classes from here. With no `y`
+        and no `alpha`, a row with no vote gets the lowest.
 
     Examples
     --------
@@ -73,15 +77,29 @@ class _MedianEngine(Engine):
     def __init__(self, steps: Indices, outputs: Outputs) -> None:
         width = 1 if isinstance(outputs, SparseOutputs) else len(outputs.member_names)
         super().__init__(outputs._panel, rows_in_block(max(width, len(steps))))
-        self.steps = steps
+        self.steps, self.rising = steps, np.argsort(steps)
         self.votes = WeightEvidence(np.ones(self.n_members), self.n_classes)
 
+    @property
+    def default_class(self) -> int:
+        return int(self.rising[lead_in(self.frequencies[self.rising, None]).winner[0]])
+
     def block_support(self, block: Outputs) -> Floats:
-        counts, rising = self.votes.total(block), np.argsort(self.steps)
-        n_cast = counts.sum(axis=0)
-        median = rising[np.argmax(2 * counts[rising].cumsum(axis=0) >= n_cast, axis=0)]
+        counts = self.votes.total(block)
+        n_cast, (median, _) = counts.sum(axis=0), self._middle_votes(counts)
         is_near = np.abs(self.steps[:, None] - self.steps[median]) <= 1
         support = np.zeros_like(counts)
         n_near = (counts * is_near).sum(axis=0)
         support[median, np.arange(len(block))] = n_near / np.maximum(n_cast, 1)
         return support
+
+    def lead_in(self, support: Floats, block: Outputs) -> Lead:
+        lead = super().lead_in(support, block)
+        lower, upper = self.steps[self._middle_votes(self.votes.total(block))]
+        return lead._replace(is_alone=lead.is_alone & (upper - lower <= 1))
+
+    def _middle_votes(self, counts: Floats) -> Indices:
+        """Give the classes of the lower and the upper middle vote, as (2, rows)."""
+        so_far = counts[self.rising].cumsum(axis=0)
+        half = so_far[-1] / 2
+        return self.rising[np.argmax([so_far >= half, so_far > half], axis=1)]

@@ -31,6 +31,7 @@ class Vote(BlockwiseRule):
         commonest in training, or the one that the earliest member voted for.
     share_of : {"all", "cast"}, default="all"
         Whether support is a share of all members, or of those that voted on the row.
+        Use "cast" if each member sees only some rows, as in a `VoteTable`.
 
     Examples
     --------
@@ -125,6 +126,12 @@ class VoteEngine(EvidenceEngine):
     ) -> Floats:
         """Give the share that each class gets if all the others vote for it."""
         return highest / self._whole(block, n_asked)
+
+    def support_if_unanimous(self, block: Outputs) -> Floats | None:
+        """Give the share of the weight that was cast, unless shares are of that."""
+        if self.share_of == "cast":
+            return None
+        return block._sum_cast(self.weights) / self._whole(block, self.n_members)
 
     def without_each(self, block: Outputs) -> Omissions:
         """Take each vote off its row's totals."""
