@@ -16,6 +16,12 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
+def skip_export_example_where_skl2onnx_lags(request):
+    if request.node.name.endswith(".to_onnx"):
+        pytest.importorskip("skl2onnx", exc_type=ImportError)
+
+
+@pytest.fixture(autouse=True)
 def close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):

@@ -19,6 +19,9 @@ except ImportError:  # pragma: no cover (scikit-learn 1.6 and 1.7.0)
 
 def take(X: Data, positions: Indices, axis: int = 0) -> Data:
     """Select rows or columns by position, keeping the kind of container."""
+    # scikit-learn 1.6 cannot cut Arrow's tables and columns.
+    if type(X).__module__.startswith("pyarrow."):
+        return X.select(positions.tolist()) if axis else X.take(positions)
     return _safe_indexing(X, positions, axis=axis)
 
 

@@ -3,6 +3,7 @@
 import doctest
 import re
 import runpy
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,8 @@ def test_the_code_on_a_page(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {}
     for language, code, shown in BLOCK.findall(page.read_text("utf-8")):
+        if "onnx" in code and not can_export():
+            continue
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
             printed = capsys.readouterr().out
@@ -36,6 +39,15 @@ def test_the_code_on_a_page(page, tmp_path, monkeypatch, capsys):
         examples = doctest.DocTestParser().get_doctest(code, names, page.name, None, 0)
         assert not doctest.DocTestRunner().run(examples, clear_globs=False).failed
         names = examples.globs
+
+
+def can_export():
+    """skl2onnx lags behind scikit-learn, and cannot be imported beside the newest."""
+    try:
+        import_module("skl2onnx")
+    except ImportError:
+        return False
+    return True
 
 
 def assert_same_figures(printed, shown):

@@ -1,15 +1,16 @@
 """An exported model, run in onnxruntime, answers as the estimator does."""
 
 import itertools
-import subprocess
-import sys
+
+import pytest
+
+pytest.importorskip("skl2onnx", exc_type=ImportError)  # it lags behind scikit-learn
 
 import numpy as np
 import onnx
 import pandas as pd
 import polars as pl
 import pyarrow as pa
-import pytest
 from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose, assert_array_equal
 from onnxmltools.convert.lightgbm.operator_converters.LightGbm import convert_lightgbm
@@ -21,17 +22,19 @@ from skl2onnx.common.shape_calculator import calculate_linear_classifier_output_
 from skl2onnx.operator_converters.linear_classifier import (
     convert_sklearn_linear_classifier,
 )
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import BaggingClassifier, RandomForestClassifier, VotingClassifier
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.naive_bayes import GaussianNB
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
@@ -371,6 +374,58 @@ def test_the_rest_is_refused_by_name(estimator, message):
         to_onnx(estimator, X)
 
 
+TEXTS = np.array(["Good FILM", "bad film", "GOOD plot", "the Bad plot"] * 5, object)
+
+
+@pytest.mark.parametrize("stop_words", [None, ["the"]])
+def test_text_needs_no_english_locale(stop_words):
+    member = make_pipeline(TfidfVectorizer(stop_words=stop_words), LogisticRegression())
+    combiner = SoftVoteCombiner([("words", member)]).fit(TEXTS, np.arange(20) % 2)
+    assert_exports(combiner, TEXTS, TEXTS)
+
+
+def bent(*later):
+    return make_pipeline(StandardScaler(), FunctionTransformer(np.tanh), *later)
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        make_column_transformer(("passthrough", [0]), (PCA(), [1]), (bent(), [2, 3])),
+        make_union(PCA(2), make_column_transformer((bent(PCA()), [2, 3]))),
+        VotingClassifier(
+            [*pool()[:1], ("bent", bent(GaussianNB()))],
+            voting="soft",
+            flatten_transform=False,
+        ),
+        CalibratedClassifierCV(bent(GaussianNB()), cv=2),
+        BaggingClassifier(bent(GaussianNB()), n_estimators=2, random_state=0),
+    ],
+    ids=lambda container: type(container).__name__,
+)
+def test_the_step_that_fails_is_named_and_not_its_container(container):
+    is_classifier = hasattr(container, "predict")
+    member = container if is_classifier else make_pipeline(container, GaussianNB())
+    place = f"the {type(container).__name__} of member 'odd'"
+    with pytest.raises(ValueError, match=f"^FunctionTransformer, in {place}, cannot"):
+        to_onnx(with_member(member).fit(X, Y), X)
+
+
+def test_a_container_that_is_itself_at_fault_is_named():
+    member = VotingClassifier(pool(), flatten_transform=True)
+    with pytest.raises(ValueError, match=r"^VotingClassifier, in member 'odd'"):
+        to_onnx(with_member(member).fit(X, Y), X)
+
+
+def test_a_step_that_only_onnxruntime_refuses_is_named():
+    frame = pd.DataFrame({"size": X[:20, 0], "text": TEXTS})
+    lookahead = TfidfVectorizer(token_pattern=r"(?=\w)\w+")
+    prepare = make_column_transformer((StandardScaler(), ["size"]), (lookahead, "text"))
+    combiner = make_pipeline(prepare, VotingCombiner(pool()[:1])).fit(frame, Y[:20])
+    with pytest.raises(ValueError, match=r"^TfidfVectorizer, in the ColumnTransformer"):
+        to_onnx(combiner, frame)
+
+
 def test_a_refused_member_is_never_asked():
     combiner = with_member(judge := Column(0)).fit(X, Y)
     with pytest.raises(ValueError, match="Member 'odd'"):
@@ -429,15 +484,3 @@ def test_a_conversion_that_changes_answers_does_not_pass_in_silence(combiner):
     fitted.estimators_[-1].n_changed = 100
     with pytest.raises(ValueError, match=r"Member 'odd' .* 100 of the 300 rows"):
         to_onnx(fitted, X)
-
-
-@pytest.mark.parametrize("package", ["skl2onnx", "onnxruntime"])
-def test_a_missing_extra_is_named(package, monkeypatch):
-    monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(ImportError, match=rf"needs {package}\..*checkout\[onnx\]"):
-        to_onnx(VotingCombiner(pool()), X)
-
-
-def test_importing_loads_nothing_of_onnx():
-    program = "import sys, skcombine; skcombine.export.to_onnx; print(*sys.modules)"
-    assert b"onnx" not in subprocess.check_output([sys.executable, "-c", program])

@@ -1,6 +1,7 @@
 """Building an ONNX graph, with the models that skl2onnx converts inside it."""
 
 import itertools
+import sys
 import textwrap
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,6 +14,7 @@ from skcombine._labels import as_array, kind_of
 from skcombine._messages import listing
 from skcombine._types import Array, Data
 from skcombine._version import __version__
+from skcombine.export._steps import cuts_by_step
 
 _OPSETS = {"": 18, "ai.onnx.ml": 3}
 OUTPUT_NAMES = ["label", "probabilities"]
@@ -106,18 +108,11 @@ class Graph:
             parts = [Tensor(joined, np.hstack([part.sample for part in parts]))]
             columns = {"X": parts[0]}
         try:
-            model = add_prefix(_convert(estimator, columns), f"{next(self.names)}/")
-            fed = dict(zip((v.name for v in model.graph.input), parts, strict=True))
-            samples = run_model(
-                model, {name: part.sample for name, part in fed.items()}
-            )
+            model, samples = _convert_and_run(estimator, columns)
         except Exception as error:  # converters raise errors of every kind
-            raise ValueError(
-                f"{type(estimator).__name__}, in {place}, cannot be converted to ONNX. "
-                "Replace it, or if skl2onnx has no converter for it, register one with "
-                f"skl2onnx.update_registered_converter. {type(error).__name__}: "
-                f"{textwrap.shorten(str(error), 300)}"
-            ) from error
+            raise ValueError(_refusal(estimator, columns, place, error)) from error
+        model = add_prefix(model, f"{next(self.names)}/")
+        fed = dict(zip((v.name for v in model.graph.input), parts, strict=True))
         self.nodes += [make_node("Identity", [fed[to].name], [to]) for to in fed]
         self.nodes += model.graph.node
         self.constants += model.graph.initializer
@@ -158,7 +153,32 @@ class Graph:
         return self.constants[-1].name
 
 
+def _refusal(estimator: Any, columns: Columns, place: str, error: Exception) -> str:
+    """Name the innermost step that fails as the whole estimator did."""
+    for step, cut in cuts_by_step(estimator):
+        try:
+            _convert_and_run(cut, columns)
+        except Exception as own_error:
+            if step is not estimator and type(own_error) is type(error):
+                place = f"the {type(estimator).__name__} of {place}"
+                estimator, error = step, own_error
+                break
+    return (
+        f"{type(estimator).__name__}, in {place}, cannot be converted to ONNX. "
+        "Replace it, or if skl2onnx has no converter for it, register one with "
+        f"skl2onnx.update_registered_converter. {type(error).__name__}: "
+        f"{textwrap.shorten(str(error), 300)}"
+    )
+
+
+def _convert_and_run(estimator: Any, columns: Columns) -> tuple[Any, list[Array]]:
+    model = _convert(estimator, columns)
+    fed = zip(model.graph.input, columns.values(), strict=True)
+    return model, run_model(model, {value.name: part.sample for value, part in fed})
+
+
 def _convert(estimator: Any, columns: Columns) -> Any:
+    from onnx.helper import make_attribute
     from skl2onnx import convert_sklearn
     from skl2onnx.common.data_types import FloatTensorType, StringTensorType
 
@@ -172,6 +192,9 @@ def _convert(estimator: Any, columns: Columns) -> Any:
         if node.op_type == "ZipMap":
             node.op_type, node.domain = "Identity", ""
             node.ClearField("attribute")
+        # The default locale, en_US.UTF-8, is missing from most Linux containers.
+        if node.op_type == "StringNormalizer" and sys.platform == "linux":
+            node.attribute.append(make_attribute("locale", "C.UTF-8"))
     for output in model.graph.output:
         output.ClearField("type")
     return model

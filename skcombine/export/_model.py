@@ -2,6 +2,8 @@
 
 import itertools
 from functools import reduce
+from importlib import import_module
+from importlib.metadata import version
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +22,7 @@ from skcombine.export._rules import add_decision, converter_of
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+_PACKAGES = "skl2onnx", "onnxruntime"
 _TOLERANCE = 1e-3  # a probability that is further off counts as another answer
 _MOST_CHANGED = 0.1  # a larger share of changed rows is no accident of rounding
 
@@ -72,11 +75,7 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
     array([[1. , 0. , 0. ],
            [0. , 0.5, 0.5]])
     """
-    if missing := [name for name in ("skl2onnx", "onnxruntime") if not find_spec(name)]:
-        raise ImportError(
-            f"to_onnx needs {' and '.join(missing)}. Install the onnx extra from your "
-            'checkout of skcombine: pip install "path/to/the/checkout[onnx]"'
-        )
+    _check_packages()
     combiner, alpha, layers = _find_combiner(estimator)
     rule, panel = combiner.rule_, combiner._panel()
     convert_rule, has_say = converter_of(rule), combiner._has_say()
@@ -110,6 +109,27 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
     )
     _check_model(model, graph.inputs, estimator, X)
     return model
+
+
+def _check_packages() -> None:
+    """Import the extra first, so that its failure is not blamed on a member."""
+    advice = (
+        "Install the onnx extra from your checkout of skcombine: pip install "
+        '"path/to/the/checkout[onnx]". If that changes the version of scikit-learn, '
+        "fit the estimator again."
+    )
+    if missing := [name for name in _PACKAGES if not find_spec(name)]:
+        raise ImportError(f"to_onnx needs {' and '.join(missing)}. {advice}")
+    for name in _PACKAGES:
+        try:
+            import_module(name)
+        except Exception as error:  # a clash of versions can raise anything
+            raise ImportError(
+                f"to_onnx cannot import {name} {version(name)} beside scikit-learn "
+                f"{version('scikit-learn')} and NumPy {np.__version__}. The installed "
+                f"versions clash, and the estimator is not at fault. {advice} "
+                f"{type(error).__name__}: {error}"
+            ) from error
 
 
 def _find_combiner(estimator: Any) -> tuple[Combiner, Any, list[Any]]:
