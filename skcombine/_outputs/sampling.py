@@ -1,6 +1,7 @@
 """Whether the rows that have a true label look like a random sample of all rows."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy import optimize, sparse
@@ -21,7 +22,7 @@ def is_unlike_the_rest(shares: Floats, is_labelled: Mask) -> bool:
     """
     if is_labelled.all() or not is_labelled.any() or not shares.shape[1]:
         return False
-    table = sparse.csc_array(shares)
+    table: Any = sparse.csc_array(shares)
     table = sparse.hstack([table, table.max(axis=1).reshape(-1, 1)], format="csc")
     n_summaries = table.shape[1]
     return any(

@@ -256,7 +256,8 @@ def _warn_if_chosen(shares: Any, scores: Any, rows: Indices) -> None:
     if scores.shape[1]:
         # As shares of "high" and "low", so that middling scores count as doubtful.
         high = stats.rankdata(scores.sum(axis=1)) / (scores.shape[0] + 1)
-        summaries = sparse.hstack([summaries, np.column_stack([high, 1 - high])])
+        sides = sparse.csr_array(np.column_stack([high, 1 - high]))
+        summaries = sparse.hstack([summaries, sides])
     if is_unlike_the_rest(summaries, np.isin(np.arange(shares.shape[0]), rows)):
         warn(
             f"The {len(rows):,} labelled rows are not a random sample: their votes "
