@@ -18,5 +18,8 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          # The last one is the default. The run's final steps always need 3.13.
+          python-version: |
+            3.13
+            ${{ matrix.python }}
       - run: bash .ci/run
