@@ -460,3 +460,20 @@ def test_the_advice_on_ticks_keeps_every_tick():
         for frame in lists.assign(ticked=ticked), grouped["ticked"].any():
             votes = VoteTable.from_long(frame, **COLUMNS | {"label": "ticked"})
             assert_array_equal(dense(votes, [0, 1]), expected)
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("prefix", ["", "photos/été/", "x" * 70])
+def test_many_text_ids_are_numbered_as_a_dict_would(library, prefix):
+    random = np.random.default_rng(0)
+    names = [prefix + "".join(random.choice([*"ab"], n % 19 + 1)) for n in range(900)]
+    items = [None, *random.choice(names, 2000).tolist(), None]
+    raters = [None, *(f"r{n}" for n in range(2000)), None]
+    frame = library({"item": items, "rater": raters, "label": items})
+    for start in 0, 700:
+        votes = VoteTable.from_long(frame[start:], **COLUMNS)
+        expected = [*dict.fromkeys(filter(None, items[start:]))]
+        assert votes.item_ids.tolist() == expected
+        vote = VotingCombiner("precomputed", classes=expected).fit(votes)
+        assert vote.predict(votes).tolist() == expected
+        assert np.count_nonzero(vote.predict_support(votes)) == len(expected)

@@ -73,11 +73,34 @@ def read_ids(argument: str, column: nw.Series[Any]) -> tuple[Indices, Array]:
         ) from None
     if ids.dtype.kind in "iu":
         return codes, ids
+    if column.dtype == nw.String and _are_tidy(texts := ids.tolist()):
+        if "" in texts:
+            blank = texts.index("")
+            codes = np.where(codes == blank, -1, codes - (codes > blank))
+            ids = np.delete(ids, blank)
+            del texts[blank]
+        warn_of_similar_ids(argument, texts)
+        return codes, ids.astype(object, copy=False)
     if getattr(column.dtype, "time_zone", None):  # which NumPy's dates have lost
         ids = as_array(column[np.unique(codes, return_index=True)[1]].to_list())
     refuse_rounded_ids(argument, ids)
     positions, ids = _merge_spellings(argument, ids)
     return positions[codes], ids
+
+
+def _are_tidy(texts: list[Any]) -> bool:
+    """Tell at a glance that each id is its own `id_text`, and that none is "nan"."""
+    try:
+        joined = "\n".join(["", *texts, ""])
+    except TypeError:  # only the first cells of a column of objects decide its dtype
+        return False
+    return (
+        joined.isascii()
+        and not re.search(r"\.0+\n", joined)
+        and not re.search(r"-\d\d[T ]", joined)
+        and "\nnan\n" not in joined
+        and [*map(str.strip, texts)] == texts
+    )
 
 
 def _merge_spellings(argument: str, spellings: Array) -> tuple[Indices, Array]:
@@ -131,6 +154,10 @@ def _warn_of_merged_versions(argument: str, values: list[Any]) -> None:
 
 def warn_of_similar_ids(argument: str, ids: Collection[str]) -> None:
     """Warn about two ids that may be one. None is merged, since case can matter."""
+    joined = "\n" + "\n".join(ids)
+    is_one_case = joined.isascii() and joined in (joined.lower(), joined.upper())
+    if is_one_case and not re.search("\n0.", joined):
+        return
     keys = [unicodedata.normalize("NFKC", text).casefold().lstrip("0") for text in ids]
     if len(set(keys)) < len(keys):
         shared = Counter(keys).most_common(1)[0][0]

@@ -139,7 +139,8 @@ class VoteTable(VersionedMixin):
             )
         table = cls._of(item_ids, [*map(str, names.tolist())], labels)
         table._shared_ids = frozenset()
-        table._fill(rows[is_cast], members[is_cast], codes[is_cast], duplicates)
+        cast = slice(None) if is_cast.all() else is_cast
+        table._fill(rows[cast], members[cast], codes[cast], duplicates)
         return table
 
     @classmethod
