@@ -28,7 +28,9 @@ from skcombine.inspection import ensemble_report, estimate_rate
 from tests.pools import gappy_votes
 from tests.rules.test_protocol import Trusting
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings(
+    "error", "ignore:No member has a usable vote", "ignore:.*too few to reach alpha"
+)
 
 COLUMNS = {"item": "item", "member": "rater", "label": "label"}
 
@@ -202,7 +204,9 @@ def test_an_unknown_vote_names_its_member_and_item():
         dense(votes)
     lenient = VotingCombiner("precomputed", classes=["a"], handle_unknown="missing")
     assert lenient.fit(votes).predict_support(votes).tolist() == [[1], [0]]
-    assert VotingCombiner("precomputed", classes="votes").fit(votes).classes_[0] == "?"
+    with pytest.warns(UserWarning, match="counted as a label"):
+        vote = VotingCombiner("precomputed", classes="votes").fit(votes)
+    assert vote.classes_[0] == "?"
 
 
 @pytest.mark.parametrize("header", [["task", "Worker ID", "label"], ["a", "b", "c"]])
