@@ -1,7 +1,8 @@
 """Combine crowd workers and language-model judges, with few true labels or none.
 
-    python benchmarks/raters.py FOLDER [unlabelled] [twenty] [million] [judges]
+    python benchmarks/raters.py FOLDER [PART ...]
 
+The parts are unlabelled, twenty, chosen, keywords, million and judges.
 crowd-kit runs beside skcombine if it is installed. A tie counts as a fair draw among
 the tied classes, and a repeated time is the median. FOLDER holds these files:
 
@@ -16,6 +17,10 @@ judges/PANEL.csv (truth, then a column of model-labelled votes for each judge)
     llmjudge_trec23: 4,423 relevance grades by 33 judges, from
     llm4eval/LLMJudge-benchmark (MIT licence). The truth is the work of NIST's assessors
     for TREC 2023. Three votes are outside the scale, and are read as missing.
+keywords/SET.csv (split, truth, then a column of votes for each keyword rule)
+    imdb, yelp and youtube from the WRENCH benchmark, as stored in
+    stevenan5/balsubramani-freund-uai-2024 (Apache 2.0 licence). The rules and the truth
+    are the work of the original studies' authors.
 """
 
 import argparse
@@ -61,7 +66,11 @@ class Study(NamedTuple):
         return y
 
     def support(self, rule, labelled=()):
-        """Fit a rule with the labels of some rows, and give its support on all rows."""
+        """Give a fitted rule's support on all rows."""
+        return self.fitted(rule, labelled).predict_support(self.votes)
+
+    def fitted(self, rule, labelled):
+        """Fit a rule with the labels of some rows."""
         combiner = Combiner("precomputed", rule, classes=self.classes)
         if not len(labelled):
             combiner.fit(self.votes)
@@ -69,7 +78,7 @@ class Study(NamedTuple):
             combiner.fit(self.votes[labelled], self.truth[labelled])
         else:
             combiner.fit(self.votes, self.labels_on(labelled))
-        return combiner.predict_support(self.votes)
+        return combiner
 
     def scores(self, support, rows):
         """Give the accuracy in percent and the log loss on some rows."""
@@ -107,10 +116,12 @@ def load_crowds(folder):
     return studies
 
 
-def load_judges(folder):
+def load_panels(folder, kind):
     studies = {}
-    for path in sorted(folder.glob("judges/*.csv")):
-        wide = pd.read_csv(path).rename_axis("task")
+    for path in sorted(folder.glob(f"{kind}/*.csv")):
+        wide = (
+            pd.read_csv(path).rename_axis("task").drop(columns="split", errors="ignore")
+        )
         truth = wide.pop("truth")
         frame = wide.reset_index().melt("task", var_name="worker", value_name="label")
         frame = frame[frame["label"].isin(truth)].astype({"label": truth.dtype})
@@ -189,6 +200,69 @@ def twenty(folder):
     verdict("the weighted vote is ahead on the mean", weighted[-1] > plain[-1])
 
 
+def choices_of_labels(study, support):
+    """Pick 100 items in several ways, or a quarter of them in a small study."""
+    known = study.draw(0, 0)[1]
+    n_labels, truth = min(100, len(known) // 4), study.truth[known]
+    sizes = pd.Series(truth).value_counts()
+    orders = {
+        "random": known,
+        "most doubtful": known[support[known].max(axis=1).argsort(kind="stable")],
+        "commonest class": known[truth == sizes.idxmax()][: sizes.max() // 2],
+        "rarest class": known[truth == sizes.idxmin()][: sizes.min() // 2],
+    }
+    for name, order in orders.items():
+        yield name, order[:n_labels], np.setdiff1d(known, order[:n_labels])
+
+
+def chosen(folder):
+    studies, changes = load_crowds(folder), {}
+    for study in studies.values():
+        before = study.support(rules.DawidSkene())
+        for name, given, rest in choices_of_labels(study, before):
+            after = study.support(rules.DawidSkene(), given)
+            change = np.subtract(study.scores(after, rest), study.scores(before, rest))
+            changes.setdefault(name, []).append(change)
+    accuracies, losses = (
+        {name: np.array(row)[:, part] for name, row in changes.items()}
+        for part in (0, 1)
+    )
+    show("what the labels add to the accuracy on the other items", accuracies, studies)
+    show("what they add to the log loss", losses, studies, digits=2)
+    worst = accuracies["most doubtful"].min()
+    verdict("labels on doubtful items never cost half a point", worst > -0.5)
+
+
+def keywords(folder):
+    studies = load_panels(folder, "keywords")
+    methods = {
+        "plain vote": (rules.Vote(), 0),
+        "DawidSkene": (rules.DawidSkene(), 0),
+        "DawidSkene, 100 labels": (rules.DawidSkene(), 100),
+        "NaiveBayes, silence as evidence, 100 labels": (
+            rules.NaiveBayes(silence="evidence"),
+            100,
+        ),
+    }
+
+    def accuracy(study, rule, n_labels):
+        """Score `predict`, since the way that ties are broken matters here."""
+        scores = []
+        for seed in range(N_SEEDS if n_labels else 1):
+            given, rest = study.draw(n_labels, seed)
+            found = study.fitted(rule, given).predict(study.votes)
+            scores.append(100 * np.mean((found == study.truth)[rest]))
+        return np.mean(scores)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The members .* one class only")
+        rows = {
+            name: [accuracy(study, *method) for study in studies.values()]
+            for name, method in methods.items()
+        }
+    show("accuracy on the unlabelled items that have a vote", rows, studies)
+
+
 def simulate_crowd(n_items, n_classes, n_raters=5000, n_votes=5):
     """Give a shuffled long frame and the truth.
 
@@ -262,7 +336,7 @@ def judges(folder):
         rules.NaiveBayes(calibration="discount"),
         rules.BehaviorKnowledgeSpace(),
     ]
-    for name, study in load_judges(folder).items():
+    for name, study in load_panels(folder, "judges").items():
         blank = [np.nan] * (len(budgets) - 1)
         rows = {repr(rule): [study.accuracy(rule, 0), *blank] for rule in fixed}
         if crowdkit:
@@ -280,7 +354,8 @@ def judges(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (unlabelled, twenty, million, judges)}
+    in_order = unlabelled, twenty, chosen, keywords, million, judges
+    parts = {part.__name__: part for part in in_order}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -289,14 +364,14 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"Unknown parts {sorted(unknown)}; choose from {list(parts)}.")
-    chosen = arguments.parts or list(parts)
-    if chosen != ["million"] and not any(arguments.folder.glob("crowd/*/label.csv")):
+    names = arguments.parts or list(parts)
+    if names != ["million"] and not any(arguments.folder.glob("crowd/*/label.csv")):
         parser.error(f"{arguments.folder} has no crowd/SET/label.csv; see --help.")
     print(
         f"{joblib.cpu_count()} cores ({platform.machine()}), Python "
         f"{platform.python_version()}, NumPy {np.__version__}, pandas {pd.__version__}"
     )
     warnings.filterwarnings("ignore", "The rare classes")  # as expected of 20 labels
-    for name in chosen:
+    for name in names:
         print()
         parts[name](arguments.folder)

@@ -15,11 +15,17 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from skcombine._arguments import check_count, check_not_negative
-from skcombine._messages import warn
+from skcombine._messages import listing, warn
 from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._outputs.sampling import is_unlike_the_rest
 from skcombine._types import Floats, Indices, Mask, Seed
 from skcombine.rules._base import BlockwiseRule, Engine, rows_in_block
 from skcombine.rules._calibration import affordable_rows
+from skcombine.rules._keyword_vote import (
+    KeywordVoteEngine,
+    keyword_members,
+    votes_by_class,
+)
 
 _MOST_TABLE_CELLS = 25_000_000
 _MOST_ROW_CELLS = 250_000_000
@@ -29,6 +35,9 @@ _IMAGINED_VOTES_PER_CLASS = 5  # steady the thinner rows of a model with several
 _IMAGINED_ROWS = 10
 _LEAST_GAIN = 1e-3  # in log likelihood per vote; kinds that gain less only blur classes
 _DAMPING = 0.35
+_SAME_FIT = 0.1  # the share of rows on which two fits may differ and count as one
+_OVERTURNED = 1 / 3
+_LEAST_ODDS = 100  # in favour of a fit that was passed over, to warn of it
 
 
 class DawidSkene(BlockwiseRule):
@@ -47,6 +56,15 @@ class DawidSkene(BlockwiseRule):
     reason, a row's log scores are divided by `1 + d * (votes - 1)`, where `d` is 0.35
     unless labelled rows show otherwise. Without labels, the support ranks rows well,
     but it promises no error rate.
+
+    Labels may be chosen, such as those of the most doubtful items. If the labelled rows
+    are plainly unlike the rest, `d` stays 0.35. Labels that were chosen by doubt cannot
+    overturn the majority, as random ones can, and `fit` warns if they contradict it.
+
+    Members that only ever name one class, as keyword rules do, are not raters. If they
+    cast over a fifth of the votes, `fit` warns and the rule becomes a plain vote, with
+    ties going to the class that is voted least. The attributes then take the vote
+    shares for the unknown classes. Raters who blindly give one answer do not count.
 
     The rule is for many independent raters, most of whom are better than chance. With
     language models as judges, or classifiers that share training data, it often loses
@@ -79,7 +97,7 @@ class DawidSkene(BlockwiseRule):
     class_prior_ : ndarray of shape (n_classes,)
         The estimated share of each class.
     n_iter_ : int
-        The number of rounds run for the model that was kept.
+        The number of rounds run for the model that was kept, or 0 for the plain vote.
 
     Examples
     --------
@@ -97,6 +115,8 @@ class DawidSkene(BlockwiseRule):
     """
 
     requires_y = False
+
+    _tie_order_: Indices | None = None  # set only where the plain vote stands in
 
     def __init__(
         self,
@@ -117,11 +137,33 @@ class DawidSkene(BlockwiseRule):
         truth, weight = self._check_fit(outputs, y, sample_weight)
         self._check_size(len(outputs), "rows", outputs.n_classes, _MOST_ROW_CELLS)
         crowd = _Crowd(outputs, truth, weight)
-        model = crowd.fit(crowd.start(), self.max_iter, self.tol)
-        if self.n_components > 1:
-            start = crowd.split(self.n_components, self.random_state)
-            rival = crowd.fit(start, self.max_iter, self.tol)
-            model = crowd.better_of(model, rival)
+        if len(keywords := keyword_members(outputs, weight)):
+            self._fit_vote(crowd, [outputs.member_names[j] for j in keywords])
+        else:
+            self._fit_em(crowd)
+        return self
+
+    def _fit_vote(self, crowd: "_Crowd", keywords: list[str]) -> None:
+        warn(
+            f"The members {listing(keywords)} each vote for one class only, as keyword "
+            "rules do. They are not raters, and DawidSkene cannot learn from them, so "
+            "it uses the plain vote, with ties going to the class that is voted least. "
+            "To learn from when they vote, fit rules.NaiveBayes(silence='evidence') on "
+            "labelled rows."
+        )
+        counts, sizes = crowd.count(crowd.as_voted(crowd.weight + crowd.lone_weight))
+        self._describe(counts, counts, sizes)
+        self.n_iter_ = 0
+        self._tie_order_ = counts.sum(axis=(0, 1, 3)).round(6).argsort(kind="stable")
+
+    def _fit_em(self, crowd: "_Crowd") -> None:
+        if not crowd.weight.any():
+            raise ValueError(
+                "DawidSkene learns by comparing votes with each other or with labels, "
+                "but no row has two votes or a label. Have some items rated twice, "
+                "give some labels in y, or use rules.Vote()."
+            )
+        model = self._best_model(crowd)
         if model.change > self.tol:
             warn(
                 f"DawidSkene has not settled after max_iter={self.max_iter} rounds: "
@@ -130,15 +172,49 @@ class DawidSkene(BlockwiseRule):
                 ConvergenceWarning,
             )
 
-        counts, shares = model.counts, _shares(model.sizes)
-        self.accuracies_ = _accuracies(counts)[0, :-1]
-        confusion = (counts + crowd.lone_counts(model)).sum(axis=1)
-        self.confusion_matrices_ = confusion.transpose(2, 0, 1)[:-1].copy()
-        self.class_prior_ = shares.sum(axis=1)
-        self.n_iter_ = model.n_iter
-        self._evidence_, self._bias_ = _evidence(counts), np.log(shares)
+        counts, sizes = model.counts, model.sizes
+        self._describe(counts, counts + crowd.lone_counts(model), sizes)
+        self.n_iter_, self._tie_order_ = model.n_iter, None
+        self._evidence_, self._bias_ = _evidence(counts), np.log(_shares(sizes))
         self._damping_ = crowd.damping(model)
-        return self
+
+    def _best_model(self, crowd: "_Crowd") -> "_Model":
+        start = crowd.start()
+        plain = crowd.fit(start.copy(), self.max_iter, self.tol)
+        model = self._with_kinds(crowd, plain, start)
+        if not crowd.is_chosen_by_doubt:
+            return model
+        # On doubtful rows even good members look no better than chance, so a start from
+        # their labels can as well end in the mirror image of the truth.
+        start = crowd.as_voted(crowd.weight)
+        voted = crowd.fit(start.copy(), self.max_iter, self.tol)
+        if plain.distance(voted) <= _SAME_FIT:
+            return model
+        voted = self._with_kinds(crowd, voted, start)
+        is_likelier = crowd.gain(voted, model) > math.log(_LEAST_ODDS)
+        if is_likelier and model.distance(voted) > _SAME_FIT:
+            warn(
+                "The labels speak against the majority of the votes, but the labelled "
+                "rows are not a random sample, so DawidSkene follows the votes. That "
+                "is right if you labelled the rows that it got wrong. If most members "
+                "may be wrong, fit it with the labels of randomly drawn rows only."
+            )
+        return voted
+
+    def _with_kinds(self, crowd: "_Crowd", plain: "_Model", start: Floats) -> "_Model":
+        """Fit several kinds of item too, and keep the better model."""
+        if self.n_components == 1:
+            return plain
+        start = crowd.split(start, self.n_components, self.random_state)
+        rival = crowd.fit(start, self.max_iter, self.tol)
+        if crowd.is_chosen_by_doubt and rival.distance(plain) > _OVERTURNED:
+            return plain  # with kinds, EM can creep to the mirror image from any start
+        return rival if crowd.gain(plain, rival, _LEAST_GAIN) > 0 else plain
+
+    def _describe(self, counts: Floats, with_lone: Floats, sizes: Floats) -> None:
+        self.accuracies_ = _accuracies(counts)[0, :-1]
+        self.confusion_matrices_ = with_lone.sum(axis=1).transpose(2, 0, 1)[:-1].copy()
+        self.class_prior_ = _shares(sizes).sum(axis=1)
 
     def _check_arguments(self, panel: Panel) -> None:
         check_count("n_components", self.n_components)
@@ -160,6 +236,8 @@ class DawidSkene(BlockwiseRule):
             )
 
     def _block_engine(self, outputs: Outputs) -> Engine:
+        if self._tie_order_ is not None:
+            return KeywordVoteEngine(self._tie_order_, outputs)
         return _DampedEngine(self._evidence_, self._bias_, self._damping_, outputs)
 
 
@@ -189,6 +267,11 @@ class _Model(NamedTuple):
     n_iter: int
     change: float
 
+    def distance(self, other: Self) -> float:
+        """Give the share of the rows' weight that two models class differently."""
+        ours, theirs = self.expected.sum(axis=2), other.expected.sum(axis=2)
+        return float(np.abs(ours - theirs).sum() / (2 * ours.sum()))
+
 
 class _Crowd:
     """The votes, labels and weights that the models are fitted to and judged on."""
@@ -201,28 +284,36 @@ class _Crowd:
         # A lone vote with no label says nothing about who is right, and makes EM drift.
         self.weight = weight * (self.is_labelled | (self.n_votes > 1))
         self.lone_weight = weight - self.weight
-        if not self.weight.any():
-            raise ValueError(
-                "DawidSkene learns by comparing votes with each other or with labels, "
-                "but no row has two votes or a label. Have some items rated twice, "
-                "give some labels in y, or use rules.Vote()."
+        self.outputs = outputs
+        self.has_labels = bool(self.weight[self.is_labelled].any())
+        self.has_chosen_labels = self.is_chosen_by_doubt = False
+        if self.has_labels:
+            rows = (weight > 0) & (self.n_votes > 0)
+            shares = votes_by_class(outputs)[rows] / self.n_votes[rows, None]
+            self.has_chosen_labels, self.is_chosen_by_doubt = (
+                is_unlike_the_rest(summary, self.is_labelled[rows])
+                for summary in (shares, shares.max(axis=1, keepdims=True))
             )
+            self.is_chosen_by_doubt &= self.has_chosen_labels
+
+    def as_voted(self, weight: Floats) -> Floats:
+        """Give each row's weight to its label, or share it as its votes are shared."""
+        shares = votes_by_class(self.outputs)
+        shares[self.is_labelled] = np.eye(self.n_classes)[self.truth[self.is_labelled]]
+        shares *= (weight / np.maximum(shares.sum(axis=1), 1))[:, None]
+        return shares[:, :, None]
 
     def start(self) -> Floats:
-        """Share each row's weight among the classes as its votes are, in one kind."""
-        classes = np.eye(self.n_classes)
-        shares = self.votes @ classes.repeat(self.votes.shape[1] // len(classes), 0)
-        shares[self.is_labelled] = classes[self.truth[self.is_labelled]]
-        scale = self.weight / np.maximum(shares.sum(axis=1), 1)
-        if not self.weight[self.is_labelled].any():
-            return (shares * scale[:, None])[:, :, None]
+        """Share each row's weight among the classes, in one kind."""
+        if not self.has_labels:
+            return self.as_voted(self.weight)
         # A few labels cannot pull EM out of a wrong majority, so they go first: for
         # one round, all the other rows together count as only a few.
-        is_open = ~self.is_labelled
-        scale[is_open] *= _IMAGINED_ROWS / (self.weight[is_open].sum() + _IMAGINED_ROWS)
-        return self.fit((shares * scale[:, None])[:, :, None], 1, 0).expected
+        weight, is_open = self.weight.copy(), ~self.is_labelled
+        weight[is_open] *= _IMAGINED_ROWS / (weight[is_open].sum() + _IMAGINED_ROWS)
+        return self.fit(self.as_voted(weight), 1, 0).expected
 
-    def split(self, n_kinds: int, seed: Seed) -> Floats:
+    def split(self, start: Floats, n_kinds: int, seed: Seed) -> Floats:
         """Split the start almost evenly, so that only real differences grow into kinds.
 
         The chance is in the votes, not the rows: equal rows split alike, so a weight
@@ -232,7 +323,7 @@ class _Crowd:
         nudges = self.votes @ check_random_state(seed).normal(scale=0.3, size=shape)
         nudges /= np.sqrt(np.maximum(self.n_votes, 1))[:, None]
         odds = np.exp(nudges, out=nudges).reshape(-1, self.n_classes, n_kinds)
-        odds *= self.start() / (odds @ np.ones((n_kinds, 1)))
+        odds *= start / (odds @ np.ones((n_kinds, 1)))
         return odds
 
     def fit(self, expected: Floats, max_iter: int, tol: float) -> _Model:
@@ -245,7 +336,7 @@ class _Crowd:
         spans = [slice(first, first + step) for first in range(0, len(expected), step)]
         blocks = [(rows, self.votes[rows]) for rows in spans]
         by_class = np.einsum("rkm->kr", expected).copy()
-        counts, sizes = ahead = self._count(expected)
+        counts, sizes = ahead = self.count(expected)
         n_iter, streak, change = 0, 0, math.inf
         while n_iter < max_iter and change > tol:
             evidence, bias = _evidence(ahead[0]), np.log(_shares(ahead[1]))
@@ -260,7 +351,7 @@ class _Crowd:
                 by_class[:, rows] = now
             change /= self.weight.sum() * self.n_classes
 
-            before, (counts, sizes) = (counts, sizes), self._count(expected)
+            before, (counts, sizes) = (counts, sizes), self.count(expected)
             moves = counts - before[0], sizes - before[1]
             streak = streak + 1 if np.vdot(counts - ahead[0], moves[0]) > 0 else 0
             momentum = streak / (streak + 3)
@@ -270,17 +361,18 @@ class _Crowd:
             )
         return _Model(expected, counts, sizes, n_iter, change)
 
-    def better_of(self, plain: _Model, rival: _Model) -> _Model:
-        """Keep the rival only if it makes the rows likelier when each is left out."""
-        rows = self._sample(self.weight > 0, rival)
-        gains = np.subtract(*(self._likelihoods(m, rows) for m in (rival, plain)))
-        gains -= _LEAST_GAIN * self.n_votes[rows]
-        return rival if gains @ self.weight[rows] > 0 else plain
+    def gain(self, model: _Model, rival: _Model, toll: float = 0.0) -> float:
+        """Give the rival's lead in left-out log likelihood, less a toll per vote."""
+        rows = self._sample(
+            self.weight > 0, max(model, rival, key=lambda m: m.sizes.size)
+        )
+        gains = np.subtract(*(self._likelihoods(m, rows) for m in (rival, model)))
+        return float((gains - toll * self.n_votes[rows]) @ self.weight[rows])
 
     def damping(self, model: _Model) -> float:
         """Fit the damping to the labelled rows, drawing it toward the usual value."""
         is_usable = self.is_labelled & (self.n_votes > 1) & (self.weight > 0)
-        if not is_usable.any():
+        if self.has_chosen_labels or not is_usable.any():
             return _DAMPING
         rows = self._sample(is_usable, model)
         scores = _pool_kinds(self._left_out_scores(model, rows))
@@ -304,7 +396,7 @@ class _Crowd:
         joint = np.exp(_evidence(model.counts).T) * _shares(model.sizes).reshape(-1, 1)
         return (joint / joint.sum(axis=0)).reshape(model.counts.shape) * cast
 
-    def _count(self, expected: Floats) -> tuple[Floats, Floats]:
+    def count(self, expected: Floats) -> tuple[Floats, Floats]:
         """Give the expected counts of votes, and of rows in each component."""
         flat, shape = expected.reshape(len(expected), -1), expected.shape[1:]
         counts = np.ascontiguousarray((self.votes.T @ flat).T)

@@ -205,6 +205,118 @@ def test_labels_calibrate_it(n_copies):
     assert log_loss(truth[1500:], support) < log_loss(truth[1500:], exact) + 0.01
 
 
+def labels_on(rows, truth):
+    return np.where(np.isin(np.arange(len(truth)), rows), truth, -1)
+
+
+def doubtful_rows(votes, n_rows):
+    shares = rules.Vote(share_of="cast").support(outputs_of(votes))
+    return shares.max(axis=1).argsort(kind="stable")[:n_rows]
+
+
+def test_labels_on_the_most_doubtful_items_do_not_invert_it():
+    votes, truth = crowd(one_coin([0.8] * 5, 2), 3000)
+    wrong = (votes != truth[:, None]).sum(axis=1)
+    # Splits of three to two, where the majority is wrong more often than not.
+    rows = np.r_[np.flatnonzero(wrong == 3)[:60], np.flatnonzero(wrong == 2)[:40]]
+    rule = fitted(votes, labels_on(rows, truth))
+    assert accuracy(rule, votes, truth) > 0.9
+
+
+def test_labels_on_the_most_doubtful_items_do_not_raise_the_confidence():
+    """Errors that all raters share show only on items that nobody doubts."""
+    votes, seeming = crowd(one_coin([0.75] * 5, 3), 2000)
+    truth = np.where(np.arange(2000) % 6 == 0, (seeming + 1) % 3, seeming)
+    is_doubtful = np.isin(np.arange(2000), doubtful_rows(votes, 300))
+    truth[is_doubtful] = seeming[is_doubtful]
+    before, after = (
+        fitted(votes, y).support(outputs_of(votes))[~is_doubtful].max(axis=1).mean()
+        for y in (None, np.where(is_doubtful, truth, -1))
+    )
+    assert after < before + 0.01
+
+
+def test_corrections_do_not_invert_it():
+    votes, truth = crowd(one_coin([0.8] * 5, 2), 1500)
+    (wrong,) = np.nonzero((votes != truth[:, None]).sum(axis=1) > 2)
+    with pytest.warns(
+        UserWarning, match="not a random sample, so .* follows the votes"
+    ):
+        rule = fitted(votes, labels_on(wrong[:60], truth))
+    assert accuracy(rule, votes, truth) > 0.9
+
+
+def test_warns_of_a_wrong_majority_that_doubtful_labels_cannot_overturn():
+    votes, truth = crowd(one_coin([0.3] * 5 + [0.9] * 2, 2), 2000)
+    rows = fitted(votes).support(outputs_of(votes)).max(axis=1).argsort(kind="stable")
+    with pytest.warns(UserWarning, match="labels of randomly drawn rows only"):
+        fitted(votes, labels_on(rows[:150], truth))
+    assert accuracy(fitted(votes, labels_on(range(50), truth)), votes, truth) > 0.94
+
+
+@pytest.mark.parametrize("skills", [[0.8] * 7, [0.15] * 5 + [0.85] * 2], ids=str)
+def test_labels_of_one_class_do_no_harm(skills):
+    votes, truth = crowd(one_coin(skills, 2), 1500)
+    y = labels_on(np.flatnonzero(truth)[:100], truth)
+    assert accuracy(fitted(votes, y), votes, truth) > 0.95
+
+
+def keyword_votes(n_raters=0, n_rows=2000):
+    """Five rules fire for class 0, and three for class 1, mostly where it is true."""
+    random = np.random.default_rng(0)
+    truth, named = random.integers(2, size=n_rows), np.repeat([0, 1], [5, 3])
+    chances = np.where(truth[:, None] == named, 0.45, [0.15] * 5 + [0.02] * 3)
+    votes = np.where(random.random(chances.shape) < chances, named, -1)
+    raters = truth[:, None] ^ (random.random((n_rows, n_raters)) < 0.3)
+    return np.hstack([votes, raters]), truth
+
+
+@pytest.mark.parametrize(("n_raters", "n_labels"), [(0, 0), (0, 200), (3, 0)])
+def test_keyword_rules_get_the_plain_vote(n_raters, n_labels):
+    votes, truth = keyword_votes(n_raters)
+    is_voted = (votes >= 0).any(axis=1)
+    votes, truth = votes[is_voted], truth[is_voted]
+    X = np.where(votes < 0, np.nan, votes)
+    y = np.where(np.arange(len(X)) < n_labels, truth, np.nan) if n_labels else None
+    combiner = Combiner("precomputed", rules.DawidSkene(), classes=[0, 1])
+    with pytest.warns(UserWarning, match="one class only.* not raters"):
+        combiner.fit(X, y)
+    zeros, ones = ((votes == label).sum(axis=1) for label in (0, 1))
+    restored = pickle.loads(pickle.dumps(combiner))
+    assert_array_equal(restored.predict(X), ones >= zeros)
+    assert_array_equal(restored.predict_proba(X).argmax(axis=1), ones >= zeros)
+    assert_allclose(restored.predict_support(X)[:, 1], (ones + 1) / (zeros + ones + 2))
+    assert restored.score(X, truth) > accuracy(rules.Vote(), votes, truth)
+    matrices = combiner.rule_.confusion_matrices_
+    assert_allclose(matrices.sum(axis=(1, 2)), (votes >= 0).sum(axis=0))
+
+
+@pytest.mark.filterwarnings("ignore:The members .* one class only")
+def test_a_tie_between_keyword_rules_still_abstains():
+    votes, _ = keyword_votes()
+    rows, members = np.nonzero(votes >= 0)
+    table = table_of(zip(rows, members, votes[rows, members], strict=True))
+    combiner = Combiner("precomputed", rules.DawidSkene(), classes=[0, 1], alpha=0.1)
+    asked = table_of([("tie", 0, 0), ("tie", 7, 1), ("lone", 0, 0)])
+    assert combiner.fit(table).predict(asked).tolist() == [-1, 0]
+
+
+def test_a_refit_on_raters_forgets_the_keyword_rules():
+    with pytest.warns(UserWarning, match="not raters"):
+        rule = fitted(keyword_votes()[0])
+    outputs = outputs_of(crowd(one_coin(SKILLS, 2), 300, 4)[0])
+    fresh = rules.DawidSkene().fit(outputs)
+    assert_array_equal(rule.fit(outputs).support(outputs), fresh.support(outputs))
+
+
+@pytest.mark.parametrize("n_votes", [2, 5])
+def test_raters_who_always_click_the_same_are_not_keyword_rules(n_votes):
+    tables = np.concatenate([one_coin([0.85] * 8, 2), np.tile([1.0, 0.0], (4, 2, 1))])
+    votes, truth = crowd(tables, 2000, n_votes)
+    plain = accuracy(rules.Vote(), votes, truth)
+    assert accuracy(fitted(votes), votes, truth) > plain + 0.08
+
+
 def test_damping_stays_finite_under_heavy_weights():
     votes, _ = crowd(one_coin([0.8] * 3, 2), 400)
     majority = (votes.sum(axis=1) > 1).astype(int)

@@ -1,0 +1,81 @@
+"""Members that only ever name one class, and the vote that Dawid-Skene gives way to.
+
+What a keyword rule knows is in when it votes. Dawid-Skene reads only what a member
+votes, so it learns nothing from such members, and gives every row one class.
+"""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from skcombine._decision import Lead, lead_in
+from skcombine._outputs.outputs import Outputs
+from skcombine._types import Floats, Indices, Mask
+from skcombine.rules._base import Engine, rows_in_block
+
+_LEAST_CHANCE = 0.001  # that a rater's votes would all name one class
+_MOST_SHARE = 0.2  # of all votes
+_LEAST_KAPPA = 0.05
+
+
+def keyword_members(outputs: Outputs, weight: Floats) -> Indices:
+    """List the members that name one class only, if they cast many of the votes."""
+    rows, members, codes = outputs._triples()
+    cast = np.zeros((outputs.n_classes, len(outputs.member_names)))
+    np.add.at(cast, (codes, members), weight[rows])
+    if not cast.any():
+        return np.empty(0, np.intp)
+    shares = cast.sum(axis=1) / cast.sum()
+    log_chances = special.xlogy(cast, shares[:, None]).sum(axis=0)
+    is_keyword = ((cast > 0).sum(axis=0) == 1) & (log_chances < math.log(_LEAST_CHANCE))
+    are_many = cast[:, is_keyword].sum() > _MOST_SHARE * cast.sum()
+    if are_many and not _vote_blindly(outputs, weight, is_keyword[members]):
+        return np.flatnonzero(is_keyword)
+    return np.empty(0, np.intp)
+
+
+def _vote_blindly(outputs: Outputs, weight: Floats, is_suspect: Mask) -> bool:
+    """Tell whether the other members' votes show the suspect votes to say nothing.
+
+    They then come from raters who always click the same, whom EM learns to ignore.
+    """
+    rows, _, codes = outputs._triples()
+    others = np.zeros((len(outputs), outputs.n_classes))
+    np.add.at(others, (rows[~is_suspect], codes[~is_suspect]), 1.0)
+    rows, codes = rows[is_suspect], codes[is_suspect]
+    n_others = others.sum(axis=1)[rows]
+    checked = weight[rows] * (n_others > 0)
+    if checked.sum() < weight[rows].sum() / 2:
+        return False
+    chance = (weight @ others / (weight @ others).sum())[codes]
+    excess = checked @ (others[rows, codes] / np.maximum(n_others, 1) - chance)
+    noise = math.sqrt(checked @ (chance * (1 - chance)))
+    return bool(excess < max(3 * noise, _LEAST_KAPPA * checked @ (1 - chance)))
+
+
+def votes_by_class(outputs: Outputs) -> Floats:
+    """Count each row's votes for each class, as (rows, classes)."""
+    rows, _, codes = outputs._triples()
+    counts = np.zeros((len(outputs), outputs.n_classes))
+    np.add.at(counts, (rows, codes), 1.0)
+    return counts
+
+
+class KeywordVoteEngine(Engine):
+    """Counts the votes, and gives a tie to the earliest class in ``tie_order``."""
+
+    def __init__(self, tie_order: Indices, outputs: Outputs) -> None:
+        super().__init__(outputs._panel, rows_in_block(outputs.n_classes))
+        self.tie_order = tie_order
+
+    def block_support(self, block: Outputs) -> Floats:
+        counts = votes_by_class(block).T
+        n_votes = counts.sum(axis=0)
+        # One imagined vote for each class keeps a lone keyword from looking certain.
+        return (counts + 1) / (n_votes + self.n_classes) * (n_votes > 0)
+
+    def lead_in(self, support: Floats, block: Outputs) -> Lead:
+        lead = lead_in(support[self.tie_order])
+        lead.winner[:] = self.tie_order[lead.winner]
+        return self._unless_silent(lead, lead.support == 0)
