@@ -111,6 +111,22 @@ def test_no_answer_changes_at_zero(rule, n_classes, missing):
         np.testing.assert_array_equal(answers, expected, strict=True)
 
 
+@pytest.mark.parametrize("alpha", [0.8, 0.99])
+def test_a_pruned_product_keeps_its_answers(alpha):
+    rule = rules.SoftVote("product", [0, 0, 0, 0, 1, 5])
+    combiner, X = live(rule, *draw_scores(700), alpha=alpha)
+    cascade = around(combiner.prune(), X[:30], max_changed=0)
+    np.testing.assert_array_equal(cascade.predict(X), combiner.predict(X))
+    # The pruned members still sharpen the product, so these stop at the same point.
+    whole = around(combiner, X[:30], max_changed=0)
+    calls = []
+    for model in (cascade, whole):
+        take_asked(combiner)
+        model.predict(X)
+        calls.append(take_asked(combiner))
+    assert calls[0] == calls[1]
+
+
 def test_at_zero_a_vote_stops_as_soon_as_it_is_certain():
     votes = np.array(list(itertools.product(range(2), repeat=5)) * 2)
     combiner, X = live(rules.Vote(), np.eye(2)[votes], votes[:, 0], 32)

@@ -153,6 +153,16 @@ def test_a_trained_member_is_judged_on_all_rows():
     assert new.sum() == 50
 
 
+def test_a_trained_member_counts_each_row_once_however_often_it_is_tested():
+    X, y = noisy_data()
+    trained = GaussianNB().fit(X[:50], y[:50])
+    cv = ShuffleSplit(4, test_size=0.5, random_state=0)
+    bayes = NaiveBayesCombiner([("old", FrozenEstimator(trained)), pool()[2]], cv=cv)
+    old, new = bayes.fit(X, y).confusion_matrices_
+    assert_array_equal(old, confusion_matrix(y, trained.predict(X)))
+    assert new.sum() == 4 * 100
+
+
 @each_learned
 def test_a_member_that_has_seen_the_rows_is_named(combiner):
     X, y = noisy_data(400)

@@ -18,13 +18,13 @@ from skcombine._labels import (
 )
 from skcombine._members.asking import ask
 from skcombine._members.estimators import is_trained
-from skcombine._messages import listing, show
+from skcombine._messages import listing, show, warn
 from skcombine._outputs.vote_table import VoteTable
 from skcombine._outputs.votes import as_vote_table, columns_of
 from skcombine._outputs.warnings import warn_of_unlabelled
 from skcombine._types import Array, Data, Indices, Mask
 
-_ROWS_TO_LIST = 10_000
+_ROWS_TO_LIST, _GROUPS_TO_LIST = 10_000, 5
 
 
 def find_classes(
@@ -37,9 +37,13 @@ def find_classes(
         if is_trained(member) and hasattr(member, "classes_")
     }
     if y is None:
-        if declared is not None:
-            known["classes"] = with_declared(None, declared)
-        return merge_classes(known) if known else None
+        listed = {} if declared is None else {"classes": with_declared(None, declared)}
+        if not known | listed:
+            return None
+        classes = merge_classes(known | listed)
+        if all(len(own) < len(classes) for own in (known | listed).values()):
+            _warn_of_other_labels(known, listed.get("classes"))
+        return classes
 
     classes = with_declared(y, declared)
     is_unknown = all(-1 not in own.tolist() for own in known.values())
@@ -63,6 +67,26 @@ def find_classes(
                 "classes, declare them with classes=."
             )
     return classes
+
+
+def _warn_of_other_labels(known: dict[str, Array], declared: Array | None) -> None:
+    """Say which members know which labels, since some may be shifted or coded."""
+    sources: dict[tuple[Any, ...], list[str]] = {}
+    for name, own in known.items():
+        sources.setdefault(tuple(distinct(own).tolist()), []).append(name)
+    groups = [
+        f"{names[0]} has {listing(labels)}"
+        + (f", like {len(names) - 1} more" if len(names) > 1 else "")
+        for labels, names in list(sources.items())[:_GROUPS_TO_LIST]
+    ]
+    if declared is not None:
+        groups.append(f"classes= has {listing(declared)}")
+    warn(
+        f"The members may not mean the same by their labels. {'. '.join(groups)}. If a "
+        "member's labels are shifted or coded, as those of a forest's own trees are, "
+        "wrap it in a function that translates them. If these are all different "
+        "classes, list every one in classes=."
+    )
 
 
 def with_declared(y: Array | None, declared: Any) -> Array:
@@ -106,6 +130,7 @@ def check_target(y: Any, n_rows: int, allow_gaps: bool) -> tuple[Array | None, M
     """Give the true labels that there are, and mark the rows that have one."""
     if y is None:
         return None, np.zeros(n_rows, dtype=bool)
+    refuse_label_columns(y)
     values = as_array(y)
     if values.shape == (n_rows,) and not (is_labelled := are_labelled(values)).all():
         if allow_gaps:
@@ -122,6 +147,20 @@ def check_target(y: Any, n_rows: int, allow_gaps: bool) -> tuple[Array | None, M
     labels = check_labels(y)
     check_same_length(n_rows, len(labels))
     return labels, np.ones(n_rows, dtype=bool)
+
+
+def refuse_label_columns(y: Any) -> None:
+    """Refuse a y with several columns, and say what to do for any kind of member."""
+    shape = y.shape if hasattr(y, "shape") else as_array(y).shape
+    if len(shape) == 2 and shape[1] > 1:
+        raise ValueError(
+            f"y should be a 1d array with one label per row; got shape {shape}. If "
+            "it is one-hot, give each row's class. For multilabel data, fit one "
+            "combiner for each column of y, on the members or the stored predictions "
+            "for that label. scikit-learn's MultiOutputClassifier does so only if no "
+            "member is already trained or stored, since it gives every label the same "
+            "members and the same X."
+        )
 
 
 def encode_target(labels: Array | None, is_labelled: Mask, classes: Array) -> Indices:

@@ -47,6 +47,8 @@ from skcombine._members.judge import check_cache_keys
 from skcombine._members.routing import route
 from skcombine._members.splits import Split, check_cv, make_splits
 from skcombine._messages import add_note, listing
+from skcombine._outputs.best_member import warn_of_better_member
+from skcombine._outputs.leaks import warn_of_leaks
 from skcombine._outputs.outputs import Outputs
 from skcombine._outputs.score_columns import score_header
 from skcombine._outputs.vote_table import (
@@ -57,15 +59,14 @@ from skcombine._outputs.vote_table import (
 from skcombine._outputs.votes import classes_in_votes
 from skcombine._outputs.warnings import (
     warn_of_inverted_scores,
-    warn_of_leaks,
     warn_of_light_weights,
     warn_of_lone_labels,
     warn_of_lookalikes,
     warn_of_silent_members,
     warn_of_unvoted_classes,
 )
-from skcombine._types import Array, Data, Floats, Indices
-from skcombine.rules._base import Rule
+from skcombine._types import Array, Codes, Data, Floats, Indices, Mask
+from skcombine.rules._base import BlockwiseRule, Rule
 from skcombine.rules._posterior import PosteriorRule
 
 if TYPE_CHECKING:
@@ -290,17 +291,19 @@ class Training:
         if combiner.estimators_ and not rule._learns:
             return  # a trained member may cost money to ask
         outputs, rows = self._validation_outputs(splits, folds)
-        outputs._groups = groups
         truth, weight = self.truth[rows], self.weight[rows]
         if splits or not folds:  # or else some members have yet to learn anything
             self._warn_of_outputs(outputs, truth, weight, folds)
         if rule._learns:
+            outputs = outputs._as_votes() if rule.level == "label" else outputs
+            outputs._groups = groups
             given = {"sample_weight": weight} if self.is_weighted else {}
             rule.fit(outputs, truth if truth.max() >= 0 else None, **given)
             if isinstance(rule, PosteriorRule) and not outputs.validated.any():
                 # A plain vote, until there are counts.
                 rule._evidence_ = np.ones(len(folds))
             combiner._set_rule(rule)
+            _compare_with_members(rule, outputs, truth, weight * _is_first(rows))
 
     def _warn_of_outputs(
         self, outputs: Outputs, truth: Indices, weight: Floats, folds: Folds
@@ -313,21 +316,22 @@ class Training:
         warn_of_silent_members(votes)
         if is_word(self.combiner.estimators, "precomputed_binary") and truth.max() >= 0:
             warn_of_inverted_scores(votes, truth, weight)
-        warn_of_leaks(votes, truth, weight, {*outputs.member_names} - folds.keys())
+        warn_of_leaks(outputs, truth, weight, {*outputs.member_names} - folds.keys())
         if not folds:
-            warn_of_unvoted_classes(outputs, truth, self.rule._reads_silence)
+            read = votes if self.rule.level == "label" else outputs
+            warn_of_unvoted_classes(read, truth, self.rule._reads_silence)
 
     def _validation_outputs(
         self, splits: list[Split], folds: Folds
     ) -> tuple[Outputs, Indices]:
-        """Give the outputs that the rule learns from, and their rows in X."""
+        """Give the validation outputs as they came, and their rows in X."""
         combiner, level = self.combiner, self.rule.level
         every_row = np.arange(self.n_rows)
         if not combiner.estimators_:
             reader = combiner._stored_reader(level)
             outputs = combiner._read_stored(self.X, reader)
             reader.warn_of_table(self.X, outputs)
-            return outputs._as_votes() if level == "label" else outputs, every_row
+            return outputs, every_row
         asker = combiner._asker(self.X, level)
         is_asked = np.array([name not in folds for name in asker.names])
         asker.ask(np.flatnonzero(is_asked).tolist())
@@ -353,8 +357,7 @@ class Training:
                 asker.read(member, given, out)
         outputs = asker.finish()
         outputs._rows_of_X, outputs._covers_y = rows, False
-        is_first = np.zeros(len(rows), dtype=bool)
-        is_first[np.unique(rows, return_index=True)[1]] = True
+        is_first = _is_first(rows)
         if len(untested) or (is_asked.any() and not is_first.all()):
             is_tested = np.arange(len(rows)) < len(tested)
             outputs._validated = is_asked[:, None] | is_tested
@@ -408,6 +411,38 @@ class Training:
         with add_note(f"Raised by member {name!r} while learning from a batch."):
             member.partial_fit(self.X, plain_copy(self.labels), **given)
         return member
+
+
+def _is_first(rows: Indices) -> Mask:
+    """Mark one place of each row, since splits may test a row several times."""
+    places = np.arange(len(rows))
+    first = np.full(rows.max(initial=0) + 1, len(rows))
+    np.minimum.at(first, rows, places)
+    return first[rows] == places
+
+
+def _compare_with_members(
+    rule: Rule, outputs: Outputs, truth: Indices, weight: Floats
+) -> None:
+    """Warn of a fitted rule that loses to a member, if the rule is cheap to run."""
+    # Labels on only some rows may have been put where the rule does worst.
+    if not (isinstance(rule, BlockwiseRule) and rule._is_built_in) or truth.min() < 0:
+        return
+    remedy = "Try another rule, or use that member alone."
+    if isinstance(rule, PosteriorRule):
+        if not (rule.priors is None or is_word(rule.priors, "empirical")):
+            return  # other priors give up accuracy on these rows by design
+        if rule.calibration != "discount":
+            remedy = (
+                "Members that share their errors can outvote a better one. Set "
+                "calibration='discount', which allows for that, or use the better "
+                "one alone."
+            )
+
+    def answer(block: Outputs) -> Codes:
+        return rule._engine(block).lead(block).winner
+
+    warn_of_better_member(outputs, truth, weight, answer, remedy)
 
 
 def can_learn_from_batches(combiner: "Combiner") -> bool:

@@ -1,20 +1,16 @@
 """Warnings about input that can be read, but is probably not what was meant."""
 
 import itertools
-from collections.abc import Collection
-from functools import cache
 
 import numpy as np
-from scipy import special
 
 from skcombine._labels import Spellings
 from skcombine._messages import listing, show, warn
+from skcombine._outputs.leaks import warn_of_leaks as warn_of_leaks
 from skcombine._outputs.outputs import Outputs, SparseOutputs
 from skcombine._types import Array, Floats, Indices, Mask
 
 _FEW_ROWS, _MANY_ROWS = 5, 20
-_HIGH_ERROR_RATE = 0.05
-_FALSE_ALARMS = 0.02  # how many honest members may be accused of a leak, in all
 _ROWS_PER_CLASS = 5  # with fewer on average, a class of one row is no surprise
 _READ_AS_NAN = {"none", "na", "n/a", "null", "nan"}
 
@@ -54,43 +50,6 @@ def warn_of_inverted_scores(votes: Outputs, truth: Indices, weight: Floats) -> N
             "Every member is wrong on most rows. Each column of X is read as the "
             f"probability of {second}, the later class in sorted order. If it holds "
             f"the probability of {first}, pass 1 - X, in fit and in predict."
-        )
-
-
-def warn_of_leaks(
-    votes: Outputs, truth: Indices, weight: Floats, trained: Collection[str]
-) -> None:
-    """Warn about a trained member that is never wrong, unless luck explains it."""
-    if truth.max() < 0:
-        return
-    right, wrong = votes._right_and_wrong(truth, np.sign(weight) * (truth >= 0))
-    errs = wrong > 0
-    worst = np.max(wrong[errs] / (right + wrong)[errs], initial=0)
-    if worst < _HIGH_ERROR_RATE:
-        return
-
-    @cache
-    def lucky_members(n_votes: float) -> float:
-        """Count how many members like those that do err would get so many right."""
-        prior = right[errs] + 1, wrong[errs] + 1
-        odds = special.betaln(prior[0] + n_votes, prior[1]) - special.betaln(*prior)
-        return float(len(right) * np.exp(odds).mean())
-
-    suspects = [
-        name
-        for name, n_right, has_erred in zip(
-            votes.member_names, right, errs, strict=True
-        )
-        if n_right >= _MANY_ROWS and not has_erred and name in trained
-        if lucky_members(n_right) < _FALSE_ALARMS
-    ]
-    if suspects:
-        warn(
-            f"There is no error from {listing(suspects)} on the rows given to fit, "
-            f"while another member is wrong on {worst:.0%}. A member that was trained "
-            "on these rows, or a column that holds the truth, makes the ensemble look "
-            "better than it is. Leave that column out, or fit on rows that the members "
-            "have not seen."
         )
 
 
