@@ -316,7 +316,8 @@ class Training:
         warn_of_silent_members(votes)
         if is_word(self.combiner.estimators, "precomputed_binary") and truth.max() >= 0:
             warn_of_inverted_scores(votes, truth, weight)
-        warn_of_leaks(outputs, truth, weight, {*outputs.member_names} - folds.keys())
+        trained = {*outputs.member_names} - folds.keys()
+        warn_of_leaks(votes, truth, weight, trained, scores=outputs)
         if not folds:
             read = votes if self.rule.level == "label" else outputs
             warn_of_unvoted_classes(read, truth, self.rule._reads_silence)

@@ -20,20 +20,24 @@ _ROWS_TO_RANK, _LEAST_OF_A_CLASS = 4000, 50
 
 
 def warn_of_leaks(
-    outputs: Outputs, truth: Indices, weight: Floats, trained: Collection[str]
+    votes: Outputs,
+    truth: Indices,
+    weight: Floats,
+    trained: Collection[str],
+    scores: Outputs | None = None,
 ) -> None:
-    """Warn about trained members whose votes, or whose scores, are too good."""
+    """Warn about trained members whose votes, or the scores behind, are too good."""
     is_used = (weight > 0) & (truth >= 0)
-    is_trained = np.array([name in trained for name in outputs.member_names])
+    is_trained = np.array([name in trained for name in votes.member_names])
     if not (is_used.any() and is_trained.any()):
         return
-    votes, names = outputs._as_votes(), np.array(outputs.member_names, dtype=object)
+    names = np.array(votes.member_names, dtype=object)
     right, wrong = votes._right_and_wrong(truth, is_used.astype(float))
     finding = _no_errors(right, wrong, names, is_trained)
-    if not finding and not outputs._holds_votes:
+    if not finding and scores is not None and not scores._holds_votes:
         is_used &= _sample_of_each_class(truth, is_used)
         voted = [rows[is_used[rows]] for rows, _ in votes._member_votes()]
-        finding = _perfect_ranking(outputs._by_member, truth, voted, names, is_trained)
+        finding = _perfect_ranking(scores._by_member, truth, voted, names, is_trained)
     if finding := finding or _few_errors(right, wrong, names, is_trained):
         warn(
             f"{finding} A member that was trained on these rows, or a column that "
@@ -94,7 +98,10 @@ def _perfect_ranking(
     A forest can miss a few of its own rows, and still rank them all rightly.
     """
     faults = np.array(
-        [_misranked(own, truth, rows) for own, rows in zip(scores, voted, strict=True)]
+        [
+            _misranked(own, truth, rows, _SOME_MISRANKING)
+            for own, rows in zip(scores, voted, strict=True)
+        ]
     )
     if not np.any(is_trained & (faults <= _NEARLY_NO_MISRANKING)):
         return ""
@@ -122,8 +129,13 @@ def _perfect_ranking(
     )
 
 
-def _misranked(scores: Floats, truth: Indices, rows: Indices) -> float:
-    """Give 1 - AUC on some rows: each class against the rest, weighted by its size."""
+def _misranked(
+    scores: Floats, truth: Indices, rows: Indices, enough: float = 1
+) -> float:
+    """Give 1 - AUC on some rows: each class against the rest, weighted by its size.
+
+    The count stops once it has passed ``enough``.
+    """
     scores, truth = scores[rows], truth[rows]
     classes = np.unique(truth)
     if len(classes) < 2:
@@ -134,6 +146,8 @@ def _misranked(scores: Floats, truth: Indices, rows: Indices) -> float:
         own, others = scores[is_own, code], np.sort(scores[~is_own, code])
         twice_below = others.searchsorted(own) + others.searchsorted(own, "right")
         total += len(own) - twice_below.sum() / (2 * len(others))
+        if total > enough * len(rows):
+            break
     return total / len(rows)
 
 
