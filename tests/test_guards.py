@@ -309,7 +309,8 @@ def test_a_batch_with_no_vote_is_not_answered_in_silence():
 
     one_late_vote = [[None]] * 7 + [["pass"]]
     stored = VotingCombiner("precomputed", classes=["fail", "pass"]).fit([["pass"]])
-    assert stored.predict(one_late_vote)[-1] == "pass"
+    with pytest.warns(UserWarning, match="7 of the 8 rows"):
+        assert stored.predict(one_late_vote)[-1] == "pass"
 
 
 def test_probabilities_of_the_first_class_are_noticed():
