@@ -99,8 +99,7 @@ def check_labels(labels: Any, name: str = "y") -> Array:
     if array.ndim != 1:
         raise ValueError(
             f"{name} should be a 1d array with one label per row; got shape "
-            f"{array.shape}. For multilabel data, wrap the combiner in scikit-learn's "
-            "MultiOutputClassifier, and give that a dense y with a column per label."
+            f"{array.shape}."
         )
     if not len(array):
         raise ValueError(f"{name} is empty; give at least one label.")

@@ -24,7 +24,9 @@ from skcombine import (
 )
 from tests.pools import Spy, noisy_data, pool
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings(
+    "error", "ignore:No member has a usable vote", "ignore:.*too few to reach alpha"
+)
 
 WEIGHTS = [1, 3, 0, 2, 1, 5]
 RULES = [

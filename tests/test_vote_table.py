@@ -481,3 +481,13 @@ def test_many_text_ids_are_numbered_as_a_dict_would(library, prefix):
         vote = VotingCombiner("precomputed", classes=expected).fit(votes)
         assert vote.predict(votes).tolist() == expected
         assert np.count_nonzero(vote.predict_support(votes)) == len(expected)
+
+
+def test_votes_of_new_members_are_not_left_unused_in_silence():
+    y = np.arange(40) % 2
+    wide = pd.DataFrame({"ann": y, "bo": y})
+    fitted = Combiner("precomputed", rules.WeightedVote()).fit(
+        VoteTable.from_wide(wide), y
+    )
+    with pytest.warns(UserWarning, match="40 of the 120 votes are each from a member"):
+        fitted.predict(VoteTable.from_wide(wide.assign(cy=y)))

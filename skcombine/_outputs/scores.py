@@ -163,8 +163,9 @@ class ScoreReader:
             if codes.max() >= self.codec.missing or len(set(codes)) < len(codes):
                 raise ValueError(
                     f"Member {name!r} scores the classes {listing(labels)}, which are "
-                    f"not all among {listing(self.classes)}. Declare the others with "
-                    "classes=."
+                    f"not all among {listing(self.classes)}. If its labels are "
+                    "shifted or coded, wrap it in a function that gives a column for "
+                    "each class. If these are more classes, declare them with classes=."
                 )
         header, own = prediction.header, tuple(self.classes[codes].tolist())
         if header and len(header) == len(own) and (layout := find_layout(header, own)):

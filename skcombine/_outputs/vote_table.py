@@ -290,7 +290,7 @@ class VoteTable(VersionedMixin):
         if duplicates == "error" and differs.any():
             earlier, later = earlier[differs], later[differs]
             raise self._conflict(cells[earlier], codes[earlier[0]], codes[later[0]])
-        if _is_bulk(differs.sum(), len(codes)):
+        if is_bulk(differs.sum(), len(codes)):
             warn(
                 f"duplicates={duplicates!r} drops {differs.sum():,} differing votes of "
                 f"the {len(codes):,} in frame. If one id stands for several items, as "
@@ -347,7 +347,7 @@ class VoteTable(VersionedMixin):
                 name, self._labels[self._codes[own]], codes[own], items
             )
         # Members who each cast a single vote lose too few for a warning of their own.
-        if not reader.n_warnings and _is_bulk(len(at_fault), n_cast):
+        if not reader.n_warnings and is_bulk(len(at_fault), n_cast):
             warn(
                 f"handle_unknown='missing' drops {len(at_fault):,} of the {n_cast:,} "
                 f"votes, such as {listing(strays, 3)}. The classes are "
@@ -390,7 +390,8 @@ def warn_of_unaligned(X: Data, y: Any) -> None:
         )
 
 
-def _is_bulk(n_lost: int, n_votes: int) -> bool:
+def is_bulk(n_lost: int, n_votes: int) -> bool:
+    """Tell whether losing so many votes is worth a warning."""
     return n_lost >= _BULK_COUNT and n_lost > _BULK_SHARE * n_votes
 
 

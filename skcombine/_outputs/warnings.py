@@ -6,11 +6,10 @@ import numpy as np
 
 from skcombine._labels import Spellings
 from skcombine._messages import listing, show, warn
-from skcombine._outputs.leaks import warn_of_leaks as warn_of_leaks
 from skcombine._outputs.outputs import Outputs, SparseOutputs
 from skcombine._types import Array, Floats, Indices, Mask
 
-_FEW_ROWS, _MANY_ROWS = 5, 20
+_MANY_ROWS = 20
 _ROWS_PER_CLASS = 5  # with fewer on average, a class of one row is no surprise
 _READ_AS_NAN = {"none", "na", "n/a", "null", "nan"}
 
@@ -26,18 +25,6 @@ def warn_of_silent_members(votes: Outputs) -> None:
             f"There is no usable vote from "
             f"{listing(itertools.compress(votes.member_names, ~has_voted))}: every one "
             "is missing or unknown. Check the labels that they give, or leave them out."
-        )
-
-
-def warn_of_no_votes(outputs: Outputs) -> None:
-    """Warn when a whole batch is about to get the default answer."""
-    if len(outputs) < _FEW_ROWS or outputs._block(slice(_FEW_ROWS))._has_vote().any():
-        return
-    if not outputs._has_vote().any():
-        warn(
-            f"No member has a usable vote on any of the {len(outputs):,} rows, so each "
-            "gets the same default answer. Check what the members give, and the parse "
-            "of a Judge."
         )
 
 

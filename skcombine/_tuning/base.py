@@ -14,7 +14,11 @@ from sklearn.utils.metadata_routing import MetadataRouter
 
 from skcombine._arguments import is_word
 from skcombine._combiners.base import Combiner
-from skcombine._combiners.classes import stored_columns, with_declared
+from skcombine._combiners.classes import (
+    refuse_label_columns,
+    stored_columns,
+    with_declared,
+)
 from skcombine._combiners.mixins import AbstainingMixin
 from skcombine._decision import Lead, decide
 from skcombine._estimator import Estimator
@@ -41,10 +45,10 @@ from skcombine._members.fitting import draw_seed, seeded_copy
 from skcombine._members.routing import Routed, make_router
 from skcombine._members.splits import Split, make_splits
 from skcombine._messages import add_note, listing, show, warn
+from skcombine._outputs.leaks import warn_of_leaks
 from skcombine._outputs.outputs import Outputs
 from skcombine._outputs.vote_table import warn_of_unaligned
 from skcombine._outputs.votes import classes_in_votes
-from skcombine._outputs.warnings import warn_of_leaks
 from skcombine._parallel import run_calls
 from skcombine._types import Array, Codes, Data, Floats, Indices, Seed
 
@@ -86,6 +90,7 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
             labels: Any = None
             if y is not None or self._requires_y:
                 warn_of_unaligned(X, y)
+                refuse_label_columns(y)
                 labels = check_labels(y)
                 check_same_length(count_rows(X), len(labels))
             record_columns(self, X)
@@ -298,12 +303,13 @@ def fit_and_ask(
 
 def _warn_of_leaks(parts: list[Outputs], y: Array, trained: list[str]) -> None:
     if trained:
-        votes, *others = (part._as_votes() for part in parts)
+        outputs, *others = parts
         if others:
-            by_member = [part._by_member for part in (votes, *others)]
-            votes = Outputs._of(np.hstack(by_member), votes._panel)
+            by_member = [part._by_member for part in parts]
+            outputs = Outputs._of(np.hstack(by_member), outputs._panel)
+        votes = outputs._as_votes()
         truth = Codec(votes.classes).encode(y).astype(np.intp)
-        warn_of_leaks(votes, truth, np.ones(len(y)), trained)
+        warn_of_leaks(votes, truth, np.ones(len(y)), trained, scores=outputs)
 
 
 def _judge_fold(

@@ -14,8 +14,8 @@ from skcombine._labels import Codec
 from skcombine._members.estimators import holds_trained, is_trained
 from skcombine._members.routing import route
 from skcombine._messages import listing, warn
+from skcombine._outputs.leaks import warn_of_leaks
 from skcombine._outputs.outputs import Outputs
-from skcombine._outputs.warnings import warn_of_leaks
 from skcombine._tuning.base import (
     AlphaMixin,
     fit_and_ask,

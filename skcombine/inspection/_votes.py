@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from skcombine._inputs import index_of
 from skcombine._labels import Spellings, code_type
 from skcombine._outputs.outputs import Outputs, Panel, SparseOutputs
 from skcombine._outputs.vote_table import VoteTable, refuse_long_frame
@@ -20,6 +21,8 @@ def as_sparse_table(votes: Data) -> VoteTable:
     if isinstance(votes, VoteTable):
         return votes
     refuse_long_frame(votes)
+    if index_of(votes) is not None:  # y goes by position, so blank rows must stay
+        votes = votes.reset_index(drop=True)
     return VoteTable.from_wide(votes)
 
 

@@ -17,6 +17,7 @@ from skcombine._estimator import VersionedMixin, is_built_in
 from skcombine._labels import code_type
 from skcombine._messages import listing, show, warn
 from skcombine._outputs.outputs import Outputs, Panel, SparseOutputs
+from skcombine._outputs.vote_table import is_bulk
 from skcombine._parallel import in_threads
 from skcombine._types import Array, Codes, Floats, Indices, Mask
 
@@ -138,16 +139,20 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
             outputs._panel = outputs._panel._replace(
                 names=outputs.member_names[:n_fitted], n_new=0
             )
-        elif (
-            len(outputs._members)
-            and outputs._members.min() >= n_fitted
-            and not self._trusts_new_members
-        ):
-            warn(
-                "Every vote is from a member that fit has not seen, such as "
-                f"{new[0]!r}, so none counts. Check the members' names; to count a new "
-                "member as an average one, use shrink_to='average' or rules.DawidSkene."
+        elif not self._trusts_new_members:
+            n_votes, n_unused = (
+                len(outputs._members),
+                int(np.sum(outputs._members >= n_fitted)),
             )
+            if n_unused == n_votes > 0 or is_bulk(n_unused, n_votes):
+                some = f"{n_unused:,} of the {n_votes:,} votes are each"
+                subject = "Every vote is" if n_unused == n_votes else some
+                warn(
+                    f"{subject} from a member that fit has not seen, such as "
+                    f"{new[0]!r}, so none counts. Check the members' names; to count a "
+                    "new member as an average one, use shrink_to='average' or "
+                    "rules.DawidSkene."
+                )
         return outputs
 
     @property

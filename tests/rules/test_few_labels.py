@@ -12,7 +12,7 @@ from skcombine import Combiner, NaiveBayesCombiner, WeightedVoteCombiner, rules
 from skcombine.theory import simulate_votes
 from tests.pools import STEPS, columns, each_learned, gappy_votes
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:No member has a usable vote")
 
 
 @pytest.mark.parametrize("seed", [3, 2])  # the average is above 0.4, and below it
