@@ -1,6 +1,6 @@
 """Combine classifiers into one better answer, or an honest "don't know"."""
 
-from skcombine import export, inspection, metrics, rules, theory
+from skcombine import exceptions, export, inspection, metrics, rules, theory
 from skcombine._combiners.base import Combiner
 from skcombine._combiners.borda import BordaCombiner
 from skcombine._combiners.naive_bayes import NaiveBayesCombiner
@@ -32,6 +32,7 @@ __all__ = [
     "VotingCombiner",
     "WeightedVoteCombiner",
     "__version__",
+    "exceptions",
     "export",
     "inspection",
     "metrics",

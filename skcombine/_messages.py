@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from skcombine.exceptions import InputWarning
+
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 80
 
@@ -26,7 +28,7 @@ def listing(values: Iterable[object], most: int = 10) -> str:
     return shown if len(values) <= most else f"{shown} and {len(values) - most} more"
 
 
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
+def warn(message: str, category: type[Warning] = InputWarning) -> None:
     """Warn at the line that called into this package, however deep we are."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("skcombine."):

@@ -20,6 +20,7 @@ PUBLIC = {
         skcombine.theory,
         skcombine.inspection,
         skcombine.export,
+        skcombine.exceptions,
     )
     for name in module.__all__
     if callable(getattr(module, name))
@@ -33,7 +34,7 @@ def signature(function):
 
 def described():
     for name, found in PUBLIC.items():
-        yield f"{name}{signature(found)}"
+        yield name if ".exceptions." in name else f"{name}{signature(found)}"
         own = [
             attribute
             for owner in getattr(found, "__mro__", ())

@@ -7,6 +7,7 @@ import numpy as np
 from skcombine._messages import show, warn
 from skcombine._outputs.outputs import Outputs
 from skcombine._types import Array, Floats, Mask
+from skcombine.exceptions import MemberWarning, QualityWarning
 from skcombine.rules._base import Engine
 
 SET_ALPHA = "To abstain on such rows, set any alpha, as in alpha=0.01."
@@ -22,7 +23,8 @@ def warn_of_default_answers(count: int, n_rows: int, answer: Any, remedy: str) -
             f"No member has a usable vote on {some} of the {n_rows:,} rows: no "
             f"class has any support there, so each gets the default answer "
             f"{show(answer)}. {remedy} If you expected votes, check what the members "
-            "give, and the parse of a Judge."
+            "give, and the parse of a Judge.",
+            MemberWarning,
         )
 
 
@@ -37,7 +39,8 @@ def warn_of_too_few_votes(engine: Engine, outputs: Outputs, floors: Floats) -> N
             f"About {is_short.mean():.0%} of the rows with votes have too few to reach "
             "alpha, even if they are unanimous, because support is a share of all "
             f"{engine.n_members:,} members. To count only those that voted on the "
-            "row, set share_of='cast'."
+            "row, set share_of='cast'.",
+            QualityWarning,
         )
 
 

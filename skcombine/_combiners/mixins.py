@@ -27,6 +27,7 @@ from skcombine._members.routing import make_router
 from skcombine._messages import warn
 from skcombine._outputs.vote_table import warn_of_unaligned
 from skcombine._types import Data, Floats
+from skcombine.exceptions import QualityWarning
 from skcombine.rules._vote import Vote
 
 #: Arguments that came after release 0.1, when a member could have any of these names.
@@ -69,7 +70,8 @@ class AbstainingMixin(ClassifierMixin):
                 "score counts an abstention as an error, so a search on it always "
                 "picks the lowest alpha. Say what an abstention costs: "
                 "GridSearchCV(combiner, grid, scoring=make_reject_scorer("
-                "reject_cost=0.2)), with make_reject_scorer from skcombine.metrics."
+                "reject_cost=0.2)), with make_reject_scorer from skcombine.metrics.",
+                QualityWarning,
             )
         weight = check_sample_weight(sample_weight, len(truth))
         return float(np.average((answers == truth) & ~abstains, weights=weight))

@@ -21,6 +21,7 @@ from skcombine._outputs.scores import ScoreReader
 from skcombine._outputs.votes import VoteReader
 from skcombine._parallel import in_threads
 from skcombine._types import Array, Data, Indices, Mask
+from skcombine.exceptions import MemberWarning
 
 Reader: TypeAlias = VoteReader | ScoreReader
 
@@ -184,7 +185,8 @@ class Asker:
         for name, error in self.errors.items():
             warn(
                 f"Member {name!r} raised {show(error)}, so its votes count as missing "
-                "(on_error='missing')."
+                "(on_error='missing').",
+                MemberWarning,
             )
         self.outputs._precision = self.reader.precision
         return self.outputs

@@ -25,6 +25,7 @@ from joblib.hashing import NumpyHasher
 
 from skcombine._messages import show, warn
 from skcombine._version import __version__
+from skcombine.exceptions import QualityWarning
 
 _THIS_PROCESS = uuid.uuid4().hex
 _LIBRARIES = tuple(
@@ -55,7 +56,8 @@ def fingerprint(what: str, *inputs: Any) -> str | None:
     except (pickle.PicklingError, TypeError, AttributeError):
         warn(
             f"memory is not used for {what}, which pickle cannot name in this process. "
-            "Move lambdas, and classes or functions of a script, into a module."
+            "Move lambdas, and classes or functions of a script, into a module.",
+            QualityWarning,
         )
         return None
 

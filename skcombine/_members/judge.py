@@ -18,6 +18,7 @@ from skcombine._members.estimators import parts_of
 from skcombine._members.replies import digest, rows_of, store_reply, stored_replies
 from skcombine._messages import listing, show, warn
 from skcombine._types import Array, Data
+from skcombine.exceptions import MemberWarning, QualityWarning
 
 
 class Judge(VersionedMixin):
@@ -110,7 +111,8 @@ class Judge(VersionedMixin):
             warn(
                 f"{self!r} failed on {len(failed)} of {len(rows)} rows, whose votes "
                 f"are missing. The first error, on row {failed[0]}, was "
-                f"{type(first).__name__}: {first}"
+                f"{type(first).__name__}: {first}",
+                MemberWarning,
             )
         votes = [labels.get(key) for key in keys]
         if set(map(type, votes)) in ({bool}, {int}, {float}):
@@ -198,7 +200,8 @@ class Judge(VersionedMixin):
             warn(
                 f"{self!r} could not store {len(unstored)} replies that cannot be "
                 f"pickled, such as {show(unstored[0])}. Make the function return the "
-                "reply's text."
+                "reply's text.",
+                QualityWarning,
             )
         return labels, errors
 

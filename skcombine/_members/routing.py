@@ -17,6 +17,7 @@ from skcombine._members.estimators import is_trained
 from skcombine._members.splits import is_splitter
 from skcombine._messages import listing, show, warn
 from skcombine._types import Floats
+from skcombine.exceptions import LeakWarning
 
 _OWN_PARAMS = ("sample_weight", "groups")
 
@@ -94,7 +95,8 @@ def _as_requested(
         if "groups" in own and not to_splitter:
             warn(
                 f"cv={show(owner.cv)} ignores groups, so one group can be on both "
-                "sides of a split. Give a fold count or a splitter that knows groups."
+                "sides of a split. Give a fold count or a splitter that knows groups.",
+                LeakWarning,
             )
     to_members = {
         name: dict(routed[name]["fit"])

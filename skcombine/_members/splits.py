@@ -18,6 +18,7 @@ from skcombine._arguments import is_number, is_whole, is_word
 from skcombine._labels import as_array, distinct, is_missing
 from skcombine._messages import listing, show, warn
 from skcombine._types import Array, Data, Indices
+from skcombine.exceptions import QualityWarning
 
 Split: TypeAlias = tuple[Indices, Indices]
 
@@ -88,7 +89,8 @@ def _own_splits(cv: Any, y: Array, groups: Any, seed: int | None) -> list[Split]
         warn(
             f"The rare classes {listing(classes[is_rare])} have too few rows or groups "
             f"for cv={cv}, so little is learned about them. The fold count is capped "
-            "at the largest class, and a class's only row or group stays in training."
+            "at the largest class, and a class's only row or group stays in training.",
+            QualityWarning,
         )
     # A stratified hold-out refuses a class of one row, so no splitter is shown those.
     rows = np.flatnonzero(counts[codes] > (1 if groups is None else 0))

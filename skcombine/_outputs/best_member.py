@@ -9,6 +9,7 @@ from scipy import special
 from skcombine._messages import warn
 from skcombine._outputs.outputs import Outputs
 from skcombine._types import Codes, Floats, Indices
+from skcombine.exceptions import QualityWarning
 
 _MOST_ROWS = 10_000
 _FALSE_ALARMS = 0.005  # for a rule that is as good as each of its members
@@ -44,5 +45,6 @@ def warn_of_better_member(
         warn(
             f"The rule is behind its best member: it is right on "
             f"{accuracies[best] - gap:.1%} of the validation rows, and "
-            f"{outputs.member_names[best]!r} alone on {accuracies[best]:.1%}. {remedy}"
+            f"{outputs.member_names[best]!r} alone on {accuracies[best]:.1%}. {remedy}",
+            QualityWarning,
         )

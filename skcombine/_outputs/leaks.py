@@ -9,6 +9,7 @@ from scipy import special
 from skcombine._messages import listing, warn
 from skcombine._outputs.outputs import Outputs
 from skcombine._types import Array, Floats, Indices, Mask
+from skcombine.exceptions import LeakWarning
 
 _MANY_ROWS, _ROWS_TO_PROVE = 20, 100
 _HIGH_ERROR_RATE = 0.05
@@ -42,7 +43,8 @@ def warn_of_leaks(
         warn(
             f"{finding} A member that was trained on these rows, or a column that "
             "holds the truth, makes the ensemble look better than it is. Leave that "
-            "column out, or fit on rows that the members have not seen."
+            "column out, or fit on rows that the members have not seen.",
+            LeakWarning,
         )
 
 

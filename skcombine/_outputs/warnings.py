@@ -8,6 +8,7 @@ from skcombine._labels import Spellings
 from skcombine._messages import listing, show, warn
 from skcombine._outputs.outputs import Outputs, SparseOutputs
 from skcombine._types import Array, Floats, Indices, Mask
+from skcombine.exceptions import MemberWarning, QualityWarning
 
 _MANY_ROWS = 20
 _ROWS_PER_CLASS = 5  # with fewer on average, a class of one row is no surprise
@@ -24,7 +25,8 @@ def warn_of_silent_members(votes: Outputs) -> None:
         warn(
             f"There is no usable vote from "
             f"{listing(itertools.compress(votes.member_names, ~has_voted))}: every one "
-            "is missing or unknown. Check the labels that they give, or leave them out."
+            "is missing or unknown. Check the labels that they give, or leave them out.",
+            MemberWarning,
         )
 
 
@@ -100,7 +102,8 @@ def warn_of_lone_labels(classes: Array, truth: Indices) -> None:
     if is_lone.any() and len(truth) >= _ROWS_PER_CLASS * len(classes):
         warn(
             f"The rare classes {listing(classes[is_lone])} have only one row in y, so "
-            "little is learned about them. If they are typos, correct y."
+            "little is learned about them. If they are typos, correct y.",
+            QualityWarning,
         )
 
 

@@ -34,6 +34,7 @@ from skcombine._messages import add_note, listing, show, warn
 from skcombine._outputs.outputs import Outputs
 from skcombine._tuning.base import Wrapper, random_holdout, refuse_weights_and_groups
 from skcombine._types import Array, Codes, Data, Floats, Indices, Seed
+from skcombine.exceptions import QualityWarning
 from skcombine.rules._base import Engine
 from skcombine.rules._stopping import Cascade, Plan, can_bound
 from skcombine.rules._tallies import UNSETTLED, tally_maker
@@ -234,7 +235,8 @@ class CascadeClassifier(Wrapper):
                 f"max_changed={self.max_changed} cannot be shown from {len(outputs)} "
                 "held-out rows, so a row will stop only where its answer cannot "
                 f"change. It takes {np.ceil(1 / self.max_changed):,.0f} held-out rows. "
-                "Give more rows, raise max_changed, or set it to 0."
+                "Give more rows, raise max_changed, or set it to 0.",
+                QualityWarning,
             )
         cascade = Cascade(self._rule_, self._floors_, outputs)
         plan = cascade.plan(outputs, costs, float(self.max_changed), seed)

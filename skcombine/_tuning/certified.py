@@ -26,6 +26,7 @@ from skcombine._tuning.base import (
     refuse_weights_and_groups,
 )
 from skcombine._types import Array, Data, Mask, Seed
+from skcombine.exceptions import LeakWarning, QualityWarning
 
 _STARTING_COVERAGES = (0.1, 0.3, 0.5, 0.7, 0.9)
 
@@ -124,7 +125,8 @@ class CertifiedAlphaClassifier(AlphaMixin):
                 "row will abstain. It takes at least "
                 f"{rows_to_certify(self.max_error, self.confidence)} held-out rows, "
                 "all answered rightly, and many more if some are wrong. Give more "
-                "rows or better members, or raise max_error."
+                "rows or better members, or raise max_error.",
+                QualityWarning,
             )
 
     def _warn_of_seen_rows(self, votes: Outputs, y: Array) -> None:
@@ -147,7 +149,8 @@ class CertifiedAlphaClassifier(AlphaMixin):
                 f"There is hardly an error from "
                 f"{listing(itertools.compress(votes.member_names, is_suspect))} on the "
                 f"{len(y)} rows that certify alpha. The guarantee holds only if no "
-                "member was trained on those rows. If one was, certify on new rows."
+                "member was trained on those rows. If one was, certify on new rows.",
+                LeakWarning,
             )
 
 

@@ -30,6 +30,7 @@ from skcombine._messages import listing, warn
 from skcombine._outputs.outputs import Outputs
 from skcombine._tuning.base import Wrapper
 from skcombine._types import Array, Codes, Data, Floats, Indices, Mask, Seed
+from skcombine.exceptions import QualityWarning
 from skcombine.rules._calibration import affordable_rows, fit_factors
 
 #: A vote share can be 0, which has no logarithm, and a posterior can be rightly tiny.
@@ -212,7 +213,8 @@ class LeastCostClassifierCV(Wrapper):
                 f"allows {1 - min_coverage:.0%}. The next rows all look alike to the "
                 f"combiner, and would bring that to {next_step:.0%}. Allow that much, "
                 "or use more members or their probabilities, which tell more rows "
-                "apart."
+                "apart.",
+                QualityWarning,
             )
 
     def _refuse_bad_costs(self, combiner: Combiner) -> None:

@@ -24,6 +24,7 @@ from skcombine._members.splits import check_cv
 from skcombine._messages import show, warn
 from skcombine._tuning.base import AlphaMixin, is_right, lead_of
 from skcombine._types import Array, Data, Floats, Mask, Seed
+from skcombine.exceptions import QualityWarning
 from skcombine.metrics import RejectCurve
 
 
@@ -167,7 +168,8 @@ class TunedAlphaClassifierCV(AlphaMixin):
                     f"{constant.min():.3g} per row, less than the {tuned:.3g} of the "
                     "best alpha. An alpha can only withhold the likeliest class. "
                     "LeastCostClassifierCV answers the class with the least expected "
-                    "cost."
+                    "cost.",
+                    QualityWarning,
                 )
 
 

@@ -15,6 +15,7 @@ from skcombine._labels import kind_of, with_reject_label
 from skcombine._messages import listing, warn
 from skcombine._tuning.base import AlphaMixin
 from skcombine._types import Array, Data, Mask
+from skcombine.exceptions import QualityWarning
 from skcombine.export._graph import Graph, Tensor, graph_inputs, run_model
 from skcombine.export._members import add_member, add_transformers, refuse_python
 from skcombine.export._rules import add_decision, converter_of
@@ -205,4 +206,4 @@ def _check_model(model: Any, inputs: dict[str, Array], estimator: Any, X: Data) 
     if is_changed.mean() > _MOST_CHANGED:
         raise ValueError(f"{message} Use another rule, or other members.")
     if is_changed.any():
-        warn(message)
+        warn(message, QualityWarning)

@@ -17,6 +17,7 @@ from skcombine._outputs.outputs import Outputs, SparseOutputs
 from skcombine._outputs.sampling import is_unlike_the_rest
 from skcombine._outputs.vote_table import warn_of_unaligned
 from skcombine._types import Array, Data, Floats, Indices, Mask
+from skcombine.exceptions import QualityWarning
 from skcombine.inspection._votes import meaning_of, read_votes, tally, votes_per_row
 
 _MOST_COLUMNS = 200  # of each kind; the rarer ones have too few labels to learn from
@@ -264,7 +265,8 @@ def _warn_if_chosen(shares: Any, scores: Any, rows: Indices) -> None:
             "plainly differ from the other rows'. The estimate and its interval can "
             "be far off if the rows were chosen, as for being doubtful or to balance "
             "the classes. Draw rows at random from all rows, and give only their "
-            "labels in y."
+            "labels in y.",
+            QualityWarning,
         )
 
 

@@ -157,7 +157,10 @@ def _fit_naive_bayes(outputs: Outputs, truth: Indices, weight: Floats) -> NaiveB
     with warnings.catch_warnings(record=True, action="always") as caught:
         bayes = NaiveBayes(calibration="discount").fit(outputs, truth, weight)
     for warning in caught:
-        warn(f"{warning.message} For that, change the rule to NaiveBayes.")
+        warn(
+            f"{warning.message} For that, change the rule to NaiveBayes.",
+            warning.category,
+        )
     return bayes
 
 

@@ -19,6 +19,7 @@ from skcombine._messages import listing, warn
 from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._outputs.sampling import is_unlike_the_rest
 from skcombine._types import Floats, Indices, Mask, Seed
+from skcombine.exceptions import QualityWarning
 from skcombine.rules._base import BlockwiseRule, Engine, rows_in_block
 from skcombine.rules._calibration import affordable_rows
 from skcombine.rules._keyword_vote import (
@@ -149,7 +150,8 @@ class DawidSkene(BlockwiseRule):
             "rules do. They are not raters, and DawidSkene cannot learn from them, so "
             "it uses the plain vote, with ties going to the class that is voted least. "
             "To learn from when they vote, fit rules.NaiveBayes(silence='evidence') on "
-            "labelled rows."
+            "labelled rows.",
+            QualityWarning,
         )
         counts, sizes = crowd.count(crowd.as_voted(crowd.weight + crowd.lone_weight))
         self._describe(counts, counts, sizes)
@@ -197,7 +199,8 @@ class DawidSkene(BlockwiseRule):
                 "The labels speak against the majority of the votes, but the labelled "
                 "rows are not a random sample, so DawidSkene follows the votes. That "
                 "is right if you labelled the rows that it got wrong. If most members "
-                "may be wrong, fit it with the labels of randomly drawn rows only."
+                "may be wrong, fit it with the labels of randomly drawn rows only.",
+                QualityWarning,
             )
         return voted
 

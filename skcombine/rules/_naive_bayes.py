@@ -12,6 +12,7 @@ from skcombine._arguments import check_number, check_option, is_word
 from skcombine._messages import listing, warn
 from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._types import Array, Codes, Floats, Indices, Mask
+from skcombine.exceptions import QualityWarning
 from skcombine.rules._calibration import TableCalibration
 from skcombine.rules._posterior import DEFAULT_SMOOTHING, PosteriorRule
 
@@ -202,7 +203,8 @@ class NaiveBayes(PosteriorRule):
             warn(
                 f"How often {listing(names)} give no vote depends on the true class, "
                 "so their silence says something, which is now ignored. To use it, set "
-                "silence='evidence'."
+                "silence='evidence'.",
+                QualityWarning,
             )
 
 

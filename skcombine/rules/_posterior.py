@@ -13,6 +13,7 @@ from skcombine._decision import TIE_SLACK, Lead, decide, first_leader
 from skcombine._messages import show, warn
 from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._types import Array, Codes, Floats, Indices, Mask
+from skcombine.exceptions import QualityWarning
 from skcombine.rules._base import BlockwiseRule, Omissions
 from skcombine.rules._calibration import (
     TableCalibration,
@@ -211,7 +212,8 @@ class PosteriorRule(BlockwiseRule):
                 f"{n_unproven:,} of the {len(cast):,} members have under {_FEW_VOTES} "
                 "votes on the labelled rows, so they get little or no weight, and the "
                 "plain vote may do better. With shrink_to='average', they count as the "
-                "average member."
+                "average member.",
+                QualityWarning,
             )
 
     def _check_arguments(self, panel: Panel) -> None:
