@@ -21,7 +21,6 @@ from skcombine._costs import (
     check_goal,
     stray_costs,
 )
-from skcombine._decision import curve, lead_in, reaches
 from skcombine._interop import final_estimator
 from skcombine._labels import (
     as_array,
@@ -31,6 +30,7 @@ from skcombine._labels import (
     distinct,
     is_rejected,
 )
+from skcombine._lead import curve, lead_in, reaches
 from skcombine._messages import show, warn
 from skcombine._types import Array, Data, Floats, Mask
 

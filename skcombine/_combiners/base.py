@@ -12,29 +12,29 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from skcombine._arguments import check_option, is_word
-from skcombine._combiners.answer_warnings import (
+from skcombine._combiners.mixins import AbstainingMixin, NamedMembersMixin
+from skcombine._combiners.training import Training, can_learn_from_batches
+from skcombine._engines.evidence import EvidenceEngine, collect_votes
+from skcombine._estimator import Estimator
+from skcombine._guards.answers import (
     SET_ALPHA,
     warn_of_default_answers,
     warn_of_respelled_answers,
     warn_of_too_few_votes,
 )
-from skcombine._combiners.mixins import AbstainingMixin, NamedMembersMixin
-from skcombine._combiners.training import Training, can_learn_from_batches
-from skcombine._decision import Lead, class_floors, decide
-from skcombine._estimator import Estimator
 from skcombine._inputs import check_columns, count_rows
 from skcombine._labels import with_reject_label
+from skcombine._lead import Lead, class_floors, decide
 from skcombine._members.asking import METHODS, Asker, Reader, refuse_hidden_failures
 from skcombine._members.estimators import Estimators, named_pairs, tags_of
 from skcombine._messages import show
 from skcombine._outputs.outputs import Outputs, Panel, check_same_members
 from skcombine._outputs.score_columns import Header
 from skcombine._outputs.scores import BinaryReader, ScoreReader
-from skcombine._outputs.vote_table import VoteTable, refuse_long_frame
 from skcombine._outputs.votes import LiteralVoteReader, VoteReader
 from skcombine._types import Array, Codes, Data, Floats, Mask, Seed
+from skcombine._vote_table.table import VoteTable, refuse_long_frame
 from skcombine.rules._base import Engine, Rule
-from skcombine.rules._evidence import EvidenceEngine, collect_votes
 from skcombine.rules._learned_soft_vote import LearnedSoftVote
 from skcombine.rules._vote import Vote
 

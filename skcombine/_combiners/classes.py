@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from skcombine._guards.misreading import warn_of_unlabelled
 from skcombine._inputs import check_same_length
 from skcombine._labels import (
     Codec,
@@ -19,10 +20,9 @@ from skcombine._labels import (
 from skcombine._members.asking import ask
 from skcombine._members.estimators import is_trained
 from skcombine._messages import listing, show, warn
-from skcombine._outputs.vote_table import VoteTable
 from skcombine._outputs.votes import as_vote_table, columns_of
-from skcombine._outputs.warnings import warn_of_unlabelled
 from skcombine._types import Array, Data, Indices, Mask
+from skcombine._vote_table.table import VoteTable
 
 _ROWS_TO_LIST, _GROUPS_TO_LIST = 10_000, 5
 

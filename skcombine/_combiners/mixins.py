@@ -25,8 +25,8 @@ from skcombine._members.estimators import (
 )
 from skcombine._members.routing import make_router
 from skcombine._messages import warn
-from skcombine._outputs.vote_table import warn_of_unaligned
 from skcombine._types import Data, Floats
+from skcombine._vote_table.table import warn_of_unaligned
 from skcombine.exceptions import QualityWarning
 from skcombine.rules._vote import Vote
 

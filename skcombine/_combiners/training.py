@@ -22,6 +22,16 @@ from skcombine._combiners.classes import (
     with_declared,
 )
 from skcombine._combiners.mixins import ADDED_ARGUMENTS
+from skcombine._guards.best_member import warn_of_better_member
+from skcombine._guards.leaks import warn_of_leaks
+from skcombine._guards.misreading import (
+    warn_of_inverted_scores,
+    warn_of_light_weights,
+    warn_of_lone_labels,
+    warn_of_lookalikes,
+    warn_of_silent_members,
+    warn_of_unvoted_classes,
+)
 from skcombine._inputs import check_columns, count_rows, record_columns
 from skcombine._labels import check_labels, choose_reject_label, distinct, plain_copy
 from skcombine._members.ask_once import asking_once
@@ -47,25 +57,15 @@ from skcombine._members.judge import check_cache_keys
 from skcombine._members.routing import route
 from skcombine._members.splits import Split, check_cv, make_splits
 from skcombine._messages import add_note, listing
-from skcombine._outputs.best_member import warn_of_better_member
-from skcombine._outputs.leaks import warn_of_leaks
 from skcombine._outputs.outputs import Outputs
 from skcombine._outputs.score_columns import score_header
-from skcombine._outputs.vote_table import (
+from skcombine._outputs.votes import classes_in_votes
+from skcombine._types import Array, Codes, Data, Floats, Indices, Mask
+from skcombine._vote_table.table import (
     VoteTable,
     refuse_long_frame,
     warn_of_unaligned,
 )
-from skcombine._outputs.votes import classes_in_votes
-from skcombine._outputs.warnings import (
-    warn_of_inverted_scores,
-    warn_of_light_weights,
-    warn_of_lone_labels,
-    warn_of_lookalikes,
-    warn_of_silent_members,
-    warn_of_unvoted_classes,
-)
-from skcombine._types import Array, Codes, Data, Floats, Indices, Mask
 from skcombine.rules._base import BlockwiseRule, Rule
 from skcombine.rules._posterior import PosteriorRule
 

@@ -20,8 +20,8 @@ from skcombine._combiners.classes import (
     with_declared,
 )
 from skcombine._combiners.mixins import AbstainingMixin
-from skcombine._decision import Lead, decide
 from skcombine._estimator import Estimator
+from skcombine._guards.leaks import warn_of_leaks
 from skcombine._inputs import (
     check_same_length,
     count_rows,
@@ -31,6 +31,7 @@ from skcombine._inputs import (
 )
 from skcombine._interop import final_estimator, final_input, last_step
 from skcombine._labels import Codec, check_labels, check_same_kind, distinct
+from skcombine._lead import Lead, decide
 from skcombine._members.ask_once import asking_once, cut_from
 from skcombine._members.calls import interruptible
 from skcombine._members.estimators import (
@@ -45,12 +46,11 @@ from skcombine._members.fitting import draw_seed, seeded_copy
 from skcombine._members.routing import Routed, make_router
 from skcombine._members.splits import Split, make_splits
 from skcombine._messages import add_note, listing, show, warn
-from skcombine._outputs.leaks import warn_of_leaks
 from skcombine._outputs.outputs import Outputs
-from skcombine._outputs.vote_table import warn_of_unaligned
 from skcombine._outputs.votes import classes_in_votes
 from skcombine._parallel import run_calls
 from skcombine._types import Array, Codes, Data, Floats, Indices, Seed
+from skcombine._vote_table.table import warn_of_unaligned
 
 _Verdict = TypeVar("_Verdict")
 

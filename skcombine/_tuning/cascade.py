@@ -13,11 +13,11 @@ from skcombine._arguments import (
     check_open_share,
     is_word,
 )
-from skcombine._combiners.answer_warnings import (
+from skcombine._combiners.base import Combiner
+from skcombine._guards.answers import (
     warn_of_default_answers,
     warn_of_too_few_votes,
 )
-from skcombine._combiners.base import Combiner
 from skcombine._inputs import count_rows, cut_fold, cut_params
 from skcombine._interop import final_estimator, final_input
 from skcombine._labels import code_type, with_reject_label
@@ -32,12 +32,12 @@ from skcombine._members.estimators import (
 from skcombine._members.routing import route
 from skcombine._messages import add_note, listing, show, warn
 from skcombine._outputs.outputs import Outputs
+from skcombine._stopping.forecast import Cascade, Plan, can_bound
+from skcombine._stopping.tallies import UNSETTLED, tally_maker
 from skcombine._tuning.base import Wrapper, random_holdout, refuse_weights_and_groups
 from skcombine._types import Array, Codes, Data, Floats, Indices, Seed
 from skcombine.exceptions import QualityWarning
 from skcombine.rules._base import Engine
-from skcombine.rules._stopping import Cascade, Plan, can_bound
-from skcombine.rules._tallies import UNSETTLED, tally_maker
 
 _MOST_MEMBERS = 500  # each stage reads all the members before it
 _ROWS_TIMED_ALONE = 3

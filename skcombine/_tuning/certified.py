@@ -8,13 +8,13 @@ import numpy as np
 from scipy import stats
 
 from skcombine._arguments import check_open_share
-from skcombine._decision import Lead, Sweep
+from skcombine._guards.leaks import warn_of_leaks
 from skcombine._interop import final_estimator
 from skcombine._labels import Codec
+from skcombine._lead import Lead, Sweep
 from skcombine._members.estimators import holds_trained, is_trained
 from skcombine._members.routing import route
 from skcombine._messages import listing, warn
-from skcombine._outputs.leaks import warn_of_leaks
 from skcombine._outputs.outputs import Outputs
 from skcombine._tuning.base import (
     AlphaMixin,

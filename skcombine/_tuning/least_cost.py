@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from skcombine._arguments import check_n_jobs, check_sample_weight, is_word
-from skcombine._combiners.answer_warnings import warn_of_default_answers
 from skcombine._combiners.base import Combiner
 from skcombine._combiners.classes import with_declared
 from skcombine._costs import (
@@ -20,9 +19,11 @@ from skcombine._costs import (
     refuse_stray_costs,
     warn_of_cost_order,
 )
-from skcombine._decision import TIE_SLACK, reaches
+from skcombine._engines.calibration import affordable_rows, fit_factors
+from skcombine._guards.answers import warn_of_default_answers
 from skcombine._interop import final_estimator
 from skcombine._labels import Codec, code_type, with_reject_label
+from skcombine._lead import TIE_SLACK, reaches
 from skcombine._members.estimators import holds_trained
 from skcombine._members.routing import route
 from skcombine._members.splits import check_cv
@@ -31,7 +32,6 @@ from skcombine._outputs.outputs import Outputs
 from skcombine._tuning.base import Wrapper
 from skcombine._types import Array, Codes, Data, Floats, Indices, Mask, Seed
 from skcombine.exceptions import QualityWarning
-from skcombine.rules._calibration import affordable_rows, fit_factors
 
 #: A vote share can be 0, which has no logarithm, and a posterior can be rightly tiny.
 #: So the number that is added first is fitted too.

@@ -16,9 +16,9 @@ from skcombine._costs import (
     stray_costs,
     warn_of_cost_order,
 )
-from skcombine._decision import TIE_SLACK, Lead, Sweep, curve, decide, floor_of, reaches
 from skcombine._interop import final_estimator
 from skcombine._labels import Codec
+from skcombine._lead import TIE_SLACK, Lead, Sweep, curve, decide, floor_of, reaches
 from skcombine._members.routing import route
 from skcombine._members.splits import check_cv
 from skcombine._messages import show, warn

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from skcombine import rules
-from skcombine._decision import TIE_SLACK
+from skcombine._lead import TIE_SLACK
 from skcombine._outputs.outputs import Outputs
 from skcombine._types import Array, Floats, Mask
 from skcombine.export._graph import Graph

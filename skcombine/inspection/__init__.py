@@ -1,14 +1,14 @@
 """A look inside a fitted ensemble: its members' outputs, diversity and worth."""
 
 from skcombine.inspection._agreement import krippendorff_alpha
-from skcombine.inspection._cost_curve_display import CostCurveDisplay
 from skcombine.inspection._diversity import diversity, pairwise_diversity
-from skcombine.inspection._diversity_display import DiversityDisplay
 from skcombine.inspection._explain import explain
-from skcombine.inspection._member_display import MemberDisplay
 from skcombine.inspection._member_outputs import member_outputs
+from skcombine.inspection._plots.cost_curve import CostCurveDisplay
+from skcombine.inspection._plots.diversity import DiversityDisplay
+from skcombine.inspection._plots.members import MemberDisplay
+from skcombine.inspection._plots.reject_curve import RejectCurveDisplay
 from skcombine.inspection._rate import estimate_rate
-from skcombine.inspection._reject_curve_display import RejectCurveDisplay
 from skcombine.inspection._report import ensemble_report
 
 __all__ = [

@@ -9,9 +9,9 @@ from skcombine._arguments import check_sample_weight
 from skcombine._inputs import check_same_length, count_rows
 from skcombine._labels import Codec, check_labels, check_same_kind, distinct
 from skcombine._messages import listing, warn
-from skcombine._outputs.vote_table import warn_of_unaligned
 from skcombine._types import Array, Codes, Data, Indices, Mask
-from skcombine.inspection._run import Run, unwrap
+from skcombine._vote_table.table import warn_of_unaligned
+from skcombine.inspection._predictions import Run, unwrap
 
 
 class Evaluation(Run):

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from skcombine._decision import decide
 from skcombine._inputs import index_of
-from skcombine._outputs.vote_table import VoteTable
+from skcombine._lead import decide
 from skcombine._types import Array, Data, Floats, Indices
-from skcombine.inspection._findings import plain_alpha
-from skcombine.inspection._page import (
+from skcombine._vote_table.table import VoteTable
+from skcombine.inspection._predictions import Run, unwrap
+from skcombine.inspection._rendering import (
     Block,
     Heading,
     Table,
@@ -19,7 +19,7 @@ from skcombine.inspection._page import (
     count,
     short_name,
 )
-from skcombine.inspection._run import Run, unwrap
+from skcombine.inspection._report.measures import plain_alpha
 
 _NAMED_ALPHAS = {"majority": 0.5, "unanimity": 1.0}
 _MOST_CELLS = 20_000_000

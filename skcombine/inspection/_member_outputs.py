@@ -14,7 +14,7 @@ from skcombine._messages import listing
 from skcombine._types import Array, Data
 from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._oracle import oracle_array
-from skcombine.inspection._run import unwrap
+from skcombine.inspection._predictions import unwrap
 from skcombine.rules._borda import ranks
 
 _RULE_LEVELS = {"rank": "score", "support": "probability"}

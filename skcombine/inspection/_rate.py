@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 from scipy import linalg, sparse, stats
 
 from skcombine._arguments import check_open_share
+from skcombine._guards.sampling import is_unlike_the_rest
 from skcombine._inputs import check_same_length
 from skcombine._labels import are_labelled, as_array, check_labels, distinct, kind_of
 from skcombine._messages import listing, show, warn
 from skcombine._outputs.outputs import Outputs, SparseOutputs
-from skcombine._outputs.sampling import is_unlike_the_rest
-from skcombine._outputs.vote_table import warn_of_unaligned
 from skcombine._types import Array, Data, Floats, Indices, Mask
+from skcombine._vote_table.table import warn_of_unaligned
 from skcombine.exceptions import QualityWarning
 from skcombine.inspection._votes import meaning_of, read_votes, tally, votes_per_row
 

@@ -10,8 +10,8 @@ from scipy import sparse
 from skcombine._inputs import index_of
 from skcombine._labels import Spellings, code_type
 from skcombine._outputs.outputs import Outputs, Panel, SparseOutputs
-from skcombine._outputs.vote_table import VoteTable, refuse_long_frame
 from skcombine._types import Array, Data, Indices
+from skcombine._vote_table.table import VoteTable, refuse_long_frame
 
 _VOTES_AT_ONCE = 1 << 18
 

@@ -12,14 +12,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from skcombine._arguments import as_floats, check_sample_weight, is_word
-from skcombine._decision import TIE_SLACK, Lead, decide, lead_in
 from skcombine._estimator import VersionedMixin, is_built_in
 from skcombine._labels import code_type
+from skcombine._lead import TIE_SLACK, Lead, decide, lead_in
 from skcombine._messages import listing, show, warn
 from skcombine._outputs.outputs import Outputs, Panel, SparseOutputs
-from skcombine._outputs.vote_table import is_bulk
 from skcombine._parallel import in_threads
 from skcombine._types import Array, Codes, Floats, Indices, Mask
+from skcombine._vote_table.table import is_bulk
 
 _BLOCK_CELLS = 1 << 17  # small enough for the cache, large enough to repay each call
 _ROWS_A_TASK = 1 << 17

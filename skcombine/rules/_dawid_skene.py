@@ -15,18 +15,18 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from skcombine._arguments import check_count, check_not_negative
-from skcombine._messages import listing, warn
-from skcombine._outputs.outputs import Outputs, Panel
-from skcombine._outputs.sampling import is_unlike_the_rest
-from skcombine._types import Floats, Indices, Mask, Seed
-from skcombine.exceptions import QualityWarning
-from skcombine.rules._base import BlockwiseRule, Engine, rows_in_block
-from skcombine.rules._calibration import affordable_rows
-from skcombine.rules._keyword_vote import (
+from skcombine._engines.calibration import affordable_rows
+from skcombine._engines.keyword_vote import (
     KeywordVoteEngine,
     keyword_members,
     votes_by_class,
 )
+from skcombine._guards.sampling import is_unlike_the_rest
+from skcombine._messages import listing, warn
+from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._types import Floats, Indices, Mask, Seed
+from skcombine.exceptions import QualityWarning
+from skcombine.rules._base import BlockwiseRule, Engine, rows_in_block
 
 _MOST_TABLE_CELLS = 25_000_000
 _MOST_ROW_CELLS = 250_000_000

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from skcombine._engines.calibration import fit_temperature
 from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._types import Floats, Mask
 from skcombine.rules._base import BlockwiseRule
-from skcombine.rules._calibration import fit_temperature
 from skcombine.rules._soft_vote import PoolEngine
 
 _MOST_CELLS = 250_000_000

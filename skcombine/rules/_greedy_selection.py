@@ -11,8 +11,8 @@ from scipy import special
 from sklearn.metrics import check_scoring
 
 from skcombine._arguments import check_count, is_number, is_word
-from skcombine._decision import TIE_SLACK, lead_in
 from skcombine._inputs import take_rows
+from skcombine._lead import TIE_SLACK, lead_in
 from skcombine._messages import add_note, show
 from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._scoring import Replay, check_scorer

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from skcombine._engines.calibration import affordable_rows, fit_factors, fit_temperature
 from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._types import Floats, Indices, Mask
 from skcombine.rules._base import BlockwiseRule
-from skcombine.rules._calibration import affordable_rows, fit_factors, fit_temperature
 from skcombine.rules._soft_vote import PoolEngine, weighted_sum
 
 LOG_ADDEND = 0.04

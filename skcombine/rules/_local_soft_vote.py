@@ -12,13 +12,13 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_array, gen_batches
 
 from skcombine._arguments import check_count
+from skcombine._engines.calibration import affordable_rows, fit_factors
 from skcombine._inputs import take_rows
 from skcombine._labels import as_array
 from skcombine._messages import add_note, show
 from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._types import Array, Data, Floats, Indices
 from skcombine.rules._base import Rule, rows_in_block
-from skcombine.rules._calibration import affordable_rows, fit_factors
 from skcombine.rules._learned_soft_vote import LearnedSoftVote, fill_gaps
 
 _MOST_COLUMNS = 1_000

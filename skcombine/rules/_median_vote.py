@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skcombine._decision import Lead, lead_in
+from skcombine._engines.evidence import WeightEvidence
 from skcombine._labels import Codec, check_labels, distinct
+from skcombine._lead import Lead, lead_in
 from skcombine._messages import listing, show
 from skcombine._outputs.outputs import Outputs, Panel, SparseOutputs
 from skcombine._types import Array, Floats, Indices
 from skcombine.rules._base import BlockwiseRule, Engine, rows_in_block
-from skcombine.rules._evidence import WeightEvidence
 
 
 class MedianVote(BlockwiseRule):

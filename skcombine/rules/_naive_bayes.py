@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from skcombine._arguments import check_number, check_option, is_word
+from skcombine._engines.calibration import TableCalibration
 from skcombine._messages import listing, warn
 from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._types import Array, Codes, Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
-from skcombine.rules._calibration import TableCalibration
 from skcombine.rules._posterior import DEFAULT_SMOOTHING, PosteriorRule
 
 _MOST_CELLS = 250_000_000

@@ -9,19 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skcombine._arguments import check_option, check_weights, is_word
-from skcombine._decision import TIE_SLACK, Lead, decide, first_leader
-from skcombine._messages import show, warn
-from skcombine._outputs.outputs import Outputs, Panel
-from skcombine._types import Array, Codes, Floats, Indices, Mask
-from skcombine.exceptions import QualityWarning
-from skcombine.rules._base import BlockwiseRule, Omissions
-from skcombine.rules._calibration import (
+from skcombine._engines.calibration import (
     TableCalibration,
     WeightCalibration,
     best_factors,
     best_temperature,
 )
-from skcombine.rules._evidence import (
+from skcombine._engines.evidence import (
     Evidence,
     EvidenceEngine,
     EvidenceWithGaps,
@@ -29,6 +23,12 @@ from skcombine.rules._evidence import (
     WeightEvidence,
     on_grid,
 )
+from skcombine._lead import TIE_SLACK, Lead, decide, first_leader
+from skcombine._messages import show, warn
+from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._types import Array, Codes, Floats, Indices, Mask
+from skcombine.exceptions import QualityWarning
+from skcombine.rules._base import BlockwiseRule, Omissions
 
 _ROUGH_ERROR = 1e-3  # far more than single precision can be off by
 

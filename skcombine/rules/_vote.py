@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skcombine._arguments import check_option
-from skcombine._decision import NAMED_FLOORS, Lead, first_leader, tied_for_top
+from skcombine._engines.evidence import EvidenceEngine, WeightEvidence, on_grid
 from skcombine._labels import code_type
+from skcombine._lead import NAMED_FLOORS, Lead, first_leader, tied_for_top
 from skcombine._outputs.outputs import Outputs, Panel, SparseOutputs
 from skcombine._types import Array, Codes, Floats, Indices
 from skcombine.rules._base import BlockwiseRule, Omissions, rows_in_block
-from skcombine.rules._evidence import EvidenceEngine, WeightEvidence, on_grid
 
 _MOST_CANDIDATES = 48  # counting takes a pass for each; past this, one scatter wins
 _FEW_ROWS = 16  # under this, one call beats a pass for each candidate

@@ -4,14 +4,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skcombine._arguments import check_flag, check_not_negative
-from skcombine._outputs.outputs import Outputs, Panel
-from skcombine._types import Array, Codes, Floats, Indices, Mask
-from skcombine.rules._calibration import (
+from skcombine._engines.calibration import (
     TableCalibration,
     WeightCalibration,
     affordable_rows,
     has_many_classes,
 )
+from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._types import Array, Codes, Floats, Indices, Mask
 from skcombine.rules._posterior import PosteriorRule, padded
 
 _NEARLY_ALWAYS = 0.99

@@ -9,10 +9,10 @@ from scipy.stats import binomtest
 from skcombine._types import Data
 from skcombine.inspection._agreement import agreement_with_others, nominal_alpha
 from skcombine.inspection._evaluation import Evaluation
-from skcombine.inspection._near_copies import near_copies
+from skcombine.inspection._predictions import Run
 from skcombine.inspection._rate import wilson
-from skcombine.inspection._run import Run
-from skcombine.inspection._scores import Scores, scores_of, share
+from skcombine.inspection._report.near_copies import near_copies
+from skcombine.inspection._report.scores import Scores, scores_of, share
 from skcombine.inspection._votes import tally
 from skcombine.rules._vote import Vote
 from skcombine.theory import majority_accuracy, majority_bounds

@@ -13,8 +13,8 @@ import numpy as np
 
 from skcombine._labels import as_array, exact_array, is_missing
 from skcombine._messages import show, warn
-from skcombine._outputs.factorize import factorize_column
 from skcombine._types import Array, Indices
+from skcombine._vote_table.factorize import factorize_column
 
 _WHOLE_AS_TEXT = re.compile(r"(-?\d+)\.0+")
 _DOTTED = re.compile(r"\d+\.\d*[1-9]\d*")

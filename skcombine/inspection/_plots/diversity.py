@@ -14,7 +14,7 @@ from skcombine.inspection._diversity import (
 )
 from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._oracle import oracle_array
-from skcombine.inspection._plotting import (
+from skcombine.inspection._plots.drawing import (
     axes_for,
     check_numbers,
     legible_ticks,

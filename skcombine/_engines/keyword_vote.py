@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy import special
 
-from skcombine._decision import Lead, lead_in
+from skcombine._lead import Lead, lead_in
 from skcombine._outputs.outputs import Outputs
 from skcombine._types import Floats, Indices, Mask
 from skcombine.rules._base import Engine, rows_in_block

@@ -9,7 +9,7 @@ from skcombine._arguments import as_floats
 from skcombine._messages import show
 from skcombine._outputs.outputs import numbered_names
 from skcombine._types import Floats
-from skcombine.inspection._page import short_name
+from skcombine.inspection._rendering import short_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,8 +4,7 @@ import copy
 import statistics
 from collections.abc import Iterator
 
-from skcombine.inspection._findings import Findings, ranking
-from skcombine.inspection._page import (
+from skcombine.inspection._rendering import (
     Block,
     Heading,
     Table,
@@ -13,6 +12,7 @@ from skcombine.inspection._page import (
     count,
     short_name,
 )
+from skcombine.inspection._report.measures import Findings, ranking
 
 _SIGNIFICANCE = 0.05
 _MOST_PAIRS = _MOST_CLASSES_NAMED = 3

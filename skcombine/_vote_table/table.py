@@ -15,9 +15,12 @@ from skcombine._estimator import VersionedMixin
 from skcombine._inputs import as_frame, header_of, index_of
 from skcombine._labels import Spellings, are_labelled
 from skcombine._messages import listing, show, warn
-from skcombine._outputs.alignment import align_labels
-from skcombine._outputs.factorize import factorize, factorize_column
-from skcombine._outputs.ids import (
+from skcombine._outputs.outputs import Panel, SparseOutputs, numbered_names, select_rows
+from skcombine._outputs.votes import VoteReader, as_vote_table, columns_of
+from skcombine._types import Array, Codes, Data, Indices
+from skcombine._vote_table.alignment import align_labels
+from skcombine._vote_table.factorize import factorize, factorize_column
+from skcombine._vote_table.ids import (
     id_array,
     id_text,
     is_blank_id,
@@ -25,9 +28,6 @@ from skcombine._outputs.ids import (
     tidy_id,
     warn_of_similar_ids,
 )
-from skcombine._outputs.outputs import Panel, SparseOutputs, numbered_names, select_rows
-from skcombine._outputs.votes import VoteReader, as_vote_table, columns_of
-from skcombine._types import Array, Codes, Data, Indices
 
 _ITEM_WORDS = {"item", "task", "question", "example", "sample", "id"}
 _MEMBER_WORDS = {"member", "worker", "rater", "annotator", "judge", "coder", "model"}

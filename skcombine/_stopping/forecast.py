@@ -15,10 +15,10 @@ import numpy as np
 from scipy import special
 
 from skcombine._outputs.outputs import Outputs
+from skcombine._stopping.tallies import LOG_TINY, UNSETTLED, tally_maker
 from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.rules._base import Rule
 from skcombine.rules._soft_vote import TINY
-from skcombine.rules._tallies import LOG_TINY, UNSETTLED, tally_maker
 
 _MOST_CELLS = 1 << 23  # terms are members x classes x rows, so long inputs go in parts
 _MOST_ROWS_TO_LEARN = 5000

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
-from skcombine._decision import TIE_SLACK, Lead, decide
+from skcombine._lead import TIE_SLACK, Lead, decide
 from skcombine._outputs.outputs import Outputs, SparseOutputs
 from skcombine._types import Codes, Floats, Indices, Mask
 from skcombine.rules._base import Engine, rows_in_block

@@ -8,8 +8,8 @@ import numpy as np
 from skcombine._inputs import as_frame
 from skcombine._labels import check_labels, is_missing
 from skcombine._messages import listing, show, warn
-from skcombine._outputs.ids import id_text, is_blank_id, refuse_rounded_ids
 from skcombine._types import Array
+from skcombine._vote_table.ids import id_text, is_blank_id, refuse_rounded_ids
 
 
 def align_labels(gold: Any, item_ids: Array, shared_ids: Set[str]) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skcombine._decision import TIE_SLACK
+from skcombine._lead import TIE_SLACK
 from skcombine._outputs.outputs import Outputs, Panel
 from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.rules._base import Rule

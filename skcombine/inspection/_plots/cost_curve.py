@@ -12,11 +12,11 @@ from skcombine._costs import (
     cost_matrix,
     refuse_stray_costs,
 )
-from skcombine._decision import TIE_SLACK
+from skcombine._lead import TIE_SLACK
 from skcombine._messages import listing
 from skcombine._types import Data, Floats
 from skcombine.inspection._evaluation import Evaluation
-from skcombine.inspection._plotting import (
+from skcombine.inspection._plots.drawing import (
     axes_for,
     check_numbers,
     check_shares,

@@ -12,7 +12,7 @@ from scipy.stats import norm
 from skcombine._arguments import check_open_share
 from skcombine._types import Data, Floats
 from skcombine.inspection._evaluation import Evaluation
-from skcombine.inspection._plotting import (
+from skcombine.inspection._plots.drawing import (
     axes_for,
     check_shares,
     legible_ticks,

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any, Self
 from numpy.typing import ArrayLike
 
 from skcombine._arguments import check_sample_weight
-from skcombine._decision import curve
+from skcombine._lead import curve
 from skcombine._types import Data
 from skcombine.inspection._evaluation import Evaluation
-from skcombine.inspection._page import alpha_caption
-from skcombine.inspection._plotting import (
+from skcombine.inspection._plots.drawing import (
     axes_for,
     check_shares,
     draw_curve,
@@ -18,6 +17,7 @@ from skcombine.inspection._plotting import (
     make_room,
     pyplot,
 )
+from skcombine.inspection._rendering import alpha_caption
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

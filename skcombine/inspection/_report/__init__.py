@@ -9,19 +9,19 @@ from numpy.typing import ArrayLike
 from skcombine._inputs import check_same_length, count_rows, take_rows
 from skcombine._labels import are_labelled, as_array
 from skcombine._messages import show
-from skcombine._outputs.vote_table import warn_of_unaligned
 from skcombine._scoring import check_scorer
 from skcombine._types import Data
+from skcombine._vote_table.table import warn_of_unaligned
 from skcombine.inspection._evaluation import Evaluation
-from skcombine.inspection._findings import (
+from skcombine.inspection._predictions import Run, unwrap
+from skcombine.inspection._rendering import Block, as_html, as_text
+from skcombine.inspection._report.layout import page_of
+from skcombine.inspection._report.measures import (
     LABELLED_KEYS,
     Findings,
     findings_of,
     labelled_findings_of,
 )
-from skcombine.inspection._page import Block, as_html, as_text
-from skcombine.inspection._report_page import page_of
-from skcombine.inspection._run import Run, unwrap
 
 
 class _Report:

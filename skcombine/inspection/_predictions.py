@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from skcombine._combiners.base import Combiner
-from skcombine._decision import Lead, decide
 from skcombine._interop import final_estimator, final_input
+from skcombine._lead import Lead, decide
 from skcombine._messages import show
 from skcombine._outputs.outputs import SparseOutputs
 from skcombine._tuning.base import Wrapper

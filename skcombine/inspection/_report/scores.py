@@ -17,7 +17,7 @@ from skcombine._messages import add_note, show
 from skcombine._scoring import Replay
 from skcombine._types import Array, Codes, Data, Floats, Indices
 from skcombine.inspection._evaluation import Evaluation
-from skcombine.inspection._run import Outcome
+from skcombine.inspection._predictions import Outcome
 from skcombine.metrics import _RejectScorer
 
 _MOST_CONSTANTS = 50

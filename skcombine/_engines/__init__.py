@@ -1,0 +1,1 @@
+"""The arithmetic that several rules share: running in blocks, adding and pooling."""

@@ -1,0 +1,1 @@
+"""`VoteTable`, and reading the ids of its items and members."""
