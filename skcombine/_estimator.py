@@ -11,7 +11,7 @@ from skcombine._version import __version__
 
 #: Raise this when fitted state or constructor arguments change, and migrate the
 #: older formats in ``_migrate``.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _BY_CLASS = "alpha", "alpha_", "error_cost"
 
@@ -40,10 +40,10 @@ class VersionedMixin:
         state |= {name: dict(items) for name, items in state.pop("_items", {}).items()}
         vars(self).update(state)
         if version < FORMAT_VERSION:
-            self._migrate()
+            self._migrate(version)
 
-    def _migrate(self) -> None:
-        """Turn the state of format 1, just loaded, into today's."""
+    def _migrate(self, version: int) -> None:
+        """Turn the state of an older format, just loaded, into today's."""
 
 
 class Estimator(VersionedMixin, BaseEstimator):
@@ -80,6 +80,18 @@ class Estimator(VersionedMixin, BaseEstimator):
             yield
 
 
+class Ensemble(Estimator):
+    """A combiner, or a wrapper around one."""
+
+    def _view(self) -> Any:
+        """Give the `View` of the fitted ensemble."""
+        raise NotImplementedError
+
+    def _answered_proba(self, X: Any) -> Any:
+        """Answer as another combiner's member, with NaN on the rows of abstention."""
+        raise NotImplementedError
+
+
 def publish(package: dict[str, Any]) -> None:
     """Make a package's public classes pickle under its name, so files can move."""
     for name in package["__all__"]:
@@ -87,6 +99,12 @@ def publish(package: dict[str, Any]) -> None:
             package[name].__module__ = package["__name__"]
 
 
-def is_built_in(method: Any) -> bool:
-    """Tell a method of this package from a user's override of it."""
-    return str(getattr(method, "__module__", "")).startswith("skcombine.")
+def is_defined_below(instance: Any, method: str, other: str) -> bool:
+    """Tell whether a subclass of the class that defines ``other`` defines a method.
+
+    Whatever ``other`` says about that method then no longer holds.
+    """
+    for kind in type(instance).__mro__:
+        if other in vars(kind) or method in vars(kind):
+            return other not in vars(kind)
+    return False

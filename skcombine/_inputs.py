@@ -6,6 +6,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils import indexable
 from sklearn.utils.validation import validate_data
 
@@ -75,14 +76,15 @@ def check_same_length(n_rows: int, n_labels: int) -> None:
         )
 
 
-def record_columns(estimator: Any, X: Data) -> None:
-    """Set ``n_features_in_`` and ``feature_names_in_``, where X has columns."""
-    validate_data(estimator, X, skip_check_array=True)
-    if isinstance(X, list | tuple) and hasattr(estimator, "n_features_in_"):
+def describe_columns(X: Data) -> dict[str, Any]:
+    """Give ``n_features_in_`` and ``feature_names_in_``, where X has columns."""
+    validate_data(probe := BaseEstimator(), X, skip_check_array=True)
+    if isinstance(X, list | tuple) and vars(probe):
         # Rows of tokens, of messages or of unequal length are sequences, not columns.
         has_numbers = any(isinstance(cell, Real | np.bool_) for cell in X[0])
         if not has_numbers or len(set(map(len, X))) > 1:
-            del estimator.n_features_in_
+            return {}
+    return vars(probe)
 
 
 def check_columns(estimator: Any, X: Data) -> None:

@@ -184,13 +184,12 @@ def test_minus_one_beside_stored_scores(combiner):
         combiner("precomputed").fit(np.full((3, 4), 0.5), [-1, 0, 1])
 
 
-@pytest.mark.parametrize("others", [[], pool()[1:2]])
-def test_a_certificate_on_rows_that_a_member_has_seen(others):
+def test_a_certificate_on_rows_that_a_member_has_seen():
     X, y = noisy_data(800)
     forest = RandomForestClassifier(40, random_state=0).fit(X[:400], y[:400])
-    soft = SoftVoteCombiner([("forest", FrozenEstimator(forest)), *others])
+    soft = SoftVoteCombiner([("forest", FrozenEstimator(forest)), pool()[1]])
     certified = CertifiedAlphaClassifier(soft, max_error=0.5, random_state=0)
-    with pytest.warns(UserWarning, match="hardly an error from 'forest'.* only if no"):
+    with pytest.warns(UserWarning, match="no error from 'forest'.* have not seen"):
         certified.fit(X[:400], y[:400])
     certified.fit(X[400:], y[400:])
 

@@ -11,37 +11,43 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from skcombine._arguments import check_option, is_word
+from skcombine._arguments import check_option
 from skcombine._combiners.mixins import AbstainingMixin, NamedMembersMixin
-from skcombine._combiners.training import Training, can_learn_from_batches
-from skcombine._engines.evidence import EvidenceEngine, collect_votes
-from skcombine._estimator import Estimator
-from skcombine._guards.answers import (
-    SET_ALPHA,
-    warn_of_default_answers,
-    warn_of_respelled_answers,
-    warn_of_too_few_votes,
+from skcombine._combiners.training import Fitted, Training
+from skcombine._decision import threshold_at
+from skcombine._members.asking import METHODS
+from skcombine._members.estimators import (
+    Estimators,
+    active_members,
+    is_trained,
+    named_pairs,
 )
-from skcombine._inputs import check_columns, count_rows
-from skcombine._labels import with_reject_label
-from skcombine._lead import Lead, class_floors, decide
-from skcombine._members.asking import METHODS, Asker, Reader, refuse_hidden_failures
-from skcombine._members.estimators import Estimators, named_pairs, tags_of
 from skcombine._messages import show
-from skcombine._outputs.outputs import Outputs, Panel, check_same_members
+from skcombine._outputs.panel import Panel
 from skcombine._outputs.score_columns import Header
-from skcombine._outputs.scores import BinaryReader, ScoreReader
-from skcombine._outputs.votes import LiteralVoteReader, VoteReader
-from skcombine._types import Array, Codes, Data, Floats, Mask, Seed
-from skcombine._vote_table.table import VoteTable, refuse_long_frame
-from skcombine.rules._base import Engine, Rule
+from skcombine._sources.base import reader_for
+from skcombine._types import Array, Data, Floats, Seed
+from skcombine._view import View
+from skcombine.rules._base import Rule, abilities_of
 from skcombine.rules._learned_soft_vote import LearnedSoftVote
 from skcombine.rules._vote import Vote
 
 Alpha: TypeAlias = float | str | Mapping[Any, float] | None
 
 
-class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
+def _learns_in_batches(combiner: Any) -> bool:
+    """Tell whether a combiner has `partial_fit`."""
+    try:
+        can = abilities_of(combiner._next_rule())  # noqa: SLF001
+    except ValueError:
+        return False
+    members = active_members(combiner.estimators).values()
+    return (can.learns_in_batches or not can.learns) and all(
+        is_trained(member) or hasattr(member, "partial_fit") for member in members
+    )
+
+
+class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin):
     """Combine classifiers by any rule, and abstain where the answer is doubtful.
 
     The classifiers are the combiner's *members*. A *rule* turns their outputs into a
@@ -86,7 +92,8 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
     early_exit : bool, default=False
         Let `predict` ask the members in order, each only about the rows that could
         still change. The labels are the same if members treat rows independently.
-        This serves the vote, the weighted vote and naive Bayes; other rules ask all.
+        This serves the rules that add up votes or pool scores, except by "min" and
+        "max". Other rules ask every member.
     random_state : int, RandomState or None, default=None
         Seeds the splits, and each member or step with no seed of its own.
     n_jobs : int, default=None
@@ -206,7 +213,7 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
             The fitted combiner.
         """
         with self._fresh_fit():
-            Training(self, self._new_rule(), X).fit(y, fit_params)
+            self._store(Training(self, self._new_rule(), X).fit(y, fit_params))
         return self
 
     def refit_rule(
@@ -235,11 +242,10 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
             The updated combiner.
         """
         self._check_fitted()
-        with self._all_or_nothing():
-            Training(self, self._new_rule(), X).refit_rule(y, sample_weight)
-        return self
+        training = Training(self, self._new_rule(), X)
+        return self._store(training.refit_rule(self._fitted(), y, sample_weight))
 
-    @available_if(can_learn_from_batches)  # type: ignore[untyped-decorator]
+    @available_if(_learns_in_batches)  # type: ignore[untyped-decorator]
     def partial_fit(
         self,
         X: Data,
@@ -249,10 +255,11 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
     ) -> Self:
         """Learn from one more batch of rows, keeping none of them.
 
-        This exists if the rule learns nothing, or is the weighted vote or naive Bayes,
-        and each member is trained, precomputed or has `partial_fit`. Such a member
-        votes on a batch before it learns from it, so members that are all new count
-        alike until the second batch. If this fails, the combiner stays as it was.
+        This exists if the rule learns nothing, is the weighted vote or naive Bayes, or
+        has a `partial_fit` of its own, and each member is trained, precomputed or has
+        `partial_fit`. Such a member votes on a batch before it learns from it, so
+        members that are all new count alike until the second batch. If this fails, the
+        combiner stays as it was.
 
         Parameters
         ----------
@@ -270,10 +277,13 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         self
             The updated combiner.
         """
-        with self._all_or_nothing():
-            rule = self.rule_ if self.__sklearn_is_fitted__() else self._new_rule()
-            Training(self, rule, X).partial_fit(y, classes, sample_weight)
-        return self
+        training, batch = (
+            Training(self, self._next_rule(), X),
+            (y, classes, sample_weight),
+        )
+        if self.__sklearn_is_fitted__():
+            return self._store(training.next_batch(self._fitted(), *batch))
+        return self._store(training.first_batch(*batch))
 
     def prune(self) -> Self:
         """Copy the fitted combiner without the members that have no say.
@@ -287,19 +297,22 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         Combiner
             The copy, which shares the fitted members with this combiner.
         """
-        has_say, pruned = self._has_say(), copy.copy(self)
-        if has_say.all():
+        view, pruned = self._view(), copy.copy(self)
+        if (has_say := view.has_say).all():
             return pruned
-        pruned.member_names_ = list(itertools.compress(self.member_names_, has_say))
-        pruned.estimators_ = list(itertools.compress(self.estimators_, has_say))
-        pruned._n_pruned_ = self._n_pruned_ + int(np.sum(~has_say))
-        if self.estimators_:
+        names = list(itertools.compress(view.panel.names, has_say))
+        if view.members:
             pruned.estimators = [
-                (name, member if name in pruned.member_names_ else "drop")
+                (name, member if name in names else "drop")
                 for name, member in named_pairs(self.estimators)
             ]
-        pruned._set_rule(self.rule_._pruned(has_say))
-        return pruned
+        n_pruned = view.panel.n_pruned + int(np.sum(~has_say))
+        fitted = self._fitted()._replace(
+            panel=view.panel._replace(names=names, n_pruned=n_pruned),
+            members=dict(itertools.compress(view.members.items(), has_say)),
+            rule=view.rule._pruned(has_say),  # noqa: SLF001
+        )
+        return pruned._store(fitted)  # noqa: SLF001
 
     def predict(self, X: Data) -> Array:
         """Give each row the class with the most support, or `reject_label_`.
@@ -312,7 +325,7 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         ndarray of shape (n_rows,)
             With an `alpha`, its dtype is wide enough for the reject label too.
         """
-        return self._predict_at(X, self.alpha)
+        return self._view().predict(X)
 
     def predict_support(self, X: Data) -> Floats:
         """Give each class's support, which is compared with `alpha`. Ties stay ties.
@@ -322,8 +335,8 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         ndarray of shape (n_rows, n_classes)
             From 0 to 1, and all zero on a row with no vote.
         """
-        outputs = self._ask_those_with_say(X)
-        return self._engine(outputs).support(outputs, self.n_jobs)
+        view = self._view()
+        return view.support(view.needed_outputs(X))
 
     def predict_proba(self, X: Data) -> Floats:
         """Give the support scaled to sum to 1, whatever `alpha` is.
@@ -336,7 +349,8 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         ndarray of shape (n_rows, n_classes)
             A column for each of `classes_`.
         """
-        return self._proba(self._ask_those_with_say(X))
+        view = self._view()
+        return view.proba(view.needed_outputs(X))
 
     def transform(self, X: Data) -> Array:
         """Give the members' outputs, in the form that "precomputed" takes.
@@ -347,14 +361,13 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
             Labels of shape (n_rows, n_members), with NaN or None where a vote is
             missing. For ranks and probabilities, (n_rows, n_members * n_classes).
         """
-        outputs = self._ask(X)
-        return self._reader(self.rule_.level).write_table(
-            outputs._by_member[: len(self.member_names_)]
-        )
+        by_member = self._view().outputs(X).by_member[: len(self.member_names_)]
+        return reader_for(self, self.classes_, self.rule_.level).write_table(by_member)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Name the columns of `transform`: "member", or "member_class" for scores."""
-        reader = self._reader(self.rule_.level)
+        level = self.rule_.level
+        reader = reader_for(self, self.classes_, level)
         if hasattr(self, "n_features_in_"):  # called for its check of input_features
             OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # type: ignore[arg-type]
         return np.array(reader.column_names(self.member_names_), dtype=object)
@@ -365,102 +378,14 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         tags.transformer_tags.preserves_dtype = []
         return tags
 
-    # What wrappers, inspection and export use, besides `rule_`.
-
-    def _ask(self, X: Data, level: str | None = None) -> Outputs:
-        """Ask each member once, or read the stored outputs."""
-        level = level or self.rule_.level
-        if not self.estimators_:
-            outputs = self._read_stored(X, self._stored_reader(level))
-            return outputs._as_votes() if level == "label" else outputs
-        asker = self._asker(X, level)
-        asker.ask(range(len(self.estimators_)))
-        return asker.finish()
-
-    def _ask_those_with_say(
-        self, X: Data, floors: Floats | None = None, early_exit: bool = False
-    ) -> Outputs:
-        """Give the outputs that the support needs, or just enough for ``floors``."""
+    def _view(self) -> View:
         rule = self.rule_
-        if not self.estimators_:
-            return self._ask(X)
-        asker, has_say = self._asker(X, rule.level), self._has_say()
-        if early_exit and isinstance(
-            engine := rule._engine(asker.outputs), EvidenceEngine
-        ):
-            collect_votes(engine, floors, asker.outputs, has_say, asker.ask)
-        else:
-            asker.ask(np.flatnonzero(has_say).tolist())
-        if not has_say.all():
-            asker.ask(_left_to_refuse_nan(self.estimators_, has_say, X))
-            if rule._counts_any_vote:
-                asker.ask_where_silent(~has_say)
-        return asker.finish()
+        decision = threshold_at(self.alpha, self.classes_, rule)
+        return View(self, self._panel(), rule, decision)
 
-    def _asker(self, X: Data, level: str | None = None) -> Asker:
-        """Get ready to ask live members about X, any of them at a time."""
-        check_columns(self, X)
-        reader = self._reader(level or self.rule_.level)
-        if self.on_error == "missing" and self.rule_._reads_silence:  # set after fit
-            refuse_hidden_failures(self.on_error, ())
-        return Asker(
-            self.estimators_, self._panel(), X, reader, self.n_jobs, self.on_error
-        )
-
-    def _has_say(self) -> Mask:
-        """Mark the members whose outputs can change the support."""
-        rule = self.rule_
-        if rule._is_built_in:
-            return rule._has_say(self._panel())
-        return np.ones(len(self.member_names_), dtype=bool)
-
-    def _engine(self, outputs: Outputs) -> Engine:
-        """Get the rule ready to turn such outputs into support and answers."""
-        return self.rule_._engine(outputs)
-
-    def _floors(self, alpha: Any, rule: Rule | None = None) -> Floats | None:
-        """Give the support that each class needs to win, or None never to abstain."""
-        rule = rule or self.rule_
-        return class_floors(alpha, self.classes_, rule._named_alphas, rule._alpha_hint)
-
-    def _predict_at(self, X: Data, alpha: Any, is_tuned: bool = False) -> Array:
-        """Predict as if `alpha` had this value, which a wrapper may have chosen."""
-        floors, labels = self._floors(alpha), self.classes_
-        if floors is not None:
-            labels = with_reject_label(labels, self.reject_label_)
-        early_exit = getattr(self, "early_exit", False) and bool(self.estimators_)
-        outputs = self._ask_those_with_say(X, floors, early_exit)
-        engine = self._engine(outputs)
-        answers = engine.answers(outputs, floors, labels, self.n_jobs)
-        if floors is None:
-            remedy = "predict_support is all zero on them." if is_tuned else SET_ALPHA
-            default = labels[engine.default_class] if engine.n_defaulted else None
-            warn_of_default_answers(engine.n_defaulted, len(answers), default, remedy)
-        elif not (is_tuned or early_exit):  # which leaves gaps of its own
-            warn_of_too_few_votes(engine, outputs, floors)
-        self._check_spelling(X, outputs, answers)
-        return answers
-
-    def _check_spelling(self, X: Data, outputs: Outputs, answers: Array) -> None:
-        """Warn of answers that `classes="votes"` spells as only other rows did."""
-        if is_word(self.classes, "votes") and not self.estimators_:
-            spelled = self._read_stored(X, LiteralVoteReader(self.classes_))
-            warn_of_respelled_answers(answers, outputs, spelled)
-
-    def _proba(self, outputs: Outputs) -> Floats:
-        """Give the probabilities that follow from the members' outputs."""
-        return self._engine(outputs).probabilities(outputs, self.n_jobs)
-
-    def _lead(self, outputs: Outputs) -> Lead:
-        """Find which class is ahead on each row, and how clearly."""
-        return self._engine(outputs).lead(outputs, self.n_jobs)
-
-    def _decide(self, outputs: Outputs) -> Codes:
-        """Give the answers as class codes, with "no class" for an abstention."""
-        return decide(self._lead(outputs), self._floors(self.alpha))
-
-    def _combiner_for(self, X: Data) -> tuple[Self, Data]:
-        return self, X
+    def _next_rule(self) -> Rule:
+        """Give the fitted rule or, before any fit, the one that the arguments name."""
+        return self.rule_ if self.__sklearn_is_fitted__() else self._new_rule()
 
     # What a preset overrides.
 
@@ -479,58 +404,36 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
         """Give the rule that predicts, which may follow arguments set after fit."""
         return self._rule_
 
-    # Reading outputs, and keeping the fitted state.
+    # The fitted state, which is kept as plain attributes so that it pickles as such.
 
-    def _members(self) -> dict[str, Any]:
-        return dict(zip(self.member_names_, self.estimators_, strict=False))
+    def _store(self, fitted: Fitted) -> Self:
+        panel, members, self._rule_, self.reject_label_, columns = fitted
+        self.classes_, self.member_names_ = panel.classes, panel.names
+        self._listed_names_, self._class_counts_ = (
+            panel.listed_names,
+            panel.class_counts,
+        )
+        self._n_pruned_, self._header_ = panel.n_pruned, panel.header
+        self.estimators_ = list(members.values())
+        shown = self._rule_attributes if abilities_of(fitted.rule).learns else ()
+        vars(self).update(
+            columns | {name: getattr(fitted.rule, name) for name in shown}
+        )
+        return self
+
+    def _fitted(self) -> Fitted:
+        members = dict(zip(self.member_names_, self.estimators_, strict=False))
+        return Fitted(self._panel(), members, self._rule_, self.reject_label_, {})
 
     def _panel(self) -> Panel:
-        return Panel(
-            self.classes_,
-            self.member_names_,
-            self._listed_names_,
-            self._class_counts_,
-            self._n_pruned_,
-        )
+        names = self.member_names_, self._listed_names_
+        counts, header = self._class_counts_, self._header_
+        return Panel(self.classes_, *names, counts, self._n_pruned_, header=header)
 
-    def _reader(self, level: str) -> Reader:
-        if level == "label":
-            return VoteReader(self.classes_, self.handle_unknown, self.classes)
-        return ScoreReader(self.classes_, level, self.classes, self._header_)
-
-    def _stored_reader(self, level: str) -> Reader:
-        if is_word(self.estimators, "precomputed_binary"):
-            return BinaryReader(self.classes_, level, self.classes, self._header_)
-        return self._reader(level)
-
-    def _read_stored(self, X: Data, reader: Reader) -> Outputs:
-        count_rows(X)
-        if isinstance(X, VoteTable) and isinstance(reader, VoteReader):
-            return self.rule_._admit(X._read(reader, self._panel()))
-        table = reader.as_table(X)
-        names, found = self.member_names_, reader.members_in(table)
-        if set(found).isdisjoint(names):
-            refuse_long_frame(X)
-        if len(found) != len(names) or not self._n_pruned_:  # the columns of fit
-            check_columns(self, table)
-            names = self._listed_names_
-        check_same_members(found, names)
-        by_member = reader.read_table(names, table)
-        if len(names) > len(self.member_names_):
-            by_member = by_member[np.isin(names, self.member_names_)]
-        outputs = Outputs._of(by_member, self._panel())
-        outputs._precision = reader.precision
-        return outputs
-
-    def _set_rule(self, rule: Rule) -> None:
-        self._rule_ = rule
-        for name in self._rule_attributes if rule._learns else ():
-            setattr(self, name, getattr(rule, name))
-
-    def _migrate(self) -> None:
+    def _migrate(self, version: int) -> None:
         # Format 1 had no rule objects, and kept what they learn on the combiner.
         state = vars(self)
-        if "classes_" not in state:
+        if version > 1 or "classes_" not in state:
             return
         self._class_counts_ = state.pop("_frequencies_")
         self._header_ = tuple(state.get("feature_names_in_", ())) or None
@@ -542,20 +445,6 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin, Estimator):
                 setattr(self._rule_, name, state.pop(name))
             for name in state.keys() & self._rule_attributes:
                 setattr(self._rule_, name, state[name])
-            self._set_rule(self._rule_)
+            self._store(self._fitted())
         else:
             self._rule_ = Vote()  # never used: these presets follow their arguments
-
-
-def _left_to_refuse_nan(members: list[Any], has_say: Mask, X: Data) -> list[int]:
-    """Pick a member with no say to raise on NaN, if only such members refuse it.
-
-    The combiner's tags promise that refusal, whichever weights it has learned.
-    """
-    if not (isinstance(X, np.ndarray) and X.dtype.kind == "f") or np.isfinite(X).all():
-        return []
-    tags = [tags_of(member) for member in members]
-    refuses = np.array(
-        [own is not None and not own.input_tags.allow_nan for own in tags]
-    )
-    return [] if refuses[has_say].any() else np.flatnonzero(refuses)[:1].tolist()

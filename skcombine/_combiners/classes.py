@@ -1,11 +1,11 @@
 """Settling a combiner's classes, and encoding the true labels."""
 
-from collections.abc import Iterable
 from enum import EnumType
 from typing import Any
 
 import numpy as np
 
+from skcombine._arguments import is_word
 from skcombine._guards.misreading import warn_of_unlabelled
 from skcombine._inputs import check_same_length
 from skcombine._labels import (
@@ -17,17 +17,48 @@ from skcombine._labels import (
     is_missing,
     merge_classes,
 )
-from skcombine._members.asking import ask
 from skcombine._members.estimators import is_trained
 from skcombine._messages import listing, show, warn
-from skcombine._outputs.votes import as_vote_table, columns_of
-from skcombine._types import Array, Data, Indices, Mask
-from skcombine._vote_table.table import VoteTable
+from skcombine._outputs.votes import classes_in_votes
+from skcombine._sources import Source
+from skcombine._types import Array, Indices, Mask
+from skcombine.rules._base import own_classes
 
 _ROWS_TO_LIST, _GROUPS_TO_LIST = 10_000, 5
 
 
-def find_classes(
+def settle_classes(
+    source: Source, members: dict[str, Any], y: Array | None, declared: Any
+) -> Array:
+    """Sort the classes of a first fit, from all that can name them."""
+    combiner, level = source.combiner, source.rule.level
+    if is_word(declared, "votes"):
+        if level != "label" or not is_word(combiner.estimators, "precomputed"):
+            raise ValueError(
+                "classes='votes' needs stored labels: estimators='precomputed', and a "
+                "rule that combines labels. Otherwise, list the classes."
+            )
+        known = None if y is None else distinct(y)
+        return classes_in_votes(source.label_columns(), known)
+    is_strict = level != "label" or not is_word(combiner.handle_unknown, "missing")
+    declared = own_classes(source.rule) if declared is None else declared
+    if (classes := _find_classes(y, declared, members, is_strict)) is None:
+        raise _missing_classes_error(source, members)
+    return classes
+
+
+def refuse_new_classes(y: Array | None, declared: Any, classes: Array) -> None:
+    """Refuse labels that the first fit did not know."""
+    given = [] if y is None else with_declared(y, declared).tolist()
+    if new := sorted(set(given) - set(classes.tolist())):
+        raise ValueError(
+            f"The classes {listing(new)} are new: this combiner knows only "
+            f"{listing(classes)}. Fit a new one, or list every class in classes= on "
+            "the first call."
+        )
+
+
+def _find_classes(
     y: Array | None, declared: Any, members: dict[str, Any], refuse_strays: bool
 ) -> Array | None:
     """Sort the classes, or give None if nothing names any."""
@@ -101,16 +132,13 @@ def with_declared(y: Array | None, declared: Any) -> Array:
     return merge_classes(sources)
 
 
-def missing_classes_error(X: Data, members: dict[str, Any], level: str) -> ValueError:
+def _missing_classes_error(source: Source, members: dict[str, Any]) -> ValueError:
     """Make the error that asks for ``classes=``, with the votes seen as a help."""
     seen = ""
-    if level == "label":
-        columns = [
-            ask(name, member, X, level).values for name, member in members.items()
-        ] or stored_columns(X)
+    if source.rule.level == "label":
         votes = {
             repr(vote): vote
-            for column in columns
+            for column in source.label_columns()
             for vote in column[:_ROWS_TO_LIST].ravel().tolist()
             if not is_missing(vote)
         }
@@ -169,8 +197,3 @@ def encode_target(labels: Array | None, is_labelled: Mask, classes: Array) -> In
     if labels is not None:
         truth[is_labelled] = Codec(classes).encode(labels)
     return truth
-
-
-def stored_columns(X: Data) -> Iterable[Array]:
-    """Give all the votes of a table, dense or sparse, a column at a time."""
-    return X._columns() if isinstance(X, VoteTable) else columns_of(as_vote_table(X))

@@ -10,7 +10,7 @@ from sklearn.utils import Bunch, Tags
 from sklearn.utils.metadata_routing import MetadataRouter
 
 from skcombine._arguments import check_sample_weight, is_word
-from skcombine._estimator import Estimator, is_built_in
+from skcombine._estimator import Ensemble, is_defined_below
 from skcombine._inputs import check_same_length
 from skcombine._interop import side_by_side
 from skcombine._labels import as_array, check_labels, check_same_kind, is_rejected
@@ -32,11 +32,11 @@ from skcombine.rules._vote import Vote
 
 #: Arguments that came after release 0.1, when a member could have any of these names.
 #: A class attribute gives each its default, for older pickles and subclasses.
-ADDED_ARGUMENTS = {"on_error", "shrink_to", "silence"}
+ADDED_ARGUMENTS = {"early_exit", "on_error", "shrink_to", "silence"}
 
 
 class AbstainingMixin(ClassifierMixin):
-    """A `score` that knows the reject label."""
+    """A `score` that knows the reject label, and a way to abstain as a member."""
 
     def score(
         self: Any, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -77,13 +77,16 @@ class AbstainingMixin(ClassifierMixin):
         return float(np.average((answers == truth) & ~abstains, weights=weight))
 
     def _answered_proba(self: Any, X: Data) -> Floats:
-        """Answer as another combiner's member, with NaN on the rows of abstention."""
-        combiner, X_inside = self._combiner_for(X)
-        methods = self.predict, self.predict_proba, combiner.predict_proba
-        if all(map(is_built_in, methods)):
-            outputs = combiner._ask_those_with_say(X_inside)  # once for both
-            proba = self._proba(outputs)
-            abstains = self._decide(outputs) == len(self.classes_)
+        view = self._view()
+        own = (
+            (self, "predict"),
+            (self, "predict_proba"),
+            (view.combiner, "predict_proba"),
+        )
+        if not any(is_defined_below(*method, "_view") for method in own):
+            table = view.needed_outputs(X)  # once for both
+            proba = view.proba(table)
+            abstains = view.answers(table) == len(self.classes_)
         else:  # a user's subclass has the last word
             proba = np.array(self.predict_proba(X), dtype=np.float64)
             abstains = is_rejected(as_array(self.predict(X)), self.reject_label_)
@@ -91,7 +94,7 @@ class AbstainingMixin(ClassifierMixin):
         return proba
 
 
-class NamedMembersMixin(Estimator):
+class NamedMembersMixin(Ensemble):
     """Nested parameters, cloning, tags, routing and the diagram."""
 
     estimators: Estimators
@@ -137,13 +140,7 @@ class NamedMembersMixin(Estimator):
             name: params.pop(name)
             for name, _ in pairs
             if name in params
-            # All of the added arguments take a word, and a member is no word but
-            # "drop".
-            if name not in own
-            or (
-                name in ADDED_ARGUMENTS
-                and (is_word(params[name], "drop") or not isinstance(params[name], str))
-            )
+            if name not in own or (name in ADDED_ARGUMENTS and _is_member(params[name]))
         }
         if replaced:
             self.estimators = [(name, replaced.get(name, old)) for name, old in pairs]
@@ -177,3 +174,8 @@ class NamedMembersMixin(Estimator):
             [name for name, _ in pairs],
             [member if has_params(member) else str(member) for _, member in pairs],
         )
+
+
+def _is_member(value: Any) -> bool:
+    """Tell a member from the word or the flag that an added argument takes."""
+    return is_word(value, "drop") or not isinstance(value, str | bool | np.bool_)

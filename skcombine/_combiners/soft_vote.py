@@ -10,7 +10,7 @@ from skcombine._combiners.base import Alpha, Combiner
 from skcombine._members.estimators import Estimators
 from skcombine._messages import show
 from skcombine._types import Seed
-from skcombine.rules._base import Rule
+from skcombine.rules._base import Rule, abilities_of
 from skcombine.rules._learned_soft_vote import LearnedSoftVote
 from skcombine.rules._soft_vote import SoftVote
 
@@ -28,7 +28,7 @@ class SoftVoteCombiner(Combiner):
         The `how` of `rules.SoftVote`, or "learned" for `rules.LearnedSoftVote`.
     weights
         As in `rules.SoftVote`.
-    estimators, cv, on_error
+    estimators, cv, early_exit, on_error
         As in `Combiner`.
     alpha, reject_label, classes, random_state, n_jobs, memory, verbose
         As in `Combiner`.
@@ -52,6 +52,7 @@ class SoftVoteCombiner(Combiner):
     """
 
     _rule_attributes = ("weights_",)
+    early_exit = False
 
     def __init__(
         self,
@@ -68,6 +69,7 @@ class SoftVoteCombiner(Combiner):
         memory: Any = None,
         verbose: bool = False,
         on_error: str = "raise",
+        early_exit: bool = False,
     ) -> None:
         self.estimators = estimators
         self.rule = rule
@@ -81,6 +83,7 @@ class SoftVoteCombiner(Combiner):
         self.memory = memory
         self.verbose = verbose
         self.on_error = on_error
+        self.early_exit = early_exit
 
     def _new_rule(self) -> Rule:
         rules = ["mean", "product", "median", "min", "max", "learned"]
@@ -96,6 +99,8 @@ class SoftVoteCombiner(Combiner):
 
     def _current_rule(self) -> Rule:
         rule = self._new_rule()
-        if rule._learns and not self._rule_._learns:
+        if not abilities_of(rule).learns:
+            return rule
+        if not abilities_of(self._rule_).learns:
             raise NotFittedError("rule='learned' was set after fit. Call fit again.")
-        return self._rule_ if rule._learns else rule
+        return self._rule_

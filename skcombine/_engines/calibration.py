@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize, sparse, special
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
-from skcombine._outputs.outputs import Outputs
+from skcombine._outputs.table import OutputTable
 from skcombine._types import Array, Codes, Floats, Indices, Mask
 
 #: From (member, its votes, their truth, their weight) to the classes that each vote
@@ -35,21 +35,21 @@ class TableCalibration:
         self,
         evidence_of: MemberEvidence,
         cells_per_vote: int,
-        outputs: Outputs,
+        table: OutputTable,
         truth: Indices,
         weight: Floats,
         gaps: Floats | None = None,
     ) -> None:
-        self.n_members, n_classes = len(outputs.member_names), outputs.n_classes
-        n_cast = outputs._sum_cast(np.ones(self.n_members))
+        self.n_members, n_classes = len(table.member_names), table.n_classes
+        n_cast = table.sum_cast(np.ones(self.n_members))
         cells_per_row = n_classes + cells_per_vote * n_cast.mean()
-        is_usable = (weight > 0) & outputs._shared_rows(with_silent=gaps is not None)
+        is_usable = (weight > 0) & table.shared_rows(with_silent=gaps is not None)
         rows = affordable_rows(is_usable, cells_per_row)
         self.truth, self.weight = truth[rows], weight[rows]
 
         n_cells = cells_per_vote * int(n_cast[rows].sum())
         values, cells, starts = np.empty(n_cells), np.empty(n_cells, np.int32), [0]
-        for member, (cast, votes) in enumerate(outputs._block(rows)._member_votes()):
+        for member, (cast, votes) in enumerate(table.block(rows).member_votes()):
             starts.append(starts[-1] + cells_per_vote * len(cast))
             if len(cast):
                 classes, added = evidence_of(
@@ -94,15 +94,15 @@ class WeightCalibration:
     """
 
     def __init__(
-        self, weights: Floats, outputs: Outputs, truth: Indices, weight: Floats
+        self, weights: Floats, table: OutputTable, truth: Indices, weight: Floats
     ) -> None:
-        is_usable = (weight > 0) & outputs._shared_rows()
-        n_cast = outputs._sum_cast(np.ones(len(weights)))
+        is_usable = (weight > 0) & table.shared_rows()
+        n_cast = table.sum_cast(np.ones(len(weights)))
         usable = affordable_rows(is_usable, 1 + 8 * n_cast.mean())
         self.truth, self.weight = truth[usable], weight[usable]
-        rows, members, votes = outputs._block(usable)._triples()
-        cells, cell = np.unique(rows * outputs.n_classes + votes, return_inverse=True)
-        self.rows, self.classes = np.divmod(cells, outputs.n_classes)
+        rows, members, votes = table.block(usable).triples()
+        cells, cell = np.unique(rows * table.n_classes + votes, return_inverse=True)
+        self.rows, self.classes = np.divmod(cells, table.n_classes)
         self.terms = sparse.csr_array(
             (weights[members], (members, cell)), shape=(len(weights), len(cells))
         )

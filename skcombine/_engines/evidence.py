@@ -4,19 +4,17 @@ Tables are rounded to a binary grid on which every possible sum is exact. Totals
 depend neither on the order of the members nor on how they are grouped or blocked.
 """
 
-import math
-from abc import abstractmethod
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
 
-from skcombine._lead import TIE_SLACK, Lead, decide
-from skcombine._outputs.outputs import Outputs, SparseOutputs
-from skcombine._types import Codes, Floats, Indices, Mask
-from skcombine.rules._base import Engine, rows_in_block
+from skcombine._engines.engine import Engine, rows_in_block
+from skcombine._engines.graph import Operators
+from skcombine._lead import TIE_SLACK
+from skcombine._outputs.table import OutputTable
+from skcombine._types import Array, Codes, Floats, Indices, Mask
 
 _MERGED_CELLS = 1 << 14  # a merged table should stay in cache
 _NARROW = 48  # up to this many classes, long rows of scores are worth a transpose
@@ -25,7 +23,7 @@ _NARROW = 48  # up to this many classes, long rows of scores are worth a transpo
 class Evidence(Protocol):
     """The members' tables, in whichever form is cheapest to add up."""
 
-    def total(self, block: Outputs) -> Floats:
+    def total(self, block: OutputTable) -> Floats:
         """Add up the evidence of all members, as (classes, rows)."""
 
     def of_member(self, member: int | Indices, votes: Codes) -> Floats:
@@ -33,6 +31,9 @@ class Evidence(Protocol):
 
     def extremes(self) -> tuple[Floats, Floats]:
         """Give the least and the most that each member can add to each class."""
+
+    def export(self, graph: Operators, votes: str, has_say: Mask, bias: Floats) -> str:
+        """Write the (rows, classes) total in ONNX; ``bias`` may veto classes."""
 
 
 class WeightEvidence:
@@ -42,14 +43,13 @@ class WeightEvidence:
         self.weights = weights
         self.n_classes = n_classes
 
-    def total(self, block: Outputs) -> Floats:
-        """Add up the evidence of all members, as (classes, rows)."""
+    def total(self, block: OutputTable) -> Floats:
         n_rows, width = len(block), self.n_classes + 1
-        if isinstance(block, SparseOutputs):
-            rows, members, votes = block._triples()
+        if block.is_sparse:
+            rows, members, votes = block.triples()
             added = self.weights[members]
         else:
-            rows, votes = np.arange(n_rows), block._by_member
+            rows, votes = np.arange(n_rows), block.by_member
             added = self.weights.repeat(n_rows)
         cells = votes.astype(np.intp)
         is_narrow = self.n_classes <= _NARROW
@@ -62,13 +62,15 @@ class WeightEvidence:
         return sums.reshape((width, n_rows), order="C" if is_narrow else "F")[:-1]
 
     def of_member(self, member: int | Indices, votes: Codes) -> Floats:
-        """Give one member's evidence, as (classes, rows)."""
         return self.weights[member] * (np.arange(self.n_classes)[:, None] == votes)
 
     def extremes(self) -> tuple[Floats, Floats]:
-        """Give the least and the most that each member can add to any class."""
         weights = self.weights[:, None]
         return np.minimum(weights, 0), np.maximum(weights, 0)
+
+    def export(self, graph: Operators, votes: str, has_say: Mask, bias: Floats) -> str:
+        ballots = graph.one_hot(votes, np.arange(self.n_classes))
+        return graph.weighted_sum(ballots, self.weights[has_say])
 
 
 class TableEvidence:
@@ -93,26 +95,41 @@ class TableEvidence:
         starts = range(0, self.n_members, self.group_size)
         return [_merge(self.tables[at : at + self.group_size]) for at in starts]
 
-    def total(self, block: Outputs) -> Floats:
-        """Add up the evidence of all members, as (classes, rows)."""
-        if isinstance(block, SparseOutputs):
+    def total(self, block: OutputTable) -> Floats:
+        if block.is_sparse:
             sums = one_hot(block, self.n_votes) @ self.tables.reshape(
                 -1, self.n_classes
             )
         else:
-            sums = self._group_total(0, block._by_member)
+            sums = self._group_total(0, block.by_member)
             for group in range(1, len(self.merged)):
-                sums += self._group_total(group, block._by_member)
+                sums += self._group_total(group, block.by_member)
         return np.ascontiguousarray(sums.T) if self.n_classes <= _NARROW else sums.T
 
     def of_member(self, member: int | Indices, votes: Codes) -> Floats:
-        """Give one member's evidence, as (classes, rows)."""
         rows = member * self.n_votes + votes.astype(np.intp)
         return self.tables.reshape(-1, self.n_classes).take(rows, axis=0).T
 
     def extremes(self) -> tuple[Floats, Floats]:
-        """Give the least and the most that each member can add to each class."""
         return self.tables.min(axis=1), self.tables.max(axis=1)
+
+    def export(self, graph: Operators, votes: str, has_say: Mask, bias: Floats) -> str:
+        tables = self.tables[has_say]
+        cells = graph.op("Add", votes, self.n_votes * np.arange(len(tables))[:, None])
+
+        def total(tables: Array) -> str:
+            rows = graph.op("Gather", tables.reshape(-1, self.n_classes), cells)
+            return graph.op("ReduceSum", rows, [0], keepdims=0)
+
+        is_veto = np.isneginf(tables)
+        totals = total(np.where(is_veto, 0, tables))
+        if not is_veto.any():
+            return totals
+        # The classes with the fewest vetoes compete, unless their prior is zero.
+        barred = np.where(np.isneginf(bias), np.inf, 0)
+        vetoes = graph.op("Add", total(1.0 * is_veto), barred)
+        is_out = graph.op("Greater", vetoes, graph.op("ReduceMin", vetoes, [1]))
+        return graph.op("Where", is_out, -np.inf, totals)
 
     def _group_total(self, group: int, votes: Codes) -> Floats:
         start = group * self.group_size
@@ -131,55 +148,53 @@ class EvidenceWithGaps:
         self.of_votes = of_votes
         self.gaps = gaps
 
-    def total(self, block: Outputs) -> Floats:
-        """Add up the evidence of all members, as (classes, rows)."""
+    def total(self, block: OutputTable) -> Floats:
         total = self.of_votes.total(block)
-        if isinstance(block, SparseOutputs) or not block._is_cast().all():
+        if block.is_sparse or not block.is_cast().all():
             total += self.of_gaps(block)
         return total
 
-    def of_gaps(self, block: Outputs) -> Floats:
+    def of_gaps(self, block: OutputTable) -> Floats:
         """Add up the evidence of the missing votes, by taking the others from all."""
-        return self.gaps.sum(axis=0)[:, None] - block._sum_cast(self.gaps)
+        return self.gaps.sum(axis=0)[:, None] - block.sum_cast(self.gaps)
 
     def of_member(self, member: int | Indices, votes: Codes) -> Floats:
-        """Give one member's evidence, as (classes, rows)."""
         gap = np.atleast_2d(self.gaps[member]).T * (votes == self.gaps.shape[1])
         return self.of_votes.of_member(member, votes) + gap
 
     def extremes(self) -> tuple[Floats, Floats]:
-        """Give the least and the most that each member can add to each class."""
         least, most = self.of_votes.extremes()
         return np.minimum(least, self.gaps), np.maximum(most, self.gaps)
 
+    def export(self, graph: Operators, votes: str, has_say: Mask, bias: Floats) -> str:
+        is_missing = graph.one_hot(votes, np.array([len(bias)]))
+        gaps = graph.weighted_sum(is_missing, self.gaps[has_say])
+        return graph.op("Add", self.of_votes.export(graph, votes, has_say, bias), gaps)
+
 
 class EvidenceEngine(Engine):
-    """Decides from the members' summed evidence, and so can tell early how rows end."""
+    """Decides from the members' summed evidence."""
 
-    def __init__(self, evidence: Evidence, outputs: Outputs) -> None:
-        width = outputs.n_classes
-        if not isinstance(evidence, TableEvidence) and type(outputs) is Outputs:
-            width = max(width, len(outputs.member_names))
-        super().__init__(outputs._panel, rows_in_block(width))
+    adds_exactly = True
+    clear_lead = 1 + 10 * TIE_SLACK
+
+    def __init__(self, evidence: Evidence, table: OutputTable) -> None:
+        width = table.n_classes
+        if not (isinstance(evidence, TableEvidence) or table.is_sparse):
+            width = max(width, len(table.member_names))
+        super().__init__(table.panel, rows_in_block(width))
         self.evidence = evidence
 
-    @abstractmethod
-    def lead_from(self, totals: Floats, block: Outputs, n_asked: int) -> Lead:
-        """Find the lead in given totals, as if all members after ``n_asked`` voted."""
-
-    @abstractmethod
-    def most_support(
-        self, lowest: Floats, highest: Floats, block: Outputs, n_asked: int
-    ) -> Floats:
-        """Bound each class's final support, given bounds on the final totals."""
+    def term(self, member: int, output: Array) -> Floats:
+        return self.evidence.of_member(member, output)
 
 
-def one_hot(outputs: Outputs, width: int) -> Any:
+def one_hot(table: OutputTable, width: int) -> Any:
     """Give the votes as a sparse (rows, members x width) matrix of ones."""
-    rows, members, codes = outputs._triples()
-    starts = np.searchsorted(rows, np.arange(len(outputs) + 1))
+    rows, members, codes = table.triples()
+    starts = np.searchsorted(rows, np.arange(len(table) + 1))
     cells = np.ones(len(rows)), members.astype(np.intp) * width + codes, starts
-    shape = len(outputs), len(outputs.member_names) * width
+    shape = len(table), len(table.member_names) * width
     return sparse.csr_array(cells, shape=shape)
 
 
@@ -200,68 +215,3 @@ def _merge(tables: Floats) -> Floats:
     for table in tables[1:]:
         merged = (merged[:, None] + table).reshape(-1, table.shape[1])
     return merged
-
-
-_MOST_CHECKS = 40  # each one cuts X anew, which can cost more than asking a member
-_MOST_CELLS = 1 << 22  # running totals are classes x rows, so long inputs go in parts
-
-
-def collect_votes(
-    engine: EvidenceEngine,
-    floors: Floats | None,
-    outputs: Outputs,
-    has_say: Mask,
-    ask: Callable[[list[int], Indices], None],
-) -> None:
-    """Have ``ask([member], rows)`` fill in the outputs until every row is settled.
-
-    Votes never asked for are left missing. A settled row ends the same however the
-    others vote, so it also ends the same if they do not.
-    """
-    least, most = map(_still_to_come, engine.evidence.extremes())
-    step = max(1, _MOST_CELLS // engine.n_classes)
-    stride = math.ceil(has_say.sum() / _MOST_CHECKS)
-    for start in range(0, len(outputs), step):
-        rows = np.arange(start, min(start + step, len(outputs)))
-        totals = np.zeros((engine.n_classes, len(rows)))
-        for n_asked, member in enumerate(np.flatnonzero(has_say).tolist()):
-            if n_asked and not n_asked % stride:
-                bounds = totals + least[member], totals + most[member]
-                block = outputs._block(rows)
-                is_open = ~is_settled(engine, floors, *bounds, block, member)
-                if not is_open.any():
-                    break
-                if not is_open.all():  # the same rows need no new cut of X
-                    rows, totals = rows[is_open], totals[:, is_open]
-            ask([member], rows)
-            totals += engine.evidence.of_member(
-                member, outputs._by_member[member, rows]
-            )
-
-
-def _still_to_come(extremes: Floats) -> Floats:
-    """Sum over each member and all after it, as (members, classes, 1)."""
-    return np.cumsum(extremes[::-1], axis=0)[::-1, :, None]
-
-
-def is_settled(
-    engine: EvidenceEngine,
-    floors: Floats | None,
-    lowest: Floats,
-    highest: Floats,
-    block: Outputs,
-    n_asked: int,
-) -> Mask:
-    """Mark the rows whose favourite survives the worst case, or that cannot answer."""
-    favourite = engine.lead_from(lowest, block, n_asked)
-    # Where every class may yet be vetoed there is no favourite, and no bound holds.
-    has_favourite = favourite.support > 0
-    cells = np.minimum(favourite.winner, engine.n_classes - 1), np.arange(len(block))
-    worst_case = highest.copy()
-    worst_case[cells] = lowest[cells]
-    lead = engine.lead_from(worst_case, block, n_asked)
-    if floors is None:
-        return has_favourite & (lead.winner == favourite.winner)
-    will_answer = decide(lead, floors) == favourite.winner
-    best_case = engine.most_support(lowest, highest, block, n_asked) * (1 + TIE_SLACK)
-    return (has_favourite & will_answer) | (best_case < floors[:, None]).all(axis=0)

@@ -9,20 +9,20 @@ import math
 import numpy as np
 from scipy import special
 
+from skcombine._engines.engine import Engine, rows_in_block
 from skcombine._lead import Lead, lead_in
-from skcombine._outputs.outputs import Outputs
+from skcombine._outputs.table import OutputTable
 from skcombine._types import Floats, Indices, Mask
-from skcombine.rules._base import Engine, rows_in_block
 
 _LEAST_CHANCE = 0.001  # that a rater's votes would all name one class
 _MOST_SHARE = 0.2  # of all votes
 _LEAST_KAPPA = 0.05
 
 
-def keyword_members(outputs: Outputs, weight: Floats) -> Indices:
+def keyword_members(table: OutputTable, weight: Floats) -> Indices:
     """List the members that name one class only, if they cast many of the votes."""
-    rows, members, codes = outputs._triples()
-    cast = np.zeros((outputs.n_classes, len(outputs.member_names)))
+    rows, members, codes = table.triples()
+    cast = np.zeros((table.n_classes, len(table.member_names)))
     np.add.at(cast, (codes, members), weight[rows])
     if not cast.any():
         return np.empty(0, np.intp)
@@ -30,18 +30,18 @@ def keyword_members(outputs: Outputs, weight: Floats) -> Indices:
     log_chances = special.xlogy(cast, shares[:, None]).sum(axis=0)
     is_keyword = ((cast > 0).sum(axis=0) == 1) & (log_chances < math.log(_LEAST_CHANCE))
     are_many = cast[:, is_keyword].sum() > _MOST_SHARE * cast.sum()
-    if are_many and not _vote_blindly(outputs, weight, is_keyword[members]):
+    if are_many and not _vote_blindly(table, weight, is_keyword[members]):
         return np.flatnonzero(is_keyword)
     return np.empty(0, np.intp)
 
 
-def _vote_blindly(outputs: Outputs, weight: Floats, is_suspect: Mask) -> bool:
+def _vote_blindly(table: OutputTable, weight: Floats, is_suspect: Mask) -> bool:
     """Tell whether the other members' votes show the suspect votes to say nothing.
 
     They then come from raters who always click the same, whom EM learns to ignore.
     """
-    rows, _, codes = outputs._triples()
-    others = np.zeros((len(outputs), outputs.n_classes))
+    rows, _, codes = table.triples()
+    others = np.zeros((len(table), table.n_classes))
     np.add.at(others, (rows[~is_suspect], codes[~is_suspect]), 1.0)
     rows, codes = rows[is_suspect], codes[is_suspect]
     n_others = others.sum(axis=1)[rows]
@@ -54,10 +54,10 @@ def _vote_blindly(outputs: Outputs, weight: Floats, is_suspect: Mask) -> bool:
     return bool(excess < max(3 * noise, _LEAST_KAPPA * checked @ (1 - chance)))
 
 
-def votes_by_class(outputs: Outputs) -> Floats:
+def votes_by_class(table: OutputTable) -> Floats:
     """Count each row's votes for each class, as (rows, classes)."""
-    rows, _, codes = outputs._triples()
-    counts = np.zeros((len(outputs), outputs.n_classes))
+    rows, _, codes = table.triples()
+    counts = np.zeros((len(table), table.n_classes))
     np.add.at(counts, (rows, codes), 1.0)
     return counts
 
@@ -65,17 +65,17 @@ def votes_by_class(outputs: Outputs) -> Floats:
 class KeywordVoteEngine(Engine):
     """Counts the votes, and gives a tie to the earliest class in ``tie_order``."""
 
-    def __init__(self, tie_order: Indices, outputs: Outputs) -> None:
-        super().__init__(outputs._panel, rows_in_block(outputs.n_classes))
+    def __init__(self, tie_order: Indices, table: OutputTable) -> None:
+        super().__init__(table.panel, rows_in_block(table.n_classes))
         self.tie_order = tie_order
 
-    def block_support(self, block: Outputs) -> Floats:
+    def block_support(self, block: OutputTable) -> Floats:
         counts = votes_by_class(block).T
         n_votes = counts.sum(axis=0)
         # One imagined vote for each class keeps a lone keyword from looking certain.
         return (counts + 1) / (n_votes + self.n_classes) * (n_votes > 0)
 
-    def lead_in(self, support: Floats, block: Outputs) -> Lead:
+    def lead_in(self, support: Floats, block: OutputTable) -> Lead:
         lead = lead_in(support[self.tie_order])
         lead.winner[:] = self.tie_order[lead.winner]
         return self._unless_silent(lead, lead.support == 0)

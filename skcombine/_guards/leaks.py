@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from skcombine._messages import listing, warn
-from skcombine._outputs.outputs import Outputs
+from skcombine._outputs.table import OutputTable
 from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.exceptions import LeakWarning
 
@@ -21,24 +21,20 @@ _ROWS_TO_RANK, _LEAST_OF_A_CLASS = 4000, 50
 
 
 def warn_of_leaks(
-    votes: Outputs,
-    truth: Indices,
-    weight: Floats,
-    trained: Collection[str],
-    scores: Outputs | None = None,
+    table: OutputTable, truth: Indices, weight: Floats, trained: Collection[str]
 ) -> None:
     """Warn about trained members whose votes, or the scores behind, are too good."""
     is_used = (weight > 0) & (truth >= 0)
-    is_trained = np.array([name in trained for name in votes.member_names])
+    is_trained = np.array([name in trained for name in table.member_names])
     if not (is_used.any() and is_trained.any()):
         return
-    names = np.array(votes.member_names, dtype=object)
-    right, wrong = votes._right_and_wrong(truth, is_used.astype(float))
+    votes, names = table.as_votes(), np.array(table.member_names, dtype=object)
+    right, wrong = votes.right_and_wrong(truth, is_used.astype(float))
     finding = _no_errors(right, wrong, names, is_trained)
-    if not finding and scores is not None and not scores._holds_votes:
+    if not finding and not table.holds_votes:
         is_used &= _sample_of_each_class(truth, is_used)
-        voted = [rows[is_used[rows]] for rows, _ in votes._member_votes()]
-        finding = _perfect_ranking(scores._by_member, truth, voted, names, is_trained)
+        voted = [rows[is_used[rows]] for rows, _ in votes.member_votes()]
+        finding = _perfect_ranking(table.by_member, truth, voted, names, is_trained)
     if finding := finding or _few_errors(right, wrong, names, is_trained):
         warn(
             f"{finding} A member that was trained on these rows, or a column that "

@@ -6,7 +6,7 @@ import numpy as np
 
 from skcombine._labels import Spellings
 from skcombine._messages import listing, show, warn
-from skcombine._outputs.outputs import Outputs, SparseOutputs
+from skcombine._outputs.table import OutputTable
 from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.exceptions import MemberWarning, QualityWarning
 
@@ -15,24 +15,26 @@ _ROWS_PER_CLASS = 5  # with fewer on average, a class of one row is no surprise
 _READ_AS_NAN = {"none", "na", "n/a", "null", "nan"}
 
 
-def warn_of_silent_members(votes: Outputs) -> None:
+def warn_of_silent_members(votes: OutputTable) -> None:
     """Warn about members with no usable vote, unless most members see few rows."""
-    if isinstance(votes, SparseOutputs):
+    if votes.is_sparse:
         return
-    is_cast = votes._is_cast()
+    is_cast = votes.is_cast()
     has_voted: Mask = np.any(is_cast, axis=1)
     if not has_voted.all() and not 0 < is_cast.mean() < 0.25:
         warn(
             f"There is no usable vote from "
             f"{listing(itertools.compress(votes.member_names, ~has_voted))}: every one "
-            "is missing or unknown. Check the labels that they give, or leave them out.",
+            "is missing or unknown. Check the labels that they give, or leave them "
+            "out.",
             MemberWarning,
         )
 
 
-def warn_of_inverted_scores(votes: Outputs, truth: Indices, weight: Floats) -> None:
+def warn_of_inverted_scores(votes: OutputTable, truth: Indices, weight: Floats) -> None:
     """Warn if each member's one column seems to be for the first of two classes."""
-    right, wrong = votes._right_and_wrong(truth, np.sign(weight) * (truth >= 0))
+    is_used = np.sign(weight) * (truth >= 0)
+    right, wrong = votes.as_votes().right_and_wrong(truth, is_used)
     if np.all(wrong - right > 3 * np.sqrt(wrong + right)):  # standard deviations
         first, second = map(show, votes.classes.tolist())
         warn(
@@ -53,14 +55,14 @@ def warn_of_light_weights(weight: Floats, n_classes: int) -> None:
 
 
 def warn_of_unvoted_classes(
-    outputs: Outputs, truth: Indices, reads_silence: bool
+    outputs: OutputTable, truth: Indices, reads_silence: bool
 ) -> None:
     """Warn about a class that has no votes, unless silence may stand for it."""
-    if outputs._holds_votes:
-        is_unvoted = (n_votes := outputs._n_votes()) == 0
+    if outputs.holds_votes:
+        is_unvoted = (n_votes := outputs.votes_per_class()) == 0
         has_gaps = bool(n_votes.sum() < len(outputs) * len(outputs.member_names))
     else:
-        is_unvoted = ~np.any(np.abs(outputs._by_member) > 0, axis=(0, 1))
+        is_unvoted = ~np.any(np.abs(outputs.by_member) > 0, axis=(0, 1))
         has_gaps = False
     n_rows = np.bincount(truth + 1, minlength=outputs.n_classes + 1)[1:]
     if not n_rows.any():  # with no y, a class's votes can only be hiding in the gaps

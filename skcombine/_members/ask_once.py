@@ -16,7 +16,7 @@ import numpy as np
 
 from skcombine._inputs import count_rows, take_rows
 from skcombine._members.estimators import is_trained
-from skcombine._outputs.outputs import Prediction
+from skcombine._outputs.panel import Prediction
 from skcombine._types import Data, Indices
 
 

@@ -4,9 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from skcombine._estimator import Estimator
+from skcombine._estimator import Ensemble, Estimator
 from skcombine._inputs import count_rows, take_rows
 from skcombine._interop import final_estimator, final_input
 from skcombine._labels import as_array
@@ -15,12 +13,14 @@ from skcombine._members.calls import interruptible
 from skcombine._members.estimators import is_trained, parts_of
 from skcombine._members.judge import Judge
 from skcombine._messages import show, warn
-from skcombine._outputs.outputs import Outputs, Panel, Prediction
+from skcombine._outputs.panel import Panel, Prediction
+from skcombine._outputs.poll import Poll
 from skcombine._outputs.score_columns import score_header
 from skcombine._outputs.scores import ScoreReader
+from skcombine._outputs.table import OutputTable
 from skcombine._outputs.votes import VoteReader
 from skcombine._parallel import in_threads
-from skcombine._types import Array, Data, Indices, Mask
+from skcombine._types import Array, Data, Indices
 from skcombine.exceptions import MemberWarning
 
 Reader: TypeAlias = VoteReader | ScoreReader
@@ -112,10 +112,10 @@ def ask(
             "not classes. Set decision_function_shape='ovr'."
         )
     try:
-        is_ours = hasattr(type(final), "_answered_proba")
+        is_ours = isinstance(final, Ensemble)
         may_abstain = is_ours and getattr(final, "alpha", True) is not None
         if method == "predict_proba" and may_abstain:
-            given = final._answered_proba(final_input(owner, X))  # a nested combiner
+            given = final._answered_proba(final_input(owner, X))  # a nested combiner  # noqa: SLF001
         else:
             given = getattr(member, method)(X)
         values = as_array(given)
@@ -130,11 +130,8 @@ def ask(
     return Prediction(values, method, classes, None, score_header(given))
 
 
-class Asker:
-    """Collects the outputs on X, from any members on any rows at a time.
-
-    An output that is never asked for stays missing.
-    """
+class Asker(Poll):
+    """Collects the outputs of live members on X."""
 
     def __init__(
         self,
@@ -145,30 +142,22 @@ class Asker:
         n_jobs: int | None,
         on_error: str,
     ) -> None:
+        super().__init__(reader.blank(len(members), count_rows(X)), panel)
         self.members, self.names, self.X = members, panel.names, X
         self.reader, self.n_jobs, self.on_error = reader, n_jobs, on_error
-        self.outputs = Outputs._of(reader.blank(len(members), count_rows(X)), panel, X)
         self.errors: dict[str, Exception] = {}
         self.has_answer = False
         self.last_cut: tuple[Indices | None, Data] = None, X
 
     def ask(self, members: Sequence[int], rows: Indices | None = None) -> None:
         """Ask the members at these positions, side by side, about some or all rows."""
-        if rows is None or len(rows) == len(self.outputs):
+        if rows is None or len(rows) == self.n_rows:
             self._ask_about(self.X, None, members)
             return
         if self.last_cut[0] is not rows:
             self.last_cut = rows, take_rows(self.X, rows)
         with cut_from(self.X, rows, self.last_cut[1]):
             self._ask_about(self.last_cut[1], rows, members)
-
-    def ask_where_silent(self, is_asked: Mask, rows: Indices | None = None) -> None:
-        """Ask the marked members about those of the rows that have no vote yet."""
-        block = self.outputs if rows is None else self.outputs._block(rows)
-        (silent,) = np.nonzero(~block._has_vote())
-        if len(silent):
-            members = np.flatnonzero(is_asked).tolist()
-            self.ask(members, silent if rows is None else rows[silent])
 
     def read(self, member: int, given: Prediction | MemberError, out: Array) -> None:
         """Write what a member gave into its place, or note that it failed."""
@@ -178,7 +167,7 @@ class Asker:
             self.reader.read(self.names[member], given, out)
             self.has_answer = True
 
-    def finish(self) -> Outputs:
+    def finish(self) -> OutputTable:
         """Report the members that failed, and give the outputs."""
         if self.errors and not self.has_answer:
             raise next(iter(self.errors.values()))
@@ -188,11 +177,11 @@ class Asker:
                 "(on_error='missing').",
                 MemberWarning,
             )
-        self.outputs._precision = self.reader.precision
-        return self.outputs
+        precision = self.reader.precision
+        return OutputTable(self.by_member, self.panel, self.X, precision=precision)
 
     def _ask_about(self, X: Data, rows: Indices | None, members: Sequence[int]) -> None:
-        by_member, level = self.outputs._by_member, self.reader.level
+        by_member, level = self.by_member, self.reader.level
 
         def fill(index: int) -> None:
             name, member = self.names[index], self.members[index]

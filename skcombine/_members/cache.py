@@ -164,7 +164,7 @@ class _CodeHasher(NumpyHasher):
             case CodeType():
                 names = obj.co_names, obj.co_varnames
                 return [obj.co_code, obj.co_exceptiontable, repr(names), *obj.co_consts]
-            case staticmethod() | classmethod() | functools._lru_cache_wrapper():
+            case staticmethod() | classmethod() | functools._lru_cache_wrapper():  # noqa: SLF001
                 return [obj.__wrapped__]
             case property():
                 return [obj.fget, obj.fset]

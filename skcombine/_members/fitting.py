@@ -1,13 +1,9 @@
-"""Seeding and fitting the members, on all rows and on each fold, in one batch."""
+"""Fitting the members: on all rows and on each fold at once, or a batch at a time."""
 
 import copy
-import hashlib
-import inspect
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
-
-from sklearn.utils import check_random_state
 
 from skcombine._inputs import cut_fold, cut_params
 from skcombine._labels import plain_copy
@@ -17,22 +13,22 @@ from skcombine._members.cache import code_behind, fingerprint, remembered
 from skcombine._members.calls import interruptible
 from skcombine._members.estimators import (
     fresh_copy,
-    has_params,
     holds_trained,
     is_pairwise,
     is_trained,
-    named_copy,
+    trained_parts,
 )
 from skcombine._members.label_encoded import (
     LabelEncodedClassifier,
     are_codes,
+    fit_routed,
     needs_codes,
 )
-from skcombine._members.splits import Split, is_splitter, shuffles_unseeded
-from skcombine._messages import show
-from skcombine._outputs.outputs import Prediction
+from skcombine._members.splits import Split
+from skcombine._messages import add_note, listing
+from skcombine._outputs.panel import Prediction
 from skcombine._parallel import run_calls
-from skcombine._types import Array, Data, Seed
+from skcombine._types import Array, Data
 
 _WEIGHT_ADVICE = (
     " It was given sample_weight; if it cannot take that, pass name__sample_weight= "
@@ -141,7 +137,7 @@ def _fitted_copy(task: MemberFit, X: Data, y: Array, params: dict[str, Any]) -> 
     fit = member.fit
     if needs_codes(member, y):
         member = LabelEncodedClassifier(member)
-        fit = member._fit_codes  # the parameters are routed already
+        fit = partial(fit_routed, member)
     try:
         fit(X, plain_copy(y), **params)
     except Exception as error:
@@ -154,58 +150,22 @@ def _fitted_copy(task: MemberFit, X: Data, y: Array, params: dict[str, Any]) -> 
     return member
 
 
-def draw_seed(random_state: Seed) -> int | None:
-    """Reduce ``random_state`` to one integer for this fit, or None."""
-    if random_state is None:
-        return None
-    try:
-        return int(check_random_state(random_state).randint(2**31))
-    except ValueError:
-        raise ValueError(
-            "random_state must be None, an integer from 0 to 2**32 - 1, or a "
-            f"numpy.random.RandomState; got {show(random_state)}."
-        ) from None
-
-
-def seeded_copy(name: str, member: Any, seed: int | None) -> Any:
-    """Copy a member, seeding each step and each splitter that has no seed of its own.
-
-    Seeds come from names, so reordering or dropping members changes no other's fit.
-    """
-    member = named_copy(name, member)
-    if seed is None or is_trained(member):
+def updated_member(
+    name: str, member: Any, X: Data, y: Array, weight: Any, classes: Array | None
+) -> Any:
+    """Let a member learn from a batch. Only the first batch comes with ``classes``."""
+    if is_trained(member):
         return member
-    parts = {name: member}
-    if has_params(member):
-        parts |= {f"{name}__{path}": part for path, part in member.get_params().items()}
-    # A nested combiner shares its trained members with the user.
-    shared = tuple(
-        f"{path}__"
-        for path, part in parts.items()
-        if hasattr(part, "predict") and is_trained(part)
-    )
-    for path, part in parts.items():
-        if not f"{path}__".startswith(shared) and _is_unseeded(part):
-            if hasattr(part, "set_params"):
-                part.set_params(random_state=_seed_for(seed, f"{path}__random_state"))
-            else:
-                part.random_state = _seed_for(seed, path)
+    given: dict[str, Any] = {} if weight is None else {"sample_weight": weight.copy()}
+    if classes is not None:
+        given["classes"] = plain_copy(classes)
+    elif new := {*y.tolist()} - {*getattr(member, "classes_", y)}:
+        raise ValueError(
+            f"Member {name!r} was fitted without the classes {listing(new)}, and "
+            "cannot add one. Start with partial_fit(X, y, classes=...) in place of fit."
+        )
+    else:  # a failure must leave the fitted one as it was; trained parts are shared
+        member = copy.deepcopy(member, {id(p): p for p in trained_parts(member)})
+    with add_note(f"Raised by member {name!r} while learning from a batch."):
+        member.partial_fit(X, plain_copy(y), **given)
     return member
-
-
-def _is_unseeded(part: Any) -> bool:
-    if is_splitter(part):
-        return shuffles_unseeded(part)
-    if not (has_params(part) and hasattr(part, "set_params")):
-        return hasattr(part, "fit") and getattr(part, "random_state", 0) is None
-    params = part.get_params(deep=False)
-    if "random_state" in params:
-        return params["random_state"] is None
-    # CatBoost lists only the arguments that were set, and has a synonym for this one.
-    accepted = inspect.signature(type(part)).parameters
-    return "random_state" in accepted and params.get("random_seed") is None
-
-
-def _seed_for(seed: int, path: str) -> int:
-    digest = hashlib.sha256(f"{seed}:{path}".encode()).digest()
-    return int.from_bytes(digest[:4]) >> 1

@@ -179,3 +179,10 @@ def needs_codes(member: Any, y: Array) -> bool:
 
 def _keeps_its_labels(part: Any) -> bool:
     return is_frozen(part) or isinstance(part, Estimator)
+
+
+def fit_routed(
+    member: LabelEncodedClassifier, X: Data, y: Array, **params: Any
+) -> None:
+    """Fit with parameters that have been routed already."""
+    member._fit_codes(X, y, **params)  # noqa: SLF001

@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import (
 )
 
 from skcombine._arguments import check_sample_weight
-from skcombine._estimator import Estimator
+from skcombine._estimator import Ensemble
 from skcombine._interop import last_step
 from skcombine._members.estimators import is_trained
 from skcombine._members.splits import is_splitter
@@ -114,7 +114,7 @@ def _can_request(member: Any) -> bool:
 def _for_member(member: Any, params: dict[str, Any]) -> dict[str, Any]:
     """Give weights to all, and groups to a nested combiner, which splits rows too."""
     prefix, final = last_step(member)
-    if isinstance(final, Estimator) and hasattr(final, "_decide"):
+    if isinstance(final, Ensemble):
         return {prefix + name: value for name, value in params.items()}
     return _only(params, "sample_weight")
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from skcombine._inputs import as_frame, header_of
 from skcombine._labels import Codec, as_array, is_missing, order_objection
 from skcombine._messages import listing, show, warn
-from skcombine._outputs.outputs import Outputs, Prediction, numbered_names
+from skcombine._outputs.panel import Prediction, numbered_names
 from skcombine._outputs.score_columns import (
     Header,
     Layout,
@@ -18,6 +18,7 @@ from skcombine._outputs.score_columns import (
     named_classes,
     score_header,
 )
+from skcombine._outputs.table import OutputTable
 from skcombine._types import Array, Data, Floats
 
 _SUM_TOLERANCE = 0.05  # stored probabilities are often rounded
@@ -120,11 +121,11 @@ class ScoreReader:
             _check_scores(name, member_scores, self.level == "probability")
         return by_member
 
-    def warn_of_table(self, table: Data, outputs: Outputs) -> None:
+    def warn_of_table(self, table: Data, outputs: OutputTable) -> None:
         """Warn, in fit, about columns that may belong to other classes or members."""
         if not self._layout(table):
             self._warn_of_unnamed("X", score_header(table))
-        scores = outputs._by_member
+        scores = outputs.by_member
         is_outside = (scores < 0) | (scores > 1)
         if self.level == "score" and (len(self.classes) != 2 or is_outside.any()):
             return
@@ -241,7 +242,7 @@ class BinaryReader(ScoreReader):
         """Check a table, and give both classes their probability."""
         return np.stack(list(map(_both_classes, names, self._table_as_floats(table).T)))
 
-    def warn_of_table(self, table: Data, outputs: Outputs) -> None:
+    def warn_of_table(self, table: Data, outputs: OutputTable) -> None:
         """Warn, in fit, if some columns may hold the first class's probability."""
         (first, second), header = self.classes.tolist(), score_header(table) or ()
         named = named_classes(header, (first, second))
@@ -259,7 +260,7 @@ class BinaryReader(ScoreReader):
                 f"later class in sorted order, but {objection}. If a column holds the "
                 f"probability of {show(first)}, give 1 minus it."
             )
-        scores = outputs._by_member[:, :, 1]
+        scores = outputs.by_member[:, :, 1]
         is_paired = len(scores) % 2 == 0 and len(outputs) > 2
         if is_paired and np.allclose(scores[::2] + scores[1::2], 1):
             warn(

@@ -22,12 +22,8 @@ from skcombine._labels import (
     trimmed,
 )
 from skcombine._messages import listing, show, warn
-from skcombine._outputs.outputs import (
-    Outputs,
-    Prediction,
-    SparseOutputs,
-    numbered_names,
-)
+from skcombine._outputs.panel import Prediction, numbered_names
+from skcombine._outputs.table import OutputTable
 from skcombine._types import Array, Codes, Data
 
 _CELLS_AT_ONCE = 1 << 19
@@ -98,11 +94,11 @@ class VoteReader:
             self.settle_unknown(name, column, out)
         return votes
 
-    def warn_of_table(self, table: Data, outputs: Outputs) -> None:
+    def warn_of_table(self, table: Data, outputs: OutputTable) -> None:
         """Warn, in fit, about a column of ids that became classes."""
-        if not self.are_from_votes or isinstance(outputs, SparseOutputs):
+        if not self.are_from_votes or outputs.is_sparse:
             return
-        votes = outputs._by_member[:200, :500]
+        votes = outputs.by_member[:200, :500]
         for name, own in zip(outputs.member_names, votes, strict=False):
             (cast,) = np.nonzero(own < self.codec.missing)
             is_backed = np.sum(votes[:, cast] == own[cast], axis=0) > 1

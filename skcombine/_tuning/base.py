@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -16,22 +17,21 @@ from skcombine._arguments import is_word
 from skcombine._combiners.base import Combiner
 from skcombine._combiners.classes import (
     refuse_label_columns,
-    stored_columns,
     with_declared,
 )
 from skcombine._combiners.mixins import AbstainingMixin
-from skcombine._estimator import Estimator
+from skcombine._decision import threshold_at
+from skcombine._estimator import Ensemble
 from skcombine._guards.leaks import warn_of_leaks
 from skcombine._inputs import (
     check_same_length,
     count_rows,
     cut_fold,
     cut_params,
-    record_columns,
+    describe_columns,
 )
 from skcombine._interop import final_estimator, final_input, last_step
 from skcombine._labels import Codec, check_labels, check_same_kind, distinct
-from skcombine._lead import Lead, decide
 from skcombine._members.ask_once import asking_once, cut_from
 from skcombine._members.calls import interruptible
 from skcombine._members.estimators import (
@@ -42,20 +42,23 @@ from skcombine._members.estimators import (
     is_pairwise,
     is_trained,
 )
-from skcombine._members.fitting import draw_seed, seeded_copy
 from skcombine._members.routing import Routed, make_router
+from skcombine._members.seeding import draw_seed, seeded
 from skcombine._members.splits import Split, make_splits
 from skcombine._messages import add_note, listing, show, warn
-from skcombine._outputs.outputs import Outputs
+from skcombine._outputs.table import OutputTable
 from skcombine._outputs.votes import classes_in_votes
 from skcombine._parallel import run_calls
-from skcombine._types import Array, Codes, Data, Floats, Indices, Seed
+from skcombine._sources import source_of
+from skcombine._types import Array, Data, Floats, Indices, Seed
+from skcombine._view import View, unwrap
 from skcombine._vote_table.table import warn_of_unaligned
+from skcombine.rules._base import Rule, abilities_of, own_classes
 
 _Verdict = TypeVar("_Verdict")
 
 
-class Wrapper(AbstainingMixin, Estimator, ABC):
+class Wrapper(AbstainingMixin, Ensemble, ABC):
     """Wraps a combiner, and changes how its support becomes an answer."""
 
     estimator: Any
@@ -93,7 +96,7 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
                 refuse_label_columns(y)
                 labels = check_labels(y)
                 check_same_length(count_rows(X), len(labels))
-            record_columns(self, X)
+            vars(self).update(describe_columns(X))
             seed = draw_seed(self.random_state)
             template = self._template(X, labels, seed)
             # Frozen steps give the same rows in every fold, so they run only once.
@@ -130,13 +133,9 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
     ) -> None:
         """Set ``estimator_``, and whatever else the wrapper learns."""
 
-    @abstractmethod
-    def _decide(self, outputs: Outputs) -> Codes:
-        """Give the answers as class codes, with "no class" for an abstention."""
-
-    def _proba(self, outputs: Outputs) -> Floats:
-        """Give the probabilities that follow from the members' outputs."""
-        return final_estimator(self.estimator_)._proba(outputs)
+    def _inner_view(self) -> View:
+        self._check_fitted()
+        return replace(unwrap(self.estimator_), wrapper=self)
 
     def _cross_validate(
         self: Any,
@@ -145,17 +144,17 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
         y: Array,
         routed: Routed,
         seed: int | None,
-        judge: Callable[[Any, Outputs], _Verdict],
-    ) -> tuple[Indices, list[tuple[Outputs, _Verdict]]]:
+        judge: Callable[[View, OutputTable], _Verdict],
+    ) -> tuple[Indices, list[tuple[OutputTable, _Verdict]]]:
         """Set ``estimator_``, and judge rows by fits that have not seen them.
 
         This gives the rows tested and, for each fold, the members' outputs on its rows
-        with ``judge(fitted estimator, outputs)``. It needs ``cv`` and ``n_jobs``.
+        with ``judge(view of its fit, outputs)``. It needs ``cv`` and ``n_jobs``.
         """
         if is_trained(template):
-            self.estimator_, outputs = template, outputs_of(template, X)
-            _warn_of_leaks([outputs], y, outputs.member_names)
-            return np.arange(len(y)), [(outputs, judge(template, outputs))]
+            self.estimator_, view = template, unwrap(template)
+            warn_of_seen_rows(template, [outputs := view.outputs(X)], y)
+            return np.arange(len(y)), [(outputs, judge(view, outputs))]
         splits = make_splits(self.cv, X, y, routed.splitter, seed)
         rows = np.concatenate([test for _, test in splits])
         if routed.weight is not None and not routed.weight[rows].any():
@@ -179,15 +178,10 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
         ]
         folds = run_calls(calls, self.n_jobs, holds_trained(template))
         self.estimator_ = template.fit(X, y, **params)
-        combiner = final_estimator(template)
-        if not combiner.rule_._learns:  # so its own fit did not ask its members
-            trained = [name for name, m in combiner._members().items() if is_trained(m)]
-            _warn_of_leaks([outputs for outputs, _ in folds], y[rows], trained)
+        view = unwrap(template)
+        if view.members and not abilities_of(view.rule).learns:  # so fit did not ask
+            warn_of_seen_rows(template, [outputs for outputs, _ in folds], y[rows])
         return rows, folds
-
-    def _combiner_for(self, X: Data) -> tuple[Combiner, Data]:
-        self._check_fitted()
-        return final_estimator(self.estimator_), final_input(self.estimator_, X)
 
     def _template(self, X: Data, y: Array | None, seed: int | None) -> Any:
         """Copy the estimator so that every fit of it knows all the classes."""
@@ -200,10 +194,10 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
                 f"in one, or a FrozenEstimator of either; got {show(self.estimator)}. "
                 "A single model can be the one member of a SoftVoteCombiner."
             )
-        template = seeded_copy("estimator", self.estimator, seed)
+        template = seeded("estimator", fresh_copy(self.estimator), seed)
         combiner = final_estimator(template)
         if is_trained(template):
-            combiner._check_fitted()
+            unwrap(template)  # refuses one that is not fitted
         if y is None:
             return template
         if is_trained(template):
@@ -214,14 +208,13 @@ class Wrapper(AbstainingMixin, Estimator, ABC):
                     f"knows only {listing(combiner.classes_)}. Those rows are errors."
                 )
         elif not is_word(declared := combiner.classes, "votes"):
-            declared = (
-                combiner._new_rule()._own_classes() if declared is None else declared
-            )
+            declared = own_classes(rule_of(template)) if declared is None else declared
             classes = with_declared(y, declared)
             if declared is None or len(classes) > len(declared):
                 combiner.classes = classes
         elif combiner is template and is_word(combiner.estimators, "precomputed"):
-            combiner.classes = classes_in_votes(stored_columns(X), distinct(y))
+            votes = source_of(combiner, rule_of(template), {}, X).label_columns()
+            combiner.classes = classes_in_votes(votes, distinct(y))
         return template
 
 
@@ -232,22 +225,22 @@ class AlphaMixin(Wrapper):
 
     def predict(self, X: Data) -> Array:
         """Give each row its class, or `reject_label_` if it falls short of `alpha_`."""
-        combiner, X = self._combiner_for(X)
-        return combiner._predict_at(X, self.alpha_, is_tuned=True)
+        return self._view().predict(X)
 
     def predict_support(self, X: Data) -> Floats:
         """Give the combiner's support, which is compared with `alpha_`."""
-        combiner, X = self._combiner_for(X)
-        return combiner.predict_support(X)
+        view = self._inner_view()
+        return view.combiner.predict_support(view.transformed(X))
 
     def predict_proba(self, X: Data) -> Floats:
         """Give the combiner's probabilities."""
-        combiner, X = self._combiner_for(X)
-        return combiner.predict_proba(X)
+        view = self._inner_view()
+        return view.combiner.predict_proba(view.transformed(X))
 
-    def _decide(self, outputs: Outputs) -> Codes:
-        combiner = final_estimator(self.estimator_)
-        return decide(combiner._lead(outputs), combiner._floors(self.alpha_))
+    def _view(self) -> View:
+        view = self._inner_view()
+        threshold = threshold_at(self.alpha_, self.classes_, view.rule)
+        return replace(view, decision=replace(threshold, is_tuned=True))
 
     def _template(self, X: Data, y: Array | None, seed: int | None) -> Any:
         template = super()._template(X, y, seed)
@@ -287,7 +280,7 @@ def random_holdout(share: float, n_rows: int, seed: int | None) -> Split:
 
 def fit_and_ask(
     template: Any, X: Data, y: Array, params: dict[str, Any], split: Split, where: str
-) -> tuple[Any, Outputs]:
+) -> tuple[Any, OutputTable]:
     """Fit a copy on a split's training rows, and ask its members about the rest."""
     train, test = split
     X_train, X_test = cut_fold(X, train, test, is_pairwise(template))
@@ -298,38 +291,34 @@ def fit_and_ask(
         cut_from(X, test, X_test),
     ):
         estimator.fit(X_train, y[train], **cut_params(params, train, len(y)))
-        return estimator, outputs_of(estimator, X_test)
+        return estimator, unwrap(estimator).outputs(X_test)
 
 
-def _warn_of_leaks(parts: list[Outputs], y: Array, trained: list[str]) -> None:
+def rule_of(estimator: Any) -> Rule:
+    """Give the rule of the combiner in an estimator, fitted or not."""
+    return final_estimator(estimator)._next_rule()  # noqa: SLF001
+
+
+def warn_of_seen_rows(fitted: Any, parts: list[OutputTable], y: Array) -> None:
+    """Warn of members that were trained before, and are too good on these rows."""
+    table, members = parts[0], unwrap(fitted).members
+    trained = [
+        name
+        for name in table.member_names
+        if is_trained(fitted)
+        or is_trained(members.get(name))  # as a stored member is
+        or holds_trained(members[name])
+    ]
     if trained:
-        outputs, *others = parts
-        if others:
-            by_member = [part._by_member for part in parts]
-            outputs = Outputs._of(np.hstack(by_member), outputs._panel)
-        votes = outputs._as_votes()
-        truth = Codec(votes.classes).encode(y).astype(np.intp)
-        warn_of_leaks(votes, truth, np.ones(len(y)), trained, scores=outputs)
+        if parts[1:]:
+            table = OutputTable(np.hstack([p.by_member for p in parts]), table.panel)
+        truth = Codec(table.classes).encode(y).astype(np.intp)
+        warn_of_leaks(table, truth, np.ones(len(y)), trained)
 
 
 def _judge_fold(
-    judge: Callable[[Any, Outputs], _Verdict], *fold: Any
-) -> tuple[Outputs, _Verdict]:
+    judge: Callable[[View, OutputTable], _Verdict], *fold: Any
+) -> tuple[OutputTable, _Verdict]:
     # The fitted ensemble itself stays in the worker.
     estimator, outputs = fit_and_ask(*fold)
-    return outputs, judge(estimator, outputs)
-
-
-def outputs_of(estimator: Any, X: Data) -> Outputs:
-    """Ask the members of the combiner inside a fitted estimator."""
-    return final_estimator(estimator)._ask(final_input(estimator, X))
-
-
-def lead_of(estimator: Any, outputs: Outputs) -> Lead:
-    """Find the lead that the combiner inside a fitted estimator sees in outputs."""
-    return final_estimator(estimator)._lead(outputs)
-
-
-def is_right(estimator: Any, lead: Lead, y: Array) -> Array:
-    """Mark the rows whose winner is the true class."""
-    return final_estimator(estimator).classes_[lead.winner] == y
+    return outputs, judge(unwrap(estimator), outputs)

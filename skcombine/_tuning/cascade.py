@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,15 +14,9 @@ from skcombine._arguments import (
     check_open_share,
     is_word,
 )
-from skcombine._combiners.base import Combiner
-from skcombine._guards.answers import (
-    warn_of_default_answers,
-    warn_of_too_few_votes,
-)
+from skcombine._decision import Threshold
 from skcombine._inputs import count_rows, cut_fold, cut_params
-from skcombine._interop import final_estimator, final_input
-from skcombine._labels import code_type, with_reject_label
-from skcombine._members.asking import Asker
+from skcombine._interop import final_estimator
 from skcombine._members.estimators import (
     active_members,
     is_pairwise,
@@ -31,13 +26,19 @@ from skcombine._members.estimators import (
 )
 from skcombine._members.routing import route
 from skcombine._messages import add_note, listing, show, warn
-from skcombine._outputs.outputs import Outputs
-from skcombine._stopping.forecast import Cascade, Plan, can_bound
-from skcombine._stopping.tallies import UNSETTLED, tally_maker
-from skcombine._tuning.base import Wrapper, random_holdout, refuse_weights_and_groups
-from skcombine._types import Array, Codes, Data, Floats, Indices, Seed
+from skcombine._outputs.poll import Poll, Rehearsal
+from skcombine._outputs.table import OutputTable
+from skcombine._stopping.forecast import LinearForecast, Plan, can_bound
+from skcombine._tuning.base import (
+    Wrapper,
+    random_holdout,
+    refuse_weights_and_groups,
+    rule_of,
+)
+from skcombine._types import Array, Data, Floats, Indices, Seed
+from skcombine._view import View, unwrap
 from skcombine.exceptions import QualityWarning
-from skcombine.rules._base import Engine
+from skcombine.rules._base import abilities_of
 
 _MOST_MEMBERS = 500  # each stage reads all the members before it
 _ROWS_TIMED_ALONE = 3
@@ -156,49 +157,13 @@ class CascadeClassifier(Wrapper):
 
     def predict(self, X: Data) -> Array:
         """Give each row its class or `reject_label_`, asking members only as needed."""
-        combiner, X = self._combiner_for(X)
-        labels = self.classes_
-        if self._floors_ is not None:
-            labels = with_reject_label(labels, self.reject_label_)
-        if combiner.estimators_:
-            asker = combiner._asker(X, self._rule_.level)
-            cascade = Cascade(self._rule_, self._floors_, asker.outputs)
-            answers = cascade.run(Plan(**self._plan_), asker.outputs, asker.ask)
-            self._ask_for_any_vote(asker, np.flatnonzero(answers == UNSETTLED))
-            outputs = asker.finish()
-        else:
-            answers = self._early_answers(outputs := _dense(combiner._ask(X)))
-        engine = self._rule_._engine(outputs)
-        predicted = labels[self._completed(answers, outputs, engine)]
-        if self._floors_ is None:
-            default = labels[engine.default_class]
-            remedy = "To abstain on such rows, give the combiner any alpha, and refit."
-            warn_of_default_answers(engine.n_defaulted, len(outputs), default, remedy)
-        elif not combiner.estimators_:  # or else the gaps are the cascade's own
-            warn_of_too_few_votes(engine, outputs, self._floors_)
-        combiner._check_spelling(X, outputs, predicted)
-        return predicted
+        return self._view().predict(X)
 
-    def _decide(self, outputs: Outputs) -> Codes:
-        answers = self._early_answers(outputs := _dense(outputs))
-        return self._completed(answers, outputs, self._rule_._engine(outputs))
-
-    def _early_answers(self, outputs: Outputs) -> Indices:
-        cascade = Cascade(self._rule_, self._floors_, outputs)
-        return cascade.run(Plan(**self._plan_), outputs, lambda members, rows: None)
-
-    def _completed(self, answers: Indices, outputs: Outputs, engine: Engine) -> Codes:
-        """Let the rule itself answer the rows that every member was asked about."""
-        (rows,) = np.nonzero(answers == UNSETTLED)
-        if len(rows):
-            codes = np.arange(outputs.n_classes + 1)
-            answers[rows] = engine.answers(outputs._block(rows), self._floors_, codes)
-        return answers.astype(code_type(outputs.n_classes))
-
-    def _ask_for_any_vote(self, asker: Asker, rows: Indices) -> None:
-        """Ask members with no say where, as in the combiner, all others were silent."""
-        if self._rule_._counts_any_vote and len(rows):
-            asker.ask_where_silent(~self._rule_._has_say(asker.outputs._panel), rows)
+    def _view(self) -> View:
+        view = self._inner_view()
+        decision = Threshold(view.decision.alpha, self._floors_)
+        plan = Plan(**self._plan_)
+        return replace(view, rule=self._rule_, decision=decision, plan=plan)
 
     def _check_arguments(self) -> None:
         wanted = "a share from 0 up to 1, with 1 excluded"
@@ -217,19 +182,19 @@ class CascadeClassifier(Wrapper):
     def _choose(
         self, template: Any, X: Data, y: Any, params: dict[str, Any], seed: int | None
     ) -> None:
-        combiner = final_estimator(template)
-        self._check_before_fitting(combiner, is_trained(template), params)
+        self._check_before_fitting(template, params)
         routed = route(self, {"estimator": template}, params, count_rows(X))
         if not is_trained(template):
             X = self._fit_and_hold_out(
                 template, X, y, routed.members["estimator"], seed
             )
-        self._check_members(combiner.member_names_, combiner._listed_names_)
+        view = unwrap(template)
+        self._check_members(view.panel.names, view.panel.listed_names)
         # A frozen combiner is shared, and its arguments may be changed later on.
-        self.estimator_, self._rule_ = template, combiner.rule_
-        self._floors_ = combiner._floors(combiner.alpha)
+        self.estimator_, self._rule_ = template, view.rule
+        self._floors_ = view.decision.floors
 
-        outputs, costs = self._outputs_and_costs(combiner, final_input(template, X))
+        outputs, costs = self._outputs_and_costs(view, X)
         if self.max_changed and not can_bound(self.max_changed, len(outputs)):
             warn(
                 f"max_changed={self.max_changed} cannot be shown from {len(outputs)} "
@@ -238,28 +203,36 @@ class CascadeClassifier(Wrapper):
                 "Give more rows, raise max_changed, or set it to 0.",
                 QualityWarning,
             )
-        cascade = Cascade(self._rule_, self._floors_, outputs)
-        plan = cascade.plan(outputs, costs, float(self.max_changed), seed)
-        n_asked = np.zeros(len(costs))
-        cascade.run(
-            plan, outputs, lambda members, rows: np.add.at(n_asked, members, len(rows))
-        )
+        prices = {
+            member: costs[member] for member in np.flatnonzero(view.has_say).tolist()
+        }
+        forecast = LinearForecast(view.engine(outputs), self._floors_)
+        plan = forecast.plan(outputs, prices, float(self.max_changed), seed)
+        replace(view, plan=plan).in_turn(rehearsal := Rehearsal(outputs))
         self._plan_ = plan._asdict()
-        self.order_ = [combiner.member_names_[member] for member in plan.order]
+        self.order_ = [view.panel.names[member] for member in plan.order]
+        paid = (costs * rehearsal.n_asked)[plan.order].sum()
         full_cost = costs[plan.order].sum() * len(outputs)
-        self.cost_share_ = float(costs @ n_asked / full_cost) if full_cost else 1.0
+        self.cost_share_ = float(paid / full_cost) if full_cost else 1.0
 
-    def _check_before_fitting(
-        self, combiner: Combiner, is_frozen: bool, params: dict[str, Any]
-    ) -> None:
-        tally_maker(combiner.rule_ if is_frozen else combiner._new_rule())
+    def _check_before_fitting(self, template: Any, params: dict[str, Any]) -> None:
+        combiner, rule = final_estimator(template), rule_of(template)
+        if not abilities_of(rule).forecasts:
+            raise ValueError(
+                f"A cascade cannot foresee the answer of {type(rule).__name__} from "
+                "only some members. Use a rule that adds or pools their outputs: Vote, "
+                "WeightedVote, NaiveBayes, DawidSkene, MedianVote, Borda, SoftVote, "
+                "LearnedSoftVote, GreedySelection."
+            )
         refuse_weights_and_groups(params)
         if is_precomputed(combiner.estimators) and is_word(self.member_costs, "time"):
             raise ValueError(
                 "member_costs='time' has nothing to measure, as the outputs are "
                 "precomputed. Give a dict {member name: cost for one row}, or None."
             )
-        if not is_frozen and (members := active_members(combiner.estimators)):
+        if not is_trained(template) and (
+            members := active_members(combiner.estimators)
+        ):
             self._check_members(members, dict(named_pairs(combiner.estimators)))
 
     def _check_members(self, names: Collection[str], listed: Collection[str]) -> None:
@@ -293,15 +266,18 @@ class CascadeClassifier(Wrapper):
             template.fit(X_train, y_train, **cut_params(params, train, n_rows))
         return X_test
 
-    def _outputs_and_costs(self, combiner: Combiner, X: Data) -> tuple[Outputs, Floats]:
+    def _outputs_and_costs(self, view: View, X: Data) -> tuple[OutputTable, Floats]:
         """Ask the members that have a say about all rows, and give each one's cost."""
-        names, costs = combiner.member_names_, self.member_costs
+        names, costs = view.panel.names, self.member_costs
         if isinstance(costs, str):
-            asker = combiner._asker(X)
-            shares = _time_shares(asker, np.flatnonzero(combiner._has_say()))
-            self._ask_for_any_vote(asker, np.arange(len(asker.outputs)))
-            return asker.finish(), shares
-        outputs = _dense(combiner._ask_those_with_say(X))
+            poll = view.source(X).poll(view.panel)
+            shares = _time_shares(poll, np.flatnonzero(view.has_say))
+            if abilities_of(view.rule).counts_any_vote:
+                poll.ask_where_silent(~view.has_say)
+            return poll.finish(), shares
+        outputs = view.needed_outputs(X)
+        if outputs.is_sparse:
+            outputs = OutputTable(outputs.by_member, outputs.panel)
         if len(outputs.member_names) > len(names):
             raise ValueError(
                 f"X has votes from {listing(outputs.member_names[len(names) :])}, whom "
@@ -312,27 +288,20 @@ class CascadeClassifier(Wrapper):
         return outputs, given / (given.max() or 1)
 
 
-def _dense(outputs: Outputs) -> Outputs:
-    """Give a cell to each member and row, which a `VoteTable` does not."""
-    if type(outputs) is Outputs:
-        return outputs
-    return Outputs._of(outputs._by_member, outputs._panel)
-
-
-def _time_shares(asker: Asker, members: Indices) -> Floats:
+def _time_shares(poll: Poll, members: Indices) -> Floats:
     """Ask about every row once, and give each member's share of the time.
 
     A forest is slow to start and then fast, and a kernel machine is the opposite. The
     size of later batches is not known, so single rows count as much as a large batch.
     """
-    rows = np.arange(len(asker.outputs))
+    rows = np.arange(poll.n_rows)
     parts = np.split(rows, range(1, min(_ROWS_TIMED_ALONE + 1, len(rows))))
-    seconds = np.zeros((len(parts), len(asker.members)))
+    seconds = np.zeros((len(parts), len(poll.panel.names)))
     for part, times in zip(parts, seconds, strict=True):
-        asker.ask([], part)  # cutting X is no member's cost
+        poll.ask([], part)  # cutting X is no member's cost
         for member in members.tolist():
             start = time.perf_counter()
-            asker.ask([member], part)
+            poll.ask([member], part)
             times[member] = time.perf_counter() - start
     alone, together = seconds.min(axis=0), seconds[-1]
     return (alone / alone.sum() + together / together.sum()) / 2

@@ -1,6 +1,5 @@
 """Choosing alpha for a guaranteed error rate."""
 
-import itertools
 import math
 from typing import Any
 
@@ -8,25 +7,20 @@ import numpy as np
 from scipy import stats
 
 from skcombine._arguments import check_open_share
-from skcombine._guards.leaks import warn_of_leaks
-from skcombine._interop import final_estimator
-from skcombine._labels import Codec
 from skcombine._lead import Lead, Sweep
-from skcombine._members.estimators import holds_trained, is_trained
+from skcombine._members.estimators import is_trained
 from skcombine._members.routing import route
-from skcombine._messages import listing, warn
-from skcombine._outputs.outputs import Outputs
+from skcombine._messages import warn
 from skcombine._tuning.base import (
     AlphaMixin,
     fit_and_ask,
-    is_right,
-    lead_of,
-    outputs_of,
     random_holdout,
     refuse_weights_and_groups,
+    warn_of_seen_rows,
 )
 from skcombine._types import Array, Data, Mask, Seed
-from skcombine.exceptions import LeakWarning, QualityWarning
+from skcombine._view import unwrap
+from skcombine.exceptions import QualityWarning
 
 _STARTING_COVERAGES = (0.1, 0.3, 0.5, 0.7, 0.9)
 
@@ -107,16 +101,16 @@ class CertifiedAlphaClassifier(AlphaMixin):
         routed = route(self, {"estimator": template}, params, len(y))
         params = routed.members["estimator"]
         if is_trained(template):
-            self.estimator_, outputs = template, outputs_of(template, X)
+            self.estimator_, outputs = template, unwrap(template).outputs(X)
         else:
             train, test = random_holdout(self.holdout, len(y), seed)
             self.estimator_, outputs = fit_and_ask(
                 template, X, y, params, (train, test), "on the rows not held out"
             )
             y = y[test]
-        self._warn_of_seen_rows(outputs._as_votes(), y)
-        lead = lead_of(self.estimator_, outputs)
-        right = is_right(self.estimator_, lead, y)
+        warn_of_seen_rows(self.estimator_, [outputs], y)
+        lead = unwrap(self.estimator_).lead(outputs)
+        right = outputs.classes[lead.winner] == y
         self.alpha_ = certified_alpha(lead, right, self.max_error, self.confidence)
         if self.alpha_ == math.inf:
             warn(
@@ -127,30 +121,6 @@ class CertifiedAlphaClassifier(AlphaMixin):
                 "all answered rightly, and many more if some are wrong. Give more "
                 "rows or better members, or raise max_error.",
                 QualityWarning,
-            )
-
-    def _warn_of_seen_rows(self, votes: Outputs, y: Array) -> None:
-        """Warn about a member that was trained before, and hardly errs here."""
-        combiner = final_estimator(self.estimator_)
-        truth, ones = Codec(votes.classes).encode(y).astype(np.intp), np.ones(len(y))
-        if not combiner.estimators_:
-            warn_of_leaks(votes, truth, ones, votes.member_names)
-            return
-        right, wrong = votes._right_and_wrong(truth, ones)
-        is_judged, errors = right + wrong >= 50, wrong / np.maximum(right + wrong, 1)
-        was_trained = [
-            is_trained(self.estimator_) or is_trained(member) or holds_trained(member)
-            for member in combiner.estimators_
-        ]
-        is_suspect = is_judged & (errors <= 0.005) & was_trained
-        is_easy = np.any(is_judged & ~is_suspect & (errors < 0.03))
-        if is_suspect.any() and not is_easy:
-            warn(
-                f"There is hardly an error from "
-                f"{listing(itertools.compress(votes.member_names, is_suspect))} on the "
-                f"{len(y)} rows that certify alpha. The guarantee holds only if no "
-                "member was trained on those rows. If one was, certify on new rows.",
-                LeakWarning,
             )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,18 +20,18 @@ from skcombine._costs import (
     refuse_stray_costs,
     warn_of_cost_order,
 )
+from skcombine._decision import LeastCost
 from skcombine._engines.calibration import affordable_rows, fit_factors
-from skcombine._guards.answers import warn_of_default_answers
 from skcombine._interop import final_estimator
-from skcombine._labels import Codec, code_type, with_reject_label
+from skcombine._labels import Codec
 from skcombine._lead import TIE_SLACK, reaches
 from skcombine._members.estimators import holds_trained
 from skcombine._members.routing import route
 from skcombine._members.splits import check_cv
 from skcombine._messages import listing, warn
-from skcombine._outputs.outputs import Outputs
 from skcombine._tuning.base import Wrapper
-from skcombine._types import Array, Codes, Data, Floats, Indices, Mask, Seed
+from skcombine._types import Array, Data, Floats, Indices, Seed
+from skcombine._view import View, unwrap
 from skcombine.exceptions import QualityWarning
 
 #: A vote share can be 0, which has no logarithm, and a posterior can be rightly tiny.
@@ -112,39 +113,20 @@ class LeastCostClassifierCV(Wrapper):
 
     def predict(self, X: Data) -> Array:
         """Give each row its cheapest class, or `reject_label_` to have it reviewed."""
-        combiner, X = self._combiner_for(X)
-        labels = self.classes_
-        if self._cut_ < math.inf:
-            labels = with_reject_label(labels, self.reject_label_)
-        outputs = combiner._ask_those_with_say(X)
-        engine = combiner._engine(outputs)
-        answers = labels[self._choice(engine.probabilities(outputs, combiner.n_jobs))]
-        if engine.n_defaulted:
-            (default,) = self._choice(engine.frequencies[None])
-            if default < len(self.classes_):
-                remedy = "estimator_.predict_support is all zero on them."
-                warn_of_default_answers(
-                    engine.n_defaulted, len(answers), labels[default], remedy
-                )
-        combiner._check_spelling(X, outputs, answers)
-        return answers
+        return self._view().predict(X)
 
     def predict_proba(self, X: Data) -> Floats:
         """Give the recalibrated probabilities, on which the expected costs rest."""
-        combiner, X = self._combiner_for(X)
-        return self._recalibrated(combiner.predict_proba(X))
+        view = self._view()
+        proba = view.combiner.predict_proba(view.transformed(X))
+        return view.decision.recalibrated(proba)
 
-    def _proba(self, outputs: Outputs) -> Floats:
-        return self._recalibrated(super()._proba(outputs))
+    def _view(self) -> View:
+        return replace(self._inner_view(), decision=self._decision())
 
-    def _decide(self, outputs: Outputs) -> Codes:
-        return self._choice(super()._proba(outputs))
-
-    def _choice(self, proba: Floats) -> Codes:
-        """Decide from the combiner's probabilities, with "no class" for a review."""
-        answers, expected = self._cheapest(self._recalibrated(proba))
-        answers[self._is_reviewed(expected)] = len(self._costs_)
-        return answers
+    def _decision(self) -> LeastCost:
+        recalibration = self._offset_, self._factor_, self._bias_
+        return LeastCost(self._costs_, *recalibration, self._cut_)
 
     def _check_arguments(self) -> None:
         check_error_cost(self.error_cost)
@@ -162,8 +144,9 @@ class LeastCostClassifierCV(Wrapper):
         weight = check_sample_weight(routed.weight, len(y))
         warn_of_cost_order(self.error_cost, final_estimator(self.estimator).classes)
         self._refuse_bad_costs(final_estimator(template))
-        rows, folds = self._cross_validate(template, X, y, routed, seed, _proba_of)
-        classes = final_estimator(self.estimator_).classes_
+        rows, folds = self._cross_validate(template, X, y, routed, seed, View.proba)
+        view = unwrap(self.estimator_)
+        classes = view.panel.classes
         self._costs_ = self._cost_matrix(classes)
 
         truth = Codec(classes).encode(y[rows]).astype(np.intp)
@@ -176,15 +159,15 @@ class LeastCostClassifierCV(Wrapper):
         truth, weight = truth[is_known], weight[rows][is_known]
         proba = np.concatenate([proba for _, proba in folds])[is_known]
         self._fit_recalibration(proba, truth, weight)
-        answers, expected = self._cheapest(self._recalibrated(proba))
-
         self._cut_ = math.inf if self.reject_cost is None else float(self.reject_cost)
+        decision = self._decision()
+        answers, expected = decision.cheapest(decision.recalibrated(proba))
         if self.min_coverage is not None:
-            refit = np.concatenate([self._proba(outputs) for outputs, _ in folds])
-            of_refit = self._cheapest(refit[is_known])[1]
+            refit = np.concatenate([view.proba(outputs) for outputs, _ in folds])
+            of_refit = decision.cheapest(decision.recalibrated(refit[is_known]))[1]
             self._keep_budget(self.min_coverage, expected, of_refit, weight)
         paid = np.where(
-            self._is_reviewed(expected),
+            self._decision().is_reviewed(expected),
             self.reject_cost or 0.0,
             self._costs_[truth, answers],
         )
@@ -200,7 +183,7 @@ class LeastCostClassifierCV(Wrapper):
             _quantile(costs, weight, min_coverage) for costs in (of_folds, of_refit)
         ]
         self._cut_ = max(self.reject_cost or 0.0, *cuts)
-        spent = np.average(self._is_reviewed(of_refit), weights=weight)
+        spent = np.average(self._decision().is_reviewed(of_refit), weights=weight)
         next_step = np.average(of_refit >= cuts[1] * (1 - TIE_SLACK), weights=weight)
         is_worth_it = cuts[1] > max(self.reject_cost or 0.0, of_refit.max() / 2)
         if (
@@ -256,23 +239,6 @@ class LeastCostClassifierCV(Wrapper):
         _, self._offset_, self._factor_, self._bias_ = next(
             f for f in fits if f[0] >= best - 0.5
         )
-
-    def _recalibrated(self, proba: Floats) -> Floats:
-        logits = self._factor_ * np.log(proba + self._offset_) + self._bias_
-        return special.softmax(logits, axis=1)
-
-    def _cheapest(self, proba: Floats) -> tuple[Codes, Floats]:
-        """Give each row's cheapest answer, and its expected cost."""
-        expected = proba @ self._costs_
-        answers = expected.argmin(axis=1).astype(code_type(len(self._costs_)))
-        return answers, expected.min(axis=1)
-
-    def _is_reviewed(self, expected: Floats) -> Mask:
-        return expected > self._cut_ * (1 + TIE_SLACK)
-
-
-def _proba_of(estimator: Any, outputs: Outputs) -> Floats:
-    return final_estimator(estimator)._proba(outputs)
 
 
 def _quantile(values: Floats, weight: Floats, share: float) -> float:

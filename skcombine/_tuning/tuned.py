@@ -16,14 +16,16 @@ from skcombine._costs import (
     stray_costs,
     warn_of_cost_order,
 )
+from skcombine._decision import threshold_at
 from skcombine._interop import final_estimator
 from skcombine._labels import Codec
 from skcombine._lead import TIE_SLACK, Lead, Sweep, curve, decide, floor_of, reaches
 from skcombine._members.routing import route
 from skcombine._members.splits import check_cv
 from skcombine._messages import show, warn
-from skcombine._tuning.base import AlphaMixin, is_right, lead_of
+from skcombine._tuning.base import AlphaMixin
 from skcombine._types import Array, Data, Floats, Mask, Seed
+from skcombine._view import View, unwrap
 from skcombine.exceptions import QualityWarning
 from skcombine.metrics import RejectCurve
 
@@ -122,23 +124,25 @@ class TunedAlphaClassifierCV(AlphaMixin):
             answer_costs(self.error_cost, y[:1], y[:1], y[:1])
         routed = route(self, {"estimator": template}, params, len(y))
         weight = check_sample_weight(routed.weight, len(y))
-        rows, folds = self._cross_validate(template, X, y, routed, seed, lead_of)
+        rows, folds = self._cross_validate(template, X, y, routed, seed, View.lead)
         lead = _joined([lead for _, lead in folds])
-        right, weight = is_right(self.estimator_, lead, y[rows]), weight[rows]
+        view = unwrap(self.estimator_)
+        right, weight = view.panel.classes[lead.winner] == y[rows], weight[rows]
         self._curve_ = curve(lead, right, weight)
         if self.min_coverage is None:
-            self._choose_cheapest(lead, y[rows], weight)
+            self._choose_cheapest(view, lead, y[rows], weight)
             return
         self.alpha_ = most_accurate_alpha(lead, right, weight, self.min_coverage)
         if self.alpha_ is not None:
-            refit = _joined([lead_of(self.estimator_, outputs) for outputs, _ in folds])
+            refit = _joined([view.lead(outputs) for outputs, _ in folds])
             self.alpha_ = _covering_alpha(
                 self.alpha_, self.min_coverage, lead, refit, weight
             )
 
-    def _choose_cheapest(self, lead: Lead, y: Array, weight: Floats) -> None:
-        combiner = final_estimator(self.estimator_)
-        classes, reject_cost = combiner.classes_, self.reject_cost or 0.0
+    def _choose_cheapest(
+        self, view: View, lead: Lead, y: Array, weight: Floats
+    ) -> None:
+        classes, reject_cost = view.panel.classes, self.reject_cost or 0.0
         warn_of_cost_order(self.error_cost, final_estimator(self.estimator).classes)
         if stray := stray_costs(self.error_cost, classes.tolist()):
             warn(stray)
@@ -151,7 +155,8 @@ class TunedAlphaClassifierCV(AlphaMixin):
             )
             self.alpha_ = alphas and dict(zip(classes.tolist(), alphas, strict=True))
 
-        costs[decide(lead, combiner._floors(self.alpha_)) == len(classes)] = reject_cost
+        floors = threshold_at(self.alpha_, classes, view.rule).floors
+        costs[decide(lead, floors) == len(classes)] = reject_cost
         if len(classes) <= MOST_CLASSES:
             # A label that a frozen combiner does not know is an error under any answer.
             table = np.pad(

@@ -8,16 +8,16 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from skcombine._arguments import check_option
 from skcombine._estimator import VersionedMixin
 from skcombine._inputs import as_frame, header_of, index_of
 from skcombine._labels import Spellings, are_labelled
 from skcombine._messages import listing, show, warn
-from skcombine._outputs.outputs import Panel, SparseOutputs, numbered_names, select_rows
-from skcombine._outputs.votes import VoteReader, as_vote_table, columns_of
-from skcombine._types import Array, Codes, Data, Indices
+from skcombine._outputs.panel import numbered_names
+from skcombine._outputs.table import CastVotes
+from skcombine._outputs.votes import as_vote_table, columns_of
+from skcombine._types import Array, Data, Indices
 from skcombine._vote_table.alignment import align_labels
 from skcombine._vote_table.factorize import factorize, factorize_column
 from skcombine._vote_table.ids import (
@@ -26,20 +26,14 @@ from skcombine._vote_table.ids import (
     is_blank_id,
     read_ids,
     tidy_id,
-    warn_of_similar_ids,
 )
+from skcombine._vote_table.repeats import Axes, into_rows
 
 _ITEM_WORDS = {"item", "task", "question", "example", "sample", "id"}
 _MEMBER_WORDS = {"member", "worker", "rater", "annotator", "judge", "coder", "model"}
 _LABEL_WORDS = {"label", "vote", "answer", "rating", "response", "grade", "verdict"}
 # What pandas, polars and Arrow call a column whose header cell is blank.
 _NO_NAME = re.compile(r"(Unnamed: \d+|_duplicated_\d+|\.\d+)?")
-_BULK_SHARE, _BULK_COUNT = 0.2, 10  # losing fewer votes is no surprise
-_ROW_PER_TICK = (
-    "If each row is one of several ticked boxes, every box needs a table of its own, "
-    "with label='ticked': in pandas, frame.assign(ticked=frame[label] == box)"
-    ".groupby([item, member], as_index=False)['ticked'].any()."
-)
 
 
 class VoteTable(VersionedMixin):
@@ -137,11 +131,10 @@ class VoteTable(VersionedMixin):
             raise ValueError(
                 f"frame holds no votes: the column {show(label)} is empty."
             )
-        table = cls._of(item_ids, [*map(str, names.tolist())], labels)
-        table._shared_ids = frozenset()
         cast = slice(None) if is_cast.all() else is_cast
-        table._fill(rows[cast], members[cast], codes[cast], duplicates)
-        return table
+        axes = Axes(item_ids, [*map(str, names.tolist())], labels)
+        cells = into_rows(axes, rows[cast], members[cast], codes[cast], duplicates)
+        return cls._of(*axes, cells, frozenset())
 
     @classmethod
     def from_wide(cls, frame: Data) -> Self:
@@ -180,10 +173,10 @@ class VoteTable(VersionedMixin):
         _check_members(wide, names, [len(rows) for rows, _, _ in cells])
         index = index_of(wide)
         item_ids = np.arange(wide.shape[0]) if index is None else index
-        table = cls._of(item_ids, names, np.fromiter(code_of, object, len(code_of)))
+        axes = Axes(item_ids, names, np.fromiter(code_of, object, len(code_of)))
         rows, members, all_codes = map(np.concatenate, zip(*cells, strict=True))
-        table._fill(rows, members, all_codes)
-        return table._without_blank_rows()
+        table = cls._of(*axes, into_rows(axes, rows, members, all_codes))
+        return _without_blank_rows(table, np.bincount(rows, minlength=len(table)))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -220,11 +213,11 @@ class VoteTable(VersionedMixin):
             )
         if not isinstance(rows, slice):
             rows = np.atleast_1d(np.arange(len(self))[rows])
-        part = self._of(self.item_ids[rows], self.member_names, self._labels)
-        part._starts, cells = select_rows(self._starts, rows)
-        part._members, part._codes = self._members[cells], self._codes[cells]
-        part._shared_ids = self._shared_ids  # a row drawn twice is still one item
-        return part
+        cells = self._votes()[0].of_rows(rows)
+        shared = self._shared_ids  # a row drawn twice is still one item
+        return self._of(
+            self.item_ids[rows], self.member_names, self._labels, cells, shared
+        )
 
     def __array__(self, *_: Any, **__: Any) -> Array:
         raise TypeError(
@@ -239,10 +232,19 @@ class VoteTable(VersionedMixin):
         )
 
     @classmethod
-    def _of(cls, item_ids: Array, member_names: list[str], labels: Array) -> Self:
+    def _of(
+        cls,
+        item_ids: Array,
+        member_names: list[str],
+        labels: Array,
+        cells: CastVotes,
+        shared_ids: frozenset[str] | None = None,
+    ) -> Self:
         table = cls()
         table.item_ids, table.member_names = item_ids, member_names
-        table._labels = labels
+        state = {f"_{name}": part for name, part in cells._asdict().items()}
+        known = {} if shared_ids is None else {"_shared_ids": shared_ids}
+        vars(table).update(state | known, _labels=labels)
         return table
 
     @cached_property
@@ -254,113 +256,13 @@ class VoteTable(VersionedMixin):
         counts = Counter(id_text(item) for item in ids if not is_blank_id(item))
         return frozenset(key for key, count in counts.items() if count > 1)
 
-    def _without_blank_rows(self) -> Self:
-        (empty,) = np.nonzero(np.diff(self._starts) == 0)
-        blank = [row for row in empty if is_blank_id(self.item_ids[row])]
-        if not blank:
-            return self
-        table = self[np.delete(np.arange(len(self)), blank)]
-        if table.item_ids.dtype.kind == "f":  # the blanks made floats of whole numbers
-            table.item_ids = id_array([*map(tidy_id, table.item_ids.tolist())])
-        return table
+    def _votes(self) -> tuple[CastVotes, Array]:
+        return CastVotes(self._starts, self._members, self._codes), self._labels
 
-    def _fill(
-        self, rows: Indices, members: Indices, codes: Indices, duplicates: str = "error"
-    ) -> None:
-        """Sort the votes into rows, keeping one for each item and member."""
-        codes = codes.astype(np.min_scalar_type(len(self._labels)))
-        table = sparse.csr_array((codes, (rows, members)), shape=self.shape)
-        if table.nnz < len(codes):  # it has added repeats up
-            kept = self._without_repeats(rows, members, codes, duplicates)
-            table = sparse.csr_array(
-                (codes[kept], (rows[kept], members[kept])), shape=self.shape
-            )
-        self._starts, self._codes = table.indptr.astype(np.intp), table.data
-        self._members = table.indices.astype(np.int32)
 
-    def _without_repeats(
-        self, rows: Indices, members: Indices, codes: Indices, duplicates: str
-    ) -> Indices:
-        cells = rows.astype(np.int64) * len(self.member_names) + members
-        order = np.argsort(cells, kind="stable")
-        is_repeat = np.diff(cells[order]) == 0
-        earlier, later = order[:-1][is_repeat], order[1:][is_repeat]
-        meanings = np.fromiter(map(Spellings.meaning, self._labels.tolist()), object)
-        differs = meanings[codes[earlier]] != meanings[codes[later]]
-        if duplicates == "error" and differs.any():
-            earlier, later = earlier[differs], later[differs]
-            raise self._conflict(cells[earlier], codes[earlier[0]], codes[later[0]])
-        if is_bulk(differs.sum(), len(codes)):
-            warn(
-                f"duplicates={duplicates!r} drops {differs.sum():,} differing votes of "
-                f"the {len(codes):,} in frame. If one id stands for several items, as "
-                f"when each batch starts at 1, give each its own. {_ROW_PER_TICK} If "
-                "the members did change their answers, drop the repeats from frame."
-            )
-        if duplicates == "last":
-            return order[np.append(~is_repeat, True)]
-        return order[np.append(True, ~is_repeat)]
-
-    def _conflict(self, cells: Array, code: int, other_code: int) -> ValueError:
-        row, member = divmod(cells[0], len(self.member_names))
-        return ValueError(
-            f"frame has {len(set(cells)):,} conflicting repeats: for one, member "
-            f"{self.member_names[member]!r} gave the item {show(self.item_ids[row])} "
-            f"both {show(self._labels[code])} and {show(self._labels[other_code])}. "
-            f"{_ROW_PER_TICK} If the member changed one answer, say which vote counts, "
-            "with duplicates='first' or duplicates='last'."
-        )
-
-    def _read(self, reader: VoteReader, panel: Panel) -> SparseOutputs:
-        """Encode the votes, and number the members as in the panel, new ones last."""
-        members, new = np.arange(len(self.member_names), dtype=np.int32), []
-        if self.member_names != panel.names:
-            # A member that stays at -1 was pruned.
-            position = {id_text(name): -1 for name in panel.listed_names}
-            if new := self._members_beyond(position):
-                warn_of_similar_ids("member", [*position, *map(id_text, new)])
-            names = map(id_text, [*panel.names, *new])
-            position |= {name: index for index, name in enumerate(names)}
-            members[:] = [position[id_text(name)] for name in self.member_names]
-
-        codes = reader.codec.encode(self._labels)[self._codes]
-        reader.refuse_rounded("A member", self._labels)
-        self._settle_unknown(reader, codes)
-        panel = panel._replace(names=[*panel.names, *new], n_new=len(new))
-        outputs = SparseOutputs(self._starts, members[self._members], codes, panel)
-        is_kept = (codes < reader.codec.missing) & (outputs._members >= 0)
-        return outputs if is_kept.all() else outputs._keeping(is_kept)
-
-    def _settle_unknown(self, reader: VoteReader, codes: Codes) -> None:
-        """Show the reader each member that has an unreadable vote."""
-        at_fault = self._members[codes == reader.codec.unknown]
-        if not len(at_fault):
-            return
-        n_cast = int(np.count_nonzero(codes != reader.codec.missing))
-        strays = self._labels[np.unique(self._codes[codes == reader.codec.unknown])]
-        (cells,) = np.nonzero(np.isin(self._members, at_fault))
-        cells = cells[np.argsort(self._members[cells], kind="stable")]
-        for own in np.split(cells, np.flatnonzero(np.diff(self._members[cells])) + 1):
-            name = self.member_names[self._members[own[0]]]
-            items = self.item_ids[np.searchsorted(self._starts, own, "right") - 1]
-            reader.settle_unknown(
-                name, self._labels[self._codes[own]], codes[own], items
-            )
-        # Members who each cast a single vote lose too few for a warning of their own.
-        if not reader.n_warnings and is_bulk(len(at_fault), n_cast):
-            warn(
-                f"handle_unknown='missing' drops {len(at_fault):,} of the {n_cast:,} "
-                f"votes, such as {listing(strays, 3)}. The classes are "
-                f"{listing(reader.classes)}. Declare or correct those that are answers."
-            )
-
-    def _members_beyond(self, names: Iterable[str]) -> list[str]:
-        known = set(map(id_text, names))
-        return [name for name in self.member_names if id_text(name) not in known]
-
-    def _columns(self) -> list[Array]:
-        """Give each vote's label, as one column."""
-        return [self._labels[self._codes]]
+def votes_in(table: VoteTable) -> tuple[CastVotes, Array]:
+    """Give a table's votes, and the labels that their codes point to."""
+    return table._votes()  # noqa: SLF001
 
 
 def refuse_long_frame(X: Data) -> None:
@@ -390,9 +292,14 @@ def warn_of_unaligned(X: Data, y: Any) -> None:
         )
 
 
-def is_bulk(n_lost: int, n_votes: int) -> bool:
-    """Tell whether losing so many votes is worth a warning."""
-    return n_lost >= _BULK_COUNT and n_lost > _BULK_SHARE * n_votes
+def _without_blank_rows(table: Any, n_votes: Indices) -> Any:
+    blank = [r for r in np.flatnonzero(n_votes == 0) if is_blank_id(table.item_ids[r])]
+    if not blank:
+        return table
+    table = table[np.delete(np.arange(len(table)), blank)]
+    if table.item_ids.dtype.kind == "f":  # the blanks made floats of whole numbers
+        table.item_ids = id_array([*map(tidy_id, table.item_ids.tolist())])
+    return table
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.compose import ColumnTransformer
 
+from skcombine._engines.graph import Operators
 from skcombine._inputs import as_frame, count_rows
 from skcombine._labels import as_array, kind_of
 from skcombine._messages import listing
@@ -63,7 +64,7 @@ class Tensor(NamedTuple):
 Columns: TypeAlias = dict[str, Tensor]
 
 
-class Graph:
+class Graph(Operators):
     """An ONNX graph under construction. Its values go by their names."""
 
     def __init__(self, inputs: dict[str, Array]) -> None:

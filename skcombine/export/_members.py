@@ -1,6 +1,6 @@
 """Adding the members, and the Pipeline steps before them, to the graph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,10 @@ from skcombine._types import Array
 from skcombine.export._graph import Columns, Graph, Tensor
 
 
-def add_transformers(graph: Graph, estimator: Any, X: Columns, place: str) -> Columns:
-    for step in _transformers(estimator):
+def add_transformers(
+    graph: Graph, steps: Iterable[Any], X: Columns, place: str
+) -> Columns:
+    for step in _flattened(steps):
         name, sample = graph.embed(step, X, place)[0]
         if sample.dtype != object:
             name, sample = graph.cast(name, np.float32), sample.astype(np.float32)
@@ -39,9 +41,9 @@ def add_member(
     # A class that the combiner does not know is a missing vote.
     codes = Codec(classes).encode(as_array(final.classes_)).astype(np.int64)
     codes = codes.clip(max=len(classes))
-    X = add_transformers(graph, member, X, place)
+    X = add_transformers(graph, steps_before(member), X, place)
     while isinstance(final, LabelEncodedClassifier):
-        X = add_transformers(graph, final.estimator_, X, place)
+        X = add_transformers(graph, steps_before(final.estimator_), X, place)
         final = final_estimator(final.estimator_)
     label, scores, *_ = graph.embed(final, X, place)
 
@@ -66,9 +68,9 @@ def add_member(
     return Tensor(votes, np.array(sample))
 
 
-def _transformers(estimator: Any) -> Iterator[Any]:
-    """List the steps before the final estimator, with nested Pipelines laid flat."""
-    for step in steps_before(estimator):
-        yield from _transformers(step)
+def _flattened(steps: Iterable[Any]) -> Iterator[Any]:
+    """List the transformers among some steps, with nested Pipelines laid flat."""
+    for step in steps:
+        yield from _flattened(steps_before(step))
         if is_transformer(last := final_estimator(step)):
             yield last

@@ -1,7 +1,6 @@
 """Putting the exported model together, and checking it on the sample."""
 
 import itertools
-from functools import reduce
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -9,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skcombine._combiners.base import Combiner
-from skcombine._interop import final_estimator, final_input
-from skcombine._labels import kind_of, with_reject_label
+from skcombine._estimator import Ensemble
+from skcombine._interop import final_estimator
+from skcombine._labels import kind_of
 from skcombine._messages import listing, warn
-from skcombine._tuning.base import AlphaMixin
 from skcombine._types import Array, Data, Mask
+from skcombine._view import View, unwrap
 from skcombine.exceptions import QualityWarning
+from skcombine.export._decision import add_decision
 from skcombine.export._graph import Graph, Tensor, graph_inputs, run_model
 from skcombine.export._members import add_member, add_transformers, refuse_python
-from skcombine.export._rules import add_decision, converter_of
+from skcombine.rules._base import abilities_of
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -77,24 +77,18 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
            [0. , 0.5, 0.5]])
     """
     _check_packages()
-    combiner, alpha, layers = _find_combiner(estimator)
-    rule, panel = combiner.rule_, combiner._panel()
-    convert_rule, has_say = converter_of(rule), combiner._has_say()
-    floors = combiner._floors(alpha)
-    labels = _labels(combiner, floors is not None)
-    members = dict(itertools.compress(combiner._members().items(), has_say))
+    view = _exportable_view(estimator)
+    rule, panel, has_say, labels = view.rule, view.panel, view.has_say, _labels(view)
+    members = dict(itertools.compress(view.members.items(), has_say))
     for name, member in members.items():
         refuse_python(name, member)  # before it is asked, which may cost money
 
     graph = Graph(graph_inputs(X))
     # Asking first lets the estimator say what is wrong with a sample that does not fit.
-    X_inside = reduce(lambda X, layer: final_input(layer, X), layers, X)
-    outputs = combiner._ask_those_with_say(X_inside)
-    columns = graph.columns()
-    for layer in layers:
-        columns = add_transformers(graph, layer, columns, "the Pipeline")
+    outputs = view.needed_outputs(X)
+    columns = add_transformers(graph, view.steps, graph.columns(), "the Pipeline")
     converted = []
-    for name, expected in zip(members, outputs._by_member[has_say], strict=True):
+    for name, expected in zip(members, outputs.by_member[has_say], strict=True):
         found = add_member(
             graph, name, members[name], columns, panel.classes, rule.level
         )
@@ -102,8 +96,10 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
         converted.append(graph.op("Unsqueeze", found.name, [0]))
 
     by_member = graph.op("Concat", *converted, axis=0)
-    support = convert_rule(graph, by_member, rule, outputs, has_say)
-    answer, proba = add_decision(graph, support, panel.frequencies, floors)
+    support = view.engine(outputs).export(graph, by_member, has_say)
+    answer, proba = add_decision(
+        graph, support, panel.frequencies, view.decision.floors
+    )
     model = graph.model(
         Tensor(graph.op("Gather", labels, answer), labels),
         Tensor(proba, panel.frequencies[None]),
@@ -133,35 +129,32 @@ def _check_packages() -> None:
             ) from error
 
 
-def _find_combiner(estimator: Any) -> tuple[Combiner, Any, list[Any]]:
-    """Give the combiner, the alpha in force, and what X passes through on its way."""
-    final, layers = final_estimator(estimator), [estimator]
-    if isinstance(final, AlphaMixin):
-        final._check_fitted()
-        combiner, alpha = final_estimator(final.estimator_), final.alpha_
-        layers.append(final.estimator_)
-    elif isinstance(final, Combiner):
-        final._check_fitted()
-        combiner, alpha = final, final.alpha
-    else:
+def _exportable_view(estimator: Any) -> View:
+    final = final_estimator(estimator)
+    view = unwrap(estimator) if isinstance(final, Ensemble) else None
+    if view is None or view.plan or not view.decision.follows_lead:
         raise ValueError(
             f"{type(final).__name__} cannot be exported. estimator must be a fitted "
             "combiner, TunedAlphaClassifierCV or CertifiedAlphaClassifier, or a "
             "Pipeline, refitted search or FrozenEstimator around one."
         )
-    if not combiner.estimators_:
+    if not view.members:
         raise ValueError(
-            f"A combiner with estimators={combiner.estimators!r} cannot be exported, "
-            "since it has no members to convert. Give it the fitted models, each in a "
-            "FrozenEstimator."
+            f"A combiner with estimators={view.combiner.estimators!r} cannot be "
+            "exported, since it has no members to convert. Give it the fitted models, "
+            "each in a FrozenEstimator."
         )
-    return combiner, alpha, layers
+    if not abilities_of(view.rule).exports:
+        raise ValueError(
+            f"The rule {type(view.rule).__name__} cannot be exported. Use one of Vote, "
+            "WeightedVote, NaiveBayes, SoftVote, LearnedSoftVote, GreedySelection, and "
+            "not a subclass with its own support."
+        )
+    return view
 
 
-def _labels(combiner: Combiner, may_abstain: bool) -> Array:
-    labels = combiner.classes_
-    if may_abstain:
-        labels = with_reject_label(labels, combiner.reject_label_)
+def _labels(view: View) -> Array:
+    labels = view.labels
     if kind_of(labels[0]) == "text":
         return labels.astype(object)
     if labels.dtype == object:

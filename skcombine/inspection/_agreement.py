@@ -11,6 +11,7 @@ from skcombine._labels import kind_of
 from skcombine._messages import listing, warn
 from skcombine._outputs.votes import warn_of_placeholders
 from skcombine._types import Array, Codes, Data, Floats, Indices
+from skcombine._vote_table.table import votes_in
 from skcombine.inspection._votes import as_sparse_table, read_votes, tally
 
 
@@ -60,7 +61,8 @@ def krippendorff_alpha(votes: Data, *, level: str = "nominal") -> float:
             "have some items rated twice."
         )
     if level == "nominal":
-        in_use = table._labels[np.unique(table._codes)].tolist()
+        cells, labels = votes_in(table)
+        in_use = labels[np.unique(cells.codes)].tolist()
         warn_of_placeholders(in_use, "give it another name")
         alpha = nominal_alpha(counts)
     else:

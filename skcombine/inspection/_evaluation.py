@@ -6,24 +6,26 @@ from typing import Any
 import numpy as np
 
 from skcombine._arguments import check_sample_weight
-from skcombine._inputs import check_same_length, count_rows
+from skcombine._inputs import check_same_length
 from skcombine._labels import Codec, check_labels, check_same_kind, distinct
 from skcombine._messages import listing, warn
 from skcombine._types import Array, Codes, Data, Indices, Mask
+from skcombine._view import unwrap
 from skcombine._vote_table.table import warn_of_unaligned
-from skcombine.inspection._predictions import Run, unwrap
+from skcombine.inspection._predictions import Predictions
 
 
-class Evaluation(Run):
+class Evaluation(Predictions):
     """A run that also knows which answers and which votes are right."""
 
     def __init__(self, estimator: Any, X: Data, y: Any) -> None:
-        unwrapped = unwrap(estimator, X)
+        view = unwrap(estimator)
+        source = view.source(X)
         warn_of_unaligned(X, y)
         self.y = check_labels(y)
-        check_same_length(count_rows(unwrapped.X), len(self.y))
-        self.truth = _encode_truth(self.y, unwrapped.combiner.classes_)
-        super().__init__(unwrapped)
+        check_same_length(source.n_rows, len(self.y))
+        self.truth = _encode_truth(self.y, view.panel.classes)
+        super().__init__(view, source)
 
     @cached_property
     def is_right(self) -> Mask:
@@ -42,7 +44,7 @@ class Evaluation(Run):
 
     def oracle(self) -> tuple[Mask, Mask]:
         """Mark the votes that are right and those that are cast, as (rows, members)."""
-        votes = self.votes._by_member
+        votes = self.votes.by_member
         return (votes == self.truth).T, (votes < self.n_classes).T
 
     def at_alpha(self, sample_weight: Any = None) -> tuple[float, float | None]:

@@ -8,8 +8,9 @@ import numpy as np
 from skcombine._inputs import index_of
 from skcombine._lead import decide
 from skcombine._types import Array, Data, Floats, Indices
+from skcombine._view import unwrap
 from skcombine._vote_table.table import VoteTable
-from skcombine.inspection._predictions import Run, unwrap
+from skcombine.inspection._predictions import Predictions
 from skcombine.inspection._rendering import (
     Block,
     Heading,
@@ -85,34 +86,35 @@ def explain(estimator: Any, X: Data) -> "_Explanation":
     >>> explanation.to_dict()["reason"]
     ['below alpha']
     """
-    unwrapped = unwrap(estimator, X)
-    if isinstance(unwrapped.X, VoteTable):
-        return _Explanation(Run(unwrapped), unwrapped.X.item_ids)
+    view = unwrap(estimator)
+    run = Predictions(view, view.source(X))
+    if isinstance(run.X, VoteTable):
+        return _Explanation(run, run.X.item_ids)
     index = index_of(X)
     is_numbering = index is not None and index.tolist() == [*range(len(index))]
-    return _Explanation(Run(unwrapped), None if is_numbering else index)
+    return _Explanation(run, None if is_numbering else index)
 
 
 class _Explanation:
     """Prints as text, renders as HTML in a notebook, and has `to_dict`."""
 
-    def __init__(self, run: Run, items: Array | None) -> None:
+    def __init__(self, run: Predictions, items: Array | None) -> None:
         classes, lead = run.classes.tolist(), run.lead
         self._names, self._items, self._lead = run.names, items, lead
         self._votes = np.array([*classes, None], dtype=object)
-        labels = np.array([*classes, run.combiner.reject_label_], dtype=object)
-        self._weighs_costs = run.weighs_costs
-        self._is_overruled = run.answers != decide(lead, run.floors)
+        labels = np.array([*classes, run.view.combiner.reject_label_], dtype=object)
+        self._weighs_costs = not run.decision.follows_lead
+        self._is_overruled = run.answers != decide(lead, run.decision.floors)
         self._columns: dict[str, Array] = {
             "answer": labels[run.answers],
             "leader": labels[lead.winner],
             "support": lead.support,
-            "alpha": _alphas(plain_alpha(run.alpha), classes)[lead.winner],
+            "alpha": _alphas(plain_alpha(run.decision.alpha), classes)[lead.winner],
             "reason": _reasons(run),
         }
         # Only the cells in which a member counts are kept, as a VoteTable does.
         self._rows, self._members, self._effects = _effects(run)
-        rows, members, codes = run.votes._triples()
+        rows, members, codes = run.votes.triples()
         cells = self._rows * len(run.names) + self._members
         self._codes = np.full(len(cells), len(classes), codes.dtype)
         self._codes[np.searchsorted(cells, rows * len(run.names) + members)] = codes
@@ -207,12 +209,12 @@ class _Explanation:
         return Table(["member", "vote", f"effect on {leader}"], lines)
 
 
-def _effects(run: Run) -> tuple[Indices, Indices, Floats]:
+def _effects(run: Predictions) -> tuple[Indices, Indices, Floats]:
     """Give the row, the member and the effect of each output that counts, in order."""
     if (omissions := run.omissions()) is None:
         raise ValueError(
             f"Leaving out each of {len(run.names):,} members on {run.n_rows:,} rows "
-            f"would take too long with {type(run.combiner.rule_).__name__}. Explain "
+            f"would take too long with {type(run.view.rule).__name__}. Explain "
             "fewer rows at a time, as in X[:10]."
         )
     parts = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))]
@@ -224,11 +226,11 @@ def _effects(run: Run) -> tuple[Indices, Indices, Floats]:
     return rows[order], members[order], effects[order].round(14) + 0.0
 
 
-def _reasons(run: Run) -> Array:
+def _reasons(run: Predictions) -> Array:
     reasons = {
         "answered": run.answers < run.n_classes,
-        "cheaper to review": np.full(run.n_rows, run.weighs_costs),
-        "stopped early": decide(run.lead, run.floors) < run.n_classes,
+        "cheaper to review": np.full(run.n_rows, not run.decision.follows_lead),
+        "stopped early": decide(run.lead, run.decision.floors) < run.n_classes,
         "no vote": run.lead.support == 0,
         "tie": ~run.lead.is_alone,
         "below alpha": np.full(run.n_rows, True),

@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skcombine._arguments import check_option
-from skcombine._combiners.base import Combiner
 from skcombine._labels import Codec
 from skcombine._members.asking import METHODS
 from skcombine._messages import listing
 from skcombine._types import Array, Data
+from skcombine._view import View, unwrap
 from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._oracle import oracle_array
-from skcombine.inspection._predictions import unwrap
 from skcombine.rules._borda import ranks
 
 _RULE_LEVELS = {"rank": "score", "support": "probability"}
@@ -81,20 +80,18 @@ def member_outputs(
             )
         is_right, is_cast = Evaluation(estimator, X, y).oracle()
         return oracle_array(is_right.astype(int), is_cast)
-    combiner, X, _ = unwrap(estimator, X)
+    view = unwrap(estimator)
     if level == "label":
-        return Codec(combiner.classes_).decode(
-            combiner._ask(X)._as_votes()._by_member.T
-        )
-    _check_members_give(combiner, level, METHODS[_RULE_LEVELS[level]])
-    scores = combiner._ask(X, _RULE_LEVELS[level]).values
+        return Codec(view.panel.classes).decode(view.outputs(X).as_votes().by_member.T)
+    _check_members_give(view, level, METHODS[_RULE_LEVELS[level]])
+    scores = view.source(X).read(view.panel, _RULE_LEVELS[level]).by_row
     # Precomputed scores are a view of the user's X.
     return ranks(scores) if level == "rank" else np.array(scores, order="C")
 
 
-def _check_members_give(combiner: Combiner, level: str, methods: Sequence[str]) -> None:
-    names, members = combiner.member_names_, combiner.estimators_
-    if not members and combiner.rule_.level == "label":
+def _check_members_give(view: View, level: str, methods: Sequence[str]) -> None:
+    names, members = view.panel.names, view.members
+    if not members and view.rule.level == "label":
         raise ValueError(
             f"level={level!r} needs a score for each class, but {listing(names)} are "
             "precomputed votes, which hold only labels. Use level='label' or 'oracle', "
@@ -102,7 +99,7 @@ def _check_members_give(combiner: Combiner, level: str, methods: Sequence[str]) 
         )
     unable = [
         name
-        for name, member in zip(names, members, strict=False)
+        for name, member in members.items()
         if not any(hasattr(member, method) for method in methods)
     ]
     if unable:

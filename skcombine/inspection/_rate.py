@@ -14,11 +14,11 @@ from skcombine._guards.sampling import is_unlike_the_rest
 from skcombine._inputs import check_same_length
 from skcombine._labels import are_labelled, as_array, check_labels, distinct, kind_of
 from skcombine._messages import listing, show, warn
-from skcombine._outputs.outputs import Outputs, SparseOutputs
+from skcombine._outputs.table import OutputTable, SparseTable
 from skcombine._types import Array, Data, Floats, Indices, Mask
 from skcombine._vote_table.table import warn_of_unaligned
 from skcombine.exceptions import QualityWarning
-from skcombine.inspection._votes import meaning_of, read_votes, tally, votes_per_row
+from skcombine.inspection._votes import meaning_of, read_votes, tally
 
 _MOST_COLUMNS = 200  # of each kind; the rarer ones have too few labels to learn from
 _SHARE_PENALTY, _VOTE_PENALTY, _SCORE_PENALTY = 0.5, 50.0, 30.0
@@ -111,7 +111,7 @@ def wilson(share: float, n_rows: float, quantile: float) -> tuple[float, float]:
 
 
 def _read_truth(
-    y: Any, label: Any, votes: Outputs
+    y: Any, label: Any, votes: OutputTable
 ) -> tuple[Indices, Floats, set[Hashable]]:
     """Give the labelled rows, 1 for each that has ``label``, and all of y's labels."""
     given = as_array(y)
@@ -163,7 +163,7 @@ def _check_label(
 
 
 def _corrected_mean(
-    outputs: SparseOutputs, rows: Indices, target: Floats, labels: set[Hashable]
+    outputs: SparseTable, rows: Indices, target: Floats, labels: set[Hashable]
 ) -> tuple[float, float]:
     """Estimate the mean over all rows of a ``target`` that is known on ``rows``.
 
@@ -196,10 +196,10 @@ def _corrected_mean(
 
 
 def _split_off_scores(
-    outputs: SparseOutputs, labels: set[Hashable]
-) -> tuple[Outputs, Any]:
+    outputs: SparseTable, labels: set[Hashable]
+) -> tuple[OutputTable, Any]:
     """Give the votes for classes, and a sparse column of ranks for each scorer."""
-    rows, members, codes = outputs._triples()
+    rows, members, codes = outputs.triples()
     classes = outputs.classes.tolist()
     numbers = np.fromiter(map(_as_number, classes), float, len(classes))
     is_known = np.array([x in labels for x in classes], bool)
@@ -213,7 +213,7 @@ def _split_off_scores(
         ranks = stats.rankdata(scores.data[start:end])
         # A missing score is then 0, which is the member's average.
         scores.data[start:end] = (ranks - ranks.mean()) / (ranks.std() or 1)
-    return outputs._keeping(~is_score), scores
+    return SparseTable(outputs.cells.keeping(~is_score), outputs.panel), scores
 
 
 def _as_number(meaning: Any) -> float:
@@ -234,17 +234,17 @@ def _are_scores(numbers: Floats, is_known: Mask, members: Indices) -> Mask:
     return is_number & (has_fractions | has_many_strays)[members]
 
 
-def _shares(votes: Outputs) -> Any:
+def _shares(votes: OutputTable) -> Any:
     """Give each class's share of a row's votes, for the classes that have any."""
     counts = tally(votes)
     counts = counts[:, np.unique(counts.indices)]
-    per_vote = 1 / np.maximum(votes_per_row(votes), 1)
+    per_vote = 1 / np.maximum(votes.votes_per_row(), 1)
     return sparse.csr_array(counts.multiply(per_vote[:, None]))
 
 
-def _one_hot(votes: Outputs) -> Any:
+def _one_hot(votes: OutputTable) -> Any:
     """Give a column for each class that each member votes for."""
-    rows, members, codes = votes._triples()
+    rows, members, codes = votes.triples()
     cells = members.astype(np.intp) * votes.n_classes + codes
     kinds, columns = np.unique(cells, return_inverse=True)
     return sparse.csr_array(

@@ -9,9 +9,10 @@ from scipy import sparse
 
 from skcombine._inputs import index_of
 from skcombine._labels import Spellings, code_type
-from skcombine._outputs.outputs import Outputs, Panel, SparseOutputs
+from skcombine._outputs.panel import Panel
+from skcombine._outputs.table import OutputTable, SparseTable
 from skcombine._types import Array, Data, Indices
-from skcombine._vote_table.table import VoteTable, refuse_long_frame
+from skcombine._vote_table.table import VoteTable, refuse_long_frame, votes_in
 
 _VOTES_AT_ONCE = 1 << 18
 
@@ -26,25 +27,21 @@ def as_sparse_table(votes: Data) -> VoteTable:
     return VoteTable.from_wide(votes)
 
 
-def read_votes(votes: Data) -> SparseOutputs:
+def read_votes(votes: Data) -> SparseTable:
     """Read a wide table or a VoteTable. Its classes are the labels' meanings."""
     votes = as_sparse_table(votes)
+    (cells, labels), names = votes_in(votes), votes.member_names
     code_of: dict[Hashable, int] = {}
     codes = np.array(
         [
             -1 if meaning is None else code_of.setdefault(meaning, len(code_of))
-            for meaning in map(meaning_of, votes._labels.tolist())
+            for meaning in map(meaning_of, labels.tolist())
         ]
-    )[votes._codes]
+    )[cells.codes]
     classes = np.fromiter(code_of, object, len(code_of))
-    names = votes.member_names
-    outputs = SparseOutputs(
-        votes._starts,
-        votes._members,
-        codes.astype(code_type(len(classes))),
-        Panel(classes, names, names, np.ones(len(classes))),
-    )
-    return outputs._keeping(codes >= 0)
+    cells = cells._replace(codes=codes.astype(code_type(len(classes))))
+    panel = Panel(classes, names, names, np.ones(len(classes)))
+    return SparseTable(cells.keeping(codes >= 0), panel)
 
 
 def meaning_of(label: Any) -> Hashable:
@@ -58,27 +55,20 @@ def meaning_of(label: Any) -> Hashable:
     return meaning
 
 
-def votes_per_row(outputs: Outputs) -> Array:
-    """Count the members that voted on each row."""
-    if isinstance(outputs, SparseOutputs):
-        return np.diff(outputs._starts)
-    return outputs._is_cast().sum(axis=0)
-
-
 def row_blocks(
-    outputs: Outputs, sizes: Array, most: int
-) -> Iterator[tuple[Indices, Outputs]]:
+    outputs: OutputTable, sizes: Array, most: int
+) -> Iterator[tuple[Indices, OutputTable]]:
     """Cut the rows into blocks whose ``sizes`` add up to about ``most``."""
     cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // most)) + 1
     for rows in np.split(np.arange(len(outputs)), cuts):
-        yield rows, outputs._block(slice(rows[0], rows[-1] + 1))
+        yield rows, outputs.block(slice(rows[0], rows[-1] + 1))
 
 
-def tally(votes: Outputs) -> Any:
+def tally(votes: OutputTable) -> Any:
     """Count the votes for each class, as a sparse (rows, classes) matrix."""
     parts = []
-    for _, block in row_blocks(votes, votes_per_row(votes), _VOTES_AT_ONCE):
-        rows, _, codes = block._triples()
+    for _, block in row_blocks(votes, votes.votes_per_row(), _VOTES_AT_ONCE):
+        rows, _, codes = block.triples()
         cells = np.ones(len(rows)), (rows, codes.astype(np.intp))
         parts.append(sparse.csr_array(cells, shape=(len(block), votes.n_classes)))
     return sparse.csr_array(sparse.vstack(parts))

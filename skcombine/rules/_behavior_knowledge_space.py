@@ -9,9 +9,11 @@ from scipy import sparse
 
 from skcombine._arguments import check_not_negative
 from skcombine._messages import warn
-from skcombine._outputs.outputs import Outputs, Panel, select_rows
+from skcombine._outputs.outputs import Outputs, as_outputs
+from skcombine._outputs.panel import Panel
+from skcombine._outputs.table import OutputTable, select_rows
 from skcombine._types import Floats, Indices
-from skcombine.rules._base import Rule
+from skcombine.rules._base import Abilities, Rule, check_rule
 from skcombine.rules._naive_bayes import NaiveBayes
 
 _MOST_CELLS = 100_000_000
@@ -60,14 +62,14 @@ class BehaviorKnowledgeSpace(Rule):
         self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Count the classes for each pattern of votes, and return self."""
-        truth, weight = self._check_fit(outputs, y, sample_weight)
-        rows = np.flatnonzero(outputs._shared_rows() & (weight > 0))
-        starts, cells = _cells_of(outputs._block(rows))
+        table, truth, weight = self._check_fit(outputs, y, sample_weight)
+        rows = np.flatnonzero(table.shared_rows() & (weight > 0))
+        starts, cells = _cells_of(table.block(rows))
         _, firsts, pattern = np.unique(
             _number_patterns(starts, cells), return_index=True, return_inverse=True
         )
         starts, kept = select_rows(starts, firsts)
-        n_patterns, n_classes = len(firsts), outputs.n_classes
+        n_patterns, n_classes = len(firsts), table.n_classes
         if (size := len(kept) + n_patterns * n_classes) > _MOST_CELLS:
             raise ValueError(
                 f"{n_patterns:,} patterns of votes and {n_classes:,} classes need "
@@ -86,13 +88,14 @@ class BehaviorKnowledgeSpace(Rule):
 
     def support(self, outputs: Outputs) -> Floats:
         """Give the smoothed class shares, or zeros on a row with no vote."""
-        self._check_support(outputs)
-        support = np.empty((len(outputs), outputs.n_classes))
-        for start in range(0, len(outputs), _BLOCK_ROWS):
+        table = self._check_support(outputs)
+        support = np.empty((len(table), table.n_classes))
+        for start in range(0, len(table), _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
-            block = outputs._block(rows)
-            posterior, (starts, cells) = self._bayes_.support(block), _cells_of(block)
-            is_known = np.isin(cells // outputs.n_classes, self._voters_)
+            block = table.block(rows)
+            posterior = self._bayes_.support(as_outputs(block))
+            starts, cells = _cells_of(block)
+            is_known = np.isin(cells // table.n_classes, self._voters_)
             starts = np.concatenate([[0], np.cumsum(is_known)])[starts]
             counts = self._matching_counts(starts, cells[is_known])
             totals = counts.sum(axis=1, keepdims=True) + self.smoothing
@@ -100,9 +103,12 @@ class BehaviorKnowledgeSpace(Rule):
             support[rows] = np.divide(counts, totals, out=posterior, where=totals > 0)
         return support
 
+    def _declared(self) -> Abilities:
+        return Abilities(learns=True, takes_new_members=True)
+
     def _check_arguments(self, panel: Panel) -> None:
         check_not_negative("smoothing", self.smoothing)
-        NaiveBayes()._check_arguments(panel)
+        check_rule(NaiveBayes(), panel)
 
     def _matching_counts(self, starts: Indices, cells: Indices) -> Floats:
         """For each row, add up the counts of the patterns that have all its votes.
@@ -164,13 +170,13 @@ def _fit_naive_bayes(outputs: Outputs, truth: Indices, weight: Floats) -> NaiveB
     return bayes
 
 
-def _cells_of(outputs: Outputs) -> tuple[Indices, Indices]:
+def _cells_of(table: OutputTable) -> tuple[Indices, Indices]:
     """Give where each row starts, and one number for each vote's member and class."""
-    rows, members, codes = outputs._triples()
-    cells = members.astype(np.intp) * outputs.n_classes + codes.astype(np.intp)
+    rows, members, codes = table.triples()
+    cells = members.astype(np.intp) * table.n_classes + codes.astype(np.intp)
     # A long table may list an item's votes in any order.
     cells = cells[np.argsort(rows * (cells.max(initial=0) + 1) + cells, kind="stable")]
-    return np.searchsorted(rows, np.arange(len(outputs) + 1)), cells
+    return np.searchsorted(rows, np.arange(len(table) + 1)), cells
 
 
 def _extend(prefix: Indices, cells: Indices) -> tuple[Indices, Indices, Indices]:

@@ -4,10 +4,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._engines.engine import Bounds
+from skcombine._engines.pooling import PoolEngine, weighted_sum
+from skcombine._outputs.panel import Panel
+from skcombine._outputs.table import OutputTable
 from skcombine._types import Floats, Mask
-from skcombine.rules._base import BlockwiseRule
-from skcombine.rules._soft_vote import PoolEngine, weighted_sum
+from skcombine.rules._base import ADDS_UP, Abilities, BlockwiseRule
 
 
 class Borda(BlockwiseRule):
@@ -35,14 +37,17 @@ class Borda(BlockwiseRule):
     def __init__(self, weights: ArrayLike | None = None) -> None:
         self.weights = weights
 
+    def _declared(self) -> Abilities:
+        return ADDS_UP._replace(exports=False)
+
     def _check_arguments(self, panel: Panel) -> None:
         self._member_weights(panel)
 
     def _member_weights(self, panel: Panel) -> Floats:
         return panel.weights(self.weights)
 
-    def _block_engine(self, outputs: Outputs) -> PoolEngine:
-        return PoolEngine(_mean_rank, self._member_weights(outputs._panel), outputs)
+    def _engine(self, table: OutputTable) -> PoolEngine:
+        return _MeanRankEngine(self._member_weights(table.panel), table)
 
 
 def ranks(scores: Floats) -> Floats:
@@ -50,14 +55,22 @@ def ranks(scores: Floats) -> Floats:
     return stats.rankdata(-scores, axis=-1)
 
 
-def points_of(scores: Floats) -> Floats:
+def _points_of(scores: Floats) -> Floats:
     """Give the top class 1 point, the last 0, and the others even steps between."""
     n_classes = scores.shape[-1]
     return (n_classes - ranks(scores)) / max(n_classes - 1, 1)
 
 
-def _mean_rank(scores: Floats, is_cast: Mask, weights: Floats) -> Floats:
-    if scores.shape[2] == 1:
-        return np.ones(scores.shape[1:])
-    points = points_of(scores)
-    return weighted_sum(points, is_cast, weights) / (weights @ is_cast)[:, None]
+class _MeanRankEngine(PoolEngine):
+    def pool(self, scores: Floats, is_cast: Mask) -> Floats:
+        if self.n_classes == 1:
+            return np.ones(scores.shape[1:])
+        points = weighted_sum(_points_of(scores), is_cast, self.weights)
+        return points / (self.weights @ is_cast)[:, None]
+
+    def term_of_scores(self, member: int, scores: Floats) -> Floats:
+        return self.weights[member] * _points_of(scores)
+
+    def bounds(self, block: OutputTable, totals: Floats, is_waiting: Mask) -> Bounds:
+        to_come = self.weights @ is_waiting
+        return Bounds(totals, totals + to_come, block.sum_cast(self.weights) + to_come)

@@ -16,6 +16,7 @@ from sklearn.utils import check_random_state
 
 from skcombine._arguments import check_count, check_not_negative
 from skcombine._engines.calibration import affordable_rows
+from skcombine._engines.engine import Engine, rows_in_block
 from skcombine._engines.keyword_vote import (
     KeywordVoteEngine,
     keyword_members,
@@ -23,10 +24,12 @@ from skcombine._engines.keyword_vote import (
 )
 from skcombine._guards.sampling import is_unlike_the_rest
 from skcombine._messages import listing, warn
-from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._outputs.outputs import Outputs
+from skcombine._outputs.panel import Panel
+from skcombine._outputs.table import OutputTable
 from skcombine._types import Floats, Indices, Mask, Seed
 from skcombine.exceptions import QualityWarning
-from skcombine.rules._base import BlockwiseRule, Engine, rows_in_block
+from skcombine.rules._base import ADDS_UP, Abilities, BlockwiseRule
 
 _MOST_TABLE_CELLS = 25_000_000
 _MOST_ROW_CELLS = 250_000_000
@@ -135,11 +138,11 @@ class DawidSkene(BlockwiseRule):
         self, outputs: Outputs, y: Any = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Learn from the votes and any labels (-1 is no label), and return self."""
-        truth, weight = self._check_fit(outputs, y, sample_weight)
+        table, truth, weight = self._check_fit(outputs, y, sample_weight)
         self._check_size(len(outputs), "rows", outputs.n_classes, _MOST_ROW_CELLS)
-        crowd = _Crowd(outputs, truth, weight)
-        if len(keywords := keyword_members(outputs, weight)):
-            self._fit_vote(crowd, [outputs.member_names[j] for j in keywords])
+        crowd = _Crowd(table, truth, weight)
+        if len(keywords := keyword_members(table, weight)):
+            self._fit_vote(crowd, [table.member_names[j] for j in keywords])
         else:
             self._fit_em(crowd)
         return self
@@ -219,6 +222,11 @@ class DawidSkene(BlockwiseRule):
         self.confusion_matrices_ = with_lone.sum(axis=1).transpose(2, 0, 1)[:-1].copy()
         self.class_prior_ = _shares(sizes).sum(axis=1)
 
+    def _declared(self) -> Abilities:
+        return ADDS_UP._replace(
+            learns=True, trusts_new_members=True, settles=False, exports=False
+        )
+
     def _check_arguments(self, panel: Panel) -> None:
         check_count("n_components", self.n_components)
         check_count("max_iter", self.max_iter)
@@ -238,22 +246,22 @@ class DawidSkene(BlockwiseRule):
                 "rules.Vote()."
             )
 
-    def _block_engine(self, outputs: Outputs) -> Engine:
+    def _engine(self, table: OutputTable) -> Engine:
         if self._tie_order_ is not None:
-            return KeywordVoteEngine(self._tie_order_, outputs)
-        return _DampedEngine(self._evidence_, self._bias_, self._damping_, outputs)
+            return KeywordVoteEngine(self._tie_order_, table)
+        return _DampedEngine(self._evidence_, self._bias_, self._damping_, table)
 
 
 class _DampedEngine(Engine):
     """Adds the votes' evidence, pools the kinds, and damps by the number of votes."""
 
     def __init__(
-        self, evidence: Floats, bias: Floats, damping: float, outputs: Outputs
+        self, evidence: Floats, bias: Floats, damping: float, table: OutputTable
     ) -> None:
-        super().__init__(outputs._panel, rows_in_block(bias.size))
+        super().__init__(table.panel, rows_in_block(bias.size))
         self.evidence, self.bias, self.damping = evidence, bias, damping
 
-    def block_support(self, block: Outputs) -> Floats:
+    def block_support(self, block: OutputTable) -> Floats:
         votes = _vote_matrix(block, len(self.evidence) // len(self.bias) - 1)
         n_votes = np.diff(votes.indptr)
         scores = _pool_kinds(_log_scores(votes, self.evidence, self.bias))
@@ -279,20 +287,20 @@ class _Model(NamedTuple):
 class _Crowd:
     """The votes, labels and weights that the models are fitted to and judged on."""
 
-    def __init__(self, outputs: Outputs, truth: Indices, weight: Floats) -> None:
-        self.n_classes = outputs.n_classes
-        self.votes = _vote_matrix(outputs, len(outputs.member_names))
+    def __init__(self, table: OutputTable, truth: Indices, weight: Floats) -> None:
+        self.n_classes = table.n_classes
+        self.votes = _vote_matrix(table, len(table.member_names))
         self.n_votes = np.diff(self.votes.indptr)
         self.truth, self.is_labelled = truth, truth >= 0
         # A lone vote with no label says nothing about who is right, and makes EM drift.
         self.weight = weight * (self.is_labelled | (self.n_votes > 1))
         self.lone_weight = weight - self.weight
-        self.outputs = outputs
+        self.table = table
         self.has_labels = bool(self.weight[self.is_labelled].any())
         self.has_chosen_labels = self.is_chosen_by_doubt = False
         if self.has_labels:
             rows = (weight > 0) & (self.n_votes > 0)
-            shares = votes_by_class(outputs)[rows] / self.n_votes[rows, None]
+            shares = votes_by_class(table)[rows] / self.n_votes[rows, None]
             self.has_chosen_labels, self.is_chosen_by_doubt = (
                 is_unlike_the_rest(summary, self.is_labelled[rows])
                 for summary in (shares, shares.max(axis=1, keepdims=True))
@@ -301,7 +309,7 @@ class _Crowd:
 
     def as_voted(self, weight: Floats) -> Floats:
         """Give each row's weight to its label, or share it as its votes are shared."""
-        shares = votes_by_class(self.outputs)
+        shares = votes_by_class(self.table)
         shares[self.is_labelled] = np.eye(self.n_classes)[self.truth[self.is_labelled]]
         shares *= (weight / np.maximum(shares.sum(axis=1), 1))[:, None]
         return shares[:, :, None]
@@ -440,12 +448,12 @@ class _Crowd:
         return _log_scores(each_vote, evidence, np.log(_shares(model.sizes)))
 
 
-def _vote_matrix(outputs: Outputs, n_known: int) -> Any:
+def _vote_matrix(table: OutputTable, n_known: int) -> Any:
     """Mark the votes in a sparse (rows, voted classes x members) matrix."""
-    rows, members, codes = outputs._triples()
+    rows, members, codes = table.triples()
     columns = codes.astype(np.intp) * (n_known + 1) + np.minimum(members, n_known)
-    starts = np.concatenate([[0], np.bincount(rows, minlength=len(outputs)).cumsum()])
-    shape = len(outputs), outputs.n_classes * (n_known + 1)
+    starts = np.concatenate([[0], np.bincount(rows, minlength=len(table)).cumsum()])
+    shape = len(table), table.n_classes * (n_known + 1)
     return sparse.csr_array((np.ones(len(rows)), columns, starts), shape=shape)
 
 

@@ -7,10 +7,12 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from skcombine._engines.calibration import fit_temperature
-from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._engines.pooling import PoolEngine
+from skcombine._outputs.outputs import Outputs
+from skcombine._outputs.panel import Panel
+from skcombine._outputs.table import OutputTable
 from skcombine._types import Floats, Mask
-from skcombine.rules._base import BlockwiseRule
-from skcombine.rules._soft_vote import PoolEngine
+from skcombine.rules._base import Abilities, BlockwiseRule
 
 _MOST_CELLS = 250_000_000
 _LEAST_VARIANCE = 1e-6  # below this, rounding in the distances would break ties
@@ -53,10 +55,10 @@ class DecisionTemplates(BlockwiseRule):
         self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Average each class's outputs, fit the temperature, and return self."""
-        truth, weight = self._check_fit(outputs, y, sample_weight)
-        rows = np.flatnonzero(outputs._shared_rows() & (weight > 0))
-        block, truth, weight = outputs._block(rows), truth[rows], weight[rows]
-        scores, is_cast = block._by_member, block._is_cast()
+        table, truth, weight = self._check_fit(outputs, y, sample_weight)
+        rows = np.flatnonzero(table.shared_rows() & (weight > 0))
+        block, truth, weight = table.block(rows), truth[rows], weight[rows]
+        scores, is_cast = block.by_member, block.is_cast()
         n_members, _, n_classes = scores.shape
 
         self.templates_ = np.eye(n_classes)[:, None].repeat(n_members, axis=1)
@@ -68,7 +70,7 @@ class DecisionTemplates(BlockwiseRule):
 
         # The warmest fit allowed reads the members as independent and Gaussian around
         # the templates. One imagined row at a typical distance keeps few rows modest.
-        distances = self._distances(scores, is_cast)
+        distances = _distances(self.templates_, scores, is_cast)
         typical = weight @ distances.mean(axis=1) / weight.sum() if len(rows) else 1
         spread = weight @ distances[np.arange(len(rows)), truth] + typical
         variance = max(spread / (weight.sum() + 1), _LEAST_VARIANCE) / n_classes
@@ -77,6 +79,9 @@ class DecisionTemplates(BlockwiseRule):
             -sharpness * distances.T, truth, weight, n_members
         )
         return self
+
+    def _declared(self) -> Abilities:
+        return Abilities(learns=True, has_engine=True)
 
     def _check_arguments(self, panel: Panel) -> None:
         n_members, n_classes = len(panel.names), len(panel.classes)
@@ -87,17 +92,24 @@ class DecisionTemplates(BlockwiseRule):
                 f"{_MOST_CELLS:,}. LearnedSoftVote needs far fewer."
             )
 
-    def _block_engine(self, outputs: Outputs) -> PoolEngine:
-        return PoolEngine(self._pool, np.ones(self.templates_.shape[1]), outputs)
+    def _engine(self, table: OutputTable) -> PoolEngine:
+        return _TemplateEngine(self.templates_, self._sharpness_, table)
 
-    def _pool(self, scores: Floats, is_cast: Mask, _: Floats) -> Floats:
-        distances = self._distances(scores, is_cast)
-        return special.softmax(-self._sharpness_ * distances, axis=1)
 
-    def _distances(self, scores: Floats, is_cast: Mask) -> Floats:
-        """Give the (rows, classes) squared distances, averaged over present members."""
-        scores, templates = np.nan_to_num(scores), self.templates_
-        squares = is_cast.T @ np.einsum("tmk,tmk->mt", templates, templates)
-        squares += np.einsum("mrk,mrk->r", scores, scores)[:, None]
-        squares -= 2 * np.tensordot(scores, templates, ([0, 2], [1, 2]))
-        return squares / is_cast.sum(axis=0)[:, None]
+class _TemplateEngine(PoolEngine):
+    def __init__(self, templates: Floats, sharpness: float, table: OutputTable) -> None:
+        super().__init__(np.ones(templates.shape[1]), table)
+        self.templates, self.sharpness = templates, sharpness
+
+    def pool(self, scores: Floats, is_cast: Mask) -> Floats:
+        distances = _distances(self.templates, scores, is_cast)
+        return special.softmax(-self.sharpness * distances, axis=1)
+
+
+def _distances(templates: Floats, scores: Floats, is_cast: Mask) -> Floats:
+    """Give the (rows, classes) squared distances, averaged over present members."""
+    scores = np.nan_to_num(scores)
+    squares = is_cast.T @ np.einsum("tmk,tmk->mt", templates, templates)
+    squares += np.einsum("mrk,mrk->r", scores, scores)[:, None]
+    squares -= 2 * np.tensordot(scores, templates, ([0, 2], [1, 2]))
+    return squares / is_cast.sum(axis=0)[:, None]

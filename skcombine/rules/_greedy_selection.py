@@ -11,14 +11,16 @@ from scipy import special
 from sklearn.metrics import check_scoring
 
 from skcombine._arguments import check_count, is_number, is_word
+from skcombine._engines.pooling import MeanEngine
 from skcombine._inputs import take_rows
 from skcombine._lead import TIE_SLACK, lead_in
 from skcombine._messages import add_note, show
-from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._outputs.outputs import Outputs
+from skcombine._outputs.panel import Panel
+from skcombine._outputs.table import OutputTable
 from skcombine._scoring import Replay, check_scorer
 from skcombine._types import Data, Floats, Indices, Mask
-from skcombine.rules._base import BlockwiseRule
-from skcombine.rules._soft_vote import PoolEngine, mean_of
+from skcombine.rules._base import ADDS_UP, Abilities, BlockwiseRule
 
 _MOST_TRIALS = 1_000_000
 _EPSILON = np.finfo(np.float64).eps  # where scikit-learn's log loss clips
@@ -82,10 +84,10 @@ class GreedySelection(BlockwiseRule):
         self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Add members one at a time, keep the best step's weights, and return self."""
-        truth, weight = self._check_fit(outputs, y, sample_weight)
-        rows = self._rows_to_learn_from(outputs, weight)
-        metric = _Metric(self.scoring, outputs, rows, truth[rows], weight[rows])
-        scores = np.nan_to_num(outputs._by_member[:, rows], copy=False)
+        table, truth, weight = self._check_fit(outputs, y, sample_weight)
+        rows = self._rows_to_learn_from(table, weight)
+        metric = _Metric(self.scoring, table, rows, truth[rows], weight[rows])
+        scores = np.nan_to_num(table.by_member[:, rows], copy=False)
         counts, total = np.zeros(len(scores)), np.zeros(scores.shape[1:])
         steps, step_scores = [], []
         for _ in range(self.n_steps):
@@ -101,6 +103,9 @@ class GreedySelection(BlockwiseRule):
         self.weights_: Floats = steps[_first_best(np.array(step_scores))]
         return self
 
+    def _declared(self) -> Abilities:
+        return ADDS_UP._replace(learns=True)
+
     def _check_arguments(self, panel: Panel) -> None:
         check_scorer(self.scoring)
         if self.max_members is not None:
@@ -112,8 +117,8 @@ class GreedySelection(BlockwiseRule):
                 f"over the limit of {_MOST_TRIALS:,} trials. Take fewer steps."
             )
 
-    def _block_engine(self, outputs: Outputs) -> PoolEngine:
-        return PoolEngine(mean_of, self.weights_, outputs)
+    def _engine(self, table: OutputTable) -> MeanEngine:
+        return MeanEngine(self.weights_, table)
 
     def _member_weights(self, panel: Panel) -> Floats:
         return self.weights_
@@ -130,15 +135,15 @@ class _Metric:
     def __init__(
         self,
         scoring: Any,
-        outputs: Outputs,
+        table: OutputTable,
         rows: Indices,
         truth: Indices,
         weight: Floats,
     ) -> None:
         self.scoring, self.scorer = scoring, check_scoring(scoring=scoring)
-        self.truth, self.weight, self.panel = truth, weight, outputs._panel
-        self.X = take_rows(outputs.values if outputs.X is None else outputs.X, rows)
-        self.y = outputs.classes[truth]
+        self.truth, self.weight, self.panel = truth, weight, table.panel
+        self.X = take_rows(table.by_row if table.X is None else table.X, rows)
+        self.y = table.classes[truth]
         self.params = {} if (weight == 1).all() else {"sample_weight": weight}
 
     def __call__(self, total: Floats) -> tuple[float, float]:

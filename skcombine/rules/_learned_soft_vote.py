@@ -8,13 +8,17 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from skcombine._engines.calibration import affordable_rows, fit_factors, fit_temperature
-from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._engines.engine import Bounds, odds_between
+from skcombine._engines.graph import ROUNDING, GraphSupport, Operators
+from skcombine._engines.pooling import PoolEngine, fill_gaps
+from skcombine._outputs.outputs import Outputs
+from skcombine._outputs.panel import Panel
+from skcombine._outputs.table import OutputTable
 from skcombine._types import Floats, Indices, Mask
-from skcombine.rules._base import BlockwiseRule
-from skcombine.rules._soft_vote import PoolEngine, weighted_sum
+from skcombine.rules._base import ADDS_UP, Abilities, BlockwiseRule
 
-LOG_ADDEND = 0.04
-PROBABILITY_SCALE = 4
+_ADDEND = 0.04
+_SCALE = 4
 
 
 class LearnedSoftVote(BlockwiseRule):
@@ -47,11 +51,11 @@ class LearnedSoftVote(BlockwiseRule):
         self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Fit the factors and the bias by penalised likelihood, and return self."""
-        truth, weight = self._check_fit(outputs, y, sample_weight)
-        n_members, n_classes = len(outputs.member_names), outputs.n_classes
-        is_usable = outputs._shared_rows() & (weight > 0)
+        table, truth, weight = self._check_fit(outputs, y, sample_weight)
+        n_members, n_classes = len(table.member_names), table.n_classes
+        is_usable = table.shared_rows() & (weight > 0)
         rows = affordable_rows(is_usable, 2 * n_members * n_classes)
-        scores, truth, weight = outputs._by_member[:, rows], truth[rows], weight[rows]
+        scores, truth, weight = table.by_member[:, rows], truth[rows], weight[rows]
         # A member that never votes would be fitted as a copy of the others' mean.
         has_say = np.any(~np.isnan(scores[:, :, 0]), axis=1)
         self._factors_, self._bias_ = np.zeros(2 * n_members), np.zeros(n_classes)
@@ -61,7 +65,7 @@ class LearnedSoftVote(BlockwiseRule):
             is_idle = has_say & (self.weights_ == 0)
             if not (is_idle.any() and np.isnan(scores[has_say]).any()):
                 break
-            has_say &= ~is_idle  # its outputs must not fill the others' gaps
+            has_say &= ~is_idle  # its table must not fill the others' gaps
         return self
 
     @property
@@ -70,41 +74,64 @@ class LearnedSoftVote(BlockwiseRule):
         totals = self._factors_.reshape(2, -1).sum(axis=0)
         return totals / (totals.sum() or 1)
 
-    def _has_say(self, panel: Panel) -> Mask:
+    def _declared(self) -> Abilities:
+        return ADDS_UP._replace(learns=True)
+
+    def _contributors(self, panel: Panel) -> Mask:
         return (self.weights_ > 0) | ~self.weights_.any()
 
     def _pruned(self, is_kept: Mask) -> Self:
         pruned = copy.copy(self)
-        pruned._factors_ = self._factors_[np.tile(is_kept, 2)]
+        vars(pruned).update(_factors_=self._factors_[np.tile(is_kept, 2)])
         return pruned
 
-    def _block_engine(self, outputs: Outputs) -> PoolEngine:
-        return PoolEngine(
-            self._pool, self._has_say(outputs._panel).astype(float), outputs
+    def _engine(self, table: OutputTable) -> PoolEngine:
+        has_say = self._contributors(table.panel)
+        return _FactorEngine(self._factors_, self._bias_, has_say, table)
+
+
+class _FactorEngine(PoolEngine):
+    is_log = True
+
+    def __init__(
+        self, factors: Floats, bias: Floats, has_say: Mask, table: OutputTable
+    ) -> None:
+        super().__init__(has_say.astype(float), table)
+        self.factors, self.bias = factors.reshape(2, -1), bias
+
+    def pool(self, scores: Floats, is_cast: Mask) -> Floats:
+        terms = _terms(fill_gaps(scores, self.weights > 0))
+        logits = np.einsum("t,trk->rk", self.factors.ravel(), terms)
+        return special.softmax(logits + self.bias, axis=1)
+
+    def term_of_scores(self, member: int, scores: Floats) -> Floats:
+        log, linear = _terms(scores[None])
+        return self.factors[0, member] * log + self.factors[1, member] * linear
+
+    def bounds(self, block: OutputTable, totals: Floats, is_waiting: Mask) -> Bounds:
+        # A gap is filled from the other members, so it is open too.
+        factors, known = self.factors @ ~block.is_cast(), totals + self.bias[:, None]
+        least, most = (
+            known + _terms(np.full((1, 1, self.n_classes), end))[:, 0, 0] @ factors
+            for end in (0.0, 1.0)
         )
+        return odds_between(least, most)
 
-    def _pool(self, scores: Floats, is_cast: Mask, weights: Floats) -> Floats:
-        terms = _terms(fill_gaps(scores, weights > 0))
-        logits = np.einsum("t,trk->rk", self._factors_, terms)
-        return special.softmax(logits + self._bias_, axis=1)
-
-
-def fill_gaps(scores: Floats, has_say: Mask) -> Floats:
-    """Put the mean of the present members that have a say where one is missing.
-
-    ``scores`` is (members, rows, classes). Where none is present, the gaps are zeros.
-    """
-    is_cast = ~np.isnan(scores[:, :, 0])
-    if is_cast.all():
-        return scores
-    total = weighted_sum(scores, is_cast, has_say.astype(float))
-    mean = total / np.maximum(is_cast[has_say].sum(axis=0), 1)[:, None]
-    return np.where(is_cast[:, :, None], scores, mean)
+    def export(self, graph: Operators, by_member: str, has_say: Mask) -> GraphSupport:
+        of_logs, of_proba = self.factors[:, has_say]
+        logs = graph.op("Log", graph.op("Add", by_member, _ADDEND / self.n_classes))
+        total = graph.op(
+            "Add",
+            graph.weighted_sum(logs, of_logs),
+            graph.weighted_sum(by_member, _SCALE * of_proba),
+        )
+        support = graph.op("Softmax", graph.op("Add", total, self.bias))
+        return GraphSupport(support, ROUNDING)
 
 
 def _fit_terms(scores: Floats, truth: Indices, weight: Floats) -> tuple[Floats, Floats]:
     rows = ~np.isnan(scores[:, :, 0]).all(axis=0)
-    filled = fill_gaps(scores[:, rows], np.ones(len(scores), dtype=bool))
+    filled = fill_gaps(scores[:, rows])
     terms = _terms(filled).transpose(0, 2, 1).copy()
     truth, weight = truth[rows], weight[rows]
     temperature = fit_temperature(terms.sum(axis=0), truth, weight, len(terms))
@@ -121,5 +148,5 @@ def _fit_terms(scores: Floats, truth: Indices, weight: Floats) -> tuple[Floats, 
 def _terms(probabilities: Floats) -> Floats:
     # The log tells unlikely classes apart, and P itself the likely ones. The small
     # addend keeps a confident mistake from costing without limit.
-    logs = np.log(probabilities + LOG_ADDEND / probabilities.shape[2])
-    return np.concatenate([logs, PROBABILITY_SCALE * probabilities])
+    logs = np.log(probabilities + _ADDEND / probabilities.shape[2])
+    return np.concatenate([logs, _SCALE * probabilities])

@@ -1,6 +1,5 @@
 """Correcting the learned soft vote by what happened on the nearest validation rows."""
 
-import copy
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +12,17 @@ from sklearn.utils import check_array, gen_batches
 
 from skcombine._arguments import check_count
 from skcombine._engines.calibration import affordable_rows, fit_factors
+from skcombine._engines.engine import rows_in_block
+from skcombine._engines.pooling import fill_gaps
 from skcombine._inputs import take_rows
 from skcombine._labels import as_array
 from skcombine._messages import add_note, show
-from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._outputs.outputs import Outputs, as_outputs
+from skcombine._outputs.panel import Panel
+from skcombine._outputs.table import OutputTable
 from skcombine._types import Array, Data, Floats, Indices
-from skcombine.rules._base import Rule, rows_in_block
-from skcombine.rules._learned_soft_vote import LearnedSoftVote, fill_gaps
+from skcombine.rules._base import Abilities, Rule
+from skcombine.rules._learned_soft_vote import LearnedSoftVote
 
 _MOST_COLUMNS = 1_000
 _MOST_CELLS = 100_000_000
@@ -86,18 +89,18 @@ class LocalSoftVote(Rule):
         self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Store the validation rows, learn how far to trust them, and return self."""
-        truth, weight = self._check_fit(outputs, y, sample_weight)
-        rows = self._rows_to_learn_from(outputs, weight)
-        block, truth, weight = outputs._block(rows), truth[rows], weight[rows]
+        table, truth, weight = self._check_fit(outputs, y, sample_weight)
+        rows = self._rows_to_learn_from(table, weight)
+        block, truth, weight = table.block(rows), truth[rows], weight[rows]
         # A row that several splits test counts once in all.
-        origins = rows if outputs._rows_of_X is None else outputs._rows_of_X[rows]
+        origins = rows if table.rows_of_X is None else table.rows_of_X[rows]
         first, origin = _distinct(origins[:, None])
-        points = self._fit_columns(outputs, rows[first], weight[first])[origin]
+        points = self._fit_columns(table, rows[first], weight[first])[origin]
         weight = weight / np.bincount(origin)[origin]
 
         filled = _filled(block)
         self._global_ = LearnedSoftVote().fit(filled, truth, weight)
-        one_hot = np.eye(outputs.n_classes)[truth]
+        one_hot = np.eye(table.n_classes)[truth]
         residuals = one_hot - self._global_.support(filled)
         brier = ((filled.values - one_hot[:, None]) ** 2).sum(axis=2)
         records = weight[:, None] * np.hstack([one_hot, residuals, brier])
@@ -108,9 +111,8 @@ class LocalSoftVote(Rule):
         site_rows, site = _distinct(points)
         traits = np.column_stack([site, truth, filled.values.reshape(len(rows), -1)])
         case, sites = _distinct(traits[first])[1][origin], points[site_rows]
-        self._sums_ = _sum_by(site, records)
 
-        n_classes, group = outputs.n_classes, _group_codes(outputs._groups, origins)
+        n_classes, group = table.n_classes, _group_codes(table.groups, origins)
         used = affordable_rows(weight > 0, max(_N_TERMS * n_classes, _COST_OF_SEARCH))
         terms = self._held_out_terms(sites, site, records, case, group, block, used)
         self._factors_, self._bias_ = fit_factors(
@@ -121,22 +123,25 @@ class LocalSoftVote(Rule):
             start=np.eye(_N_TERMS)[0],
             penalty=1.0,
         )
-        self._fit_maps(sites, self._sums_, n_classes)
-        self._place(sites, self._sums_)
+        self._fit_maps(sites, sums := _sum_by(site, records), n_classes)
+        self._place(sites, sums)
         return self
 
     def support(self, outputs: Outputs) -> Floats:
         """Give the corrected probabilities, or zeros on a row with no vote."""
-        self._check_support(outputs)
-        support = np.zeros((len(outputs), outputs.n_classes))
-        X, voted = _rows_seen(outputs), np.flatnonzero(outputs._has_vote())
+        table = self._check_support(outputs)
+        support = np.zeros((len(table), table.n_classes))
+        X, voted = _rows_seen(table), np.flatnonzero(table.has_vote())
         for start in range(0, len(voted), _BLOCK_ROWS):
             rows = voted[start : start + _BLOCK_ROWS]
             points = self._standardised(self._columns(take_rows(X, rows)))
-            terms = self._terms(points, outputs._block(rows))
+            terms = self._terms(points, table.block(rows))
             logits = np.tensordot(self._factors_, terms, 1) + self._bias_
             support[rows] = special.softmax(logits, axis=1)
         return support
+
+    def _declared(self) -> Abilities:
+        return Abilities(learns=True)
 
     def _check_arguments(self, panel: Panel) -> None:
         check_count("n_neighbors", self.n_neighbors, most=_MOST_NEIGHBORS)
@@ -148,15 +153,15 @@ class LocalSoftVote(Rule):
                 f"{show(features)}. Wrap a function in FunctionTransformer."
             )
 
-    def _fit_columns(self, outputs: Outputs, rows: Indices, weight: Floats) -> Floats:
+    def _fit_columns(self, table: OutputTable, rows: Indices, weight: Floats) -> Floats:
         """Fit `features` and the standardisation, and give these rows' points."""
-        X = take_rows(_rows_seen(outputs), rows)
+        X = take_rows(_rows_seen(table), rows)
         self._features_ = clone(self.features, safe=False)
         if self._features_ is not None:
             with add_note("LocalSoftVote was fitting its features, which get no y."):
                 self._features_.fit(X)
         columns = self._columns(X)
-        width = 2 * (columns.shape[1] + outputs.n_classes) + len(outputs.member_names)
+        width = 2 * (columns.shape[1] + table.n_classes) + len(table.member_names)
         if len(rows) * width > _MOST_CELLS:
             raise ValueError(
                 f"LocalSoftVote would keep {width:,} numbers for each of {len(rows):,} "
@@ -174,13 +179,13 @@ class LocalSoftVote(Rule):
 
     def _columns(self, X: Data) -> Data:
         """Give the columns in which rows are compared, which may be sparse."""
-        table = X if self._features_ is None else self._features_.transform(X)
+        given = X if self._features_ is None else self._features_.transform(X)
         with add_note(
             "LocalSoftVote compares rows as numbers. Give it a transformer in "
             "features= that turns X into columns of them."
         ):
             columns = check_array(
-                table, "csr", dtype=np.float64, ensure_all_finite="allow-nan"
+                given, "csr", dtype=np.float64, ensure_all_finite="allow-nan"
             )
         if columns.shape[1] > _MOST_COLUMNS:
             raise ValueError(
@@ -205,7 +210,7 @@ class LocalSoftVote(Rule):
         records: Floats,
         case: Indices,
         group: Indices | None,
-        block: Outputs,
+        block: OutputTable,
         used: Indices,
     ) -> Floats:
         """Give some validation rows' terms, with no help from their own labels.
@@ -217,20 +222,17 @@ class LocalSoftVote(Rule):
         third = np.random.default_rng(0).permutation(units.max() + 1)[units] % 3
         terms = np.empty((_N_TERMS, len(used), block.n_classes))
         for judged in np.unique(third[used]):
-            is_judged, trial = third[used] == judged, copy.copy(self)
-            rows = used[is_judged]
+            rows = used[is_judged := third[used] == judged]
             others = _sum_by(site, records * (third != judged)[:, None])
             is_seen = others.any(axis=1)
-            trial._fit_maps(sites[is_seen], others[is_seen], block.n_classes)
+            self._fit_maps(sites[is_seen], others[is_seen], block.n_classes)
             if group is None:
-                trial._place(sites, self._sums_)
+                self._place(sites, _sum_by(site, records))
                 own = site[rows], _sum_by(case, records)[case[rows]]
             else:
-                trial._place(sites[is_seen], others[is_seen])
+                self._place(sites[is_seen], others[is_seen])
                 own = None
-            terms[:, is_judged] = trial._terms(
-                sites[site[rows]], block._block(rows), own
-            )
+            terms[:, is_judged] = self._terms(sites[site[rows]], block.block(rows), own)
         return terms
 
     def _fit_maps(self, sites: Floats, sums: Floats, n_classes: int) -> None:
@@ -252,13 +254,16 @@ class LocalSoftVote(Rule):
         self._sites_ = [sites @ linear_map + nudge for linear_map in self._maps_]
 
     def _terms(
-        self, points: Floats, block: Outputs, own: tuple[Indices, Floats] | None = None
+        self,
+        points: Floats,
+        block: OutputTable,
+        own: tuple[Indices, Floats] | None = None,
     ) -> Floats:
         """Give the (terms, rows, classes) evidence that the factors multiply.
 
         For validation rows, ``own`` holds each one's site and its part of those sums.
         """
-        n_classes, is_cast, filled = block.n_classes, block._is_cast(), _filled(block)
+        n_classes, is_cast, filled = block.n_classes, block.is_cast(), _filled(block)
         proba = self._global_.support(filled)
         terms = np.empty((_N_TERMS, len(block), n_classes))
         terms[0] = np.log(np.maximum(proba, np.finfo(np.float64).tiny))
@@ -371,13 +376,13 @@ def _whitening(sites: Floats, counts: Floats) -> Floats:
     return axes / np.sqrt(variances + 0.1) @ axes.T
 
 
-def _rows_seen(outputs: Outputs) -> Data:
-    if outputs.X is None:
+def _rows_seen(table: OutputTable) -> Data:
+    if table.X is None:
         raise ValueError(
             "LocalSoftVote finds neighbours in X, which precomputed outputs lack. Give "
             "the members themselves, or use LearnedSoftVote."
         )
-    return outputs.X
+    return table.X
 
 
 def _group_codes(groups: Any, rows: Indices) -> Indices | None:
@@ -388,15 +393,14 @@ def _group_codes(groups: Any, rows: Indices) -> Indices | None:
     return codes if codes.any() else None
 
 
-def _filled(block: Outputs) -> Outputs:
+def _filled(block: OutputTable) -> Outputs:
     # A member that is of no use overall may be the expert somewhere, so all have a say.
-    has_say = np.ones(len(block.member_names), dtype=bool)
-    return Outputs._of(fill_gaps(block._by_member, has_say), block._panel)
+    return as_outputs(OutputTable(fill_gaps(block.by_member), block.panel))
 
 
-def _distinct(table: Array) -> tuple[Indices, Indices]:
+def _distinct(rows: Array) -> tuple[Indices, Indices]:
     """Give the first row of each kind, and each row's kind."""
-    _, first, kind = np.unique(table, axis=0, return_index=True, return_inverse=True)
+    _, first, kind = np.unique(rows, axis=0, return_index=True, return_inverse=True)
     return first, kind.ravel()
 
 

@@ -1,17 +1,17 @@
 """The median of votes on ordered classes."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skcombine._engines.engine import Engine, rows_in_block
 from skcombine._engines.evidence import WeightEvidence
 from skcombine._labels import Codec, check_labels, distinct
 from skcombine._lead import Lead, lead_in
 from skcombine._messages import listing, show
-from skcombine._outputs.outputs import Outputs, Panel, SparseOutputs
+from skcombine._outputs.panel import Panel
+from skcombine._outputs.table import OutputTable
 from skcombine._types import Array, Floats, Indices
-from skcombine.rules._base import BlockwiseRule, Engine, rows_in_block
+from skcombine.rules._base import ADDS_UP, Abilities, BlockwiseRule
 
 
 class MedianVote(BlockwiseRule):
@@ -45,14 +45,14 @@ class MedianVote(BlockwiseRule):
     def __init__(self, order: ArrayLike | None = None) -> None:
         self.order = order
 
-    def _own_classes(self) -> Any:
-        return None if self.order is None else check_labels(self.order, "order")
+    def _declared(self) -> Abilities:
+        return ADDS_UP._replace(order=self.order, settles=False, exports=False)
 
     def _check_arguments(self, panel: Panel) -> None:
         self._steps(panel.classes)
 
-    def _block_engine(self, outputs: Outputs) -> Engine:
-        return _MedianEngine(self._steps(outputs.classes), outputs)
+    def _engine(self, table: OutputTable) -> Engine:
+        return _MedianEngine(self._steps(table.classes), table)
 
     def _steps(self, classes: Array) -> Indices:
         """Give each class's place in the order."""
@@ -74,9 +74,9 @@ class MedianVote(BlockwiseRule):
 
 
 class _MedianEngine(Engine):
-    def __init__(self, steps: Indices, outputs: Outputs) -> None:
-        width = 1 if isinstance(outputs, SparseOutputs) else len(outputs.member_names)
-        super().__init__(outputs._panel, rows_in_block(max(width, len(steps))))
+    def __init__(self, steps: Indices, table: OutputTable) -> None:
+        width = 1 if table.is_sparse else len(table.member_names)
+        super().__init__(table.panel, rows_in_block(max(width, len(steps))))
         self.steps, self.rising = steps, np.argsort(steps)
         self.votes = WeightEvidence(np.ones(self.n_members), self.n_classes)
 
@@ -84,7 +84,7 @@ class _MedianEngine(Engine):
     def default_class(self) -> int:
         return int(self.rising[lead_in(self.frequencies[self.rising, None]).winner[0]])
 
-    def block_support(self, block: Outputs) -> Floats:
+    def block_support(self, block: OutputTable) -> Floats:
         counts = self.votes.total(block)
         n_cast, (median, _) = counts.sum(axis=0), self._middle_votes(counts)
         is_near = np.abs(self.steps[:, None] - self.steps[median]) <= 1
@@ -93,7 +93,7 @@ class _MedianEngine(Engine):
         support[median, np.arange(len(block))] = n_near / np.maximum(n_cast, 1)
         return support
 
-    def lead_in(self, support: Floats, block: Outputs) -> Lead:
+    def lead_in(self, support: Floats, block: OutputTable) -> Lead:
         lead = super().lead_in(support, block)
         lower, upper = self.steps[self._middle_votes(self.votes.total(block))]
         return lead._replace(is_alone=lead.is_alone & (upper - lower <= 1))

@@ -11,7 +11,8 @@ from scipy import stats
 from skcombine._arguments import check_number, check_option, is_word
 from skcombine._engines.calibration import TableCalibration
 from skcombine._messages import listing, warn
-from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._outputs.panel import Panel
+from skcombine._outputs.table import OutputTable
 from skcombine._types import Array, Codes, Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
 from skcombine.rules._posterior import DEFAULT_SMOOTHING, PosteriorRule
@@ -103,18 +104,18 @@ class NaiveBayes(PosteriorRule):
 
     @property
     def _reads_silence(self) -> bool:
-        return self.silence == "evidence"
+        return is_word(self.silence, "evidence")
 
-    def _has_say(self, panel: Panel) -> Mask:
+    def _contributors(self, panel: Panel) -> Mask:
         can_veto = not self.smoothing
         return (self.discounts_ > 0) | (can_veto or not self.discounts_.any())
 
     def _count(
-        self, outputs: Outputs, truth: Indices, weight: Floats
+        self, table: OutputTable, truth: Indices, weight: Floats
     ) -> dict[str, Floats]:
         return {
-            "confusion_matrices_": _confusion_matrices(outputs, truth, weight),
-            "_asked_": outputs._asked(truth, weight).astype(float),
+            "confusion_matrices_": _confusion_matrices(table, truth, weight),
+            "_asked_": table.asked(truth, weight).astype(float),
         }
 
     def _record(self) -> tuple[Floats, Floats, Floats]:
@@ -133,11 +134,11 @@ class NaiveBayes(PosteriorRule):
         return tables
 
     def _calibration(
-        self, outputs: Outputs, truth: Indices, weight: Floats
+        self, table: OutputTable, truth: Indices, weight: Floats
     ) -> TableCalibration:
         confusion_of = self._shrunk_confusion()
         voting, silent = self._log_chances_of_voting()
-        classes = np.arange(outputs.n_classes)[:, None]
+        classes = np.arange(table.n_classes)[:, None]
 
         def evidence_of(
             member: int, votes: Codes, truth: Indices, weight: Floats
@@ -155,10 +156,10 @@ class NaiveBayes(PosteriorRule):
             return classes, logs
 
         gaps = silent if self._reads_silence else None
-        return TableCalibration(evidence_of, len(classes), outputs, truth, weight, gaps)
+        return TableCalibration(evidence_of, len(classes), table, truth, weight, gaps)
 
     def _learn_gaps(
-        self, outputs: Outputs, weight: Floats, before: Floats | None
+        self, table: OutputTable, weight: Floats, before: Floats | None
     ) -> Floats | None:
         gaps = self._log_chances_of_voting()[1] * self.discounts_[:, None]
         return gaps if gaps.any() else None
@@ -195,10 +196,12 @@ class NaiveBayes(PosteriorRule):
             chance = np.nan_to_num((silent + added) / (asked + added_in_all), nan=0.5)
         return np.log(np.maximum([1 - chance, chance], _RARE)) * (overall > _RARE)
 
-    def _warn_of_record(self, outputs: Outputs, truth: Indices, weight: Floats) -> None:
-        super()._warn_of_record(outputs, truth, weight)
+    def _warn_of_record(
+        self, table: OutputTable, truth: Indices, weight: Floats
+    ) -> None:
+        super()._warn_of_record(table, truth, weight)
         if not self._reads_silence and (
-            names := _telling_silence(outputs, truth, weight)
+            names := _telling_silence(table, truth, weight)
         ):
             warn(
                 f"How often {listing(names)} give no vote depends on the true class, "
@@ -208,28 +211,26 @@ class NaiveBayes(PosteriorRule):
             )
 
 
-def _confusion_matrices(outputs: Outputs, truth: Indices, weight: Floats) -> Floats:
-    n_classes = outputs.n_classes
-    confusions = np.empty((len(outputs.member_names), n_classes, n_classes))
-    for confusion, (rows, votes) in zip(
-        confusions, outputs._member_votes(), strict=True
-    ):
+def _confusion_matrices(table: OutputTable, truth: Indices, weight: Floats) -> Floats:
+    n_classes = table.n_classes
+    confusions = np.empty((len(table.member_names), n_classes, n_classes))
+    for confusion, (rows, votes) in zip(confusions, table.member_votes(), strict=True):
         cells = truth[rows] * n_classes + votes
         confusion.flat[:] = np.bincount(cells, weight[rows], n_classes**2)
     return confusions
 
 
-def _telling_silence(outputs: Outputs, truth: Indices, weight: Floats) -> list[str]:
+def _telling_silence(table: OutputTable, truth: Indices, weight: Floats) -> list[str]:
     """Name the members that vote on some class too often or too seldom for chance.
 
     The test is exact, since a rare class or a rater with few votes has small counts.
     """
     is_counted = np.sign(weight)
-    asked = outputs._asked(truth, is_counted)
+    asked = table.asked(truth, is_counted)
     cast = np.array(
         [
-            np.bincount(truth[rows], is_counted[rows], outputs.n_classes)
-            for rows, _ in outputs._member_votes()
+            np.bincount(truth[rows], is_counted[rows], table.n_classes)
+            for rows, _ in table.member_votes()
         ]
     )
     n_asked, n_cast = (
@@ -248,9 +249,9 @@ def _telling_silence(outputs: Outputs, truth: Indices, weight: Floats) -> list[s
         stats.hypergeom.cdf(cast[is_far], *draws),
         stats.hypergeom.sf(cast[is_far] - 1, *draws),
     )
-    n_tests = len(cast) * (outputs.n_classes if outputs.n_classes > 2 else 1)
+    n_tests = len(cast) * (table.n_classes if table.n_classes > 2 else 1)
     telling = np.unique(np.nonzero(is_far)[0][2 * tail < 0.001 / n_tests])
-    return [outputs.member_names[member] for member in telling]
+    return [table.member_names[member] for member in telling]
 
 
 def _even_errors(is_right: Mask, accuracy: Any) -> Floats:

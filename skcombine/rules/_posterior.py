@@ -17,21 +17,19 @@ from skcombine._engines.calibration import (
 )
 from skcombine._engines.evidence import (
     Evidence,
-    EvidenceEngine,
     EvidenceWithGaps,
     TableEvidence,
     WeightEvidence,
     on_grid,
 )
-from skcombine._lead import TIE_SLACK, Lead, decide, first_leader
+from skcombine._engines.posterior import PosteriorEngine
 from skcombine._messages import show, warn
-from skcombine._outputs.outputs import Outputs, Panel
-from skcombine._types import Array, Codes, Floats, Indices, Mask
+from skcombine._outputs.outputs import Outputs
+from skcombine._outputs.panel import Panel
+from skcombine._outputs.table import OutputTable
+from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
-from skcombine.rules._base import BlockwiseRule, Omissions
-
-_ROUGH_ERROR = 1e-3  # far more than single precision can be off by
-
+from skcombine.rules._base import ADDS_UP, ANOTHER_RULE, Abilities, BlockwiseRule
 
 #: How many imagined votes at chance level steady an accuracy, unless the user says.
 DEFAULT_SMOOTHING = 2.0
@@ -43,13 +41,19 @@ _FEW_VOTES = 5
 # are low guesses at one row's curvature, so that a poor start is soon forgotten.
 _TEMPERATURE_INERTIA, _DISCOUNT_INERTIA = 0.1, 0.02
 
+_DISCOUNT = (
+    "Members that share their errors can outvote a better one. Set "
+    "calibration='discount', which allows for that, or use the better one alone."
+)
+_ABILITIES = ADDS_UP._replace(learns=True, learns_in_batches=True, counts_any_vote=True)
+
 
 class PosteriorRule(BlockwiseRule):
     """Counts each member's validation votes, and turns the counts into log evidence."""
 
-    _counts_any_vote = True
     #: The fitted arrays that have one entry for each member.
     _member_arrays: ClassVar[tuple[str, ...]]
+    _alpha_hint: ClassVar[str] = ""
 
     priors: Any
     calibration: str | None
@@ -69,35 +73,56 @@ class PosteriorRule(BlockwiseRule):
         self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Count each member's validation votes, calibrate, and return self."""
-        truth, weight = self._check_fit(outputs, y, sample_weight)
-        self._class_counts_ = outputs._class_counts(truth, weight)
-        vars(self).update(self._count(outputs, truth, weight))
-        self._warn_of_record(outputs, truth, weight)
+        table, truth, weight = self._check_fit(outputs, y, sample_weight)
+        self._class_counts_ = table.class_counts(truth, weight)
+        vars(self).update(self._count(table, truth, weight))
+        self._warn_of_record(table, truth, weight)
         self._n_calibrated_, self._temperature_, self._gaps_ = 0.0, 1.0, None
-        self._correction_ = np.zeros(outputs.n_classes)
-        self._weigh(outputs, truth, weight)
+        self._correction_ = np.zeros(table.n_classes)
+        self._weigh(table, truth, weight)
         return self
 
-    def _updated(self, outputs: Outputs, truth: Indices, weight: Floats) -> Self:
-        """Copy the fitted rule, with one more batch counted. New members come last."""
+    def _declared(self) -> Abilities:
+        advice = ANOTHER_RULE if is_word(self.calibration, "discount") else _DISCOUNT
+        # Other priors give up accuracy on the validation rows by design.
+        seeks_accuracy = self.priors is None or is_word(self.priors, "empirical")
+        return _ABILITIES._replace(
+            reads_silence=self._reads_silence,
+            trusts_new_members=is_word(self.shrink_to, "average"),
+            advice_if_behind=advice * seeks_accuracy,
+            alpha_hint=self._alpha_hint,
+        )
+
+    @property
+    def _reads_silence(self) -> bool:
+        return False
+
+    def _updated(self, outputs: Outputs, y: Any, sample_weight: Any) -> Self:
+        """Copy the rule, with one more batch counted. New members come last."""
+        if not hasattr(self, "_evidence_"):
+            first = copy.copy(self).fit(outputs, y, sample_weight)
+            if not outputs.validated.any():  # a plain vote, until there are counts
+                vars(first).update(_evidence_=np.ones(len(outputs.member_names)))
+            return first
         if not hasattr(self, "_n_calibrated_"):
             raise ValueError(
                 "This combiner was fitted by skcombine 0.1, which did not keep all "
                 "that partial_fit needs. Call refit_rule or fit once first."
             )
-        updated, n_members = copy.copy(self), len(self.discounts_)
-        counts = self._count(outputs, truth, weight)
+        updated = copy.copy(self)
+        updated._add_batch(*self._check_fit(outputs, y, sample_weight))  # noqa: SLF001
+        return updated
+
+    def _add_batch(self, table: OutputTable, truth: Indices, weight: Floats) -> None:
+        counts, n_members = self._count(table, truth, weight), len(self.discounts_)
         for name, added in counts.items():
             added[:n_members] += getattr(self, name)
         # A new member is taken to have been silent until now, as one fit would see it.
-        before = self._class_counts_
-        counts["_asked_"][n_members:] += (
-            before if counts["_asked_"].ndim == 2 else before.sum()
-        )
-        vars(updated).update(counts)
-        updated._class_counts_ = before + outputs._class_counts(truth, weight)
-        updated._weigh(outputs, truth, weight)
-        return updated
+        before, asked = self._class_counts_, counts["_asked_"]
+        asked[n_members:] += before if asked.ndim == 2 else before.sum()
+        vars(self).update(counts)
+        self._class_counts_ = before + table.class_counts(truth, weight)
+        self._weigh(table, truth, weight)
 
     def _pruned(self, is_kept: Mask) -> Self:
         pruned = copy.copy(self)
@@ -114,7 +139,7 @@ class PosteriorRule(BlockwiseRule):
 
     @abstractmethod
     def _count(
-        self, outputs: Outputs, truth: Indices, weight: Floats
+        self, table: OutputTable, truth: Indices, weight: Floats
     ) -> dict[str, Floats]:
         """Count each member's votes and ``_asked_`` rows, as fitted attributes."""
 
@@ -128,28 +153,28 @@ class PosteriorRule(BlockwiseRule):
 
     @abstractmethod
     def _calibration(
-        self, outputs: Outputs, truth: Indices, weight: Floats
+        self, table: OutputTable, truth: Indices, weight: Floats
     ) -> TableCalibration | WeightCalibration:
         """Lay out the evidence of the validation votes."""
 
     @abstractmethod
     def _learn_gaps(
-        self, outputs: Outputs, weight: Floats, before: Floats | None
+        self, table: OutputTable, weight: Floats, before: Floats | None
     ) -> Floats | None:
         """Give what each member's missing vote adds to each class, if anything."""
 
-    def _weigh(self, outputs: Outputs, truth: Indices, weight: Floats) -> None:
+    def _weigh(self, table: OutputTable, truth: Indices, weight: Floats) -> None:
         """Turn the counts into evidence, and calibrate it on these outputs."""
         counts = np.where(self._class_counts_ > 0, self._class_counts_, 1)
         empirical = counts / counts.sum()
-        self.class_prior_ = self._prior(empirical, outputs.classes)
+        self.class_prior_ = self._prior(empirical, table.classes)
         with np.errstate(divide="ignore"):
             bias = np.log(self.class_prior_)
         evidence = self._evidence_of_counts()
 
         discounts = np.ones(len(evidence))
         if self.calibration is not None:
-            calibration = self._calibration(outputs, truth, weight)
+            calibration = self._calibration(table, truth, weight)
         if self.calibration == "temperature":
             discounts *= self._fit_temperature(
                 calibration.slope(bias), len(evidence) - 1
@@ -180,8 +205,8 @@ class PosteriorRule(BlockwiseRule):
         self.discounts_, self._newcomer_ = discounts[:-1], evidence[-1]
         self._evidence_, self._bias_ = on_grid(evidence[:-1]), bias - bias.max()
         before, self._gaps_ = self._gaps_, None
-        self._gaps_ = self._learn_gaps(outputs, weight, before)
-        self._n_calibrated_ += float(weight @ outputs._shared_rows())
+        self._gaps_ = self._learn_gaps(table, weight, before)
+        self._n_calibrated_ += float(weight @ table.shared_rows())
 
     def _fit_temperature(
         self, slope: Callable[[float], float], n_members: int
@@ -204,7 +229,9 @@ class PosteriorRule(BlockwiseRule):
         accuracy = max(right.sum() / cast.sum(), chance + _LEAST_SKILL * (1 - chance))
         return _IMAGINED_VOTES * unseen, float(accuracy)
 
-    def _warn_of_record(self, outputs: Outputs, truth: Indices, weight: Floats) -> None:
+    def _warn_of_record(
+        self, table: OutputTable, truth: Indices, weight: Floats
+    ) -> None:
         _, cast, asked = self._record()
         n_unproven = np.sum((cast < _FEW_VOTES) & (cast < asked / 2))
         if self.shrink_to == "chance" and n_unproven >= max(3, len(cast) / 5):
@@ -221,20 +248,20 @@ class PosteriorRule(BlockwiseRule):
         check_option("shrink_to", self.shrink_to, ["chance", "average"])
         self._prior(panel.frequencies, panel.classes)
 
-    def _block_engine(self, outputs: Outputs) -> "PosteriorEngine":
+    def _engine(self, table: OutputTable) -> PosteriorEngine:
         learned, gaps = self._evidence_, self._gaps_
-        if n_new := len(outputs.member_names) - len(learned):
+        if n_new := len(table.member_names) - len(learned):
             new = np.broadcast_to(self._newcomer_, (n_new, *learned.shape[1:]))
             learned = np.concatenate([learned, new])
             gaps = None if gaps is None else padded(gaps, len(learned))
         evidence: Evidence = (
-            WeightEvidence(learned, outputs.n_classes)
+            WeightEvidence(learned, table.n_classes)
             if learned.ndim == 1
-            else TableEvidence(learned, len(outputs))
+            else TableEvidence(learned, len(table))
         )
         if gaps is not None:
             evidence = EvidenceWithGaps(evidence, gaps)
-        return PosteriorEngine(evidence, self._bias_, outputs, self._reads_silence)
+        return PosteriorEngine(evidence, self._bias_, table, self._reads_silence)
 
     def _prior(self, empirical: Floats, classes: Array) -> Floats:
         n_classes = len(classes)
@@ -256,123 +283,6 @@ class PosteriorRule(BlockwiseRule):
                 f"{prior.sum():g}. Divide them by their sum."
             )
         return prior / prior.sum()
-
-
-class PosteriorEngine(EvidenceEngine):
-    """Takes the softmax of the log evidence plus a bias. Minus infinity is a veto."""
-
-    def __init__(
-        self, evidence: Evidence, bias: Floats, outputs: Outputs, reads_silence: bool
-    ) -> None:
-        super().__init__(evidence, outputs)
-        self.bias = bias[:, None]
-        self.reads_silence = reads_silence
-
-    def log_scores(self, block: Outputs) -> Floats:
-        """Give the (classes, rows) log posterior, shifted so that its top is 0."""
-        scores = self.evidence.total(block)
-        scores += self.bias
-        top = scores.max(axis=0)
-        if top.min() == -np.inf:
-            all_vetoed = np.flatnonzero(np.isneginf(top))
-            scores[:, all_vetoed] = self._least_vetoed(block._block(all_vetoed))
-            top = scores.max(axis=0)
-        scores -= top
-        return scores
-
-    def block_support(self, block: Outputs) -> Floats:
-        """Give the posterior."""
-        odds = np.exp(self.log_scores(block))
-        odds *= self._is_informed(block) / odds.sum(axis=0)
-        return odds
-
-    def block_lead(self, block: Outputs) -> Lead:
-        """Find each row's winner, its posterior, and whether it leads alone."""
-        scores = self.log_scores(block)
-        return self._lead_of(scores, _top_posterior(scores), block)
-
-    def block_decision(self, block: Outputs, floors: Floats | None) -> Codes:
-        """Give each row's answer, with no more exponentials than it takes."""
-        scores = self.log_scores(block)
-        if floors is None:
-            return self._lead_of(scores, np.zeros(scores.shape[1]), block).winner
-        # Single precision is several times faster, and settles all but the close calls.
-        rough = _top_posterior(scores.astype(np.float32))
-        lead = self._lead_of(scores, rough, block)
-        (close,) = np.nonzero(np.abs(rough - floors.take(lead.winner)) < _ROUGH_ERROR)
-        lead.support[close] = _top_posterior(scores[:, close])
-        return decide(lead, floors)
-
-    def lead_from(self, totals: Floats, block: Outputs, n_asked: int) -> Lead:
-        """Find the lead in given totals, as if all members after ``n_asked`` voted."""
-        scores = totals + self.bias
-        scores -= _finite_top(scores)
-        return self._lead_of(scores, _top_posterior(scores), block)
-
-    def most_support(
-        self, lowest: Floats, highest: Floats, block: Outputs, n_asked: int
-    ) -> Floats:
-        """Give each class's posterior at its best, with its rivals at their worst."""
-        top = _finite_top(highest + self.bias)
-        best, worst = (np.exp(totals + self.bias - top) for totals in (highest, lowest))
-        # Shaving the sum keeps the subtraction's rounding on the safe side.
-        rivals = worst.sum(axis=0) * (1 - TIE_SLACK) - worst
-        is_bounded = rivals > 0
-        return np.divide(best, best + rivals, out=np.ones_like(best), where=is_bounded)
-
-    def without_each(self, block: Outputs) -> Omissions:
-        """Take each member's evidence off the total, counting the vetoes apart."""
-        rows, members, votes = block._triples()
-        if self.reads_silence:  # a silence is evidence to take off too
-            members, rows = np.indices(block._by_member.shape).reshape(2, -1)
-            votes = block._by_member.ravel()
-
-        def of_others(own: Array) -> Floats:
-            return (
-                np.array([np.bincount(rows, part)[rows] for part in own], float) - own
-            )
-
-        added = self.evidence.of_member(members, votes)
-        vetoes = np.where(np.isneginf(self.bias), np.inf, of_others(np.isneginf(added)))
-        scores = self.bias + of_others(np.nan_to_num(added, neginf=0))
-        if isinstance(self.evidence, EvidenceWithGaps) and not self.reads_silence:
-            gaps = self.evidence.of_gaps(block)[:, rows]
-            scores += gaps + self.evidence.gaps[members].T
-        scores[vetoes > vetoes.min(axis=0)] = -np.inf
-        support = np.exp(scores - scores.max(axis=0))
-        is_informed = self.reads_silence | (np.bincount(rows)[rows] > 1)
-        support *= is_informed / support.sum(axis=0)
-        return Omissions(rows, members, support, self.lead_in(support, block))
-
-    def _is_informed(self, block: Outputs) -> Mask:
-        return np.ones(len(block), bool) if self.reads_silence else block._has_vote()
-
-    def _lead_of(self, scores: Floats, support: Floats, block: Outputs) -> Lead:
-        winner, is_alone = first_leader(scores >= -TIE_SLACK, self.n_classes)
-        lead = Lead(winner, is_alone, support)
-        return self._unless_silent(lead, ~self._is_informed(block))
-
-    def _least_vetoed(self, block: Outputs) -> Floats:
-        """Let the classes with the fewest vetoes compete on their other evidence."""
-        scores = np.repeat(self.bias, len(block), axis=1)
-        if isinstance(self.evidence, EvidenceWithGaps):
-            scores += self.evidence.of_gaps(block)
-        vetoes = np.where(np.isneginf(scores), np.inf, 0)
-        for member, (rows, votes) in enumerate(block._member_votes()):
-            added = self.evidence.of_member(member, votes)
-            vetoes[:, rows] += np.isneginf(added)
-            scores[:, rows] += np.nan_to_num(added, neginf=0)
-        return np.where(vetoes == vetoes.min(axis=0), scores, -np.inf)
-
-
-def _finite_top(scores: Floats) -> Floats:
-    return np.nan_to_num(scores.max(axis=0), neginf=0)
-
-
-def _top_posterior(scores: Array) -> Floats:
-    """Give the posterior of the class that scores 0; zero if every class is vetoed."""
-    total_odds = np.exp(scores).sum(axis=0).astype(np.float64, copy=False)
-    return (total_odds > 0) / np.maximum(total_odds, 1)
 
 
 def padded(gaps: Floats, n_members: int) -> Floats:

@@ -1,25 +1,26 @@
 """Pooling the members' probabilities by a fixed formula."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import TypeAlias
-
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from skcombine._arguments import check_option
+from skcombine._arguments import check_option, is_word
+from skcombine._engines.engine import Bounds, odds_between
+from skcombine._engines.graph import ROUNDING, GraphSupport, Operators
+from skcombine._engines.pooling import (
+    TINY,
+    MeanEngine,
+    PoolEngine,
+    summing_to_one,
+    weighted_sum,
+)
 from skcombine._messages import show
-from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._outputs.panel import Panel
+from skcombine._outputs.table import OutputTable
 from skcombine._types import Floats, Mask
-from skcombine.rules._base import BlockwiseRule, Engine, Omissions, rows_in_block
+from skcombine.rules._base import ADDS_UP, Abilities, BlockwiseRule
 
-TINY = 1e-15  # stands in for a zero, which would wipe out a product
 _QUANTILES = {"median": 0.5, "min": 0.0, "max": 1.0}
-
-#: From (members, rows, classes) scores, the (members, rows) mask of those that count,
-#: and the members' weights, to the (rows, classes) support. Every row has a vote.
-Pool: TypeAlias = Callable[[Floats, Mask, Floats], Floats]
 
 
 class SoftVote(BlockwiseRule):
@@ -50,6 +51,11 @@ class SoftVote(BlockwiseRule):
         self.how = how
         self.weights = weights
 
+    def _declared(self) -> Abilities:
+        # Under "min" and "max", the last member can always overturn the others.
+        settles = not (is_word(self.how, "min") or is_word(self.how, "max"))
+        return ADDS_UP._replace(settles=settles)
+
     def _check_arguments(self, panel: Panel) -> None:
         self._member_weights(panel)
 
@@ -62,87 +68,63 @@ class SoftVote(BlockwiseRule):
             )
         return panel.weights(self.weights)
 
-    def _block_engine(self, outputs: Outputs) -> "PoolEngine":
-        weights = self._member_weights(outputs._panel)
-        pool: Pool = mean_of
-        if self.how == "product":  # pruned members still count in the mean weight
-            pool = partial(_product_of, len(weights) + outputs._panel.n_pruned)
+    def _engine(self, table: OutputTable) -> PoolEngine:
+        weights = self._member_weights(table.panel)
         if self.how in _QUANTILES:
-            pool = partial(_quantile_of, _QUANTILES[self.how])
-        return PoolEngine(pool, weights, outputs)
+            return _QuantileEngine(self.how, weights, table)
+        return (MeanEngine if self.how == "mean" else _ProductEngine)(weights, table)
 
 
-class PoolEngine(Engine):
-    """Pools the scores of those members that voted and have a weight."""
+class _ProductEngine(PoolEngine):
+    is_log = True
 
-    def __init__(self, pool: Pool, weights: Floats, outputs: Outputs) -> None:
-        super().__init__(
-            outputs._panel, rows_in_block(len(weights) * outputs.n_classes)
-        )
-        self.pool = pool
-        self.weights = weights / weights.max()
-        self.tie_slack = 4 * outputs._precision
+    def __init__(self, weights: Floats, table: OutputTable) -> None:
+        super().__init__(weights, table)
+        n_members = len(weights) + table.panel.n_pruned  # those count in the mean too
+        self.mean_weight = self.weights.sum() / n_members
+        self.exponents = self.weights / self.mean_weight
 
-    def block_support(self, block: Outputs) -> Floats:
-        """Give the pooled scores."""
-        scores = block._by_member
-        is_cast = block._is_cast() & (self.weights > 0)[:, None]
-        has_vote = is_cast.any(axis=0)
-        if has_vote.all():
-            support = self.pool(scores, is_cast, self.weights).T
-        else:
-            support = np.zeros(scores.shape[:0:-1])
-            support[:, has_vote] = self.pool(
-                scores[:, has_vote], is_cast[:, has_vote], self.weights
-            ).T
-        return self._with_near_ties(support)
+    def pool(self, scores: Floats, is_cast: Mask) -> Floats:
+        logs = weighted_sum(np.log(np.maximum(scores, TINY)), is_cast, self.weights)
+        return special.softmax(logs / self.mean_weight, axis=1)
 
-    def without_each(self, block: Outputs) -> Omissions | None:
-        """For the mean, add the members before each one to those after it."""
-        if self.pool is not mean_of:
+    def term_of_scores(self, member: int, scores: Floats) -> Floats:
+        return self.exponents[member] * np.log(np.maximum(scores, TINY))
+
+    def bounds(self, block: OutputTable, totals: Floats, is_waiting: Mask) -> Bounds:
+        return odds_between(totals + self.exponents @ is_waiting * np.log(TINY), totals)
+
+    def export(self, graph: Operators, by_member: str, has_say: Mask) -> GraphSupport:
+        logs = graph.op("Log", graph.op("Max", by_member, TINY))
+        total = graph.weighted_sum(logs, self.exponents[has_say])
+        return GraphSupport(graph.op("Softmax", total), ROUNDING)
+
+
+class _QuantileEngine(PoolEngine):
+    def __init__(self, how: str, weights: Floats, table: OutputTable) -> None:
+        super().__init__(weights, table)
+        self.how = how
+
+    def pool(self, scores: Floats, is_cast: Mask) -> Floats:
+        ordered = np.sort(scores, axis=0)  # NaN sorts last
+        position = _QUANTILES[self.how] * (is_cast.sum(axis=0) - 1)
+        rows = np.arange(len(position))
+        below, above = np.floor(position).astype(int), np.ceil(position).astype(int)
+        return summing_to_one(ordered[below, rows] + ordered[above, rows])
+
+    def bounds(
+        self, block: OutputTable, totals: Floats, is_waiting: Mask
+    ) -> Bounds | None:
+        if self.how != "median":
             return None
-        scores = np.nan_to_num(block._by_member) * self.weights[:, None, None]
-        others = np.zeros_like(scores)
-        others[1:] += scores[:-1].cumsum(axis=0)
-        others[:-1] += scores[:0:-1].cumsum(axis=0)[::-1]
-        members, rows = np.nonzero(block._is_cast())
-        support = self._with_near_ties(_summing_to_one(others[members, rows]).T)
-        return Omissions(rows, members, support, self.lead_in(support, block))
+        lowest, highest = (
+            np.nanmedian(np.where(is_waiting[:, None, None], end, block.by_member), 0)
+            for end in (0, 1)
+        )
+        return Bounds(lowest.T, highest.T)
 
-    def _with_near_ties(self, support: Floats) -> Floats:
-        if self.tie_slack:  # a lead within the scores' own rounding is a tie
-            top = support.max(axis=0)
-            support = np.where(support >= top * (1 - self.tie_slack), top, support)
-        return support
-
-
-def weighted_sum(scores: Floats, is_cast: Mask, weights: Floats) -> Floats:
-    """Add up the members' scores, leaving out the missing ones."""
-    if not is_cast.all():
-        scores = np.where(is_cast[:, :, None], scores, 0)
-    return np.einsum("m,mrk->rk", weights, scores)
-
-
-def mean_of(scores: Floats, is_cast: Mask, weights: Floats) -> Floats:
-    """Pool by the weighted mean."""
-    return _summing_to_one(weighted_sum(scores, is_cast, weights))
-
-
-def _product_of(
-    n_members: int, scores: Floats, is_cast: Mask, weights: Floats
-) -> Floats:
-    logs = weighted_sum(np.log(np.maximum(scores, TINY)), is_cast, weights)
-    return special.softmax(logs / (weights.sum() / n_members), axis=1)
-
-
-def _quantile_of(quantile: float, scores: Floats, is_cast: Mask, _: Floats) -> Floats:
-    ordered = np.sort(scores, axis=0)  # NaN sorts last
-    position = quantile * (is_cast.sum(axis=0) - 1)
-    rows = np.arange(len(position))
-    below, above = np.floor(position).astype(int), np.ceil(position).astype(int)
-    return _summing_to_one(ordered[below, rows] + ordered[above, rows])
-
-
-def _summing_to_one(scores: Floats) -> Floats:
-    sums = scores.sum(axis=1, keepdims=True)
-    return scores / np.where(sums > 0, sums, 1)
+    def export(self, graph: Operators, by_member: str, has_say: Mask) -> GraphSupport:
+        raise ValueError(
+            f"The soft vote by the {self.how} cannot be exported. Use 'mean' or "
+            "'product'."
+        )

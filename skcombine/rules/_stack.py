@@ -10,12 +10,14 @@ from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 
 from skcombine._arguments import check_flag
+from skcombine._engines.pooling import fill_gaps
 from skcombine._inputs import take_rows
 from skcombine._messages import add_note, show
-from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._outputs.outputs import Outputs
+from skcombine._outputs.panel import Panel
+from skcombine._outputs.table import OutputTable
 from skcombine._types import Data, Floats, Indices
-from skcombine.rules._base import Rule
-from skcombine.rules._learned_soft_vote import fill_gaps
+from skcombine.rules._base import Abilities, Rule, weight_argument
 
 
 class Stack(Rule):
@@ -63,31 +65,34 @@ class Stack(Rule):
         self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Fit the final estimator on the validation rows, and return self."""
-        truth, weight = self._check_fit(outputs, y, sample_weight)
-        rows = self._rows_to_learn_from(outputs, weight)
-        if outputs._rows_of_X is not None:  # a seeded forest depends on their order
-            rows = rows[np.argsort(outputs._rows_of_X[rows], kind="stable")]
+        table, truth, weight = self._check_fit(outputs, y, sample_weight)
+        rows = self._rows_to_learn_from(table, weight)
+        if table.rows_of_X is not None:  # a seeded forest depends on their order
+            rows = rows[np.argsort(table.rows_of_X[rows], kind="stable")]
         seen, codes = np.unique(truth[rows], return_inverse=True)
-        table, final = self._table(outputs, rows), self.final_estimator
+        columns, final = self._columns(table, rows), self.final_estimator
         final = LogisticRegression() if final is None else clone(final, safe=False)
         if len(seen) == 1:  # which most classifiers refuse
             final = DummyClassifier()
-        params = {} if sample_weight is None else {"sample_weight": weight[rows]}
+        params = weight_argument(None if sample_weight is None else weight[rows])
         given = " with sample_weight, which it must accept" if params else ""
         with add_note(f"Stack was fitting its final_estimator{given}."):
-            final.fit(table, codes, **params)
+            final.fit(columns, codes, **params)
         self.final_estimator_, self._seen_classes_ = final, seen
         return self
 
     def support(self, outputs: Outputs) -> Floats:
         """Give the final estimator's probabilities, or zeros on a row with no vote."""
-        self._check_support(outputs)
-        support = np.zeros((len(outputs), outputs.n_classes))
-        rows = np.flatnonzero(outputs._has_vote())
+        table = self._check_support(outputs)
+        support = np.zeros((len(table), table.n_classes))
+        rows = np.flatnonzero(table.has_vote())
         if len(rows):
-            proba = self.final_estimator_.predict_proba(self._table(outputs, rows))
+            proba = self.final_estimator_.predict_proba(self._columns(table, rows))
             support[np.ix_(rows, self._seen_classes_)] = proba
         return support
+
+    def _declared(self) -> Abilities:
+        return Abilities(learns=True)
 
     def _check_arguments(self, panel: Panel) -> None:
         check_flag("passthrough", self.passthrough)
@@ -100,16 +105,15 @@ class Stack(Rule):
                 "gives probabilities to a classifier that has none."
             )
 
-    def _table(self, outputs: Outputs, rows: Indices) -> Data:
+    def _columns(self, table: OutputTable, rows: Indices) -> Data:
         """Lay out some rows as the final estimator's X."""
-        scores = outputs._by_member[:, rows]
-        scores = fill_gaps(scores, np.ones(len(scores), dtype=bool))
-        table = np.hstack(list(scores[:, :, int(outputs.n_classes == 2) :]))
+        scores = fill_gaps(table.by_member[:, rows])
+        stacked = np.hstack(list(scores[:, :, int(table.n_classes == 2) :]))
         if not self.passthrough:
-            return table
-        X: Data = None if outputs.X is None else take_rows(outputs.X, rows)
+            return stacked
+        X: Data = None if table.X is None else take_rows(table.X, rows)
         if sparse.issparse(X):
-            blocks: Any = [table, X]
+            blocks: Any = [stacked, X]
             return sparse.hstack(blocks, format="csr")
         columns = np.asarray(X)
         if columns.ndim != 2:
@@ -120,4 +124,4 @@ class Stack(Rule):
             )
         # Beside an array of text, the probabilities would become text too.
         is_text = columns.dtype.kind in "SU"
-        return np.hstack([table, columns.astype(object) if is_text else columns])
+        return np.hstack([stacked, columns.astype(object) if is_text else columns])

@@ -4,15 +4,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skcombine._arguments import check_option
+from skcombine._engines.engine import Bounds, Omissions, rows_in_block
 from skcombine._engines.evidence import EvidenceEngine, WeightEvidence, on_grid
+from skcombine._engines.graph import GraphSupport, Operators
 from skcombine._labels import code_type
 from skcombine._lead import NAMED_FLOORS, Lead, first_leader, tied_for_top
-from skcombine._outputs.outputs import Outputs, Panel, SparseOutputs
-from skcombine._types import Array, Codes, Floats, Indices
-from skcombine.rules._base import BlockwiseRule, Omissions, rows_in_block
+from skcombine._outputs.panel import Panel
+from skcombine._outputs.table import CastVotes, OutputTable, SparseTable
+from skcombine._types import Array, Codes, Floats, Indices, Mask
+from skcombine.rules._base import ADDS_UP, Abilities, BlockwiseRule
 
 _MOST_CANDIDATES = 48  # counting takes a pass for each; past this, one scatter wins
 _FEW_ROWS = 16  # under this, one call beats a pass for each candidate
+_ABILITIES = ADDS_UP._replace(named_alphas=NAMED_FLOORS)
 
 
 class Vote(BlockwiseRule):
@@ -41,8 +45,6 @@ class Vote(BlockwiseRule):
     array([[0.75, 0.25]])
     """
 
-    _named_alphas = NAMED_FLOORS
-
     def __init__(
         self,
         weights: ArrayLike | None = None,
@@ -53,6 +55,9 @@ class Vote(BlockwiseRule):
         self.tie_break = tie_break
         self.share_of = share_of
 
+    def _declared(self) -> Abilities:
+        return _ABILITIES
+
     def _check_arguments(self, panel: Panel) -> None:
         self._member_weights(panel)
 
@@ -62,107 +67,116 @@ class Vote(BlockwiseRule):
         check_option("share_of", self.share_of, ["all", "cast"])
         return panel.weights(self.weights)
 
-    def _block_engine(self, outputs: Outputs) -> "VoteEngine":
-        weights = self._member_weights(outputs._panel)
-        return VoteEngine(weights, self.tie_break, self.share_of, outputs)
+    def _engine(self, table: OutputTable) -> "VoteEngine":
+        weights = self._member_weights(table.panel)
+        return VoteEngine(weights, self.tie_break, self.share_of, table)
 
 
 class VoteEngine(EvidenceEngine):
     """Plurality with weights and a rule for ties."""
 
     def __init__(
-        self, weights: Floats, tie_break: str, share_of: str, outputs: Outputs
+        self, weights: Floats, tie_break: str, share_of: str, table: OutputTable
     ) -> None:
         is_equal = weights.min() == weights.max()
         self.weights = np.ones(len(weights))
         if not is_equal:
             # A power of two rules out overflow, and keeps whole weights exact.
             self.weights = on_grid(np.ldexp(weights, -np.frexp(weights.max())[1]))
-        super().__init__(WeightEvidence(self.weights, outputs.n_classes), outputs)
+        super().__init__(WeightEvidence(self.weights, table.n_classes), table)
         self.tie_break = tie_break
-        self.share_of = share_of
-        self.is_new = np.arange(self.n_members) >= self.n_members - outputs._panel.n_new
+        self.share_of, self.is_relative = share_of, share_of == "cast"
+        self.is_new = np.arange(self.n_members) >= self.n_members - table.panel.n_new
         self.counts_heads = (
             is_equal
-            and not isinstance(outputs, SparseOutputs)
+            and not table.is_sparse
             and min(self.n_members, self.n_classes) <= _MOST_CANDIDATES
         )
         if self.counts_heads:  # bytes take less room than floats
             self.block_rows = 4 * rows_in_block(max(self.n_members, 16))
 
-    def block_support(self, block: Outputs) -> Floats:
+    def block_support(self, block: OutputTable) -> Floats:
         """Give each class's share of the vote."""
         if self.counts_heads and self.n_classes <= _MOST_CANDIDATES:
-            totals = _count_agreeing(block._by_member, self._every_class())
+            totals = _count_agreeing(block.by_member, self._every_class())
         else:
             totals = self.evidence.total(block)
-        return totals / self._whole(block, self.n_members)
+        return totals / self._whole(block)
 
-    def block_lead(self, block: Outputs) -> Lead:
+    def block_lead(self, block: OutputTable) -> Lead:
         """Find each row's winner, its share, and whether it leads alone."""
         if not self.counts_heads:
-            return self.lead_from(self.evidence.total(block), block, self.n_members)
-        votes = block._by_member
-        if self.n_classes <= self.n_members:
+            candidates, counts = self._every_class(), self.evidence.total(block)
+        elif self.n_classes <= self.n_members:
             candidates = self._every_class()
-            counts = _count_agreeing(votes, candidates)
+            counts = _count_agreeing(block.by_member, candidates)
         else:  # only a class that someone voted for can win
-            candidates = votes
+            candidates = votes = block.by_member
             counts = _count_agreeing(votes, candidates) * (votes < self.n_classes)
-        whole = self._whole(block, self.n_members)
-        return self._lead_among(candidates, counts, whole, block)
+        return self._lead_among(candidates, counts, self._whole(block), block)
 
-    def lead_in(self, support: Floats, block: Outputs) -> Lead:
+    def lead_in(self, support: Floats, block: OutputTable) -> Lead:
         """Find the lead in a block's support, breaking ties as asked."""
         return self._lead_among(self._every_class(), support, np.ones(1), block)
 
-    def lead_from(self, totals: Floats, block: Outputs, n_asked: int) -> Lead:
-        """Find the lead in given totals, as if all members after ``n_asked`` voted."""
-        whole = self._whole(block, n_asked)
-        return self._lead_among(self._every_class(), totals, whole, block)
+    def bounds(self, block: OutputTable, totals: Floats, is_waiting: Mask) -> Bounds:
+        to_come = self.weights @ is_waiting
+        whole = totals.sum(axis=0) + to_come if self.is_relative else self._whole(block)
+        return Bounds(totals, totals + to_come, whole)
 
-    def most_support(
-        self, lowest: Floats, highest: Floats, block: Outputs, n_asked: int
-    ) -> Floats:
-        """Give the share that each class gets if all the others vote for it."""
-        return highest / self._whole(block, n_asked)
+    def export(self, graph: Operators, by_member: str, has_say: Mask) -> GraphSupport:
+        weights = self.weights[has_say]
+        ballots = graph.one_hot(by_member, np.arange(self.n_classes))
+        totals, whole = graph.weighted_sum(ballots, weights), weights.sum()
+        if self.share_of == "cast":
+            cast = graph.op("ReduceSum", totals, [1])
+            whole = graph.op("Max", cast, np.finfo(float).tiny)
+        preference: str | Floats | None = None
+        if self.tie_break == "prior":
+            preference = self.frequencies + 1
+        elif self.tie_break == "member":
+            earliness = np.arange(len(weights), 0.0, -1) * (weights > 0)
+            backing = graph.op("Mul", ballots, earliness[:, None, None])
+            earliest = graph.op("ReduceMax", backing, [0], keepdims=0)
+            preference = graph.op("Add", earliest, 1.0)
+        return GraphSupport(graph.op("Div", totals, whole), preference=preference)
 
-    def support_if_unanimous(self, block: Outputs) -> Floats | None:
+    def support_if_unanimous(self, block: OutputTable) -> Floats | None:
         """Give the share of the weight that was cast, unless shares are of that."""
         if self.share_of == "cast":
             return None
-        return block._sum_cast(self.weights) / self._whole(block, self.n_members)
+        return block.sum_cast(self.weights) / self._whole(block)
 
-    def without_each(self, block: Outputs) -> Omissions:
+    def without_each(self, block: OutputTable) -> Omissions:
         """Take each vote off its row's totals."""
-        rows, members, votes = block._triples()
+        rows, members, votes = block.triples()
         totals = self.evidence.total(block)[:, rows]
         totals -= self.evidence.of_member(members, votes)
-        whole = np.broadcast_to(self._whole(block, self.n_members), len(block))[rows]
+        whole = np.broadcast_to(self._whole(block), len(block))[rows]
         whole = whole - (self.weights * self.is_new)[members]
         if self.share_of == "cast":
             whole = np.where(totals.any(axis=0), totals.sum(axis=0), 1)
         if self.tie_break == "member":  # nothing else looks at the votes again
-            block = self._first_two_backers(block)._block(rows)
-            omitted = members.repeat(np.diff(block._starts))
-            block = block._keeping(block._members != omitted)
+            cells = self._first_two_backers(block).of_rows(rows)
+            is_other = cells.members != members.repeat(np.diff(cells.starts))
+            block = SparseTable(cells.keeping(is_other), block.panel)
         lead = self._lead_among(self._every_class(), totals, whole, block)
         return Omissions(rows, members, totals / whole, lead)
 
-    def _first_two_backers(self, block: Outputs) -> SparseOutputs:
+    def _first_two_backers(self, block: OutputTable) -> CastVotes:
         """Keep the only votes that can break a tie once one vote has gone."""
-        rows, members, votes = block._triples()
+        rows, members, votes = block.triples()
         backed = np.where(self.weights[members] > 0, rows * self.n_classes + votes, -1)
         order = np.lexsort((members, backed))
         is_early = np.ones(len(order), dtype=bool)
         is_early[order[2:]] = backed[order[2:]] != backed[order[:-2]]
         starts = np.searchsorted(rows, np.arange(len(block) + 1))
-        return SparseOutputs(starts, members, votes, block._panel)._keeping(is_early)
+        return CastVotes(starts, members, votes).keeping(is_early)
 
     def _every_class(self) -> Codes:
         return np.arange(self.n_classes, dtype=code_type(self.n_classes))[:, None]
 
-    def _whole(self, block: Outputs, n_asked: int) -> Floats:
+    def _whole(self, block: OutputTable) -> Floats:
         """Give the weight that shares are taken of."""
         if self.share_of == "all":
             if not self.is_new[-1]:
@@ -170,12 +184,12 @@ class VoteEngine(EvidenceEngine):
             # A new member counts only where it votes, or a row would depend on its
             # batch.
             new = self.weights * self.is_new
-            return (self.weights - new).sum() + block._sum_cast(new)
-        cast = block._sum_cast(self.weights) + self.weights[n_asked:].sum()
+            return (self.weights - new).sum() + block.sum_cast(new)
+        cast = block.sum_cast(self.weights)
         return np.where(cast > 0, cast, 1)
 
     def _lead_among(
-        self, candidates: Codes, totals: Array, whole: Floats, block: Outputs
+        self, candidates: Codes, totals: Array, whole: Floats, block: OutputTable
     ) -> Lead:
         is_leader, top = tied_for_top(totals)
         winner, is_alone = first_leader(is_leader, self.n_classes, candidates)
@@ -189,7 +203,7 @@ class VoteEngine(EvidenceEngine):
             if self.tie_break == "prior":
                 winner[tied] = self._commonest(leaders)
             else:
-                rows, votes = self._earliest_backed(leaders, block._block(tied))
+                rows, votes = self._earliest_backed(leaders, block.block(tied))
                 winner[tied[rows]] = votes
         return self._unless_silent(Lead(winner, is_alone, top / whole), top == 0)
 
@@ -199,9 +213,11 @@ class VoteEngine(EvidenceEngine):
         is_commonest, _ = tied_for_top(commonness * (leaders < self.n_classes))
         return first_leader(is_commonest, self.n_classes, leaders)[0]
 
-    def _earliest_backed(self, leaders: Codes, block: Outputs) -> tuple[Indices, Codes]:
+    def _earliest_backed(
+        self, leaders: Codes, block: OutputTable
+    ) -> tuple[Indices, Codes]:
         """Give the rows where a leader has a vote, and the earliest such vote."""
-        rows, members, votes = block._triples()
+        rows, members, votes = block.triples()
         width = self.n_classes + 1
         is_leader = np.isin(
             rows * width + votes, np.arange(len(block)) * width + leaders

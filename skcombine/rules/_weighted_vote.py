@@ -10,7 +10,8 @@ from skcombine._engines.calibration import (
     affordable_rows,
     has_many_classes,
 )
-from skcombine._outputs.outputs import Outputs, Panel
+from skcombine._outputs.panel import Panel
+from skcombine._outputs.table import OutputTable
 from skcombine._types import Array, Codes, Floats, Indices, Mask
 from skcombine.rules._posterior import PosteriorRule, padded
 
@@ -98,15 +99,15 @@ class WeightedVote(PosteriorRule):
             else self.weights_
         )
 
-    def _has_say(self, panel: Panel) -> Mask:
+    def _contributors(self, panel: Panel) -> Mask:
         return (self._evidence_ != 0) | ~self._evidence_.any()
 
     def _count(
-        self, outputs: Outputs, truth: Indices, weight: Floats
+        self, table: OutputTable, truth: Indices, weight: Floats
     ) -> dict[str, Floats]:
         return {
-            "_tallies_": outputs._right_and_wrong(truth, weight).T,
-            "_asked_": outputs._asked(truth, weight).sum(axis=1),
+            "_tallies_": table.right_and_wrong(truth, weight).T,
+            "_asked_": table.asked(truth, weight).sum(axis=1),
         }
 
     def _record(self) -> tuple[Floats, Floats, Floats]:
@@ -128,34 +129,34 @@ class WeightedVote(PosteriorRule):
         return weights
 
     def _calibration(
-        self, outputs: Outputs, truth: Indices, weight: Floats
+        self, table: OutputTable, truth: Indices, weight: Floats
     ) -> TableCalibration | WeightCalibration:
-        if has_many_classes(outputs.n_classes):
-            return WeightCalibration(self.weights_, outputs, truth, weight)
+        if has_many_classes(table.n_classes):
+            return WeightCalibration(self.weights_, table, truth, weight)
 
         def evidence_of(member: int, votes: Codes, *_: Array) -> tuple[Array, Floats]:
             return votes, np.full(len(votes), self.weights_[member])
 
-        return TableCalibration(evidence_of, 1, outputs, truth, weight)
+        return TableCalibration(evidence_of, 1, table, truth, weight)
 
     def _learn_gaps(
-        self, outputs: Outputs, weight: Floats, before: Floats | None
+        self, table: OutputTable, weight: Floats, before: Floats | None
     ) -> Floats | None:
         """Find what stands in for the vote of a member that nearly always votes.
 
         A learned bias counts on such a member, whose votes mostly go to the common
         class. Its mean vote on the doubtful rows keeps the bias right without it.
         """
-        is_usable = outputs._shared_rows() & (weight > 0)
+        is_usable = table.shared_rows() & (weight > 0)
         if self.calibration != "discount" or not is_usable.any():
             return None if before is None else padded(before, len(self.weights_))
-        rows = affordable_rows(is_usable, 8 * outputs.n_classes)
-        block, weight = outputs._block(rows), weight[rows]
-        support = self._block_engine(block).support(block)
+        rows = affordable_rows(is_usable, 8 * table.n_classes)
+        block, weight = table.block(rows), weight[rows]
+        support = self._engine(block).support(block)
         doubt = support * (1 - support) * weight[:, None]
-        gaps = np.zeros((len(self.weights_), outputs.n_classes))
-        for member, (voted, votes) in enumerate(block._member_votes()):
-            gaps[member] = np.bincount(votes, doubt[voted, votes], outputs.n_classes)
+        gaps = np.zeros((len(self.weights_), table.n_classes))
+        for member, (voted, votes) in enumerate(block.member_votes()):
+            gaps[member] = np.bincount(votes, doubt[voted, votes], table.n_classes)
         gaps *= self._evidence_[:, None] / np.maximum(doubt.sum(axis=0), 1e-300)
         if before is not None:  # each batch counts by its size
             share = weight.sum() / (weight.sum() + self._n_calibrated_)

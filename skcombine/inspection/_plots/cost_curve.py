@@ -12,6 +12,7 @@ from skcombine._costs import (
     cost_matrix,
     refuse_stray_costs,
 )
+from skcombine._decision import LeastCost
 from skcombine._lead import TIE_SLACK
 from skcombine._messages import listing
 from skcombine._types import Data, Floats
@@ -145,7 +146,7 @@ class CostCurveDisplay:
         weight /= weight.sum()
         costs = _costs(run, error_cost)
         if reject_cost is None:
-            reject_cost = getattr(run.wrapper, "reject_cost", None) or 0.0
+            reject_cost = getattr(run.view.wrapper, "reject_cost", None) or 0.0
 
         if_answered = costs[run.truth, run.forced]
         saved = weight * (if_answered - reject_cost)
@@ -167,7 +168,9 @@ class CostCurveDisplay:
             constant_cost=float(
                 min(np.bincount(run.truth, weight, len(costs)) @ costs)
             ),
-            name=type(run.wrapper or run.combiner).__name__ if name is None else name,
+            name=type(run.view.wrapper or run.view.combiner).__name__
+            if name is None
+            else name,
         )
         return display.plot(ax, **line_options)
 
@@ -199,7 +202,7 @@ class CostCurveDisplay:
 
 def _costs(run: Evaluation, error_cost: Any) -> Floats:
     if error_cost is None:
-        error_cost = getattr(run.wrapper, "error_cost", None)
+        error_cost = getattr(run.view.wrapper, "error_cost", None)
     refuse_stray_costs(error_cost, run.classes)
     if run.truth.max() >= run.n_classes:
         raise ValueError(
@@ -211,6 +214,6 @@ def _costs(run: Evaluation, error_cost: Any) -> Floats:
 
 def _doubt(run: Evaluation) -> Floats:
     """Give numbers from 0 up, highest on the rows where abstaining would start."""
-    if run.weighs_costs:
-        return run.wrapper._cheapest(run.proba)[1]
+    if isinstance(run.decision, LeastCost):
+        return run.decision.cheapest(run.proba)[1]
     return 2 - run.lead.support * run.lead.is_alone

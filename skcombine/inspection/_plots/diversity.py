@@ -134,7 +134,7 @@ class DiversityDisplay:
             ),
             member_names=evaluation.names,
             measure=measure,
-            name=type(evaluation.combiner).__name__ if name is None else name,
+            name=type(evaluation.view.combiner).__name__ if name is None else name,
         )
         return display.plot(ax, **image_options)
 

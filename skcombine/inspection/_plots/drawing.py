@@ -7,7 +7,7 @@ import numpy as np
 
 from skcombine._arguments import as_floats
 from skcombine._messages import show
-from skcombine._outputs.outputs import numbered_names
+from skcombine._outputs.panel import numbered_names
 from skcombine._types import Floats
 from skcombine.inspection._rendering import short_name
 

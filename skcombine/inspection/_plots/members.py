@@ -144,7 +144,7 @@ class MemberDisplay:
             ensemble_interval=(lower, upper),
             coverages=evaluation.n_votes / evaluation.n_rows,
             member_names=evaluation.names,
-            name=type(evaluation.combiner).__name__ if name is None else name,
+            name=type(evaluation.view.combiner).__name__ if name is None else name,
         )
         return display.plot(ax, **point_options)
 

@@ -129,8 +129,8 @@ class RejectCurveDisplay:
             coverage=coverage,
             accuracy=accuracy,
             current_point=(answered, math.nan if right is None else right),
-            current_alpha=evaluation.alpha,
-            name=type(evaluation.combiner).__name__ if name is None else name,
+            current_alpha=evaluation.decision.alpha,
+            name=type(evaluation.view.combiner).__name__ if name is None else name,
         )
         return display.plot(ax, **line_options)
 

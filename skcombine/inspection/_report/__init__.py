@@ -11,9 +11,10 @@ from skcombine._labels import are_labelled, as_array
 from skcombine._messages import show
 from skcombine._scoring import check_scorer
 from skcombine._types import Data
+from skcombine._view import unwrap
 from skcombine._vote_table.table import warn_of_unaligned
 from skcombine.inspection._evaluation import Evaluation
-from skcombine.inspection._predictions import Run, unwrap
+from skcombine.inspection._predictions import Predictions
 from skcombine.inspection._rendering import Block, as_html, as_text
 from skcombine.inspection._report.layout import page_of
 from skcombine.inspection._report.measures import (
@@ -200,7 +201,8 @@ def ensemble_report(
                 f"scoring={show(scoring)} needs the true labels; got y=None. Pass y, "
                 "or leave scoring out."
             )
-        return _Report(findings_of(Run(unwrap(estimator, X))))
+        view = unwrap(estimator)
+        return _Report(findings_of(Predictions(view, view.source(X))))
     n_unlabelled, labels = 0, as_array(y)
     if labels.ndim == 1 and not (is_labelled := are_labelled(labels)).all():
         check_same_length(count_rows(X), len(labels))

@@ -9,11 +9,12 @@ from scipy.stats import binomtest
 from skcombine._types import Data
 from skcombine.inspection._agreement import agreement_with_others, nominal_alpha
 from skcombine.inspection._evaluation import Evaluation
-from skcombine.inspection._predictions import Run
+from skcombine.inspection._predictions import Predictions
 from skcombine.inspection._rate import wilson
 from skcombine.inspection._report.near_copies import near_copies
 from skcombine.inspection._report.scores import Scores, scores_of, share
 from skcombine.inspection._votes import tally
+from skcombine.rules._base import engine_of
 from skcombine.rules._vote import Vote
 from skcombine.theory import majority_accuracy, majority_bounds
 
@@ -32,21 +33,23 @@ _LABELLED_MEMBER_KEYS = (
 _IMAGINED_VOTES = 30  # at the mean score, so that a few lucky votes cannot win
 
 
-def findings_of(run: Run) -> Findings:
+def findings_of(run: Predictions) -> Findings:
     """Work out what a report says without true labels, in built-in types."""
-    counts, rule = tally(run.votes), run.combiner.rule_
-    weights = rule._member_weights(run.outputs._panel)
+    counts, rule = tally(run.votes), run.view.rule
+    weights = rule._member_weights(run.outputs.panel)  # noqa: SLF001
     discounts = getattr(rule, "discounts_", ())
     n_answers = np.bincount(run.answers, minlength=run.n_classes).tolist()
     return {
-        "combiner": type(run.combiner).__name__,
-        "wrapper": None if run.wrapper is None else type(run.wrapper).__name__,
+        "combiner": type(run.view.combiner).__name__,
+        "wrapper": None
+        if run.view.wrapper is None
+        else type(run.view.wrapper).__name__,
         "n_rows": run.n_rows,
         "n_unlabelled": 0,
         "n_classes": run.n_classes,
         "n_votes": int(run.n_votes.sum()),
         "krippendorff_alpha": nominal_alpha(counts),
-        "alpha": plain_alpha(run.alpha),
+        "alpha": plain_alpha(run.decision.alpha),
         "coverage": float(np.mean(run.answers < run.n_classes)),
         **dict.fromkeys(LABELLED_KEYS),
         "per_class": {
@@ -91,7 +94,7 @@ def labelled_findings_of(run: Evaluation, X: Data, scoring: Any) -> Findings:
             "coverage": share(n_answered[code], n_rows[code]),
         }
     members_right = np.bincount(np.concatenate(run.right_rows), minlength=run.n_rows)
-    plain_vote = Vote()._engine(run.votes).lead(run.votes).winner
+    plain_vote = engine_of(Vote(), run.votes).lead(run.votes).winner
     return findings | {
         "accuracy": float(run.is_right.mean()),
         "plain_vote_accuracy": float(np.mean(plain_vote == run.truth)),
@@ -151,7 +154,9 @@ def _best_member(run: Evaluation, findings: Findings) -> Findings:
     }
 
 
-def _best_scoring_member(run: Run, findings: Findings, scores: Scores) -> Findings:
+def _best_scoring_member(
+    run: Predictions, findings: Findings, scores: Scores
+) -> Findings:
     best = ranking(findings, "score")[0]
     return {
         "name": run.names[best],

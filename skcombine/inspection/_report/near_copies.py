@@ -25,7 +25,7 @@ _MOST_PAIRS = 5000
 
 def near_copies(run: Evaluation) -> list[dict[str, Any]]:
     """List the pairs that are near-copies, the highest agreement first."""
-    uses_proba = run.combiner.rule_.level == "probability"
+    uses_proba = run.view.rule.level == "probability"
     sketches = _sketches(run, _residual_cells(run) if uses_proba else _vote_cells(run))
     found = []
     for first, second in _likely_pairs(sketches):
@@ -85,7 +85,7 @@ def _compare(
 
 def _residuals(run: Evaluation, member: int, rows: Indices) -> Floats:
     """Take off a member's probabilities what they are on average for the true class."""
-    proba, truth = run.outputs._by_member[member, rows], run.truth[rows]
+    proba, truth = run.outputs.by_member[member, rows], run.truth[rows]
     sums = np.array([np.bincount(truth, column) for column in proba.T]).T
     return (proba - sums[truth] / np.bincount(truth)[truth, None]).round(12)
 

@@ -11,13 +11,13 @@ from scipy import special
 from sklearn.metrics import check_scoring
 
 from skcombine._arguments import is_number
+from skcombine._decision import Outcome
 from skcombine._inputs import take_rows
 from skcombine._labels import with_reject_label
 from skcombine._messages import add_note, show
 from skcombine._scoring import Replay
 from skcombine._types import Array, Codes, Data, Floats, Indices
 from skcombine.inspection._evaluation import Evaluation
-from skcombine.inspection._predictions import Outcome
 from skcombine.metrics import _RejectScorer
 
 _MOST_CONSTANTS = 50
@@ -107,7 +107,9 @@ class _Scorer:
         self.answers = run.answers if self.sees_abstentions else run.forced
         self.labels = run.classes
         if self.sees_abstentions:
-            self.labels = with_reject_label(run.classes, run.combiner.reject_label_)
+            self.labels = with_reject_label(
+                run.classes, run.view.combiner.reject_label_
+            )
         self.reads_proba = False
         self.kept: list[tuple[Array, ...]] = []
 
@@ -122,7 +124,7 @@ class _Scorer:
         if rows is not None and len(rows) < len(y):
             X, y = take_rows(X, rows), y[rows]
         replay = Replay(X, self.run.classes, lambda: self.labels[answers], read_proba)
-        replay.reject_label_ = self.run.combiner.reject_label_
+        replay.reject_label_ = self.run.view.combiner.reject_label_
         score = self.scorer(replay, X, y)
         if not is_number(score) or math.isnan(score):
             raise ValueError(
@@ -155,9 +157,9 @@ class _Scorer:
         rows, votes = self.run.member_votes[member]
 
         def proba() -> Floats:
-            if self.run.outputs._holds_votes:
+            if self.run.outputs.holds_votes:
                 return 1.0 * (votes[:, None] == np.arange(self.run.n_classes))
-            scores = self.run.outputs._by_member[member, rows]
+            scores = self.run.outputs.by_member[member, rows]
             are_margins = scores.min() < 0 or not np.allclose(scores.sum(axis=1), 1)
             return special.softmax(scores, axis=1) if are_margins else scores
 

@@ -1,0 +1,55 @@
+"""Collecting outputs from some members on some rows at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from skcombine._outputs.panel import Panel
+from skcombine._outputs.table import OutputTable
+from skcombine._types import Array, Indices, Mask
+
+
+class Poll(ABC):
+    """The outputs on X so far. One that is never asked for stays missing."""
+
+    def __init__(self, blank: Array, panel: Panel) -> None:
+        self.by_member, self.panel, self.n_rows = blank, panel, blank.shape[1]
+
+    @abstractmethod
+    def ask(self, members: Sequence[int], rows: Indices | None = None) -> None:
+        """Ask the members at these positions about some or all rows."""
+
+    @abstractmethod
+    def finish(self) -> OutputTable:
+        """Give the outputs. Nothing is asked after this."""
+
+    def so_far(self, rows: Indices | slice) -> OutputTable:
+        """Give what is known about some rows by now."""
+        return OutputTable(self.by_member[:, rows], self.panel)
+
+    def ask_where_silent(self, is_asked: Mask, rows: Indices | None = None) -> None:
+        """Ask the marked members about those of the rows that have no vote yet."""
+        block = self.so_far(slice(None) if rows is None else rows)
+        if len(silent := np.flatnonzero(~block.has_vote())):
+            members = np.flatnonzero(is_asked).tolist()
+            self.ask(members, silent if rows is None else rows[silent])
+
+
+class Rehearsal(Poll):
+    """Reveals known outputs as live members would give them, and counts the rows."""
+
+    def __init__(self, known: OutputTable) -> None:
+        super().__init__(np.full_like(known.by_member, known.missing), known.panel)
+        self.known, self.n_asked = known, np.zeros(len(known.member_names))
+
+    def ask(self, members: Sequence[int], rows: Indices | None = None) -> None:
+        """Copy these members' outputs on some or all rows."""
+        cut = slice(None) if rows is None else rows
+        for member in members:
+            self.by_member[member, cut] = self.known.by_member[member, cut]
+            self.n_asked[member] += self.n_rows if rows is None else len(rows)
+
+    def finish(self) -> OutputTable:
+        """Give all the outputs, asked for or not."""
+        return self.known
