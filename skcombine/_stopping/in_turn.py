@@ -58,17 +58,17 @@ def ask_in_turn(
             poll.ask([member], rows)
             output = poll.by_member[member, rows]
             totals += (term := engine.term(member, output))
-            found = forecast.hear(stage, output, term) if forecast else answers[rows]
+            found = np.full(len(rows), UNSETTLED)
+            if can_settle[stage]:
+                block, waiting = poll.so_far(rows), order[stage + 1 :]
+                found = settled(engine, floors, block, totals, waiting, not forecast)
+            if forecast:
+                guess = forecast.hear(stage, output, term)
+                found = np.where(guess == UNSETTLED, found, guess)
             is_open = found == UNSETTLED
-            if can_settle[stage] and is_open.any():
-                block, waiting = poll.so_far(rows[is_open]), order[stage + 1 :]
-                found[is_open] = settled(
-                    engine, floors, block, totals[:, is_open], waiting, not forecast
-                )
-                is_open = found == UNSETTLED
             if not is_open.all():  # the same rows need no new cut of X
                 answers[rows] = found
-                rows, totals = rows[is_open], totals[:, is_open]
+                rows, totals = rows[is_open], totals.compress(is_open, axis=1)
                 if not len(rows):
                     break
                 if forecast:
@@ -97,12 +97,14 @@ def settled(
         return np.full(len(block), UNSETTLED)
     lowest, highest, whole = bounds
     favourite = engine.lead_in(lowest, block).winner.astype(np.intp)
-    is_favourite = np.arange(len(lowest))[:, None] == favourite
-    least, rivals = (lowest * is_favourite).max(axis=0), highest * ~is_favourite
-    wins = least > rivals.max(axis=0) * engine.clear_lead
+    cells, rivals = (favourite, np.arange(len(block))), highest.copy()
+    least = lowest[cells]
     if floors is None and is_in_order and engine.adds_exactly:
-        worst_case = engine.lead_in(rivals + least * is_favourite, block)
-        wins = (worst_case.winner == favourite) & (least > 0)
+        rivals[cells] = least
+        wins = (engine.lead_in(rivals, block).winner == favourite) & (least > 0)
+    else:
+        rivals[cells] = 0
+        wins = least > rivals.max(axis=0) * engine.clear_lead
     wins &= block.has_vote()
     if floors is None:
         return np.where(wins, favourite, UNSETTLED)
