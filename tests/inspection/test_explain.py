@@ -21,6 +21,7 @@ from skcombine import (
 )
 from skcombine.inspection import ensemble_report, explain
 from skcombine.theory import simulate_votes
+from tests.inspection.report.test_report import Page, sentences
 
 from .ensembles import (
     CLASSES,
@@ -32,7 +33,6 @@ from .ensembles import (
     rare_positives,
     scores_and_votes,
 )
-from .test_report import Page, sentences
 
 
 class LastVote(rules.Rule):

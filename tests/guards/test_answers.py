@@ -16,6 +16,7 @@ from skcombine import (
     TunedAlphaClassifierCV,
     VoteTable,
     VotingCombiner,
+    WeightedVoteCombiner,
     rules,
 )
 from skcombine.inspection import krippendorff_alpha
@@ -207,3 +208,24 @@ def test_a_placeholder_is_named(gap, labels):
 @pytest.mark.parametrize("labels", [("none", "mild"), ("-", "+"), ("3+", "2")])
 def test_a_real_label_is_no_placeholder(labels):
     assert krippendorff_alpha([[label] * 2 for label in labels]) == 1
+
+
+def test_a_batch_with_no_vote_is_not_answered_in_silence():
+    unparsed = [("judge", lambda rows: [None] * len(rows))]
+    vote = VotingCombiner(unparsed, classes=["fail", "pass"]).fit(range(8))
+    with pytest.warns(UserWarning, match="any of the 8 rows"):
+        assert set(vote.predict(range(8))) == {"fail"}
+    assert set(vote.set_params(alpha="majority").predict(range(8))) == {"reject"}
+
+    one_late_vote = [[None]] * 7 + [["pass"]]
+    stored = VotingCombiner("precomputed", classes=["fail", "pass"]).fit([["pass"]])
+    with pytest.warns(UserWarning, match="7 of the 8 rows"):
+        assert stored.predict(one_late_vote)[-1] == "pass"
+
+
+@pytest.mark.parametrize("wrapper", [CascadeClassifier, LeastCostClassifierCV])
+def test_wrappers_also_warn_of_a_batch_with_no_vote(wrapper):
+    votes, y = simulate_votes([0.8, 0.7, 0.7], 500, random_state=0)
+    model = wrapper(WeightedVoteCombiner("precomputed"), random_state=0).fit(votes, y)
+    with pytest.warns(UserWarning, match="any of the 8 rows"):
+        model.predict(np.full((8, 3), np.nan))

@@ -14,8 +14,7 @@ from skcombine import (
     WeightedVoteCombiner,
 )
 from skcombine.inspection import ensemble_report
-
-from .ensembles import (
+from tests.inspection.ensembles import (
     KINDS,
     STORED,
     WEIGHTS,

@@ -21,8 +21,13 @@ from skcombine.inspection import (
     pairwise_diversity,
 )
 from skcombine.metrics import make_reject_scorer, reject_cost_score, reject_curve
-
-from .ensembles import STORED, binary_vote, fit_stored, rare_positives, scores_and_votes
+from tests.inspection.ensembles import (
+    STORED,
+    binary_vote,
+    fit_stored,
+    rare_positives,
+    scores_and_votes,
+)
 
 ONE_OF_EACH = list({type(combiner): combiner for combiner in STORED}.values())
 ORACLE = [[1, 1, 1], [1, 1, 0], [0, 1, 0], [1, 0, 0], [0, 1, 1]]

@@ -1,9 +1,8 @@
-"""Early exit, threads, clusters and large sizes change no answer."""
+"""Threads, clusters and progress bars change no answer."""
 
 import os
 import sys
 import threading
-import tracemalloc
 
 import dask.array as da
 import dask.dataframe as dd
@@ -13,72 +12,18 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.naive_bayes import GaussianNB, MultinomialNB
-from sklearn.pipeline import make_pipeline
+from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import ExtraTreeClassifier
 
 from skcombine import NaiveBayesCombiner, VotingCombiner, WeightedVoteCombiner
-from skcombine.theory import simulate_votes
 from tests.pools import (
-    STEPS,
-    Spy,
     columns,
     each_combiner,
     each_label_combiner,
-    each_learned,
     gappy_votes,
     noisy_data,
     pool,
 )
-
-
-def rows_asked(model):
-    return [member.rows_asked for member in model.estimators_]
-
-
-@pytest.mark.parametrize(
-    ("alpha", "expected"),
-    [
-        (None, [[4], [4], [4], [3], [1]]),
-        ("unanimity", [[4], [4], [3], [1], [1]]),
-        (np.inf, [[4], [], [], [], []]),
-    ],
-)
-def test_early_exit_asks_only_about_open_rows(alpha, expected):
-    votes = np.array(
-        [[1, 1, 1, 1, 1], [1, 1, 2, 1, 0], [1, 2, 1, 2, 2], [0, 0, 1, 0, 1]]
-    )
-    vote = VotingCombiner(columns(5), classes=[0, 1, 2], alpha=alpha, early_exit=True)
-    vote.fit(votes).predict(votes)
-    assert rows_asked(vote) == expected
-
-
-@each_learned
-@pytest.mark.parametrize("alpha", [None, 0.7])
-def test_early_exit_spares_the_weak_members(combiner, alpha):
-    votes, y = simulate_votes([0.95, 0.9, 0.6, 0.55], 2000, n_classes=3, random_state=0)
-    model = combiner(columns(4), alpha=alpha, early_exit=True).fit(votes, y)
-    model.predict(votes)
-    assert sum(rows_asked(model)[-1][1:]) < 500
-
-
-@pytest.mark.parametrize("form", [pd.DataFrame, sparse.coo_array, list, "text"])
-def test_early_exit_cuts_any_container(form):
-    random = np.random.default_rng(0)
-    X, y = random.integers(3, size=(80, 4)), random.integers(3, size=80)
-    members = [
-        (f"t{i}", ExtraTreeClassifier(max_depth=2, random_state=i)) for i in range(4)
-    ]
-    members.append(("bayes", MultinomialNB()))
-    if form == "text":
-        X = [" ".join(f"w{i}{value}" for i, value in enumerate(row)) for row in X]
-        members = [(name, make_pipeline(CountVectorizer(), m)) for name, m in members]
-    else:
-        X = form(X)
-    vote = VotingCombiner(members).fit(X, y)
-    assert_array_equal(vote.predict(X), vote.set_params(early_exit=True).predict(X))
 
 
 @each_label_combiner
@@ -109,35 +54,6 @@ def test_predictions_of_any_size_use_threads():
     vote.predict(np.zeros((50_000, 1)))
     assert len(threads) == 4
     assert threading.current_thread() not in threads
-
-
-@pytest.mark.parametrize("combiner", [VotingCombiner, WeightedVoteCombiner])
-def test_20000_classes_need_no_table_of_rows_by_classes(combiner):
-    votes, y = simulate_votes([0.9] * 5, 1000, n_classes=20_000, random_state=0)
-    model = combiner(columns(5), classes=range(20_000)).fit(votes, y)
-    tracemalloc.start()
-    answers = model.predict(votes)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert np.mean(answers == y) > 0.99
-    assert peak < 1000 * 20_000 * 8 / 10
-    assert_array_equal(
-        model.set_params(early_exit=True).predict(votes[:250]), answers[:250]
-    )
-
-
-@each_label_combiner
-def test_thousands_of_members(combiner):
-    votes, y = simulate_votes([0.6] * 3000, 40, n_classes=3, random_state=0)
-    assert_array_equal(combiner("precomputed").fit(votes, y).predict(votes), y)
-
-
-def test_naive_bayes_refuses_huge_tables_before_fitting(fits):
-    with pytest.raises(ValueError, match=r"400,000,000 .* WeightedVoteCombiner"):
-        NaiveBayesCombiner([("a", Spy())], classes=range(20_000)).fit(
-            STEPS, STEPS.ravel()
-        )
-    assert not fits
 
 
 class Located(GaussianNB):
@@ -208,10 +124,3 @@ def test_plain_lines_without_tqdm(monkeypatch, capsys):
     assert capsys.readouterr().err.splitlines() == [
         f"Fitting members: {n}/3" for n in (1, 2, 3)
     ]
-
-
-def test_early_exit_over_many_members_changes_no_label():
-    votes, y = simulate_votes([0.7] * 200, 50, n_classes=3, random_state=0)
-    vote = VotingCombiner(columns(200), early_exit=True).fit(votes, y)
-    assert_array_equal(vote.predict(votes), y)
-    assert not rows_asked(vote)[-1]

@@ -8,9 +8,8 @@ import pytest
 
 from skcombine import VoteTable, VotingCombiner, WeightedVoteCombiner
 from skcombine.inspection import ensemble_report, krippendorff_alpha
-
-from .ensembles import STORED, fit_stored, scores_and_votes
-from .test_report import sentences
+from tests.inspection.ensembles import STORED, fit_stored, scores_and_votes
+from tests.inspection.report.test_report import sentences
 
 
 def test_without_labels():

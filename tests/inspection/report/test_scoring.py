@@ -17,9 +17,8 @@ from skcombine import (
 )
 from skcombine.inspection import ensemble_report
 from skcombine.metrics import make_reject_scorer
-
-from .ensembles import STORED, fit_stored, rare_positives
-from .test_report import sentences
+from tests.inspection.ensembles import STORED, fit_stored, rare_positives
+from tests.inspection.report.test_report import sentences
 
 
 def assert_scores_are_the_scorers(found, scorer, model, X, y):

@@ -1,0 +1,102 @@
+"""Votes outside the classes get a message whose advice works."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from skcombine import (
+    TunedAlphaClassifierCV,
+    VotingCombiner,
+    WeightedVoteCombiner,
+)
+from tests.pools import (
+    STEPS,
+    each_label_combiner,
+    pool,
+)
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+Y = STEPS.ravel()
+
+
+def free_form_answers():
+    """Give five samples per question, of which the majority is right on 60%."""
+    key = [f"answer {n}" for n in range(20)]
+    samples = [
+        [right, right.upper(), f" {right}", "no idea", f"slip {n}"]
+        if n < 12
+        else [f"trap {n}"] * 3 + [right, None]
+        for n, right in enumerate(key)
+    ]
+    return samples, key
+
+
+def test_free_form_answers():
+    samples, key = free_form_answers()
+    with pytest.raises(ValueError, match="classes='votes'") as caught:
+        VotingCombiner("precomputed").fit(samples, key)
+    assert "'missing'" not in str(caught.value)
+    vote = VotingCombiner("precomputed", classes="votes")
+    with pytest.warns(UserWarning, match="'x3' hardly ever agrees|'x4' hardly ever"):
+        assert vote.fit(samples, key).score(samples, key) == 0.6
+    with pytest.raises(ValueError, match="fit again"):
+        vote.predict([["new"] * 5])
+
+
+@pytest.mark.parametrize(
+    ("votes", "y", "classes"),
+    [
+        ([[7, 7.0, np.nan], [3, 3, 7]], None, [3, 7]),
+        ([["7", " 7", "3.0"]], [7], [3, 7]),
+        ([["Paris", "paris ", "paris "], [4, "4", ""]], None, ["4", "paris"]),
+        ([["paris", "Rome"]], ["Paris"], ["Paris", "Rome"]),
+    ],
+)
+def test_one_class_for_all_spellings_of_an_answer(votes, y, classes):
+    vote = VotingCombiner("precomputed", classes="votes").fit(votes, y)
+    assert vote.classes_.tolist() == classes
+
+
+def test_classes_from_votes_in_a_wrapper_and_where_they_make_no_sense():
+    votes = [["a", "a", "b"]] * 9 + [["b", "b", "rare"]] * 1 + [["b"] * 3] * 9
+    inner = VotingCombiner("precomputed", classes="votes")
+    tuned = TunedAlphaClassifierCV(inner, reject_cost=0.3).fit(
+        votes, [v[0] for v in votes]
+    )
+    assert tuned.classes_.tolist() == ["a", "b", "rare"]
+    with pytest.raises(ValueError, match="fit again"):
+        tuned.predict([["new"] * 3])
+    with pytest.raises(ValueError, match=r"holds fractions such as 0\.2"):
+        inner.fit([[0.2, 0.9]])
+    with pytest.raises(ValueError, match="needs stored labels"):
+        VotingCombiner(pool(), classes="votes").fit(STEPS, Y)
+
+
+@each_label_combiner
+@pytest.mark.parametrize(
+    ("column", "advice"),
+    [
+        (np.linspace(0.1, 0.9, 30), "precomputed_binary"),
+        (Y + 1, "never votes 0, so its labels may be shifted"),
+        (np.array(["x", "y", "z"])[Y], "shifted or coded"),
+        (np.arange(30), "such as an item id"),
+    ],
+)
+def test_dropping_votes_is_not_advised_where_it_would_mislead(combiner, column, advice):
+    table = pd.DataFrame({"good": np.roll(Y, 1), "bad": column})
+    with pytest.raises(ValueError, match=advice) as caught:
+        combiner("precomputed").fit(table, Y)
+    assert "'missing'" not in str(caught.value)
+
+
+@pytest.mark.parametrize("combiner", [VotingCombiner, WeightedVoteCombiner])
+def test_dropping_a_real_share_of_votes_is_reported(combiner):
+    y = np.array(["yes", "no"] * 50, dtype=object)
+    votes = np.column_stack([y, y])
+    votes[0, 0], votes[::4, 1] = "TIMEOUT", "Yes."
+    with pytest.warns(
+        UserWarning, match=r"drops 25 votes of member 'x1' .*'Yes\.'"
+    ) as caught:
+        combiner("precomputed", handle_unknown="missing").fit(votes, y)
+    assert sum("drops" in str(warning.message) for warning in caught) == 1
