@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+import joblib
+
 from skcombine._inputs import cut_fold, cut_params
 from skcombine._labels import plain_copy
 from skcombine._members.ask_once import cut_from
 from skcombine._members.asking import MemberError, ask, choose_method
-from skcombine._members.cache import code_behind, fingerprint, remembered
+from skcombine._members.cache import NoKeyError, environment, fingerprint, remembered
 from skcombine._members.calls import interruptible
 from skcombine._members.estimators import (
     fresh_copy,
@@ -25,10 +27,11 @@ from skcombine._members.label_encoded import (
     needs_codes,
 )
 from skcombine._members.splits import Split
-from skcombine._messages import add_note, listing
+from skcombine._messages import add_note, listing, warn
 from skcombine._outputs.panel import Prediction
 from skcombine._parallel import run_calls
 from skcombine._types import Array, Data
+from skcombine.exceptions import QualityWarning
 
 _WEIGHT_ADVICE = (
     " It was given sample_weight; if it cannot take that, pass name__sample_weight= "
@@ -94,19 +97,35 @@ def _keys(
     final_fits: list[MemberFit], splits: list[Split], X: Data, y: Array
 ) -> Iterable[str | None]:
     """Key every task, hashing the data, each member and each split only once."""
-    data = fingerprint("X", X, y)
-    members = [data and _member_key(task, data) for task in final_fits]
+    refused = []
+
+    def key_of(what: str, *inputs: Any) -> str | None:
+        try:
+            return fingerprint(*inputs)
+        except NoKeyError as reason:
+            refused.append(f"{what} ({reason})")
+            return None
+
+    data = key_of("X", X, y, environment())
+    members = [
+        # A trained part may change unseen. The name keeps equal members apart.
+        key_of(f"member {task.name!r}", task.name, task.member, task.params, data)
+        if data and not holds_trained(task.member)
+        else None
+        for task in final_fits
+    ]
+    if refused:
+        warn(
+            f"memory is not used for {', '.join(refused)}. Only what can be pickled "
+            "and has all its code in installed packages is cached, since an edit to "
+            "other code could go unseen. Put your classes and functions in a package "
+            "and install it without -e, or set memory=None.",
+            QualityWarning,
+        )
     # Only a fold's answer depends on the level, so combiners share their final fits.
     level = final_fits[0].level
-    folds = [fingerprint("cv", *numbered, level) for numbered in enumerate(splits)]
+    folds = [joblib.hash((numbered, level)) for numbered in enumerate(splits)]
     return [key and f"{key}-{fold}" for fold in ["all", *folds] for key in members]
-
-
-def _member_key(task: MemberFit, data: str) -> str | None:
-    if holds_trained(task.member):  # it may change its answers unseen
-        return None
-    inputs = task.name, task.member, task.params  # the name keeps equal members apart
-    return fingerprint(f"member {task.name!r}", inputs, code_behind(inputs), data)
 
 
 def _run(task: MemberFit, X: Data, y: Array, memory: Any, key: str | None) -> Any:
