@@ -16,10 +16,9 @@ from skcombine._guards.misreading import (
 from skcombine._members.asking import Asker
 from skcombine._members.fitting import Folds
 from skcombine._members.splits import Split
-from skcombine._outputs.outputs import as_outputs
 from skcombine._outputs.table import OutputTable
 from skcombine._types import Codes, Floats, Indices, Mask
-from skcombine.rules._base import Rule, abilities_of, engine_of, weight_argument
+from skcombine.rules._base import Rule, abilities_of, engine_of, fit_rule
 
 
 class Validation(NamedTuple):
@@ -46,8 +45,7 @@ class Validation(NamedTuple):
 
     def teach(self, rule: Rule) -> None:
         """Fit a rule in place."""
-        outputs = as_outputs(self.table_for(rule))
-        rule.fit(outputs, self.y, **weight_argument(self.sample_weight))
+        fit_rule(rule, self.table_for(rule), self.y, self.sample_weight)
 
     def warn_of_outputs(self, rule: Rule, fitted: Collection[str]) -> None:
         """Warn if the outputs look wrong; ``fitted`` names the members fitted here."""

@@ -63,7 +63,7 @@ class Outputs:
         X: Data = None,
         validated: ArrayLike | None = None,
     ) -> None:
-        labels = check_labels(classes, "classes")
+        labels = check_labels(classes, "classes").copy()
         cells = _members_first(np.asarray(values), len(labels))
         shape = cells.shape[:2]
         names = numbered_names(shape[0]) if member_names is None else [*member_names]

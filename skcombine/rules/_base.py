@@ -112,8 +112,6 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
         self
             The fitted rule.
         """
-        if partial_fit := getattr(self, "partial_fit", None):
-            partial_fit(outputs, y, **weight_argument(sample_weight))
         return self
 
     @abstractmethod
@@ -263,6 +261,13 @@ def contributors(rule: Rule, panel: Panel) -> Mask:
     if abilities_of(rule).has_engine:
         return rule._contributors(panel)  # noqa: SLF001
     return np.ones(len(panel.names), dtype=bool)
+
+
+def fit_rule(rule: Any, table: OutputTable, y: Any, sample_weight: Any) -> None:
+    """Fit a rule in place, as one batch if it has only `partial_fit`."""
+    has_own_fit = is_defined_below(rule, "fit", "_check_fit")
+    fit = rule.fit if has_own_fit else rule.partial_fit
+    fit(as_outputs(table), y, **weight_argument(sample_weight))
 
 
 def updated(rule: Rule, table: OutputTable, y: Any, sample_weight: Any) -> Rule:

@@ -91,3 +91,12 @@ def test_a_rule_that_kept_its_outputs_in_release_0_2(kind):
     assert_array_equal(kept.validated, np.ones(CODES.shape, dtype=bool))
     for X in VOTES, VoteTable.from_wide(VOTES):
         assert_array_equal(model.predict(X), Y)
+
+
+@pytest.mark.parametrize("values", [CODES, SCORES], ids=["labels", "scores"])
+def test_the_callers_arrays_stay_their_own(values):
+    mine, classes = values.copy(), np.arange(3)
+    outputs = rules.Outputs(mine, classes)
+    mine[:] = classes[:] = 0
+    assert_array_equal(outputs.values, values)
+    assert_array_equal(outputs.classes, [0, 1, 2])

@@ -192,3 +192,17 @@ def test_a_rule_that_cannot_be_cloned_gets_its_own_message(kind, method):
     assert f"The rule {kind.__name__} cannot be cloned" in note
     assert "store each argument" in note
     assert "CatBoost" not in note
+
+
+def test_a_fit_that_calls_super_and_its_own_partial_fit_counts_once():
+    class Both(rules.Vote):
+        def fit(self, outputs, y, sample_weight=None):
+            self.n_rows_ = 0
+            super().fit(outputs, y, sample_weight)
+            return self.partial_fit(outputs, y)
+
+        def partial_fit(self, outputs, y, sample_weight=None):
+            self.n_rows_ += len(y)
+            return self
+
+    assert Combiner("precomputed", Both()).fit(VOTES, Y).rule_.n_rows_ == len(Y)
