@@ -99,8 +99,9 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin):
     n_jobs : int, default=None
         Workers for the members' fits, and threads that ask them side by side.
     memory : str, path or joblib.Memory, default=None
-        Where to cache the members' fits, so that a search does not repeat them. Clear
-        it if a member depends on outside state, such as a file, and that changes.
+        Where to cache the members' fits, so that a search does not repeat them. Only
+        members whose code is all in installed packages are cached. Clear it if a member
+        depends on outside state, such as a file, and that changes.
     verbose : bool, default=False
         Show the progress of the fits.
 

@@ -101,7 +101,7 @@ def test_failures_in_fit(combiner, tmp_path):
     model = combiner(members, on_error="missing", memory=tmp_path)
     with pytest.warns(UserWarning, match="raised") as caught:
         model.fit(STEPS, Y)
-    assert [str(w.message).split("'")[1] for w in caught[:2]] == ["down", "mute"]
+    assert [str(w.message).split("'")[1] for w in caught[1:3]] == ["down", "mute"]
     with pytest.raises(OSError, match="no connection"):  # the failure was not cached
         model.set_params(down="drop", on_error="raise").fit(STEPS, Y)
     with pytest.raises(OSError, match="no disk"):
