@@ -1,4 +1,4 @@
-"""A run of an estimator beside the true labels."""
+"""An estimator's predictions beside the true labels."""
 
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,7 @@ from skcombine.inspection._predictions import Predictions
 
 
 class Evaluation(Predictions):
-    """A run that also knows which answers and which votes are right."""
+    """Predictions that also know which answers and which votes are right."""
 
     def __init__(self, estimator: Any, X: Data, y: Any) -> None:
         view = unwrap(estimator)
@@ -50,7 +50,7 @@ class Evaluation(Predictions):
     def at_alpha(self, sample_weight: Any = None) -> tuple[float, float | None]:
         """Give the coverage, and the accuracy on answered rows if there are any."""
         weight = check_sample_weight(sample_weight, self.n_rows)
-        answered = weight * (self.answers < self.n_classes)
+        answered = weight * self.is_answered
         if not answered.any():
             return 0.0, None
         accuracy = np.average(self.is_right, weights=answered)

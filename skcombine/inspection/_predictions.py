@@ -9,7 +9,7 @@ from skcombine._decision import LeastCost, Outcome
 from skcombine._engines.engine import Omissions
 from skcombine._lead import Lead, decide
 from skcombine._sources import Source
-from skcombine._types import Codes, Floats, Indices
+from skcombine._types import Codes, Floats, Indices, Mask
 from skcombine._view import View
 from skcombine.inspection._votes import row_blocks
 
@@ -31,6 +31,9 @@ class Predictions:
         self.names = [str(name) for name in self.outputs.member_names]
         self.classes = view.panel.classes
         self.n_rows, self.n_classes = len(self.outputs), len(self.classes)
+        self.n_members = len(self.names)
+        self.combiner_name = type(view.combiner).__name__
+        self.wrapper_name = type(view.wrapper).__name__ if view.wrapper else None
 
     @cached_property
     def member_votes(self) -> list[tuple[Indices, Codes]]:
@@ -53,12 +56,17 @@ class Predictions:
         return self.view.answers(self.outputs)
 
     @cached_property
+    def is_answered(self) -> Mask:
+        """The rows on which `predict` does not abstain."""
+        return self.answers < self.n_classes
+
+    @cached_property
     def forced(self) -> Codes:
         """The answers, with the estimator's best guess in place of an abstention."""
         guess = self.lead.winner
         if isinstance(self.decision, LeastCost):
             guess = self.decision.cheapest(self.proba)[0]
-        return np.where(self.answers < self.n_classes, self.answers, guess)
+        return np.where(self.is_answered, self.answers, guess)
 
     @cached_property
     def proba(self) -> Floats:
@@ -68,7 +76,7 @@ class Predictions:
     def omissions(self) -> Iterator[Omissions] | None:
         """Leave each member out of each row where it counts; None past the limit."""
         n_cast = self.outputs.votes_per_row()
-        every_member = np.full(self.n_rows, len(self.names))
+        every_member = np.full(self.n_rows, self.n_members)
         stored = n_cast if self.outputs.is_sparse else every_member
         depth = 1 if self.outputs.holds_votes else self.n_classes
         if self.engine.without_each(self.outputs.block(slice(1))) is None:

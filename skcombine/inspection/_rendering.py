@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 _WIDTH = 80
 _FIRST_ROWS, _LAST_ROWS = 8, 3  # what text keeps of a long table
 
@@ -90,6 +92,15 @@ def short_name(name: object, most: int) -> str:
         return text
     end = (most - 3) // 2
     return f"{text[: most - 3 - end]}...{text[-end:]}"
+
+
+def plain_alpha(alpha: Any) -> Any:
+    """Give any form of alpha in built-in types."""
+    if isinstance(alpha, Mapping):
+        return {np.asarray(label).item(): float(alpha[label]) for label in alpha}
+    if isinstance(alpha, str):
+        return str(alpha)
+    return None if alpha is None else float(alpha)
 
 
 def alpha_caption(alpha: Any) -> str:
