@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.utils import gen_batches
 
 from skcombine._arguments import check_option
 from skcombine._messages import listing, warn
@@ -101,9 +102,8 @@ def pairwise_diversity(oracle: ArrayLike, *, measure: str = "disagreement") -> F
 
     Parameters
     ----------
-    oracle : array-like of shape (n_rows, n_members)
-        1 where a member is right, 0 where it is wrong and NaN where it did not vote,
-        for two or more members; or what `member_outputs` gives with `level="oracle"`.
+    oracle
+        As in `diversity`.
     measure : str, default="disagreement"
         Any key of `diversity`. For "q", "correlation", "disagreement" and
         "double_fault", the mean over the pairs is the whole ensemble's value.
@@ -129,7 +129,7 @@ def pairwise_diversity(oracle: ArrayLike, *, measure: str = "disagreement") -> F
            [0. , 0. , 0.5],
            [0.5, 0.5, 0. ]])
     """
-    check_measure(measure)
+    check_option("measure", measure, list(MORE_DIVERSE))
     is_right, is_cast = read_oracle(oracle)
     a, b, c, d = _pair_tables(is_right, is_cast)
     found = _pair_measures(a, b, c, d)
@@ -141,34 +141,17 @@ def pairwise_diversity(oracle: ArrayLike, *, measure: str = "disagreement") -> F
     return found[measure]
 
 
-def check_measure(measure: object) -> None:
-    """Refuse a name that is none of the ten."""
-    check_option("measure", measure, list(MORE_DIVERSE))
-
-
-def _count_both(first: Mask, second: Mask) -> Floats:
-    """Count, for each pair of members, the rows where both have their flag set."""
-    counts = np.zeros((len(first), len(second)))
-    for start in range(0, first.shape[1], _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        counts += (
-            first[:, rows].astype(np.float32) @ second[:, rows].astype(np.float32).T
-        )
-    return counts
-
-
-def _pair_tables(
-    is_right: Mask, is_cast: Mask
-) -> tuple[Floats, Floats, Floats, Floats]:
+def _pair_tables(is_right: Mask, is_cast: Mask) -> Floats:
     """Count for each pair the rows with both right, the first, the second, neither."""
-    is_wrong = is_cast & ~is_right
-    first = _count_both(is_right, is_wrong)
-    return (
-        _count_both(is_right, is_right),
-        first,
-        first.T,
-        _count_both(is_wrong, is_wrong),
-    )
+    tables = np.zeros((4, len(is_right), len(is_right)))
+    for rows in gen_batches(is_right.shape[1], _ROWS_AT_ONCE):
+        right = is_right[:, rows].astype(np.float32)
+        wrong = is_cast[:, rows] - right
+        tables[0] += right @ right.T
+        tables[1] += right @ wrong.T
+        tables[3] += wrong @ wrong.T
+    tables[2] = tables[1].T
+    return tables
 
 
 @np.errstate(invalid="ignore")

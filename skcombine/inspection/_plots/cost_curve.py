@@ -17,21 +17,13 @@ from skcombine._lead import TIE_SLACK
 from skcombine._messages import listing
 from skcombine._types import Data, Floats
 from skcombine.inspection._evaluation import Evaluation
-from skcombine.inspection._plots.drawing import (
-    axes_for,
-    check_numbers,
-    check_shares,
-    draw_curve,
-    literal,
-    make_room,
-    pyplot,
-)
+from skcombine.inspection._plots import drawing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class CostCurveDisplay:
+class CostCurveDisplay(drawing.CurveDisplay):
     """The mean cost of a row against the share of rows that a person reviews.
 
     Rows go to review in the order in which the estimator would abstain on them. That
@@ -54,14 +46,8 @@ class CostCurveDisplay:
 
     Attributes
     ----------
-    line_ : matplotlib Line2D
-        The curve.
-    marker_ : matplotlib Line2D or None
-        The ring at `current_point`.
-    ax_ : matplotlib Axes
-        The axes drawn on.
-    figure_ : matplotlib Figure
-        Their figure.
+    line_, marker_, ax_, figure_
+        As in `RejectCurveDisplay`.
 
     Examples
     --------
@@ -107,70 +93,53 @@ class CostCurveDisplay:
         ax: "Axes | None" = None,
         **line_options: Any,
     ) -> Self:
-        """Ask each member once, and draw the estimator's curve.
+        """Ask each member once, draw the estimator's curve, and return the display.
 
         Parameters
         ----------
-        estimator : estimator
-            A fitted combiner, or a Pipeline, search or skcombine wrapper around one.
-        X : array-like
-            Rows that it was not trained on.
-        y : array-like of shape (n_rows,)
-            Their true labels, all among its classes.
+        estimator, X, y, sample_weight, ax, **line_options
+            As in `RejectCurveDisplay.from_estimator`. All labels in `y` must be among
+            the classes.
         error_cost : dict or array-like, default=None
             What errors cost, as in `LeastCostClassifierCV`. By default it is the
             wrapper's own `error_cost`, or else 1 for every error.
         reject_cost : float, default=None
             What a review costs; a reviewed row is taken to end up right. By default it
             is the wrapper's own `reject_cost`, or else 0.
-        sample_weight : array-like of shape (n_rows,), default=None
-            How many times each row counts.
         name : str, default=None
             The curve's name in the legend; by default, the estimator's class.
-        ax : matplotlib Axes, default=None
-            Where to draw; by default, on a new figure.
-        **line_options : dict
-            Passed to matplotlib's `plot`, such as `color`.
-
-        Returns
-        -------
-        CostCurveDisplay
-            Already drawn.
         """
-        pyplot()  # fail before the members are asked
+        drawing.pyplot()  # fail before the members are asked
         check_error_cost(error_cost)
         if reject_cost is not None:
             check_cost("reject_cost", reject_cost)
-        run = Evaluation(estimator, X, y)
-        weight = check_sample_weight(sample_weight, run.n_rows)
+        evaluation = Evaluation(estimator, X, y)
+        weight = check_sample_weight(sample_weight, evaluation.n_rows)
         weight /= weight.sum()
-        costs = _costs(run, error_cost)
+        costs = _costs(evaluation, error_cost)
         if reject_cost is None:
-            reject_cost = getattr(run.view.wrapper, "reject_cost", None) or 0.0
+            reject_cost = getattr(evaluation.view.wrapper, "reject_cost", None) or 0.0
 
-        if_answered = costs[run.truth, run.forced]
+        if_answered = costs[evaluation.truth, evaluation.forced]
         saved = weight * (if_answered - reject_cost)
-        doubt = _doubt(run)
+        doubt = _doubt(evaluation)
         order = np.argsort(-doubt, kind="stable")
         # Rows that are equally doubtful are reviewed together or not at all.
         is_last = np.diff(doubt[order], append=-np.inf) < -TIE_SLACK * doubt[order]
         reviewed, savings = (
             np.append(0, np.cumsum(part[order])[is_last]) for part in (weight, saved)
         )
-        unreviewed, abstains = weight @ if_answered, run.answers == run.n_classes
+        unreviewed, abstains = weight @ if_answered, ~evaluation.is_answered
+        current_cost = unreviewed - saved @ abstains
+        constant_costs = np.bincount(evaluation.truth, weight, len(costs)) @ costs
+        if name is None:
+            name = evaluation.wrapper_name or evaluation.combiner_name
         display = cls(
             reviewed=np.minimum(reviewed, 1),
             cost=np.maximum(unreviewed - savings, 0),
-            current_point=(
-                float(weight @ abstains),
-                float(unreviewed - saved @ abstains),
-            ),
-            constant_cost=float(
-                min(np.bincount(run.truth, weight, len(costs)) @ costs)
-            ),
-            name=type(run.view.wrapper or run.view.combiner).__name__
-            if name is None
-            else name,
+            current_point=(float(weight @ abstains), float(current_cost)),
+            constant_cost=float(min(constant_costs)),
+            name=name,
         )
         return display.plot(ax, **line_options)
 
@@ -178,42 +147,43 @@ class CostCurveDisplay:
         self, ax: "Axes | None" = None, *, name: str | None = None, **line_options: Any
     ) -> Self:
         """Draw the curve, and return self. The arguments are as in `from_estimator`."""
-        reviewed = check_shares("reviewed", self.reviewed, (None,))
-        cost = check_numbers("cost", self.cost, reviewed.shape)
+        reviewed = drawing.check_shares("reviewed", self.reviewed, (None,))
+        cost = drawing.check_numbers("cost", self.cost, reviewed.shape)
         point = constant = None
         if self.current_point is not None:
-            point = check_numbers("current_point", self.current_point, (2,))
+            point = drawing.check_numbers("current_point", self.current_point, (2,))
         if self.constant_cost is not None:
-            constant = float(check_numbers("constant_cost", self.constant_cost, ()))
-        ax, name = axes_for(ax), self.name if name is None else name
-        options = {"label": None if name is None else literal(name)} | line_options
-        self.line_, self.marker_ = draw_curve(ax, reviewed, cost, point, options)
+            constant = float(
+                drawing.check_numbers("constant_cost", self.constant_cost, ())
+            )
+        ax, name = drawing.axes_for(ax), self._chosen_name(name)
+        options = {
+            "label": None if name is None else drawing.literal(name)
+        } | line_options
+        self._draw(ax, reviewed, cost, point, options)
         if constant is not None:
             label = f"best constant answer ({constant:.3g})"
             if label not in ax.get_legend_handles_labels()[1]:
                 ax.axhline(constant, color="grey", linestyle=":", label=label)
         ax.set(xlabel="Share of rows reviewed", ylabel="Mean cost per row")
-        if ax.get_legend_handles_labels()[0]:
-            ax.legend(loc="best", fontsize="small")
-        make_room(ax)
-        self.ax_, self.figure_ = ax, ax.figure
-        return self
+        return self._finish(ax)
 
 
-def _costs(run: Evaluation, error_cost: Any) -> Floats:
+def _costs(evaluation: Evaluation, error_cost: Any) -> Floats:
     if error_cost is None:
-        error_cost = getattr(run.view.wrapper, "error_cost", None)
-    refuse_stray_costs(error_cost, run.classes)
-    if run.truth.max() >= run.n_classes:
+        error_cost = getattr(evaluation.view.wrapper, "error_cost", None)
+    classes = evaluation.classes
+    refuse_stray_costs(error_cost, classes)
+    if evaluation.truth.max() >= evaluation.n_classes:
         raise ValueError(
-            f"y has labels other than the classes ({listing(run.classes)}), and those "
+            f"y has labels other than the classes ({listing(classes)}), and those "
             "have no cost. Leave their rows out."
         )
-    return cost_matrix(error_cost, run.classes)
+    return cost_matrix(error_cost, classes)
 
 
-def _doubt(run: Evaluation) -> Floats:
+def _doubt(evaluation: Evaluation) -> Floats:
     """Give numbers from 0 up, highest on the rows where abstaining would start."""
-    if isinstance(run.decision, LeastCost):
-        return run.decision.cheapest(run.proba)[1]
-    return 2 - run.lead.support * run.lead.is_alone
+    if isinstance(evaluation.decision, LeastCost):
+        return evaluation.decision.cheapest(evaluation.proba)[1]
+    return 2 - evaluation.lead.support * evaluation.lead.is_alone

@@ -6,23 +6,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skcombine._arguments import check_option
 from skcombine._types import Data, Floats
-from skcombine.inspection._diversity import (
-    MORE_DIVERSE,
-    check_measure,
-    pairwise_diversity,
-)
+from skcombine.inspection._diversity import MORE_DIVERSE, pairwise_diversity
 from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._oracle import oracle_array
-from skcombine.inspection._plots.drawing import (
-    axes_for,
-    check_numbers,
-    legible_ticks,
-    literal,
-    make_room,
-    member_labels,
-    pyplot,
-)
+from skcombine.inspection._plots import drawing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +20,7 @@ _MOST_ANNOTATED = 12
 _LUMINANCE = (0.299, 0.587, 0.114, 0)  # of red, green, blue and opacity
 
 
-class DiversityDisplay:
+class DiversityDisplay(drawing.Display):
     """A heat map of one diversity measure for each pair of members.
 
     With any measure, the darker a cell, the more alike the two members err. The
@@ -53,10 +42,8 @@ class DiversityDisplay:
     ----------
     image_ : matplotlib AxesImage
         The heat map. Its `colorbar` is the scale.
-    ax_ : matplotlib Axes
-        The axes drawn on.
-    figure_ : matplotlib Figure
-        Their figure.
+    ax_, figure_
+        As in `RejectCurveDisplay`.
 
     Examples
     --------
@@ -95,17 +82,13 @@ class DiversityDisplay:
         ax: "Axes | None" = None,
         **image_options: Any,
     ) -> Self:
-        """Ask each member once, and draw the heat map.
+        """Ask each member once, draw the heat map, and return the display.
 
         Parameters
         ----------
-        estimator : estimator
-            A fitted combiner of two or more members, or a Pipeline, search or
-            skcombine wrapper around one.
-        X : array-like
-            Rows that it was not trained on.
-        y : array-like of shape (n_rows,)
-            Their true labels. A pair is measured on the rows where both voted.
+        estimator, X, y
+            As in `RejectCurveDisplay.from_estimator`, with two or more members. A pair
+            is measured on the rows where both voted.
         measure : str, default="disagreement"
             Any key of `diversity`.
         name : str, default=None
@@ -114,27 +97,21 @@ class DiversityDisplay:
             Where to draw; by default, on a new figure that suits the members.
         **image_options : dict
             Passed to matplotlib's `imshow`, such as `cmap` or `vmax`.
-
-        Returns
-        -------
-        DiversityDisplay
-            Already drawn.
         """
-        pyplot()  # fail before the members are asked
-        check_measure(measure)
+        drawing.pyplot()  # fail before the members are asked
+        check_option("measure", measure, list(MORE_DIVERSE))
         evaluation = Evaluation(estimator, X, y)
         if len(evaluation.names) < 2:
             raise ValueError(
                 f"estimator has only the member {evaluation.names[0]!r}, and "
                 "diversity lies between members. Give it two or more."
             )
+        oracle = oracle_array(*evaluation.oracle())
         display = cls(
-            matrix=pairwise_diversity(
-                oracle_array(*evaluation.oracle()), measure=measure
-            ),
+            matrix=pairwise_diversity(oracle, measure=measure),
             member_names=evaluation.names,
             measure=measure,
-            name=type(evaluation.view.combiner).__name__ if name is None else name,
+            name=evaluation.combiner_name if name is None else name,
         )
         return display.plot(ax, **image_options)
 
@@ -142,13 +119,13 @@ class DiversityDisplay:
         self, ax: "Axes | None" = None, *, name: str | None = None, **image_options: Any
     ) -> Self:
         """Draw the map, and return self. The arguments are as in `from_estimator`."""
-        check_measure(self.measure)
-        size = len(check_numbers("matrix", self.matrix, (None, None)))
-        matrix = check_numbers("matrix", self.matrix, (size, size))
+        check_option("measure", self.measure, list(MORE_DIVERSE))
+        size = len(drawing.check_numbers("matrix", self.matrix, (None, None)))
+        matrix = drawing.check_numbers("matrix", self.matrix, (size, size))
         np.fill_diagonal(matrix, np.nan)
-        labels = member_labels(self.member_names, size)
+        labels = drawing.member_labels(self.member_names, size)
         inches = min(5.5 + size / 10, 13.5)
-        ax = axes_for(ax, (inches + 1.5, inches))
+        ax = drawing.axes_for(ax, (inches + 1.5, inches))
 
         direction = MORE_DIVERSE[self.measure]
         colours = "viridis" if direction == "higher" else "viridis_r"
@@ -161,33 +138,26 @@ class DiversityDisplay:
         _write_names(ax, labels)
         if size <= _MOST_ANNOTATED:
             self._write_values(ax, matrix)
-        if (title := self.name if name is None else name) is not None:
-            ax.set_title(literal(title))
-        make_room(ax)
-        self.ax_, self.figure_ = ax, ax.figure
-        return self
+        if (title := self._chosen_name(name)) is not None:
+            ax.set_title(drawing.literal(title))
+        return self._finish(ax)
 
     def _write_values(self, ax: "Axes", matrix: Floats) -> None:
         is_dark = self.image_.to_rgba(matrix) @ _LUMINANCE < 0.5
         # A value is three lines wide, and the layout may yet shrink the cells.
-        ticks, font = legible_ticks(ax, 4 * len(matrix))
+        ticks, font = drawing.legible_ticks(ax, 4 * len(matrix))
         if ticks.step > 1:  # the cells are too small
             return
         decimals = 2 if (np.abs(matrix) >= 0.1).any() else 3
+        style: dict[str, Any] = {"fontsize": font, "ha": "center", "va": "center"}
         for row, column in np.argwhere(np.isfinite(matrix)):
-            ax.text(
-                column,
-                row,
-                f"{matrix[row, column]:.{decimals}f}",
-                color="white" if is_dark[row, column] else "black",
-                fontsize=font,
-                ha="center",
-                va="center",
-            )
+            colour = "white" if is_dark[row, column] else "black"
+            value = f"{matrix[row, column]:.{decimals}f}"
+            ax.text(column, row, value, color=colour, **style)
 
 
 def _write_names(ax: "Axes", labels: list[str]) -> None:
-    ticks, font = legible_ticks(ax, len(labels))
+    ticks, font = drawing.legible_ticks(ax, len(labels))
     shown, is_few = labels[:: ticks.step], len(labels) <= _MOST_ANNOTATED
     ax.set_xticks(ticks, shown, fontsize=font, rotation=45 if is_few else 90)
     for label in ax.get_xticklabels():

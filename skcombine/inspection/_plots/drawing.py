@@ -1,7 +1,7 @@
 """What the Displays share: matplotlib on demand, and names that stay text."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -13,11 +13,45 @@ from skcombine.inspection._rendering import short_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.lines import Line2D
 
 _MOST_DOTS = 30
 _SMALLEST_FONT = 5.5  # in points, like the next one
 _LARGEST_FONT = 10.0
+
+
+class Display:
+    """A plot that keeps its numbers, and the axes that it was last drawn on."""
+
+    name: str | None
+
+    def _chosen_name(self, name: str | None) -> str | None:
+        return self.name if name is None else name
+
+    def _finish(self, ax: "Axes") -> Self:
+        _make_room(ax)
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+
+class CurveDisplay(Display):
+    """A curve with a ring of its colour at one point, and a legend if it has a name."""
+
+    def _draw(
+        self, ax: "Axes", x: Floats, y: Floats, point: Floats | None, options: Any
+    ) -> None:
+        # A vote has few distinct points, and nothing between them can be had.
+        style = {"marker": "." if len(x) <= _MOST_DOTS else None}
+        (self.line_,) = ax.plot(x, y, **style | options)
+        ax.grid(alpha=0.3)
+        self.marker_ = None
+        if point is not None:
+            ring: dict[str, Any] = {"ms": 10, "mew": 2, "mfc": "none", "zorder": 3}
+            (self.marker_,) = ax.plot(*point, "o", color=self.line_.get_color(), **ring)
+
+    def _finish(self, ax: "Axes") -> Self:
+        if ax.get_legend_handles_labels()[0]:
+            ax.legend(loc="best", fontsize="small")
+        return super()._finish(ax)
 
 
 def pyplot() -> Any:
@@ -76,7 +110,7 @@ def legible_ticks(ax: "Axes", n_ticks: int) -> tuple[range, float]:
     return range(0, n_ticks, step), min(room * step, _LARGEST_FONT)
 
 
-def make_room(ax: "Axes") -> None:
+def _make_room(ax: "Axes") -> None:
     """Turn on the tight layout if labels would run into other axes or off the edge.
 
     A figure whose layout the user has chosen is left alone.
@@ -103,20 +137,6 @@ def _is_laid_out(figure: Any) -> bool:
         or not all(isinstance(grid, plt.GridSpec) for grid in grids)
         or any(grid.locally_modified_subplot_params() for grid in grids)
     )
-
-
-def draw_curve(
-    ax: "Axes", x: Floats, y: Floats, point: Floats | None, options: dict[str, Any]
-) -> tuple["Line2D", "Line2D | None"]:
-    """Draw a curve, and a ring of its colour at one point."""
-    # A vote has few distinct points, and nothing between them can be had.
-    style: dict[str, Any] = {"marker": "." if len(x) <= _MOST_DOTS else None}
-    (line,) = ax.plot(x, y, **style | options)
-    ax.grid(alpha=0.3)
-    if point is None:
-        return line, None
-    ring: dict[str, Any] = {"ms": 10, "mew": 2, "mfc": "none", "zorder": 3}
-    return line, ax.plot(*point, "o", color=line.get_color(), **ring)[0]
 
 
 def check_numbers(name: str, values: Any, shape: tuple[int | None, ...]) -> Floats:

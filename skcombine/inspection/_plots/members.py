@@ -12,22 +12,14 @@ from scipy.stats import norm
 from skcombine._arguments import check_open_share
 from skcombine._types import Data, Floats
 from skcombine.inspection._evaluation import Evaluation
-from skcombine.inspection._plots.drawing import (
-    axes_for,
-    check_shares,
-    legible_ticks,
-    literal,
-    make_room,
-    member_labels,
-    pyplot,
-)
-from skcombine.inspection._rate import wilson
+from skcombine.inspection._plots import drawing
+from skcombine.inspection._shares import wilson_interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class MemberDisplay:
+class MemberDisplay(drawing.Display):
     """Each member's accuracy beside the ensemble's, with confidence intervals.
 
     The members are sorted, the best on top; the ensemble is a line with a band. All
@@ -57,10 +49,8 @@ class MemberDisplay:
         The members' accuracies, the best first.
     line_ : matplotlib Line2D
         The ensemble's accuracy.
-    ax_ : matplotlib Axes
-        The axes drawn on.
-    figure_ : matplotlib Figure
-        Their figure.
+    ax_, figure_
+        As in `RejectCurveDisplay`.
 
     Examples
     --------
@@ -106,32 +96,23 @@ class MemberDisplay:
         ax: "Axes | None" = None,
         **point_options: Any,
     ) -> Self:
-        """Ask each member once, and draw the accuracies with Wilson's intervals.
+        """Ask each member once, draw the accuracies, and return the display.
 
         Parameters
         ----------
-        estimator : estimator
-            A fitted combiner, or a Pipeline, search or skcombine wrapper around one.
-            It answers every row, whatever its alpha.
-        X : array-like
-            Rows that it was not trained on.
-        y : array-like of shape (n_rows,)
-            Their true labels.
+        estimator, X, y
+            As in `RejectCurveDisplay.from_estimator`. The estimator answers every row,
+            whatever its alpha.
         confidence : float, default=0.95
-            The confidence level of each interval.
+            The confidence level of each interval, which is Wilson's.
         name : str, default=None
             The ensemble's name in the legend; by default, the combiner's class.
         ax : matplotlib Axes, default=None
             Where to draw; by default, on a new figure that suits the members.
         **point_options : dict
             Passed to matplotlib's `plot` for the members, such as `color`.
-
-        Returns
-        -------
-        MemberDisplay
-            Already drawn.
         """
-        pyplot()  # fail before the members are asked
+        drawing.pyplot()  # fail before the members are asked
         level = check_open_share("confidence", confidence)
         evaluation = Evaluation(estimator, X, y)
         estimate = partial(_estimate, float(norm.ppf((1 + level) / 2)))
@@ -144,7 +125,7 @@ class MemberDisplay:
             ensemble_interval=(lower, upper),
             coverages=evaluation.n_votes / evaluation.n_rows,
             member_names=evaluation.names,
-            name=type(evaluation.view.combiner).__name__ if name is None else name,
+            name=evaluation.combiner_name if name is None else name,
         )
         return display.plot(ax, **point_options)
 
@@ -152,23 +133,25 @@ class MemberDisplay:
         self, ax: "Axes | None" = None, *, name: str | None = None, **point_options: Any
     ) -> Self:
         """Draw the plot, and return self. The arguments are as in `from_estimator`."""
-        accuracies = check_shares("accuracies", self.accuracies, (None,))
+        accuracies = drawing.check_shares("accuracies", self.accuracies, (None,))
         size = len(accuracies)
-        intervals = check_shares("intervals", self.intervals, (size, 2))
-        ensemble = float(check_shares("ensemble_accuracy", self.ensemble_accuracy, ()))
-        band = check_shares("ensemble_interval", self.ensemble_interval, (2,))
+        intervals = drawing.check_shares("intervals", self.intervals, (size, 2))
+        ensemble = float(
+            drawing.check_shares("ensemble_accuracy", self.ensemble_accuracy, ())
+        )
+        band = drawing.check_shares("ensemble_interval", self.ensemble_interval, (2,))
         labels = self._labels(size)
-        ax = axes_for(ax, (6.4, min(2.5 + size / 7, 14)))
+        ax = drawing.axes_for(ax, (6.4, min(2.5 + size / 7, 14)))
 
         order = np.argsort(-accuracies, kind="stable")
-        ticks, font = legible_ticks(ax, size)
+        ticks, font = drawing.legible_ticks(ax, size)
         style: dict[str, Any] = {"label": "members", "zorder": 3} | point_options
         (self.points_,) = ax.plot(accuracies[order], range(size), "o", **style)
         if not {"ms", "markersize"} & set(point_options):
             self.points_.set_markersize(max(0.6 * font / ticks.step, 2))
         ax.hlines(range(size), *intervals[order].T, color=self.points_.get_color())
-        name = self.name if name is None else name
-        label = "ensemble" if name is None else literal(name)
+        name = self._chosen_name(name)
+        label = "ensemble" if name is None else drawing.literal(name)
         self.line_ = ax.axvline(ensemble, color="C1", label=label)
         ax.axvspan(*band, color="C1", alpha=0.2, linewidth=0)
 
@@ -178,15 +161,13 @@ class MemberDisplay:
         ax.locator_params(axis="x", nbins=5)  # with a rare class, they have many digits
         legend: dict[str, Any] = {"ncols": 2, "frameon": False, "fontsize": "small"}
         ax.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0, **legend)
-        make_room(ax)
-        self.ax_, self.figure_ = ax, ax.figure
-        return self
+        return self._finish(ax)
 
     def _labels(self, size: int) -> list[str]:
         coverages: Floats = np.ones(size)
         if self.coverages is not None:
-            coverages = check_shares("coverages", self.coverages, (size,))
-        labels = member_labels(self.member_names, size)
+            coverages = drawing.check_shares("coverages", self.coverages, (size,))
+        labels = drawing.member_labels(self.member_names, size)
         return [
             f"{label} (voted on {coverage:.1%})" if coverage < 1 else label
             for label, coverage in zip(labels, coverages, strict=True)
@@ -198,4 +179,4 @@ def _estimate(quantile: float, n_right: int, n_rows: int) -> tuple[float, float,
     if not n_rows:
         return math.nan, math.nan, math.nan
     accuracy = float(n_right / n_rows)
-    return accuracy, *wilson(accuracy, n_rows, quantile)
+    return accuracy, *wilson_interval(accuracy, n_rows, quantile)

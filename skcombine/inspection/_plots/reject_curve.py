@@ -9,21 +9,14 @@ from skcombine._arguments import check_sample_weight
 from skcombine._lead import curve
 from skcombine._types import Data
 from skcombine.inspection._evaluation import Evaluation
-from skcombine.inspection._plots.drawing import (
-    axes_for,
-    check_shares,
-    draw_curve,
-    literal,
-    make_room,
-    pyplot,
-)
+from skcombine.inspection._plots import drawing
 from skcombine.inspection._rendering import alpha_caption
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class RejectCurveDisplay:
+class RejectCurveDisplay(drawing.CurveDisplay):
     """Accuracy on the answered rows against coverage, as alpha varies.
 
     A ring marks the current alpha. It can lie off the curve: None answers tied rows
@@ -94,7 +87,10 @@ class RejectCurveDisplay:
         ax: "Axes | None" = None,
         **line_options: Any,
     ) -> Self:
-        """Ask each member once, and draw the ensemble's curve.
+        """Ask each member once, and draw the ensemble's curve, and return the display.
+
+        If the current alpha answers no row, the accuracy in `current_point` is NaN, and
+        the legend says so.
 
         Parameters
         ----------
@@ -112,14 +108,8 @@ class RejectCurveDisplay:
             Where to draw; by default, on a new figure.
         **line_options : dict
             Passed to matplotlib's `plot`, such as `color`.
-
-        Returns
-        -------
-        RejectCurveDisplay
-            Already drawn. If the current alpha answers no row, the accuracy in
-            `current_point` is NaN, and the legend says so.
         """
-        pyplot()  # fail before the members are asked
+        drawing.pyplot()  # fail before the members are asked
         evaluation = Evaluation(estimator, X, y)
         weight = check_sample_weight(sample_weight, evaluation.n_rows)
         lead = evaluation.lead
@@ -130,7 +120,7 @@ class RejectCurveDisplay:
             accuracy=accuracy,
             current_point=(answered, math.nan if right is None else right),
             current_alpha=evaluation.decision.alpha,
-            name=type(evaluation.view.combiner).__name__ if name is None else name,
+            name=evaluation.combiner_name if name is None else name,
         )
         return display.plot(ax, **line_options)
 
@@ -138,30 +128,22 @@ class RejectCurveDisplay:
         self, ax: "Axes | None" = None, *, name: str | None = None, **line_options: Any
     ) -> Self:
         """Draw the curve, and return self. The arguments are as in `from_estimator`."""
-        coverage = check_shares("coverage", self.coverage, (None,))
-        accuracy = check_shares("accuracy", self.accuracy, coverage.shape)
+        coverage = drawing.check_shares("coverage", self.coverage, (None,))
+        accuracy = drawing.check_shares("accuracy", self.accuracy, coverage.shape)
         point = None
         if self.current_point is not None:
-            point = check_shares("current_point", self.current_point, (2,))
-        ax = axes_for(ax)
-        options = {
-            "label": self._label(self.name if name is None else name)
-        } | line_options
-        self.line_, self.marker_ = draw_curve(ax, coverage, accuracy, point, options)
-        ax.set(
-            xlabel="Coverage (share of rows answered)",
-            ylabel="Accuracy on answered rows",
-        )
-        if ax.get_legend_handles_labels()[0]:
-            ax.legend(loc="best", fontsize="small")
-        make_room(ax)
-        self.ax_, self.figure_ = ax, ax.figure
-        return self
+            point = drawing.check_shares("current_point", self.current_point, (2,))
+        ax = drawing.axes_for(ax)
+        options = {"label": self._label(self._chosen_name(name))} | line_options
+        self._draw(ax, coverage, accuracy, point, options)
+        ax.set_xlabel("Coverage (share of rows answered)")
+        ax.set_ylabel("Accuracy on answered rows")
+        return self._finish(ax)
 
     def _label(self, name: str | None) -> str | None:
         if self.current_point is None:
-            return None if name is None else literal(name)
+            return None if name is None else drawing.literal(name)
         caption = alpha_caption(self.current_alpha)
         is_silent = not self.current_point[0]
         mark = f"{caption} answers no row" if is_silent else f"ring: {caption}"
-        return literal(mark if name is None else f"{name} ({mark})")
+        return drawing.literal(mark if name is None else f"{name} ({mark})")
