@@ -18,9 +18,9 @@ from skcombine.inspection._rendering import (
     as_html,
     as_text,
     count,
+    plain_alpha,
     short_name,
 )
-from skcombine.inspection._report.measures import plain_alpha
 
 _NAMED_ALPHAS = {"majority": 0.5, "unanimity": 1.0}
 _MOST_CELLS = 20_000_000
@@ -36,10 +36,8 @@ def explain(estimator: Any, X: Data) -> "_Explanation":
 
     Parameters
     ----------
-    estimator : estimator
-        A fitted combiner, or a Pipeline, search or skcombine wrapper around one.
-    X : array-like or VoteTable
-        The rows, in the form that `estimator` predicts from.
+    estimator, X
+        As in `ensemble_report`.
 
     Returns
     -------
@@ -87,37 +85,42 @@ def explain(estimator: Any, X: Data) -> "_Explanation":
     ['below alpha']
     """
     view = unwrap(estimator)
-    run = Predictions(view, view.source(X))
-    if isinstance(run.X, VoteTable):
-        return _Explanation(run, run.X.item_ids)
+    predictions = Predictions(view, view.source(X))
+    if isinstance(predictions.X, VoteTable):
+        return _Explanation(predictions, predictions.X.item_ids)
     index = index_of(X)
     is_numbering = index is not None and index.tolist() == [*range(len(index))]
-    return _Explanation(run, None if is_numbering else index)
+    return _Explanation(predictions, None if is_numbering else index)
 
 
 class _Explanation:
     """Prints as text, renders as HTML in a notebook, and has `to_dict`."""
 
-    def __init__(self, run: Predictions, items: Array | None) -> None:
-        classes, lead = run.classes.tolist(), run.lead
-        self._names, self._items, self._lead = run.names, items, lead
+    def __init__(self, predictions: Predictions, items: Array | None) -> None:
+        classes, lead, decision = (
+            predictions.classes.tolist(),
+            predictions.lead,
+            predictions.decision,
+        )
+        view, n_members = predictions.view, predictions.n_members
+        self._names, self._items, self._lead = predictions.names, items, lead
         self._votes = np.array([*classes, None], dtype=object)
-        labels = np.array([*classes, run.view.combiner.reject_label_], dtype=object)
-        self._weighs_costs = not run.decision.follows_lead
-        self._is_overruled = run.answers != decide(lead, run.decision.floors)
+        labels = np.array([*classes, view.combiner.reject_label_], dtype=object)
+        self._weighs_costs = not decision.follows_lead
+        self._is_overruled = predictions.answers != decide(lead, decision.floors)
         self._columns: dict[str, Array] = {
-            "answer": labels[run.answers],
+            "answer": labels[predictions.answers],
             "leader": labels[lead.winner],
             "support": lead.support,
-            "alpha": _alphas(plain_alpha(run.decision.alpha), classes)[lead.winner],
-            "reason": _reasons(run),
+            "alpha": _alphas(plain_alpha(decision.alpha), classes)[lead.winner],
+            "reason": _reasons(predictions),
         }
         # Only the cells in which a member counts are kept, as a VoteTable does.
-        self._rows, self._members, self._effects = _effects(run)
-        rows, members, codes = run.votes.triples()
-        cells = self._rows * len(run.names) + self._members
+        self._rows, self._members, self._effects = _effects(predictions)
+        rows, members, codes = predictions.votes.triples()
+        cells = self._rows * n_members + self._members
         self._codes = np.full(len(cells), len(classes), codes.dtype)
-        self._codes[np.searchsorted(cells, rows * len(run.names) + members)] = codes
+        self._codes[np.searchsorted(cells, rows * n_members + members)] = codes
 
     def to_dict(self) -> dict[str, list[Any]]:
         """Give a list for each of the columns that `explain` describes."""
@@ -193,49 +196,46 @@ class _Explanation:
         cells = cells[np.argsort(-self._effects[cells].round(9), kind="stable")]
         leader = _quoted(self._columns["leader"][row], width)
         digits = 2 if np.abs(self._effects[cells]).max() >= 0.1 else 3
-        lines = [
-            [
-                short_name(self._names[member], width),
-                "(no vote)" if vote is None else short_name(vote, width),
-                f"{effect:+.{digits}f}" if round(effect, digits) else f"{0:.{digits}f}",
-            ]
-            for member, vote, effect in zip(
-                self._members[cells],
-                self._votes[self._codes[cells]],
-                self._effects[cells],
-                strict=True,
-            )
-        ]
+        zero, lines = f"{0:.{digits}f}", []
+        for cell in cells:
+            name = short_name(self._names[self._members[cell]], width)
+            vote, effect = self._votes[self._codes[cell]], self._effects[cell]
+            voted = "(no vote)" if vote is None else short_name(vote, width)
+            size = f"{effect:+.{digits}f}" if round(effect, digits) else zero
+            lines.append([name, voted, size])
         return Table(["member", "vote", f"effect on {leader}"], lines)
 
 
-def _effects(run: Predictions) -> tuple[Indices, Indices, Floats]:
+def _effects(predictions: Predictions) -> tuple[Indices, Indices, Floats]:
     """Give the row, the member and the effect of each output that counts, in order."""
-    if (omissions := run.omissions()) is None:
+    lead, rule = predictions.lead, type(predictions.view.rule).__name__
+    if (omissions := predictions.omissions()) is None:
         raise ValueError(
-            f"Leaving out each of {len(run.names):,} members on {run.n_rows:,} rows "
-            f"would take too long with {type(run.view.rule).__name__}. Explain "
+            f"Leaving out each of {predictions.n_members:,} members on "
+            f"{predictions.n_rows:,} rows would take too long with {rule}. Explain "
             "fewer rows at a time, as in X[:10]."
         )
     parts = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))]
     for rows, members, support, _ in omissions:
-        without = support[run.lead.winner[rows], np.arange(len(rows))]
-        parts.append((rows, members, run.lead.support[rows] - without))
+        without = support[lead.winner[rows], np.arange(len(rows))]
+        parts.append((rows, members, lead.support[rows] - without))
     rows, members, effects = map(np.concatenate, zip(*parts, strict=True))
     order = np.lexsort((members, rows))
     return rows[order], members[order], effects[order].round(14) + 0.0
 
 
-def _reasons(run: Predictions) -> Array:
+def _reasons(predictions: Predictions) -> Array:
+    lead, decision = predictions.lead, predictions.decision
     reasons = {
-        "answered": run.answers < run.n_classes,
-        "cheaper to review": np.full(run.n_rows, not run.decision.follows_lead),
-        "stopped early": decide(run.lead, run.decision.floors) < run.n_classes,
-        "no vote": run.lead.support == 0,
-        "tie": ~run.lead.is_alone,
-        "below alpha": np.full(run.n_rows, True),
+        "answered": predictions.is_answered,
+        "cheaper to review": not decision.follows_lead,
+        "stopped early": decide(lead, decision.floors) < predictions.n_classes,
+        "no vote": lead.support == 0,
+        "tie": ~lead.is_alone,
+        "below alpha": True,
     }
-    return np.array([*reasons], dtype=object)[np.argmax([*reasons.values()], axis=0)]
+    first = np.argmax(np.broadcast_arrays(*reasons.values()), axis=0)
+    return np.array([*reasons], dtype=object)[first]
 
 
 def _alphas(alpha: Any, classes: list[Any]) -> Array:

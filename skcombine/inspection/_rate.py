@@ -18,6 +18,7 @@ from skcombine._outputs.table import OutputTable, SparseTable
 from skcombine._types import Array, Data, Floats, Indices, Mask
 from skcombine._vote_table.table import warn_of_unaligned
 from skcombine.exceptions import QualityWarning
+from skcombine.inspection._shares import wilson_interval
 from skcombine.inspection._votes import meaning_of, read_votes, tally
 
 _MOST_COLUMNS = 200  # of each kind; the rarer ones have too few labels to learn from
@@ -92,22 +93,13 @@ def estimate_rate(
     rows, is_label, labels = _read_truth(y, label, outputs)
     rate, worth = _corrected_mean(outputs, rows, is_label, labels)
     rate, n, tail = min(max(rate, 0.0), 1.0), len(rows), (1 - level) / 2
-    low, high = wilson(rate, worth, stats.t.isf(tail, n - 1))
+    low, high = wilson_interval(rate, worth, stats.t.isf(tail, n - 1))
     # Wilson's interval stops short of a rate near 0 or 1, so the exact end is used.
     if 0 < (hits := is_label.sum()) < _ENOUGH_RARE:
         low = min(low, float(stats.beta.ppf(tail, hits, n - hits + 1)))
     if 0 < n - hits < _ENOUGH_RARE:
         high = max(high, float(stats.beta.isf(tail, hits + 1, n - hits)))
     return _Rate(rate, low, high)
-
-
-def wilson(share: float, n_rows: float, quantile: float) -> tuple[float, float]:
-    """Give the ends of Wilson's interval for a share that was seen in so many rows."""
-    pull = quantile**2 / n_rows
-    centre = (share + pull / 2) / (1 + pull)
-    half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    low, high = float(centre - half), float(centre + half)
-    return max(0.0, min(low, share)), min(1.0, max(high, share))
 
 
 def _read_truth(
@@ -171,18 +163,17 @@ def _corrected_mean(
     that are not among ``labels`` may be read as scores.
     """
     votes, scores = _split_off_scores(outputs, labels)
-    shares = _shares(votes)
+    shares = _vote_shares(votes)
     _warn_if_chosen(shares, scores, rows)
     n, mean = len(rows), float(target.mean())
     n_rare = n - np.unique(target, return_counts=True)[1].max()
     if n_rare < 2:
         return mean, n
-    parts = [
-        (shares, _SHARE_PENALTY),
-        (_one_hot(votes), _VOTE_PENALTY),
-        (scores, _SCORE_PENALTY),
-    ]
-    predicted = _predictions(*_features(parts, rows), rows, target)
+    parts = [_commonest_columns(x, rows) for x in (shares, _one_hot(votes), scores)]
+    penalties = np.repeat(
+        [_SHARE_PENALTY, _VOTE_PENALTY, _SCORE_PENALTY], [x.shape[1] for x in parts]
+    )
+    predicted = _ridge(sparse.csr_array(sparse.hstack(parts)), penalties, rows, target)
     (variance, covariance), (_, spread) = np.cov(target, predicted[rows])
     if covariance <= 0:
         return mean, n
@@ -228,13 +219,12 @@ def _are_scores(numbers: Floats, is_known: Mask, members: Indices) -> Mask:
     is_number = ~np.isnan(numbers)
     is_stray = is_number & ~is_known
     has_fractions = np.bincount(members, is_stray & (numbers != np.round(numbers))) > 0
-    has_many_strays = np.bincount(members, is_stray) > _MOST_STRAYS * np.bincount(
-        members, is_number
-    )
+    n_strays, n_numbers = (np.bincount(members, x) for x in (is_stray, is_number))
+    has_many_strays = n_strays > _MOST_STRAYS * n_numbers
     return is_number & (has_fractions | has_many_strays)[members]
 
 
-def _shares(votes: OutputTable) -> Any:
+def _vote_shares(votes: OutputTable) -> Any:
     """Give each class's share of a row's votes, for the classes that have any."""
     counts = tally(votes)
     counts = counts[:, np.unique(counts.indices)]
@@ -276,24 +266,13 @@ def _commonest_columns(table: Any, rows: Indices | slice) -> Any:
     return table[:, np.argsort(-filled, kind="stable")[:_MOST_COLUMNS]]
 
 
-def _features(parts: list[tuple[Any, float]], rows: Indices) -> tuple[Any, Floats]:
-    """Join the parts' commonest columns, and give each column its part's penalty."""
-    tables = [_commonest_columns(table, rows) for table, _ in parts]
-    widths = [table.shape[1] for table in tables]
-    penalties = np.repeat([penalty for _, penalty in parts], widths)
-    return sparse.csr_array(sparse.hstack(tables)), penalties
-
-
-def _predictions(
-    features: Any, penalties: Floats, rows: Indices, target: Floats
-) -> Floats:
+def _ridge(features: Any, penalties: Floats, rows: Indices, target: Floats) -> Floats:
     """Predict every row by ridge regression, leaving a labelled row out of its fit."""
     known = features[rows].toarray()
     means = known.mean(axis=0)
     known -= means
-    inverse = linalg.solve(
-        known.T @ known + np.diag(penalties), known.T, assume_a="pos"
-    )
+    gram = known.T @ known + np.diag(penalties)
+    inverse = linalg.solve(gram, known.T, assume_a="pos")
     slopes = inverse @ target
     # The intercept is left out: it would set each prediction against its own label.
     predicted = features @ slopes - means @ slopes

@@ -18,15 +18,15 @@ _SIGNIFICANCE = 0.05
 _MOST_PAIRS = _MOST_CLASSES_NAMED = 3
 _DOMINANT = 0.8  # a class with this share of the rows makes accuracy a poor guide
 _SPARSE = 0.1  # below this coverage, shares of all rows are too small to read
+_FORMS = {"name": "", "n_rows": ",", "n_votes": ",", "n_answers": ","}  # else a share
 
 
 def page_of(findings: Findings, name_width: int) -> list[Block]:
     """Lay the findings out, with names cut to a width."""
     findings = _with_short_names(findings, name_width)
-    size, rows = len(findings["members"]), findings["n_rows"]
-    title = (
-        f"{findings['combiner']} of {count(size, 'member')}, on {count(rows, 'row')}"
-    )
+    members = count(len(findings["members"]), "member")
+    rows = count(findings["n_rows"], "row")
+    title = f"{findings['combiner']} of {members}, on {rows}"
     if findings["wrapper"]:
         title = f"{findings['wrapper']} around a {title}"
     if findings["accuracy"] is None:
@@ -75,17 +75,9 @@ def _without_labels(findings: Findings) -> Iterator[Block]:
         ]
     )
     classes = sorted(findings["per_class"].values(), key=lambda c: -c["n_answers"])
-    yield Table(
-        ["class", "answers"], [[c["name"], f"{c['n_answers']:,}"] for c in classes]
-    )
-    yield _table(
-        {
-            "member": _cells(members, "name", ""),
-            "votes": _cells(members, "n_votes", ","),
-            "agreement": _cells(members, "agreement", ".1%"),
-            **_weights(members),
-        }
-    )
+    yield _table(_columns(classes, name="class", n_answers="answers"))
+    columns = _columns(members, name="member", n_votes="votes", agreement="agreement")
+    yield _table(columns | _weights(members))
     yield (
         '"agreement" is the share of the other votes on a member\'s rows that match '
         "its own. Members can agree and still be wrong, so pass y to see who is right."
@@ -93,11 +85,8 @@ def _without_labels(findings: Findings) -> Iterator[Block]:
 
 
 def _never_answered(findings: Findings) -> Iterator[str]:
-    missed = [
-        of_class
-        for of_class in findings["per_class"].values()
-        if not of_class["n_answers"] and of_class["n_rows"] != 0
-    ]
+    classes = findings["per_class"].values()
+    missed = [c for c in classes if not c["n_answers"] and c["n_rows"] != 0]
     if not (missed and findings["coverage"]):
         return
     names = ", ".join(of_class["name"] for of_class in missed[:_MOST_CLASSES_NAMED])
@@ -130,16 +119,12 @@ def _verdict(findings: Findings) -> Iterator[str]:
     if _metric(findings) == "accuracy" or None in top.values():
         yield _against_best_member(findings)
     else:
-        ours, theirs = (
-            _score(findings, top[key]) for key in ("ensemble_score", "score")
-        )
-        verb = (
-            "is ahead of" if top["ensemble_score"] > top["score"] else "does not beat"
-        )
+        ours, theirs = top["ensemble_score"], top["score"]
+        verb = "is ahead of" if ours > theirs else "does not beat"
         where = ", on the rows that it voted on" if _has_gaps(findings) else ""
         yield (
             f"By {_metric(findings)}, the ensemble {verb} its best member, "
-            f"{top['name']}: {ours} against {theirs}{where}."
+            f"{top['name']}: {ours:.3f} against {theirs:.3f}{where}."
         )
     if findings["wrapper"] == "LeastCostClassifierCV":
         yield (
@@ -157,14 +142,10 @@ def _against_best_member(findings: Findings) -> str:
     wins, losses = best["n_only_ensemble_right"], best["n_only_member_right"]
     is_doubtful = best["adjusted_p_value"] >= _SIGNIFICANCE
     doubt = ", though the gap may be chance" if is_doubtful else ""
-    if wins == losses:
-        verdict = f"does not beat its best member, {name}: they are level"
-    elif wins < losses:
-        verdict = f"does not beat its best member, {name}{doubt}"
-    else:
-        verdict = (
-            f"{'is ahead of' if doubt else 'beats'} its best member, {name}{doubt}"
-        )
+    verb = "is ahead of" if is_doubtful else "beats"
+    if wins <= losses:
+        verb = "does not beat"
+    caveat = ": they are level" if wins == losses else doubt
     test = "p<0.001" if p_value < 0.001 else f"p={p_value:.3f}"
     if doubt and p_value < _SIGNIFICANCE:
         test += f", before allowing for the {len(findings['members']):,} members"
@@ -172,9 +153,9 @@ def _against_best_member(findings: Findings) -> str:
     if _is_compared_in_part(findings):
         only = f"Of the rows that {name} voted on, only"
     return (
-        f"The ensemble {verdict}. {only} the ensemble is right on "
-        f"{count(wins, 'row')}, and only that member on {losses:,} (McNemar's exact "
-        f"test: {test})."
+        f"The ensemble {verb} its best member, {name}{caveat}. {only} the ensemble is "
+        f"right on {count(wins, 'row')}, and only that member on {losses:,} (McNemar's "
+        f"exact test: {test})."
     )
 
 
@@ -222,27 +203,22 @@ def _classes(findings: Findings) -> Table | None:
         c for c in findings["per_class"].values() if c["n_rows"] or c["n_answers"]
     ]
     classes.sort(key=lambda c: -(c["recall"] or 0))
-    columns = {
-        "class": _cells(classes, "name", ""),
-        "rows": _cells(classes, "n_rows", ","),
-        "recall": _cells(classes, "recall", ".1%"),
-        "coverage": _cells(classes, "coverage", ".1%"),
-    }
+    columns = _columns(classes, name="class", n_rows="rows")
+    columns |= _columns(classes, recall="recall", coverage="coverage")
     return _table(columns) if classes else None
 
 
 def _members(findings: Findings) -> Table:
     members = _ranked(findings, "score")
-    columns = {"member": _cells(members, "name", "")}
+    columns = _columns(members, name="member")
     if findings["scoring"] is not None:
         columns[_column(findings)] = [_score(findings, m["score"]) for m in members]
     if _is_sparse(findings):
-        columns["votes"] = _cells(members, "n_votes", ",")
+        columns |= _columns(members, n_votes="votes")
     else:
-        columns["accuracy"] = _cells(members, "accuracy", ".1%")
-        columns["coverage"] = _cells(members, "coverage", ".1%")
+        columns |= _columns(members, accuracy="accuracy", coverage="coverage")
     if _has_gaps(findings):
-        columns["if voting"] = _cells(members, "selective_accuracy", ".1%")
+        columns |= _columns(members, selective_accuracy="if voting")
     columns |= _weights(members)
     without = [member["ensemble_score_without"] for member in members]
     if any(score is not None for score in without):
@@ -311,13 +287,9 @@ def _near_copies(pairs: list[Findings]) -> Block:
     shown, title = pairs[:_MOST_PAIRS], "near-copies"
     if len(pairs) > len(shown):
         title += f" (closest {len(shown)} of {len(pairs):,} pairs)"
-    return _table(
-        {
-            title: [" and ".join(pair["members"]) for pair in shown],
-            "same vote": _cells(shown, "agreement", ".1%"),
-            "same errors": _cells(shown, "shared_errors", ".1%"),
-        }
-    )
+    names = {title: [" and ".join(pair["members"]) for pair in shown]}
+    shares = _columns(shown, agreement="same vote", shared_errors="same errors")
+    return _table(names | shares)
 
 
 def _majority(findings: Findings) -> str | None:
@@ -368,6 +340,11 @@ def _score(findings: Findings, score: float | None) -> str:
 
 def _cells(records: list[Findings], key: str, form: str) -> list[str]:
     return ["-" if r[key] is None else format(r[key], form) for r in records]
+
+
+def _columns(records: list[Findings], **titles: str) -> dict[str, list[str]]:
+    """Write out each named key of the records, under its title."""
+    return {titles[key]: _cells(records, key, _FORMS.get(key, ".1%")) for key in titles}
 
 
 def _table(columns: dict[str, list[str]]) -> Table:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from skcombine._types import Array, Floats, Indices
+from skcombine._types import Array, Codes, Floats, Indices
 from skcombine.inspection._evaluation import Evaluation
 
 # Accurate members agree on most rows however unrelated they are, so near-copies must
@@ -23,102 +23,97 @@ _GROUP_SIZE, _N_GROUPINGS = 256, 16
 _MOST_PAIRS = 5000
 
 
-def near_copies(run: Evaluation) -> list[dict[str, Any]]:
+def near_copies(evaluation: Evaluation) -> list[dict[str, Any]]:
     """List the pairs that are near-copies, the highest agreement first."""
-    uses_proba = run.view.rule.level == "probability"
-    sketches = _sketches(run, _residual_cells(run) if uses_proba else _vote_cells(run))
-    found = []
-    for first, second in _likely_pairs(sketches):
-        rows, agreement, shared_errors, beats_chance = _compare(run, first, second)
-        if len(rows) < min(_FEW_ROWS, run.n_rows / 2):
-            continue
-        if uses_proba:
-            n_either = run.n_votes[first] + run.n_votes[second] - len(rows)
-            is_copy = (
-                len(rows) >= _LEAST_AGREEMENT * n_either
-                and _correlation(run, first, second, rows) >= _LEAST_CORRELATION
-            )
-        else:
-            is_copy = (
-                beats_chance
-                and agreement >= _LEAST_AGREEMENT
-                and shared_errors >= _LEAST_SHARED_ERRORS
-            )
-        if is_copy:
-            names = [run.names[first], run.names[second]]
-            found.append(
-                {
-                    "members": names,
-                    "agreement": agreement,
-                    "shared_errors": shared_errors,
-                }
-            )
+    uses_proba = evaluation.view.rule.level == "probability"
+    cells = _residual_cells(evaluation) if uses_proba else _vote_cells(evaluation)
+    pairs = _likely_pairs(_sketches(cells, evaluation.n_rows * evaluation.n_classes))
+    found = filter(None, (_compare(evaluation, *pair, uses_proba) for pair in pairs))
     return sorted(found, key=lambda pair: -pair["agreement"])
 
 
 def _compare(
-    run: Evaluation, first: int, second: int
-) -> tuple[Indices, float, float, bool]:
-    """Give two members' shared rows, agreement, shared errors, and if kappa is high."""
-    rows, votes = run.member_votes[first]
-    other_rows, other_votes = run.member_votes[second]
-    if len(rows) == len(other_rows) == run.n_rows:
-        ours, theirs = votes, other_votes
-    else:
+    evaluation: Evaluation, first: int, second: int, uses_proba: bool
+) -> dict[str, Any] | None:
+    """Describe two members if they are near-copies."""
+    rows, ours = evaluation.member_votes[first]
+    other_rows, theirs = evaluation.member_votes[second]
+    n_cast = len(rows) + len(other_rows)
+    if n_cast < 2 * evaluation.n_rows:
         rows, here, there = np.intersect1d(rows, other_rows, True, return_indices=True)
-        ours, theirs = votes[here], other_votes[there]
-    truth, is_same = run.truth[rows], ours == theirs
-    n_cast = run.n_votes[first] + run.n_votes[second]
-    n_errors = n_cast - run.n_right[first] - run.n_right[second]
+        ours, theirs = ours[here], theirs[there]
+    if len(rows) < min(_FEW_ROWS, evaluation.n_rows / 2):
+        return None
+    truth, is_same = evaluation.truth[rows], ours == theirs
+    n_either = n_cast - len(rows)
+    n_errors = n_cast - evaluation.n_right[first] - evaluation.n_right[second]
     n_errors -= np.count_nonzero((ours != truth) & (theirs != truth))
-    n_same, n_shared = np.count_nonzero(is_same), len(rows)
-    by_chance = np.bincount(ours, minlength=run.n_classes) @ np.bincount(
-        theirs, minlength=run.n_classes
-    )
-    return (
-        rows,
-        float(n_same / (n_cast - n_shared)),
-        float(np.count_nonzero(is_same & (ours != truth)) / max(n_errors, 1)),
-        bool(n_same * n_shared - by_chance >= _LEAST_KAPPA * (n_shared**2 - by_chance)),
-    )
+    agreement = float(is_same.sum() / n_either)
+    shared_errors = float(np.sum(is_same & (ours != truth)) / max(n_errors, 1))
+    if uses_proba:
+        is_copy = (
+            len(rows) >= _LEAST_AGREEMENT * n_either
+            and _correlation(evaluation, first, second, rows) >= _LEAST_CORRELATION
+        )
+    else:
+        is_copy = (
+            agreement >= _LEAST_AGREEMENT
+            and shared_errors >= _LEAST_SHARED_ERRORS
+            and _has_high_kappa(ours, theirs, evaluation.n_classes)
+        )
+    if not is_copy:
+        return None
+    names = [evaluation.names[first], evaluation.names[second]]
+    return {"members": names, "agreement": agreement, "shared_errors": shared_errors}
 
 
-def _residuals(run: Evaluation, member: int, rows: Indices) -> Floats:
+def _has_high_kappa(ours: Codes, theirs: Codes, n_classes: int) -> bool:
+    n_same, n_rows = np.count_nonzero(ours == theirs), len(ours)
+    counts = [np.bincount(votes, minlength=n_classes) for votes in (ours, theirs)]
+    by_chance = counts[0] @ counts[1]
+    return n_same * n_rows - by_chance >= _LEAST_KAPPA * (n_rows**2 - by_chance)
+
+
+def _residuals(evaluation: Evaluation, member: int, rows: Indices) -> Floats:
     """Take off a member's probabilities what they are on average for the true class."""
-    proba, truth = run.outputs.by_member[member, rows], run.truth[rows]
+    proba, truth = evaluation.outputs.by_member[member, rows], evaluation.truth[rows]
     sums = np.array([np.bincount(truth, column) for column in proba.T]).T
-    return (proba - sums[truth] / np.bincount(truth)[truth, None]).round(12)
+    return (proba - sums[truth] / np.bincount(truth)[truth, None]).round(12).ravel()
 
 
-def _correlation(run: Evaluation, first: int, second: int, rows: Indices) -> float:
-    ours, theirs = (_residuals(run, member, rows).ravel() for member in (first, second))
+def _correlation(
+    evaluation: Evaluation, first: int, second: int, rows: Indices
+) -> float:
+    ours, theirs = (_residuals(evaluation, member, rows) for member in (first, second))
     return float(ours @ theirs / (np.sqrt((ours @ ours) * (theirs @ theirs)) or 1))
 
 
-def _residual_cells(run: Evaluation) -> Iterator[tuple[Array, Array]]:
-    for member, (rows, _) in enumerate(run.member_votes):
-        cells = rows[:, None] * run.n_classes + np.arange(run.n_classes)
-        yield cells.ravel(), _residuals(run, member, rows).ravel()
+def _residual_cells(evaluation: Evaluation) -> Iterator[tuple[Array, Array]]:
+    n_classes = evaluation.n_classes
+    for member, (rows, _) in enumerate(evaluation.member_votes):
+        cells = rows[:, None] * n_classes + np.arange(n_classes)
+        yield cells.ravel(), _residuals(evaluation, member, rows)
 
 
-def _vote_cells(run: Evaluation) -> Iterator[tuple[Array, Array]]:
+def _vote_cells(evaluation: Evaluation) -> Iterator[tuple[Array, Array]]:
     """Give each member's votes, but not those for a class that most rows have."""
-    is_telling = np.bincount(run.truth, minlength=run.n_classes) <= run.n_rows / 2
-    for rows, votes in run.member_votes:
-        yield rows * run.n_classes + votes, is_telling[votes]
+    counts = np.bincount(evaluation.truth, minlength=evaluation.n_classes)
+    is_telling = counts <= evaluation.n_rows / 2
+    for rows, votes in evaluation.member_votes:
+        yield rows * evaluation.n_classes + votes, is_telling[votes]
 
 
-def _sketches(run: Evaluation, members: Iterator[tuple[Array, Array]]) -> Floats:
+def _sketches(members: Iterator[tuple[Array, Array]], n_cells: int) -> Floats:
     """Add each member's values into a few signed buckets, which keeps their angles."""
-    n_hashes = min(run.n_rows * run.n_classes, 1_000_003)
+    n_hashes = min(n_cells, 1_000_003)
     rng = np.random.default_rng(0)
     buckets = rng.permutation(n_hashes) % _SKETCH_SIZE
     signs = rng.choice([-1.0, 1.0], n_hashes)
-    sketches = np.empty((len(run.names), _SKETCH_SIZE))
-    for sketch, (cells, values) in zip(sketches, members, strict=True):
+    sums = []
+    for cells, values in members:
         hashes = cells % n_hashes
-        sketch[:] = np.bincount(buckets[hashes], signs[hashes] * values, _SKETCH_SIZE)
-    return sketches / np.maximum(np.linalg.norm(sketches, axis=1)[:, None], 1e-300)
+        sums.append(np.bincount(buckets[hashes], signs[hashes] * values, _SKETCH_SIZE))
+    return sums / np.maximum(np.linalg.norm(sums, axis=1)[:, None], 1e-300)
 
 
 def _likely_pairs(sketches: Floats) -> list[list[int]]:

@@ -1,4 +1,4 @@
-"""Scoring the ensemble, its members and a constant answer from one run."""
+"""Scoring the ensemble, its members and a constant answer from one evaluation."""
 
 import math
 import warnings
@@ -18,6 +18,7 @@ from skcombine._messages import add_note, show
 from skcombine._scoring import Replay
 from skcombine._types import Array, Codes, Data, Floats, Indices
 from skcombine.inspection._evaluation import Evaluation
+from skcombine.inspection._shares import share
 from skcombine.metrics import _RejectScorer
 
 _MOST_CONSTANTS = 50
@@ -37,79 +38,70 @@ class Scores(NamedTuple):
     ensemble_on: Callable[[Indices], float | None]
 
 
-def scores_of(run: Evaluation, X: Data, scoring: Any) -> Scores:
+def scores_of(evaluation: Evaluation, X: Data, scoring: Any) -> Scores:
     """Score everything by ``scoring``, or by accuracy if that is None."""
-    counts = np.bincount(run.truth, minlength=run.n_classes)[: run.n_classes]
+    n_members, n_classes = evaluation.n_members, evaluation.n_classes
+    counts = np.bincount(evaluation.truth, minlength=n_classes)[:n_classes]
     if scoring is None:
-        accuracies = _accuracies_without(run, None)
+        accuracies = _accuracies_without(evaluation, None)
         return Scores(
-            float(run.is_right.mean()),
-            float(counts.max() / run.n_rows),
+            float(evaluation.is_right.mean()),
+            float(counts.max() / evaluation.n_rows),
             int(counts.argmax()),
-            [*map(share, run.n_right, run.n_votes)],
+            [*map(share, evaluation.n_right, evaluation.n_votes)],
             accuracies,
             accuracies,
-            lambda rows: share(run.is_right[rows].sum(), len(rows)),
+            lambda rows: share(evaluation.is_right[rows].sum(), len(rows)),
         )
-    scorer = _Scorer(run, X, scoring)
+    scorer = _Scorer(evaluation, X, scoring)
     with add_note(f"ensemble_report was applying scoring={show(scoring)}."):
-        ensemble = scorer.score(scorer.answers, lambda: run.proba)
-    is_affordable = len(run.names) * run.n_rows <= max(
-        _MOST_SCORED, _MOST_SCORED_PER_VOTE * run.n_votes.sum()
-    )
-    accuracies = _accuracies_without(run, scorer if is_affordable else None)
+        ensemble = scorer.score(scorer.answers, lambda: evaluation.proba)
+    most_scored = max(_MOST_SCORED, _MOST_SCORED_PER_VOTE * evaluation.n_votes.sum())
+    is_affordable = n_members * evaluation.n_rows <= most_scored
+    accuracies = _accuracies_without(evaluation, scorer if is_affordable else None)
     commonest = np.argsort(-counts, kind="stable")[:_MOST_CONSTANTS].tolist()
     # A constant answer, or a member with a few votes, leaves many metrics undefined.
     with warnings.catch_warnings(action="ignore"):
         constants = {code: scorer.of_constant(code, counts) for code in commonest}
-        members = [*map(scorer.of_member, range(len(run.names)))]
-        without: list[float | None] = [None] * len(run.names)
+        members = [*map(scorer.of_member, range(n_members))]
+        without: list[float | None] = [None] * n_members
         if is_affordable and accuracies[0] is not None:
             without = scorer.without_each()
     best = max(constants, key=constants.__getitem__)
     return Scores(
-        ensemble,
-        constants[best],
-        best,
-        members,
-        without,
-        accuracies,
-        scorer.of_ensemble,
+        ensemble, constants[best], best, members, without, accuracies, scorer.on_rows
     )
 
 
-def share(part: Any, whole: Any) -> float | None:
-    """Divide, unless there is nothing to take a share of."""
-    return float(part / whole) if whole else None
-
-
-def _accuracies_without(run: Evaluation, scorer: "_Scorer | None") -> list[Any]:
+def _accuracies_without(evaluation: Evaluation, scorer: "_Scorer | None") -> list[Any]:
     """Give the accuracy without each member, and let the scorer keep the outcomes."""
-    if (omissions := run.omissions()) is None:
-        return [None] * len(run.names)
-    n_right = np.full(len(run.names), float(run.is_right.sum()))
+    if (omissions := evaluation.omissions()) is None:
+        return [None] * evaluation.n_members
+    n_right = np.full(evaluation.n_members, float(evaluation.is_right.sum()))
     for omitted in omissions:
-        rows, outcome = omitted.rows, run.outcome(omitted)
-        gained = 1.0 * (outcome.forced == run.truth[rows]) - run.is_right[rows]
+        rows, outcome = omitted.rows, evaluation.outcome(omitted)
+        gained = (
+            1.0 * (outcome.forced == evaluation.truth[rows]) - evaluation.is_right[rows]
+        )
         n_right += np.bincount(omitted.members, gained, len(n_right))
         if scorer is not None:
             scorer.keep(rows, omitted.members, outcome)
-    return (n_right / run.n_rows).tolist()
+    return (n_right / evaluation.n_rows).tolist()
 
 
 class _Scorer:
     """Applies a scikit-learn scorer to answers that are already known."""
 
-    def __init__(self, run: Evaluation, X: Data, scoring: Any) -> None:
-        self.run, self.X, self.scorer = run, X, check_scoring(scoring=scoring)
+    def __init__(self, evaluation: Evaluation, X: Data, scoring: Any) -> None:
+        self.evaluation, self.X = evaluation, X
+        self.scorer = check_scoring(scoring=scoring)
+        self.reject_label = evaluation.view.combiner.reject_label_
         # Other scorers would take the reject label for one more class.
         self.sees_abstentions = isinstance(scoring, _RejectScorer)
-        self.answers = run.answers if self.sees_abstentions else run.forced
-        self.labels = run.classes
+        self.answers, self.labels = evaluation.forced, evaluation.classes
         if self.sees_abstentions:
-            self.labels = with_reject_label(
-                run.classes, run.view.combiner.reject_label_
-            )
+            self.answers = evaluation.answers
+            self.labels = with_reject_label(evaluation.classes, self.reject_label)
         self.reads_proba = False
         self.kept: list[tuple[Array, ...]] = []
 
@@ -120,11 +112,11 @@ class _Scorer:
             self.reads_proba = True
             return proba()
 
-        X, y = self.X, self.run.y
+        X, y, classes = self.X, self.evaluation.y, self.evaluation.classes
         if rows is not None and len(rows) < len(y):
             X, y = take_rows(X, rows), y[rows]
-        replay = Replay(X, self.run.classes, lambda: self.labels[answers], read_proba)
-        replay.reject_label_ = self.run.view.combiner.reject_label_
+        replay = Replay(X, classes, lambda: self.labels[answers], read_proba)
+        replay.reject_label_ = self.reject_label
         score = self.scorer(replay, X, y)
         if not is_number(score) or math.isnan(score):
             raise ValueError(
@@ -142,24 +134,23 @@ class _Scorer:
         except ValueError:  # these rows lack a class
             return None
 
-    def of_ensemble(self, rows: Indices) -> float | None:
-        return self.if_defined(self.answers[rows], lambda: self.run.proba[rows], rows)
+    def on_rows(self, rows: Indices) -> float | None:
+        answers = self.answers[rows]
+        return self.if_defined(answers, lambda: self.evaluation.proba[rows], rows)
 
     def of_constant(self, code: int, counts: Indices) -> float:
-        n_rows = self.run.n_rows
-        frequencies = (
-            counts / counts.sum() if counts.any() else 1 / len(counts) + counts
-        )
+        n_rows = self.evaluation.n_rows
+        shares = counts / counts.sum() if counts.any() else 1 / len(counts) + counts
         answers = np.full(n_rows, code, self.answers.dtype)
-        return self.score(answers, partial(np.tile, frequencies, (n_rows, 1)))
+        return self.score(answers, partial(np.tile, shares, (n_rows, 1)))
 
     def of_member(self, member: int) -> float | None:
-        rows, votes = self.run.member_votes[member]
+        rows, votes = self.evaluation.member_votes[member]
 
         def proba() -> Floats:
-            if self.run.outputs.holds_votes:
-                return 1.0 * (votes[:, None] == np.arange(self.run.n_classes))
-            scores = self.run.outputs.by_member[member, rows]
+            if self.evaluation.outputs.holds_votes:
+                return 1.0 * (votes[:, None] == np.arange(self.evaluation.n_classes))
+            scores = self.evaluation.outputs.by_member[member, rows]
             are_margins = scores.min() < 0 or not np.allclose(scores.sum(axis=1), 1)
             return special.softmax(scores, axis=1) if are_margins else scores
 
@@ -171,9 +162,10 @@ class _Scorer:
         self.kept.append((rows, members, answers, proba))
 
     def without_each(self) -> list[float | None]:
-        n_members, everywhere = len(self.run.names), np.arange(self.run.n_rows)
+        n_members = self.evaluation.n_members
+        everywhere = np.arange(self.evaluation.n_rows)
         if not self.kept:
-            return [self.of_ensemble(everywhere)] * n_members
+            return [self.on_rows(everywhere)] * n_members
         rows, members, answers, proba = map(
             np.concatenate, zip(*self.kept, strict=True)
         )
@@ -187,7 +179,7 @@ class _Scorer:
         def without(cells: Indices) -> float | None:
             return self.if_defined(
                 patched(self.answers, answers, cells),
-                lambda: patched(self.run.proba, proba, cells),
+                lambda: patched(self.evaluation.proba, proba, cells),
                 everywhere,
             )
 
