@@ -29,10 +29,8 @@ def member_outputs(
 
     Parameters
     ----------
-    estimator : estimator
-        A fitted combiner, or a Pipeline, search or skcombine wrapper around one.
-    X : array-like
-        The rows, in the form that `estimator` predicts from.
+    estimator, X
+        As in `ensemble_report`.
     y : array-like of shape (n_rows,), default=None
         The true labels. Only "oracle" uses them.
     level : {"label", "rank", "support", "oracle"}, default="label"

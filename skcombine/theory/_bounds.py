@@ -51,9 +51,8 @@ def majority_bounds(
     ----------
     accuracies : array-like of shape (n_members,)
         The accuracy of each member, from 0 to 1, in any order.
-    quota : int, default=None
-        How many members must be right, from 1 to L. None is more than half,
-        L // 2 + 1, so a tie counts as an error.
+    quota
+        As in `majority_accuracy`.
 
     Returns
     -------
@@ -142,8 +141,7 @@ def pattern_of_success(accuracy: float, n_members: int) -> ExtremePattern:
     Returns
     -------
     ExtremePattern
-        The majority's `accuracy`, and the `distribution` of the number of members that
-        are right, from 0 to L.
+        The best case.
 
     See Also
     --------
@@ -178,16 +176,13 @@ def pattern_of_failure(accuracy: float, n_members: int) -> ExtremePattern:
 
     Parameters
     ----------
-    accuracy : float
-        The accuracy of each member, from 0 to 1.
-    n_members : int
-        An odd number of members, below 100 million.
+    accuracy, n_members
+        As in `pattern_of_success`.
 
     Returns
     -------
     ExtremePattern
-        The majority's `accuracy`, and the `distribution` of the number of members that
-        are right, from 0 to L.
+        The worst case.
 
     See Also
     --------

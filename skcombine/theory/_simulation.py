@@ -72,8 +72,7 @@ def simulate_votes(
     Returns
     -------
     SimulatedVotes
-        The `votes`, of shape (n_samples, n_members), and the true classes `y`, both as
-        integers from 0 to n_classes - 1.
+        The `votes` and the true classes `y`, both integers from 0 to n_classes - 1.
 
     Examples
     --------
