@@ -28,7 +28,7 @@ def near_copies(evaluation: Evaluation) -> list[dict[str, Any]]:
     uses_proba = evaluation.view.rule.level == "probability"
     cells = _residual_cells(evaluation) if uses_proba else _vote_cells(evaluation)
     pairs = _likely_pairs(_sketches(cells, evaluation.n_rows * evaluation.n_classes))
-    found = filter(None, (_compare(evaluation, *pair, uses_proba) for pair in pairs))
+    found = filter(None, (_compare(evaluation, i, j, uses_proba) for i, j in pairs))
     return sorted(found, key=lambda pair: -pair["agreement"])
 
 
@@ -71,7 +71,7 @@ def _has_high_kappa(ours: Codes, theirs: Codes, n_classes: int) -> bool:
     n_same, n_rows = np.count_nonzero(ours == theirs), len(ours)
     counts = [np.bincount(votes, minlength=n_classes) for votes in (ours, theirs)]
     by_chance = counts[0] @ counts[1]
-    return n_same * n_rows - by_chance >= _LEAST_KAPPA * (n_rows**2 - by_chance)
+    return bool(n_same * n_rows - by_chance >= _LEAST_KAPPA * (n_rows**2 - by_chance))
 
 
 def _residuals(evaluation: Evaluation, member: int, rows: Indices) -> Floats:
