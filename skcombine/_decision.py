@@ -1,9 +1,10 @@
 """From support to an answer or an abstention, by a threshold or by cost."""
 
 import math
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -24,75 +25,58 @@ class Outcome(NamedTuple):
     proba: Floats
 
 
-class Decision(ABC):
-    """Turns a rule's support into class codes, with "no class" for an abstention."""
+@dataclass(frozen=True)
+class Threshold:
+    """Answers the leading class, if it stands alone and reaches its floor."""
 
     alpha: Any
-    floors: Floats | None
-    #: Whether the rule's lead and the floors are all that it takes.
-    follows_lead: ClassVar[bool]
+    find_floors: Callable[[], Floats | None]  # only a decision needs a valid alpha
+    is_tuned: bool = False  # chosen by a wrapper, and not by the user
+
+    follows_lead = True  # the rule's lead and the floors are all that it takes
+
+    @cached_property
+    def floors(self) -> Floats | None:
+        """The support that each class needs to win, or None never to abstain."""
+        return None if self.alpha is None else self.find_floors()
 
     @property
-    @abstractmethod
     def may_abstain(self) -> bool:
         """Whether any row can go without an answer."""
+        return self.floors is not None
 
-    @abstractmethod
-    def outcome(self, lead: Lead, proba: Floats) -> Outcome:
-        """Decide rows on which the rule has this lead and these probabilities."""
-
-    @abstractmethod
-    def answers(
-        self, engine: Engine, table: OutputTable, labels: Array, n_jobs: int | None
-    ) -> Array:
-        """Decide each row as cheaply as possible, and name it from ``labels``."""
-
-    @abstractmethod
     def default_answer(self, engine: Engine) -> int:
         """Give the code that a row with no support gets."""
+        return engine.n_classes if self.may_abstain else engine.default_class
 
     def recalibrated(self, proba: Floats) -> Floats:
         """Give the probabilities that the decision rests on, from the rule's."""
         return proba
 
-
-@dataclass(frozen=True)
-class Threshold(Decision):
-    """Answers the leading class, if it stands alone and reaches its floor."""
-
-    alpha: Any
-    floors: Floats | None
-    is_tuned: bool = False  # chosen by a wrapper, and not by the user
-
-    follows_lead = True
-
-    @property
-    def may_abstain(self) -> bool:
-        return self.floors is not None
-
-    def default_answer(self, engine: Engine) -> int:
-        return engine.n_classes if self.may_abstain else engine.default_class
-
     def outcome(self, lead: Lead, proba: Floats) -> Outcome:
+        """Decide rows on which the rule has this lead and these probabilities."""
         return Outcome(decide(lead, self.floors), lead.winner, proba)
 
     def answers(
         self, engine: Engine, table: OutputTable, labels: Array, n_jobs: int | None
     ) -> Array:
+        """Decide each row as cheaply as possible, and name it from ``labels``."""
         return engine.answers(table, self.floors, labels, n_jobs)
 
 
 def threshold_at(alpha: Any, classes: Array, rule: Rule) -> Threshold:
-    """Check an alpha, and give the decision that it stands for under a rule."""
-    if alpha is None:
-        return Threshold(None, None)
-    abilities = abilities_of(rule)
-    named, hint = abilities.named_alphas, abilities.alpha_hint
-    return Threshold(alpha, class_floors(alpha, classes, named, hint))
+    """Give the decision that an alpha stands for under a rule."""
+    return Threshold(alpha, lambda: floors_at(alpha, classes, rule))
+
+
+def floors_at(alpha: Any, classes: Array, rule: Rule) -> Floats | None:
+    """Check an alpha, and give the support that each class needs under a rule."""
+    can = abilities_of(rule)
+    return class_floors(alpha, classes, can.named_alphas, can.alpha_hint)
 
 
 @dataclass(frozen=True)
-class LeastCost(Decision):
+class LeastCost:
     """Answers the class with the least expected cost, unless that is over the cut."""
 
     costs: Floats  # (true, answered)
@@ -135,3 +119,7 @@ class LeastCost(Decision):
         self, engine: Engine, table: OutputTable, labels: Array, n_jobs: int | None
     ) -> Array:
         return labels[self.outcome(None, engine.probabilities(table, n_jobs)).answers]
+
+
+#: Turns a rule's support into class codes, with "no class" for an abstention.
+Decision: TypeAlias = Threshold | LeastCost

@@ -13,7 +13,7 @@ from skcombine._version import __version__
 #: older formats in ``_migrate``.
 FORMAT_VERSION = 3
 
-_BY_CLASS = "alpha", "alpha_", "error_cost"
+_BY_CLASS = "alpha", "alpha_", "_alpha_", "error_cost"
 
 
 class VersionedMixin:

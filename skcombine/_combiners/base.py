@@ -416,10 +416,11 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin):
         )
         self._n_pruned_, self._header_ = panel.n_pruned, panel.header
         self.estimators_ = list(members.values())
-        shown = self._rule_attributes if abilities_of(fitted.rule).learns else ()
-        vars(self).update(
-            columns | {name: getattr(fitted.rule, name) for name in shown}
-        )
+        vars(self).update(columns)
+        for name in self._rule_attributes:
+            vars(self).pop(name, None)
+            if abilities_of(fitted.rule).learns:
+                setattr(self, name, getattr(fitted.rule, name))
         return self
 
     def _fitted(self) -> Fitted:

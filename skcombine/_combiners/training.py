@@ -24,7 +24,7 @@ from skcombine._combiners.classes import (
 )
 from skcombine._combiners.mixins import ADDED_ARGUMENTS
 from skcombine._combiners.validation import Validation, out_of_fold
-from skcombine._decision import threshold_at
+from skcombine._decision import floors_at
 from skcombine._guards.misreading import (
     warn_of_inverted_scores,
     warn_of_light_weights,
@@ -112,6 +112,8 @@ class Training:
                 f"{type(self.rule).__name__} reads another kind of stored output than "
                 "the rule that this combiner was fitted with. Call fit."
             )
+        for name, member in self.members.items():
+            check_method(name, member, self.rule.level)
         self._check_arguments()
         self._fit_rule([], {})
         return self._record()
@@ -234,7 +236,7 @@ class Training:
         check_option("handle_unknown", handle_unknown, ["error", "missing"])
         if self.learns:
             check_cv(combiner.cv)
-        threshold_at(combiner.alpha, self.panel.classes, rule)
+        floors_at(combiner.alpha, self.panel.classes, rule)
         check_rule(rule, self.panel)
         if abilities_of(rule).reads_silence:
             refuse_hidden_failures(combiner.on_error, self.members.values())

@@ -1,5 +1,6 @@
 """Asking members one at a time, with a bound on the answers that this changes."""
 
+import copy
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -161,9 +162,21 @@ class CascadeClassifier(Wrapper):
 
     def _view(self) -> View:
         view = self._inner_view()
-        decision = Threshold(view.decision.alpha, self._floors_)
+        decision = Threshold(self._alpha_, lambda: self._floors_)
         plan = Plan(**self._plan_)
         return replace(view, rule=self._rule_, decision=decision, plan=plan)
+
+    def _migrate(self, version: int) -> None:
+        if self.__sklearn_is_fitted__():  # format 2 kept only the floors
+            alpha, floors = final_estimator(self.estimator_).alpha, self._floors_
+            if (alpha is None) != (floors is None):  # it was changed after fit
+                pairs = (
+                    ()
+                    if floors is None
+                    else zip(self.classes_, floors.round(6), strict=True)
+                )
+                alpha = dict(pairs) or None
+            self._alpha_: Any = alpha
 
     def _check_arguments(self) -> None:
         wanted = "a share from 0 up to 1, with 1 excluded"
@@ -192,7 +205,10 @@ class CascadeClassifier(Wrapper):
         self._check_members(view.panel.names, view.panel.listed_names)
         # A frozen combiner is shared, and its arguments may be changed later on.
         self.estimator_, self._rule_ = template, view.rule
-        self._floors_ = view.decision.floors
+        self._alpha_, self._floors_ = (
+            copy.copy(view.decision.alpha),
+            view.decision.floors,
+        )
 
         outputs, costs = self._outputs_and_costs(view, X)
         if self.max_changed and not can_bound(self.max_changed, len(outputs)):

@@ -16,7 +16,7 @@ from skcombine._costs import (
     stray_costs,
     warn_of_cost_order,
 )
-from skcombine._decision import threshold_at
+from skcombine._decision import floors_at
 from skcombine._interop import final_estimator
 from skcombine._labels import Codec
 from skcombine._lead import TIE_SLACK, Lead, Sweep, curve, decide, floor_of, reaches
@@ -155,7 +155,7 @@ class TunedAlphaClassifierCV(AlphaMixin):
             )
             self.alpha_ = alphas and dict(zip(classes.tolist(), alphas, strict=True))
 
-        floors = threshold_at(self.alpha_, classes, view.rule).floors
+        floors = floors_at(self.alpha_, classes, view.rule)
         costs[decide(lead, floors) == len(classes)] = reject_cost
         if len(classes) <= MOST_CLASSES:
             # A label that a frozen combiner does not know is an error under any answer.

@@ -232,3 +232,12 @@ def test_an_arrow_table_of_votes(encode):
     vote = VotingCombiner("precomputed", classes=["a", "b"]).fit(table)
     assert vote.member_names_ == ["ann", "bob"]
     assert vote.transform(table).T.tolist() == list(columns.values())
+
+
+def test_only_a_decision_needs_a_valid_alpha():
+    model = VotingCombiner("precomputed", classes=[0, 1]).fit([[0, 1, 1]])
+    assert_allclose(
+        model.set_params(alpha=0).predict_proba([[0, 1, 1]]), [[1 / 3, 2 / 3]]
+    )
+    with pytest.raises(ValueError, match="alpha must be"):
+        model.predict([[0, 1, 1]])

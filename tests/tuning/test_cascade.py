@@ -393,3 +393,18 @@ def test_bad_input_is_refused_before_any_fit(arguments, params, message):
         cascade.fit(X, **{"y": y} | params)
     assert not Spy.fits
     assert not hasattr(cascade, "classes_")
+
+
+@pytest.mark.parametrize("max_changed", [0, 0.05])
+@pytest.mark.parametrize(
+    "rule", [rules.Vote(), rules.NaiveBayes(shrink_to="average")], ids=repr
+)
+def test_a_row_with_a_new_member_is_answered_by_the_whole_rule(rule, max_changed):
+    scores, y = draw_scores(300)
+    votes = pd.DataFrame(scores.argmax(axis=2)).add_prefix("m")
+    table = VoteTable.from_wide(votes)
+    combiner = Combiner("precomputed", rule).fit(table, y)
+    cascade = around(combiner, table, max_changed=max_changed)
+    joined = VoteTable.from_wide(votes.assign(**{f"new{n}": 1 for n in range(30)}))
+    np.testing.assert_array_equal(cascade.predict(joined), combiner.predict(joined))
+    assert np.any(cascade.predict(joined) != cascade.predict(table))
