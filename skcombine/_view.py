@@ -124,7 +124,7 @@ class View:
         answers = ask_in_turn(poll, engine, floors, schedule)
         if poll.panel.n_new:  # a member that fit has not seen is in no schedule
             is_new = np.arange(engine.n_members) >= len(has_say)
-            answers[poll.finish().sum_cast(1.0 * is_new) > 0] = UNSETTLED
+            answers[poll.finish().sum_cast(is_new.astype(float)) > 0] = UNSETTLED
         (rows,) = np.nonzero(answers == UNSETTLED)
         if abilities_of(self.rule).counts_any_vote and self.members:
             poll.ask_where_silent(~has_say, rows)
