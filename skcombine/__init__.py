@@ -10,6 +10,7 @@ from skcombine._combiners.weighted_vote import WeightedVoteCombiner
 from skcombine._estimator import publish
 from skcombine._members.judge import Judge
 from skcombine._members.label_encoded import LabelEncodedClassifier
+from skcombine._outputs.confidence import Answer
 from skcombine._tuning.cascade import CascadeClassifier
 from skcombine._tuning.certified import CertifiedAlphaClassifier
 from skcombine._tuning.least_cost import LeastCostClassifierCV
@@ -18,6 +19,7 @@ from skcombine._version import __version__
 from skcombine._vote_table.table import VoteTable
 
 __all__ = [
+    "Answer",
     "BordaCombiner",
     "CascadeClassifier",
     "CertifiedAlphaClassifier",

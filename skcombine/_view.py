@@ -45,6 +45,11 @@ class View:
         return dict(zip(self.panel.names, self.combiner.estimators_, strict=False))
 
     @property
+    def level(self) -> str:
+        """The level of the members' outputs, which may be "mixed"."""
+        return self.panel.level(self.rule.level)
+
+    @property
     def has_say(self) -> Mask:
         """Which members' outputs can change the support."""
         return contributors(self.rule, self.panel)

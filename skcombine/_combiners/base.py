@@ -15,7 +15,7 @@ from skcombine._arguments import check_option
 from skcombine._combiners.mixins import AbstainingMixin, NamedMembersMixin
 from skcombine._combiners.training import Fitted, Training
 from skcombine._decision import threshold_at
-from skcombine._members.asking import METHODS
+from skcombine._members.asking import METHODS, Reader
 from skcombine._members.estimators import (
     Estimators,
     active_members,
@@ -152,6 +152,8 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin):
     _class_counts_: Floats
     _header_: Header | None  # of precomputed scores
     _n_pruned_ = 0
+    _levels_: tuple[str, ...] | None = None
+    _midpoints_: Floats | None = None
 
     def __init__(
         self,
@@ -301,15 +303,14 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin):
         view, pruned = self._view(), copy.copy(self)
         if (has_say := view.has_say).all():
             return pruned
-        names = list(itertools.compress(view.panel.names, has_say))
+        panel = view.panel.keeping(has_say)
         if view.members:
             pruned.estimators = [
-                (name, member if name in names else "drop")
+                (name, member if name in panel.names else "drop")
                 for name, member in named_pairs(self.estimators)
             ]
-        n_pruned = view.panel.n_pruned + int(np.sum(~has_say))
         fitted = self._fitted()._replace(
-            panel=view.panel._replace(names=names, n_pruned=n_pruned),
+            panel=panel,
             members=dict(itertools.compress(view.members.items(), has_say)),
             rule=view.rule._pruned(has_say),  # noqa: SLF001
         )
@@ -361,14 +362,15 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin):
         ndarray
             Labels of shape (n_rows, n_members), with NaN or None where a vote is
             missing. For ranks and probabilities, (n_rows, n_members * n_classes).
+            A panel that mixes levels gives labels.
         """
-        by_member = self._view().outputs(X).by_member[: len(self.member_names_)]
-        return reader_for(self, self.classes_, self.rule_.level).write_table(by_member)
+        table, reader = self._view().outputs(X), self._writer()
+        table = table.as_votes() if reader.level == "label" else table
+        return reader.write_table(table.by_member[: len(self.member_names_)])
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Name the columns of `transform`: "member", or "member_class" for scores."""
-        level = self.rule_.level
-        reader = reader_for(self, self.classes_, level)
+        reader = self._writer()
         if hasattr(self, "n_features_in_"):  # called for its check of input_features
             OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # type: ignore[arg-type]
         return np.array(reader.column_names(self.member_names_), dtype=object)
@@ -384,6 +386,11 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin):
         decision = threshold_at(self.alpha, self.classes_, rule)
         return View(self, self._panel(), rule, decision)
 
+    def _writer(self) -> Reader:
+        rule = self.rule_
+        level = self._panel().level(rule.level)
+        return reader_for(self, self.classes_, "label" if level == "mixed" else level)
+
     def _next_rule(self) -> Rule:
         """Give the fitted rule or, before any fit, the one that the arguments name."""
         return self.rule_ if self.__sklearn_is_fitted__() else self._new_rule()
@@ -398,7 +405,8 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin):
                 f"rules.NaiveBayes(), or None; got {show(self.rule)}."
             )
         rule = Vote() if self.rule is None else self.rule
-        check_option(f"{type(rule).__name__}.level", rule.level, list(METHODS))
+        levels = ["auto"] * abilities_of(rule).mixes_levels + list(METHODS)
+        check_option(f"{type(rule).__name__}.level", rule.level, levels)
         return rule
 
     def _current_rule(self) -> Rule:
@@ -415,6 +423,7 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin):
             panel.class_counts,
         )
         self._n_pruned_, self._header_ = panel.n_pruned, panel.header
+        self._levels_, self._midpoints_ = panel.levels, panel.midpoints
         self.estimators_ = list(members.values())
         vars(self).update(columns)
         for name in self._rule_attributes:
@@ -428,9 +437,16 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin):
         return Fitted(self._panel(), members, self._rule_, self.reject_label_, {})
 
     def _panel(self) -> Panel:
-        names = self.member_names_, self._listed_names_
-        counts, header = self._class_counts_, self._header_
-        return Panel(self.classes_, *names, counts, self._n_pruned_, header=header)
+        return Panel(
+            self.classes_,
+            self.member_names_,
+            self._listed_names_,
+            self._class_counts_,
+            self._n_pruned_,
+            header=self._header_,
+            levels=self._levels_,
+            midpoints=self._midpoints_,
+        )
 
     def _migrate(self, version: int) -> None:
         # Format 1 had no rule objects, and kept what they learn on the combiner.

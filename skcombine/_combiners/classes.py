@@ -31,16 +31,16 @@ def settle_classes(
     source: Source, members: dict[str, Any], y: Array | None, declared: Any
 ) -> Array:
     """Sort the classes of a first fit, from all that can name them."""
-    combiner, level = source.combiner, source.rule.level
+    combiner, may_read_labels = source.combiner, source.rule.level in ("label", "auto")
     if is_word(declared, "votes"):
-        if level != "label" or not is_word(combiner.estimators, "precomputed"):
+        if not (may_read_labels and is_word(combiner.estimators, "precomputed")):
             raise ValueError(
                 "classes='votes' needs stored labels: estimators='precomputed', and a "
                 "rule that combines labels. Otherwise, list the classes."
             )
         known = None if y is None else distinct(y)
         return classes_in_votes(source.label_columns(), known)
-    is_strict = level != "label" or not is_word(combiner.handle_unknown, "missing")
+    is_strict = not (may_read_labels and is_word(combiner.handle_unknown, "missing"))
     declared = own_classes(source.rule) if declared is None else declared
     if (classes := _find_classes(y, declared, members, is_strict)) is None:
         raise _missing_classes_error(source, members)

@@ -49,8 +49,10 @@ from skcombine._members.routing import route
 from skcombine._members.seeding import draw_seed, seeded
 from skcombine._members.splits import Split, check_cv, make_splits
 from skcombine._messages import add_note
+from skcombine._outputs.levels import around_midpoints, find_midpoints
 from skcombine._outputs.panel import Panel
-from skcombine._sources import source_of
+from skcombine._outputs.table import OutputTable
+from skcombine._sources import Source, source_of
 from skcombine._sources.live import LiveSource
 from skcombine._sources.vote_table import columns_named
 from skcombine._types import Array, Data, Floats
@@ -70,6 +72,9 @@ class Fitted(NamedTuple):
 
 class Training:
     """One call that learns from X. It reads the combiner, and never writes to it."""
+
+    source: Source
+    panel: Panel
 
     def __init__(self, combiner: Any, rule: Rule, X: Data) -> None:
         self.combiner, self.rule, self.X = combiner, rule, X
@@ -98,6 +103,8 @@ class Training:
         with asking_once(self.X) if asks_trained else nullcontext():
             fitted, folds = fit_members(fits, splits, self.X, self.labels, *options)
         self.members |= fitted
+        self.source = source_of(combiner, self.rule, self.members, self.source.X)
+        self.panel = self.source.settled(self.panel)
         self._fit_rule(splits, folds, routed.splitter.get("groups"))
         return self._record()
 
@@ -105,8 +112,14 @@ class Training:
         """Learn the rule from the outputs of the members as they are."""
         self._resume(before, y, fits_members=False)
         self._count_classes(sample_weight)
-        if is_word(self.combiner.estimators, "precomputed") and (
-            (self.rule.level == "label") != (before.rule.level == "label")
+        self.panel = self.source.settled(self.panel)
+        levels = (
+            self.panel.level(self.rule.level),
+            before.panel.level(before.rule.level),
+        )
+        if (
+            is_word(self.combiner.estimators, "precomputed")
+            and levels.count("label") == 1
         ):
             raise ValueError(
                 f"{type(self.rule).__name__} reads another kind of stored output than "
@@ -178,7 +191,7 @@ class Training:
         is_open = getattr(self.rule, "weights", None) is None  # a list fixes them
         if is_open and (new := self.source.newcomers(panel)):
             listed = [*panel.listed_names, *new]
-            panel = panel._replace(names=[*panel.names, *new], listed_names=listed)
+            panel = panel.joined_by(new)._replace(listed_names=listed)
             self.columns = columns_named(listed)
         self.panel = panel
 
@@ -270,10 +283,19 @@ class Training:
             live = LiveSource(self.combiner, self.rule, self.X, self.members)
             table = out_of_fold(live.poll(self.panel), splits, folds)
         else:
-            table = self.source.read_as_given(self.panel, self.rule.level)
+            level = self.panel.level(self.rule.level)
+            table = self.source.read_as_given(self.panel, level)
+        if self.panel.levels:
+            table = self._with_midpoints(table)
         rows = slice(None) if table.rows_of_X is None else table.rows_of_X
         weight = None if self.sample_weight is None else self.sample_weight[rows]
         return Validation(replace(table, groups=groups), self.truth[rows], weight)
+
+    def _with_midpoints(self, table: OutputTable) -> OutputTable:
+        members = map(self.members.get, self.panel.names)
+        is_free = np.array([not hasattr(m, "decision_function") for m in members])
+        self.panel = self.panel._replace(midpoints=find_midpoints(table, is_free))
+        return around_midpoints(replace(table, panel=self.panel))
 
     def _warn_of(self, validation: Validation, fitted: Collection[str]) -> None:
         self.source.warn_of_input(validation.table)

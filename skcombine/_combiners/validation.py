@@ -1,5 +1,6 @@
 """The outputs that a rule learns from, and the warnings about them."""
 
+import itertools
 from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
@@ -41,7 +42,8 @@ class Validation(NamedTuple):
 
     def table_for(self, rule: Rule) -> OutputTable:
         """Give the outputs at a rule's level."""
-        return self.table.as_votes() if rule.level == "label" else self.table
+        is_on_labels = self.table.panel.level(rule.level) == "label"
+        return self.table.as_votes() if is_on_labels else self.table
 
     def teach(self, rule: Rule) -> None:
         """Fit a rule in place."""
@@ -84,13 +86,13 @@ def out_of_fold(asker: Asker, splits: list[Split], folds: Folds) -> OutputTable:
     rows = tested = np.concatenate([every_row[:0], *(test for _, test in splits)])
     if is_asked.any() or not splits:
         rows = np.concatenate([tested, np.setdiff1d(every_row, tested)])
-    by_member = asker.by_member.take(rows, axis=1)
-    ends = np.cumsum([len(test) for _, test in splits], dtype=int)
+    asker.rearrange(rows)
+    ends = np.cumsum([0, *(len(test) for _, test in splits)]).tolist()
     for member in np.flatnonzero(~is_asked).tolist():
-        places = np.split(by_member[member], ends)
-        for given, out in zip(folds[asker.panel.names[member]], places, strict=False):
-            asker.read(member, given, out)
-    table = replace(asker.finish(), cells=by_member, rows_of_X=rows, covers_y=False)
+        answers = folds[asker.panel.names[member]]
+        for given, span in zip(answers, itertools.pairwise(ends), strict=False):
+            asker.read(member, given, slice(*span))
+    table = replace(asker.finish(), rows_of_X=rows, covers_y=False)
     is_first, is_tested = _is_first(rows), np.arange(len(rows)) < len(tested)
     if is_tested.all() and (is_first.all() or not is_asked.any()):
         return table

@@ -1,18 +1,20 @@
 """Asking live members for their outputs."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
 from skcombine._estimator import Ensemble, Estimator
 from skcombine._inputs import count_rows, take_rows
 from skcombine._interop import final_estimator, final_input
-from skcombine._labels import as_array
 from skcombine._members.ask_once import ask_once, cut_from
 from skcombine._members.calls import interruptible
 from skcombine._members.estimators import is_trained, parts_of
 from skcombine._members.judge import Judge
 from skcombine._messages import show, warn
+from skcombine._outputs.confidence import as_outputs_array
+from skcombine._outputs.levels import around_midpoints
 from skcombine._outputs.panel import Panel, Prediction
 from skcombine._outputs.poll import Poll
 from skcombine._outputs.score_columns import score_header
@@ -20,7 +22,7 @@ from skcombine._outputs.scores import ScoreReader
 from skcombine._outputs.table import OutputTable
 from skcombine._outputs.votes import VoteReader
 from skcombine._parallel import in_threads
-from skcombine._types import Array, Data, Indices
+from skcombine._types import Data, Indices
 from skcombine.exceptions import MemberWarning
 
 Reader: TypeAlias = VoteReader | ScoreReader
@@ -37,8 +39,18 @@ class MemberError(Exception):
     """Carries a member's name and its error, when its votes are to count as missing."""
 
 
+def own_level(member: Any, level: str) -> str:
+    """Give the level of what a member gives when it is asked at a rule's level."""
+    if level in ("auto", "score") and hasattr(member, "predict_proba"):
+        return "probability"
+    if level == "auto":
+        return "score" if hasattr(member, "decision_function") else "label"
+    return level
+
+
 def choose_method(name: str, member: Any, level: str) -> str:
     """Name the member's method for a level of output."""
+    level = own_level(member, level) if level == "auto" else level
     for method in METHODS[level]:
         if hasattr(member, method):
             return method
@@ -68,7 +80,7 @@ def check_method(name: str, member: Any, level: str) -> None:
         hasattr(type(part), method) and not hasattr(part, method)
         for part in parts_of(member)
         if hasattr(part, "cv")
-        for method in METHODS[level]
+        for method in METHODS.get(level, ())
     )
     if not may_gain:
         choose_method(name, member, level)
@@ -114,17 +126,17 @@ def ask(
     try:
         is_ours = isinstance(final, Ensemble)
         may_abstain = is_ours and getattr(final, "alpha", True) is not None
-        if method == "predict_proba" and may_abstain:
-            given = final._answered_proba(final_input(owner, X))  # a nested combiner  # noqa: SLF001
+        if method == "predict_proba" and may_abstain:  # a nested combiner
+            given = final._answered_proba(final_input(owner, X))  # noqa: SLF001
         else:
             given = getattr(member, method)(X)
-        values = as_array(given)
+        values = as_outputs_array(given)
     except Exception as error:
         error.add_note(f"Raised by member {name!r} while predicting{where}.")
         if on_error == "missing":
             raise MemberError(name, error) from error
         raise
-    if level == "label":
+    if own_level(member, level) == "label":
         return Prediction(values, method, None, getattr(final, "reject_label_", None))
     classes = getattr(owner, "classes_", None)
     return Prediction(values, method, classes, None, score_header(given))
@@ -138,13 +150,14 @@ class Asker(Poll):
         members: Sequence[Any],
         panel: Panel,
         X: Data,
-        reader: Reader,
+        readers: Sequence[Reader],
         n_jobs: int | None,
         on_error: str,
     ) -> None:
-        super().__init__(reader.blank(len(members), count_rows(X)), panel)
+        widest = next((r for r in readers if r.level != "label"), readers[0])
+        super().__init__(widest.blank(len(members), count_rows(X)), panel)
         self.members, self.names, self.X = members, panel.names, X
-        self.reader, self.n_jobs, self.on_error = reader, n_jobs, on_error
+        self.readers, self.n_jobs, self.on_error = readers, n_jobs, on_error
         self.errors: dict[str, Exception] = {}
         self.has_answer = False
         self.last_cut: tuple[Indices | None, Data] = None, X
@@ -159,13 +172,25 @@ class Asker(Poll):
         with cut_from(self.X, rows, self.last_cut[1]):
             self._ask_about(self.last_cut[1], rows, members)
 
-    def read(self, member: int, given: Prediction | MemberError, out: Array) -> None:
-        """Write what a member gave into its place, or note that it failed."""
+    def read(
+        self, member: int, given: Prediction | MemberError, rows: Indices | slice
+    ) -> None:
+        """Write what a member gave on some rows, or note that it failed."""
         if isinstance(given, MemberError):
             self.errors.setdefault(*given.args)
-        else:
-            self.reader.read(self.names[member], given, out)
-            self.has_answer = True
+            return
+        out = self.by_member[member, rows]
+        stated = self.readers[member].read(self.names[member], given, out)
+        if not isinstance(rows, slice):  # so it was a copy
+            self.by_member[member, rows] = out
+        if stated is not None:
+            self.note_confidence(member, rows, stated)
+        self.has_answer = True
+
+    def rearrange(self, rows: Indices) -> None:
+        """Put what is known so far in this order of the rows, which may repeat."""
+        self.by_member, self.n_rows = self.by_member.take(rows, axis=1), len(rows)
+        self.confidence = {m: stated[rows] for m, stated in self.confidence.items()}
 
     def finish(self) -> OutputTable:
         """Report the members that failed, and give the outputs."""
@@ -177,24 +202,21 @@ class Asker(Poll):
                 "(on_error='missing').",
                 MemberWarning,
             )
-        precision = self.reader.precision
-        return OutputTable(self.by_member, self.panel, self.X, precision=precision)
+        precision = max(reader.precision for reader in self.readers)
+        table = replace(self.so_far(slice(None)), whole_X=self.X, precision=precision)
+        return around_midpoints(table)
 
     def _ask_about(self, X: Data, rows: Indices | None, members: Sequence[int]) -> None:
-        by_member, level = self.by_member, self.reader.level
-
         def fill(index: int) -> None:
             name, member = self.names[index], self.members[index]
+            level = self.readers[index].level
             call = partial(ask, name, member, level=level, on_error=self.on_error)
             given: Prediction | MemberError
             try:
                 given = ask_once(member, (name, level), X, call)
             except MemberError as failure:
                 given = failure
-            out = by_member[index] if rows is None else by_member[index, rows]
-            self.read(index, given, out)
-            if rows is not None:
-                by_member[index, rows] = out
+            self.read(index, given, slice(None) if rows is None else rows)
 
         if self.n_jobs is None:
             for index in members:

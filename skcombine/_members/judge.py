@@ -37,7 +37,8 @@ class Judge(VersionedMixin):
     parse : callable or dict, default=None
         Turns a reply into a label. By default the reply is the label. A label of None
         is a missing vote, and so is a reply of None, unless the dict lists it. Any
-        other reply that the dict lacks is an error.
+        other reply that the dict lacks is an error. It may also give an `Answer` or,
+        for a rule on probabilities, a dict by class or a list in the classes' order.
     n_concurrent : int, default=8
         The most calls that one `predict` has under way at a time.
     on_error : {"raise", "missing"}, default="raise"

@@ -6,11 +6,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skcombine._labels import check_labels, code_type
+from skcombine._labels import as_array, check_labels, code_type
 from skcombine._messages import show
+from skcombine._outputs.confidence import read_confidence
 from skcombine._outputs.panel import Panel, numbered_names
 from skcombine._outputs.table import CastVotes, OutputTable, SparseTable
-from skcombine._types import Array, Data, Indices, Mask
+from skcombine._types import Array, Data, Floats, Indices, Mask
 
 
 class Outputs:
@@ -34,10 +35,13 @@ class Outputs:
     validated : array-like of shape (n_rows, n_members), default=None
         In `fit`, False where a member was not asked about a row, which is not the
         same as giving no vote. By default, every member was asked about every row.
+    confidence : array-like of shape (n_rows, n_members), default=None
+        How sure each vote is, as in `Answer`, with NaN where that is not known. It is
+        None if no member gave any.
 
     Attributes
     ----------
-    values, classes, member_names, X, validated
+    values, classes, member_names, X, validated, confidence
         As above.
     n_classes : int
         The number of classes.
@@ -62,6 +66,7 @@ class Outputs:
         member_names: Sequence[str] | None = None,
         X: Data = None,
         validated: ArrayLike | None = None,
+        confidence: ArrayLike | None = None,
     ) -> None:
         labels = check_labels(classes, "classes").copy()
         cells = _members_first(np.asarray(values), len(labels))
@@ -69,7 +74,10 @@ class Outputs:
         names = numbered_names(shape[0]) if member_names is None else [*member_names]
         asked = None if validated is None else np.array(validated, dtype=bool).T
         panel = Panel(labels, names, names, np.ones(len(labels)))
-        self._table = OutputTable(cells, panel, X, validated=asked, counted=asked)
+        stated = None if confidence is None else _confidence_cells(confidence, shape)
+        self._table = OutputTable(
+            cells, panel, X, confidence_cells=stated, validated=asked, counted=asked
+        )
         if len(names) != shape[0] or self.validated.shape != shape[::-1]:
             raise ValueError(
                 f"values has {shape[1]} rows and {shape[0]} members, but member_names "
@@ -109,6 +117,12 @@ class Outputs:
             return np.broadcast_to(True, (len(self), len(self._table.member_names)))
         return np.broadcast_to(asked, asked.shape).T
 
+    @property
+    def confidence(self) -> Floats | None:
+        """How sure each vote is, as (rows, members); None if no member said so."""
+        stated = self._table.confidence
+        return None if stated is None else np.broadcast_to(stated, stated.shape).T
+
     def to_long(self) -> tuple[Indices, Indices, Indices]:
         """List the votes that were cast, at a cost that follows their number.
 
@@ -139,7 +153,7 @@ class Outputs:
         saved = {name: state[f"_{name}"] for name in _SAVED if f"_{name}" in state}
         saved |= {"whole_X": state.get("_X"), "panel": Panel(*state["_panel"])}
         if "_starts" in state:
-            cells = CastVotes(state["_starts"], state["_members"], state["_codes"])
+            cells = CastVotes._make(state.get(f"_{f}") for f in CastVotes._fields)
             self._table = SparseTable(cells, **saved)
         else:
             self._table = OutputTable(state["_by_member"], **saved)
@@ -155,7 +169,15 @@ class Outputs:
 
 
 SparseOutputs = Outputs  # pickle format 2 names it here, as it does Panel
-_SAVED = "rows_of_X", "precision", "groups", "validated", "counted", "covers_y"
+_SAVED: tuple[str, ...] = (
+    "rows_of_X",
+    "precision",
+    "groups",
+    "validated",
+    "counted",
+    "covers_y",
+)
+_SAVED += ("confidence_cells",)
 
 
 def as_outputs(table: OutputTable) -> Outputs:
@@ -180,3 +202,13 @@ def _members_first(values: Array, n_classes: int) -> Array:
         )
     codes = np.where(values < 0, np.intp(n_classes), values)
     return codes.T.astype(code_type(n_classes), order="C")
+
+
+def _confidence_cells(confidence: ArrayLike, shape: tuple[int, ...]) -> Floats:
+    cells = as_array(confidence)
+    if cells.shape != shape[::-1]:
+        raise ValueError(
+            f"confidence must have a number for each row and member, {shape[::-1]}; "
+            f"got shape {cells.shape}."
+        )
+    return read_confidence("confidence", cells.ravel()).reshape(cells.shape).T

@@ -1,13 +1,14 @@
 """Who votes, on which classes, and what one member gives."""
 
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skcombine._arguments import check_weights
 from skcombine._messages import listing
-from skcombine._types import Array, Floats
+from skcombine._types import Array, Floats, Mask
 
 
 class Prediction(NamedTuple):
@@ -18,6 +19,7 @@ class Prediction(NamedTuple):
     classes: Any = None
     reject_label: Any = None
     header: tuple[str, ...] | None = None
+    is_by_row: bool = False  # each row came as a list or a dict, so it is no label
 
 
 class Panel(NamedTuple):
@@ -30,6 +32,28 @@ class Panel(NamedTuple):
     n_pruned: int = 0
     n_new: int = 0  # the last of ``names``, from a VoteTable, that fit has not seen
     header: tuple[str, ...] | None = None  # of stored scores in fit
+    levels: tuple[str, ...] | None = None  # each member's, if the rule lets them differ
+    midpoints: Floats | None = None  # of lone columns of scores, where they are not 0
+
+    def level(self, of_rule: str) -> str:
+        """Give the level that all members' outputs have, or else "mixed"."""
+        if self.levels is None:
+            return of_rule
+        return self.levels[0] if len(set(self.levels)) == 1 else "mixed"
+
+    def joined_by(self, new: list[str]) -> Self:
+        """Add members that give labels."""
+        levels = self.levels and (*self.levels, *["label"] * len(new))
+        return self._replace(names=[*self.names, *new], levels=levels)
+
+    def keeping(self, is_kept: Mask) -> Self:
+        """Prune the members that are not marked."""
+        return self._replace(
+            names=list(compress(self.names, is_kept)),
+            n_pruned=self.n_pruned + int(np.sum(~is_kept)),
+            levels=self.levels and tuple(compress(self.levels, is_kept)),
+            midpoints=None if self.midpoints is None else self.midpoints[is_kept],
+        )
 
     @property
     def frequencies(self) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 
 from skcombine._outputs.panel import Panel
 from skcombine._outputs.table import OutputTable
-from skcombine._types import Array, Indices, Mask
+from skcombine._types import Array, Floats, Indices, Mask
 
 
 class Poll(ABC):
@@ -15,6 +15,7 @@ class Poll(ABC):
 
     def __init__(self, blank: Array, panel: Panel) -> None:
         self.by_member, self.panel, self.n_rows = blank, panel, blank.shape[1]
+        self.confidence: dict[int, Floats] = {}  # of the members that have given any
 
     @abstractmethod
     def ask(self, members: Sequence[int], rows: Indices | None = None) -> None:
@@ -26,7 +27,20 @@ class Poll(ABC):
 
     def so_far(self, rows: Indices | slice) -> OutputTable:
         """Give what is known about some rows by now."""
-        return OutputTable(self.by_member[:, rows], self.panel)
+        cells, stated = self.by_member[:, rows], None
+        if self.confidence:
+            stated = np.full(cells.shape[:2], np.nan)
+            for member, own in self.confidence.items():
+                stated[member] = own[rows]
+        return OutputTable(cells, self.panel, confidence_cells=stated)
+
+    def note_confidence(
+        self, member: int, rows: Indices | slice, stated: Floats
+    ) -> None:
+        """Keep how sure a member is of its votes on some rows."""
+        if member not in self.confidence:
+            self.confidence[member] = np.full(self.n_rows, np.nan)
+        self.confidence[member][rows] = stated
 
     def ask_where_silent(self, is_asked: Mask, rows: Indices | None = None) -> None:
         """Ask the marked members about those of the rows that have no vote yet."""
@@ -48,6 +62,8 @@ class Rehearsal(Poll):
         cut = slice(None) if rows is None else rows
         for member in members:
             self.by_member[member, cut] = self.known.by_member[member, cut]
+            if (stated := self.known.confidence) is not None:
+                self.note_confidence(member, cut, stated[member, cut])
             self.n_asked[member] += self.n_rows if rows is None else len(rows)
 
     def finish(self) -> OutputTable:

@@ -1,6 +1,6 @@
 """Reading a score for each class, from members or from a stored table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -27,17 +27,24 @@ _SUM_TOLERANCE = 0.05  # stored probabilities are often rounded
 class ScoreReader:
     """Aligns each member's columns with the classes. A row of NaN is a missing vote.
 
-    ``declared`` is the user's ``classes=``, and ``header`` the one that fit saw.
+    ``declared`` is the user's ``classes=``, and ``header`` the one that fit saw. A
+    lone column for two classes is a probability, unless ``has_any_scale``.
     """
 
     def __init__(
-        self, classes: Array, level: str, declared: Any, header: Header | None
+        self,
+        classes: Array,
+        level: str,
+        declared: Any,
+        header: Header | None,
+        has_any_scale: bool = False,
     ) -> None:
         self.classes = classes
         self.codec = Codec(classes)
         self.level = level
         self.declared = declared
         self.header = header
+        self.has_any_scale = has_any_scale
         self.precisions = {0.0}  # of the number types read that are coarser than ours
 
     @property
@@ -51,12 +58,13 @@ class ScoreReader:
 
     def read(self, name: str, prediction: Prediction, out: Floats) -> None:
         """Check one member's scores and write them, class by class."""
+        prediction = self._with_rows_spread(name, prediction)
         columns = self._columns(name, prediction)
         scores = self._as_floats(f"Member {name!r}", prediction.values)
         is_probability = prediction.method == "predict_proba"
         is_bare = prediction.method in ("predict", "__call__")
         if scores.shape in ((len(out),), (len(out), 1)) and len(columns) == 2:
-            if is_bare:
+            if is_bare and not self.has_any_scale:
                 scores, is_probability = _both_classes(name, scores.ravel()), True
             elif not is_probability:
                 scores = np.column_stack([-scores, scores])
@@ -70,7 +78,7 @@ class ScoreReader:
             )
         is_probability |= self.level == "probability"
         _check_scores(name, scores, is_probability)
-        if is_bare and np.isin(scores, (0, 1)).all():
+        if is_bare and np.isin(scores, (0, 1)).all() and not prediction.is_by_row:
             warn(
                 f"Member {name!r} has no predict_proba, and all that it gave is 0 or "
                 "1. If those are labels, make it give probabilities, or combine labels "
@@ -147,6 +155,39 @@ class ScoreReader:
         """Name each column after its member and its class."""
         labels = [getattr(label, "value", label) for label in self.classes.tolist()]
         return [f"{name}_{label}" for name in names for label in labels]
+
+    def _with_rows_spread(self, name: str, prediction: Prediction) -> Prediction:
+        """Give a column to each class, if each row is a list, a dict or missing."""
+        rows, n_classes = prediction.values, len(self.classes)
+        if rows.dtype != object or rows.ndim != 1:
+            return prediction
+        given = {n: row for n, row in enumerate(rows) if not is_missing(row)}
+        is_by_class = [isinstance(row, Mapping) for row in given.values()]
+        has_lists = any(np.ndim(row) == 1 for row in given.values())
+        if given and not (any(is_by_class) or has_lists):
+            return prediction
+        scores = np.full((len(rows), n_classes), None)
+        for position, row in given.items():
+            listed = self._in_class_order(row) if isinstance(row, Mapping) else row
+            if listed is None or np.shape(listed) != (n_classes,):
+                raise ValueError(
+                    f"Member {name!r} gave {show(row)} at position {position}. It must "
+                    f"give a number for each of the classes ({listing(self.classes)}), "
+                    "as a dict by class or a list in that order, or None for no vote."
+                )
+            scores[position] = listed
+        classes = self.classes if all(is_by_class) else prediction.classes
+        return prediction._replace(values=scores, classes=classes, is_by_row=True)
+
+    def _in_class_order(self, by_class: Mapping[Any, Any]) -> list[Any] | None:
+        """List a dict's scores, unless they do not fit the classes."""
+        by_code = {self.codec.spellings[key]: score for key, score in by_class.items()}
+        codes = range(len(self.classes))
+        # A class that is left out has no probability, but a score has no such default.
+        is_whole = len(by_code) == len(codes) or self.level == "probability"
+        if not (is_whole and len(by_code) == len(by_class) and {*by_code} <= {*codes}):
+            return None
+        return [by_code.get(code, 0.0 if by_code else None) for code in codes]
 
     def _layout(self, table: Data) -> Layout | None:
         # An array at predict time has the columns of the frame that fit saw.
@@ -240,7 +281,13 @@ class BinaryReader(ScoreReader):
 
     def read_table(self, names: Sequence[str], table: Data) -> Floats:
         """Check a table, and give both classes their probability."""
-        return np.stack(list(map(_both_classes, names, self._table_as_floats(table).T)))
+        columns = self._table_as_floats(table).T
+        if not self.has_any_scale:
+            return np.stack(list(map(_both_classes, names, columns)))
+        by_member = np.stack([-columns, columns], axis=2)
+        for name, scores in zip(names, by_member, strict=True):
+            _check_scores(name, scores, is_probability=False)
+        return by_member
 
     def warn_of_table(self, table: Data, outputs: OutputTable) -> None:
         """Warn, in fit, if some columns may hold the first class's probability."""
@@ -269,13 +316,21 @@ class BinaryReader(ScoreReader):
             )
 
 
+def are_probabilities(scores: Floats) -> bool:
+    """Tell whether scores lie from 0 to 1 and, with several classes, add up to 1."""
+    is_off = np.abs(scores.sum(axis=-1) - 1) > _SUM_TOLERANCE
+    is_outside = (scores < 0) | (scores > 1 + 1e-6)
+    return not (is_outside.any() or (scores.shape[-1] > 1 and is_off.any()))
+
+
 def _both_classes(name: str, second: Floats) -> Floats:
     is_outside = (second < 0) | (second > 1 + 1e-6)
     if is_outside.any():
         raise ValueError(
             f"Member {name!r} has the score {show(second[is_outside][0])} at position "
             f"{is_outside.argmax()}. A single column must hold the second class's "
-            "probability, from 0 to 1; scipy.special.expit turns a margin into one."
+            "probability, from 0 to 1; scipy.special.expit turns a margin into one. "
+            "To combine scores on any scale, fit rules.Auto(level='score')."
         )
     return np.column_stack([np.maximum(1 - second, 0), second])
 

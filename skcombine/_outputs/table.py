@@ -29,6 +29,7 @@ class OutputTable:
     whole_X: Data = None
     rows_of_X: Indices | None = None  # X is cut only if a rule looks at it
     precision: float = 0.0  # the machine epsilon of scores that came in a short type
+    confidence_cells: Floats | None = None  # (members, rows), if any vote has one
     # The rest describes the validation rows of a fit.
     groups: Any = None  # one for each row of the whole X
     validated: Mask | None = None  # the (members, rows) that were asked about
@@ -41,6 +42,11 @@ class OutputTable:
     def by_member(self) -> Array:
         """A cell for each member and row."""
         return self.cells
+
+    @property
+    def confidence(self) -> Floats | None:
+        """Each (members, rows) vote's confidence or NaN; None if no vote has one."""
+        return self.confidence_cells
 
     @cached_property
     def by_row(self) -> Array:
@@ -89,13 +95,24 @@ class OutputTable:
 
     def block(self, rows: slice | Indices) -> Self:
         """Select rows for arithmetic, which needs no X."""
-        return type(self)(self.cells[:, rows], self.panel, precision=self.precision)
+        stated = None if self.confidence is None else self.confidence[:, rows]
+        cells, precision = self.cells[:, rows], self.precision
+        return type(self)(cells, self.panel, None, None, precision, stated)
 
     def muted(self, member: int, rows: Indices) -> Self:
         """Select rows, with their X, and make one member's outputs missing on them."""
         cells = self.cells.take(rows, axis=1)
         cells[member] = self.missing
-        return type(self)(cells, self.panel, self.X, rows)
+        stated = None if self.confidence is None else self.confidence.take(rows, axis=1)
+        if stated is not None:
+            stated[member] = np.nan
+        return type(self)(cells, self.panel, self.X, rows, confidence_cells=stated)
+
+    def as_dense(self) -> "OutputTable":
+        """Give each member and row a cell, if they do not have one."""
+        if not self.is_sparse:
+            return self
+        return OutputTable(self.by_member, self.panel, confidence_cells=self.confidence)
 
     def as_votes(self) -> Self:
         """Reduce scores to the class that each favours; votes stay as they are."""
@@ -133,6 +150,10 @@ class OutputTable:
         """Give the row, the member and the class of each vote cast, row by row."""
         rows, members = np.nonzero(self.is_cast().T)
         return rows, members, self.cells[members, rows]
+
+    def cast_confidence(self) -> Floats | None:
+        """Give the confidence of each of `triples`; None if no vote has one."""
+        return None if self.confidence is None else self.confidence.T[self.is_cast().T]
 
     def member_votes(self) -> Iterator[tuple[Indices, Codes]]:
         """Give each member's votes and their rows, counting no vote twice."""
@@ -177,16 +198,20 @@ class CastVotes(NamedTuple):
     starts: Indices
     members: Array
     codes: Array
+    confidence: Floats | None = None
 
     def of_rows(self, rows: slice | Indices) -> Self:
         """Select rows."""
-        starts, cells = select_rows(self.starts, rows)
-        return type(self)(starts, self.members[cells], self.codes[cells])
+        return self._taking(*select_rows(self.starts, rows))
 
     def keeping(self, is_kept: Mask) -> Self:
         """Make the votes that are not marked missing."""
         starts = np.concatenate([[0], np.cumsum(is_kept)])[self.starts]
-        return type(self)(starts, self.members[is_kept], self.codes[is_kept])
+        return self._taking(starts, is_kept)
+
+    def _taking(self, starts: Indices, cells: Array) -> Self:
+        stated = None if self.confidence is None else self.confidence[cells]
+        return type(self)(starts, self.members[cells], self.codes[cells], stated)
 
 
 class SparseTable(OutputTable):
@@ -197,7 +222,18 @@ class SparseTable(OutputTable):
 
     @cached_property
     def by_member(self) -> Codes:
-        """A cell for each member and row, if that is not too many."""
+        return self._spread(self.cells.codes, self.n_classes)
+
+    @cached_property
+    def confidence(self) -> Floats | None:
+        stated = self.cells.confidence
+        return None if stated is None else self._spread(stated, np.nan)
+
+    def cast_confidence(self) -> Floats | None:
+        return self.cells.confidence
+
+    def _spread(self, values: Array, missing: float) -> Array:
+        """Give a cell to each member and row, if that is not too many."""
         shape = len(self.member_names), len(self)
         if shape[0] * shape[1] > _MOST_DENSE_CELLS:
             raise ValueError(
@@ -205,9 +241,9 @@ class SparseTable(OutputTable):
                 f"members, which is over the limit of {_MOST_DENSE_CELLS:,} cells. "
                 "Take fewer items at a time, as in votes[:1000]."
             )
-        rows, members, codes = self.triples()
-        dense = np.full(shape, self.n_classes, codes.dtype)
-        dense[members, rows] = codes
+        rows, members, _ = self.triples()
+        dense = np.full(shape, missing, values.dtype)
+        dense[members, rows] = values
         return dense
 
     def __len__(self) -> int:
@@ -230,7 +266,7 @@ class SparseTable(OutputTable):
         return np.bincount(self.cells.codes, minlength=self.n_classes)
 
     def sum_cast(self, values: Floats) -> Floats:
-        starts, members, _ = self.cells
+        starts, members, *_ = self.cells
         cast = np.ones(len(members)), members, starts
         matrix: Any = sparse.csr_array(cast, shape=(len(self), len(values)))
         return (matrix @ values).T

@@ -22,9 +22,10 @@ from skcombine._labels import (
     trimmed,
 )
 from skcombine._messages import listing, show, warn
+from skcombine._outputs.confidence import holds_answers, split_answers
 from skcombine._outputs.panel import Prediction, numbered_names
 from skcombine._outputs.table import OutputTable
-from skcombine._types import Array, Codes, Data
+from skcombine._types import Array, Codes, Data, Floats
 
 _CELLS_AT_ONCE = 1 << 19
 _MOST_WARNINGS = 3
@@ -57,18 +58,24 @@ class VoteReader:
         """Make room for votes, all of them missing."""
         return np.full((n_members, n_rows), self.codec.missing, self.codec.dtype)
 
-    def read(self, name: str, prediction: Prediction, out: Codes) -> None:
-        """Check one member's labels and write their codes."""
+    def read(self, name: str, prediction: Prediction, out: Codes) -> Floats | None:
+        """Check one member's labels, write their codes, and give any confidences."""
         if prediction.values.shape not in (out.shape, (len(out), 1)):
             raise ValueError(
                 f"Member {name!r} gave an output of shape {prediction.values.shape} "
                 f"for {len(out)} rows. It must give one label for each row."
             )
-        labels = prediction.values.reshape(-1)
+        labels, confidence = prediction.values.reshape(-1), None
         self.codec.encode(labels, out)
+        if labels.dtype == object and holds_answers(labels[out == self.codec.unknown]):
+            labels, confidence = split_answers(f"Member {name!r}", labels)
+            self.codec.encode(labels, out)
         if prediction.reject_label is not None:
             out[is_rejected(labels, prediction.reject_label)] = self.codec.missing
         self.settle_unknown(name, labels, out)
+        if confidence is not None:
+            confidence[out == self.codec.missing] = np.nan
+        return confidence
 
     def as_table(self, X: Data) -> Data:
         """Give stored votes as a data frame or a two-dimensional array."""
@@ -83,7 +90,8 @@ class VoteReader:
         votes = self.blank(len(names), table.shape[0])
         if not isinstance(table, np.ndarray) or table.flags.f_contiguous:
             for name, column, out in zip(names, columns_of(table), votes, strict=True):
-                self.read(name, Prediction(column, "predict"), out)
+                self.codec.encode(column, out)
+                self.settle_unknown(name, column, out)
             return votes
         step = max(1, _CELLS_AT_ONCE // len(names))
         for start in range(0, len(table), step):
@@ -159,10 +167,16 @@ class VoteReader:
         n_distinct = len(set(map(repr, values)))
         if self.are_from_votes:
             return "The classes are the votes seen in fit, so fit again on these votes."
+        if holds_answers(values):
+            return (
+                "A stored table holds plain labels. Give their confidences in a second "
+                "one, as in VoteTable.from_wide(labels, confidence=confidences)."
+            )
         if all(isinstance(value, float) and 0 < value < 1 for value in values):
             return (
-                "These look like probabilities. Pool them with SoftVoteCombiner, and "
-                "store one column per member with estimators='precomputed_binary'."
+                "These look like probabilities. Pool them with SoftVoteCombiner, or "
+                "with rules.Auto(level='probability'), and store one column per member "
+                "with estimators='precomputed_binary'."
             )
         unused = np.setdiff1d(np.arange(len(self.classes)), codes)
         is_recoded = share == 1 or kind_of(values[0]) == "number"

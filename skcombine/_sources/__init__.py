@@ -18,6 +18,8 @@ def source_of(combiner: Any, rule: Rule, members: dict[str, Any], X: Data) -> So
     """Tell which kind of input X is to a combiner with these live members."""
     if members:
         return LiveSource(combiner, rule, X, members)
-    reads_labels = rule.level == "label" and is_word(combiner.estimators, "precomputed")
+    reads_labels = rule.level in ("label", "auto") and is_word(
+        combiner.estimators, "precomputed"
+    )
     kind = VoteTableSource if isinstance(X, VoteTable) and reads_labels else TableSource
     return kind(combiner, rule, X)

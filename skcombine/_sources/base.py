@@ -13,7 +13,7 @@ from skcombine._outputs.scores import ScoreReader
 from skcombine._outputs.table import OutputTable
 from skcombine._outputs.votes import VoteReader
 from skcombine._types import Array, Data
-from skcombine.rules._base import Rule
+from skcombine.rules._base import Rule, abilities_of
 
 
 class Roster(NamedTuple):
@@ -47,8 +47,15 @@ class Source(ABC):
 
     def read(self, panel: Panel, level: str | None = None) -> OutputTable:
         """Give every member's outputs, by default as the rule takes them."""
-        table = self.read_as_given(panel, level := level or self.rule.level)
+        table = self.read_as_given(
+            panel, level := level or panel.level(self.rule.level)
+        )
         return table.as_votes() if level == "label" else table
+
+    def settled(self, panel: Panel) -> Panel:
+        """Settle each member's level, if the rule lets them differ."""
+        levels = self._levels(panel) if abilities_of(self.rule).mixes_levels else None
+        return panel._replace(levels=levels, midpoints=None)
 
     def read_needed(self, panel: Panel) -> OutputTable:
         """Give the outputs that the support needs."""
@@ -70,15 +77,23 @@ class Source(ABC):
     ) -> None:
         """Warn, in predict, of answers that X does not bear out."""
 
+    @abstractmethod
+    def _levels(self, panel: Panel) -> tuple[str, ...]:
+        """Find the level of each member's outputs."""
+
     def _check_columns(self, X: Data) -> None:
         if self.combiner.__sklearn_is_fitted__():
             check_columns(self.combiner, X)
 
 
 def reader_for(
-    combiner: Any, classes: Array, level: str, header: Header | None = None
+    combiner: Any,
+    classes: Array,
+    level: str,
+    header: Header | None = None,
+    has_any_scale: bool = False,
 ) -> Reader:
     """Give the reader of one level of output, as a combiner's arguments say."""
     if level == "label":
         return VoteReader(classes, combiner.handle_unknown, combiner.classes)
-    return ScoreReader(classes, level, combiner.classes, header)
+    return ScoreReader(classes, level, combiner.classes, header, has_any_scale)

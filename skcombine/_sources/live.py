@@ -6,8 +6,15 @@ from typing import Any
 import numpy as np
 
 from skcombine._inputs import describe_columns
-from skcombine._members.asking import Asker, ask, refuse_hidden_failures
+from skcombine._members.asking import (
+    Asker,
+    Reader,
+    ask,
+    own_level,
+    refuse_hidden_failures,
+)
 from skcombine._members.estimators import tags_of
+from skcombine._outputs.levels import OneHotReader
 from skcombine._outputs.panel import Panel
 from skcombine._outputs.table import OutputTable
 from skcombine._sources.base import Roster, Source, reader_for
@@ -50,8 +57,26 @@ class LiveSource(Source):
         on_error, n_jobs = self.combiner.on_error, self.combiner.n_jobs
         if on_error == "missing" and abilities_of(self.rule).reads_silence:
             refuse_hidden_failures(on_error, ())  # it can be set after fit
-        reader = reader_for(self.combiner, panel.classes, level or self.rule.level)
-        return Asker([*self.members.values()], panel, self.X, reader, n_jobs, on_error)
+        if level not in (None, panel.level(self.rule.level)):  # one level for all
+            panel = panel._replace(levels=None, midpoints=None)
+        readers = self._readers(panel, level or self.rule.level)
+        return Asker([*self.members.values()], panel, self.X, readers, n_jobs, on_error)
+
+    def _levels(self, panel: Panel) -> tuple[str, ...]:
+        return tuple(own_level(m, self.rule.level) for m in self.members.values())
+
+    def _readers(self, panel: Panel, level: str) -> list[Reader]:
+        combiner, classes = self.combiner, panel.classes
+        if panel.levels is None:
+            return [reader_for(combiner, classes, level)] * len(self.members)
+        readers = {
+            own: reader_for(combiner, classes, own, has_any_scale=own == "score")
+            for own in set(panel.levels)
+        }
+        if len(readers) > 1:
+            handle_unknown = combiner.handle_unknown
+            readers["label"] = OneHotReader(classes, handle_unknown, combiner.classes)
+        return [readers[own] for own in panel.levels]
 
     def _left_to_refuse_nan(self, has_say: Mask) -> list[int]:
         """Pick a member with no say to raise on NaN, if only such members refuse it.

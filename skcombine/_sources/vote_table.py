@@ -7,7 +7,7 @@ import numpy as np
 
 from skcombine._messages import listing, warn
 from skcombine._outputs.panel import Panel
-from skcombine._outputs.table import CastVotes, OutputTable, SparseTable
+from skcombine._outputs.table import OutputTable, SparseTable
 from skcombine._outputs.votes import VoteReader
 from skcombine._sources.base import Roster
 from skcombine._sources.stored import TableSource
@@ -59,6 +59,9 @@ class VoteTableSource(TableSource):
             )
         return table
 
+    def _kind(self, classes: Array) -> str:
+        return "label"
+
     def _read_with(self, reader: Any, panel: Panel) -> OutputTable:
         """Encode the votes, and number the members as in the panel, new ones last."""
         (cells, labels), given = votes_in(self.X), self.X.member_names
@@ -75,16 +78,16 @@ class VoteTableSource(TableSource):
         codes = reader.codec.encode(labels)[cells.codes]
         reader.refuse_rounded("A member", labels)
         self._settle_unknown(reader, codes)
-        cells = CastVotes(cells.starts, members[cells.members], codes)
+        cells = cells._replace(members=members[cells.members], codes=codes)
         is_kept = (codes < reader.codec.missing) & (cells.members >= 0)
         return SparseTable(
             cells if is_kept.all() else cells.keeping(is_kept),
-            panel._replace(names=[*panel.names, *new], n_new=len(new)),
+            panel.joined_by(new)._replace(n_new=len(new)),
         )
 
     def _settle_unknown(self, reader: VoteReader, codes: Codes) -> None:
         """Show the reader each member that has an unreadable vote."""
-        (starts, members, given), labels = votes_in(self.X)
+        (starts, members, given, _), labels = votes_in(self.X)
         is_unknown = codes == reader.codec.unknown
         if not (n_unknown := int(is_unknown.sum())):
             return

@@ -291,9 +291,7 @@ class CascadeClassifier(Wrapper):
             if abilities_of(view.rule).counts_any_vote:
                 poll.ask_where_silent(~view.has_say)
             return poll.finish(), shares
-        outputs = view.needed_outputs(X)
-        if outputs.is_sparse:
-            outputs = OutputTable(outputs.by_member, outputs.panel)
+        outputs = view.needed_outputs(X).as_dense()
         if len(outputs.member_names) > len(names):
             raise ValueError(
                 f"X has votes from {listing(outputs.member_names[len(names) :])}, whom "

@@ -8,7 +8,7 @@ from scipy import sparse
 from skcombine._labels import Spellings
 from skcombine._messages import show, warn
 from skcombine._outputs.table import CastVotes
-from skcombine._types import Array, Indices
+from skcombine._types import Array, Floats, Indices
 
 _BULK_SHARE, _BULK_COUNT = 0.2, 10  # losing fewer votes is no surprise
 _ROW_PER_TICK = (
@@ -31,19 +31,23 @@ def into_rows(
     rows: Indices,
     members: Indices,
     codes: Indices,
+    confidence: Floats | None,
     duplicates: str = "error",
 ) -> CastVotes:
     """Sort the votes into rows, keeping one for each item and member."""
     shape = len(axes.item_ids), len(axes.member_names)
     codes = codes.astype(np.min_scalar_type(len(axes.labels)))
-    table = sparse.csr_array((codes, (rows, members)), shape=shape)
+    # Sorting the votes' positions takes longer than sorting their small codes.
+    held = codes if confidence is None else np.arange(len(codes))
+    table = sparse.csr_array((held, (rows, members)), shape=shape)
     if table.nnz < len(codes):  # it has added repeats up
         kept = _without_repeats(axes, rows, members, codes, duplicates)
-        table = sparse.csr_array(
-            (codes[kept], (rows[kept], members[kept])), shape=shape
-        )
-    starts = table.indptr.astype(np.intp)
-    return CastVotes(starts, table.indices.astype(np.int32), table.data)
+        table = sparse.csr_array((held[kept], (rows[kept], members[kept])), shape=shape)
+    places = table.indptr.astype(np.intp), table.indices.astype(np.int32)
+    if confidence is None:
+        return CastVotes(*places, table.data)
+    stated = None if np.isnan(confidence).all() else confidence[table.data]
+    return CastVotes(*places, codes[table.data], stated)
 
 
 def _without_repeats(

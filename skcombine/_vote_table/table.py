@@ -12,13 +12,15 @@ import numpy as np
 from skcombine._arguments import check_option
 from skcombine._estimator import VersionedMixin
 from skcombine._inputs import as_frame, header_of, index_of
-from skcombine._labels import Spellings, are_labelled
+from skcombine._labels import Spellings, are_labelled, as_array
 from skcombine._messages import listing, show, warn
+from skcombine._outputs.confidence import read_confidence
 from skcombine._outputs.panel import numbered_names
 from skcombine._outputs.table import CastVotes
 from skcombine._outputs.votes import as_vote_table, columns_of
-from skcombine._types import Array, Data, Indices
+from skcombine._types import Array, Data, Floats, Indices
 from skcombine._vote_table.alignment import align_labels
+from skcombine._vote_table.confidence import confidence_columns
 from skcombine._vote_table.factorize import factorize, factorize_column
 from skcombine._vote_table.ids import (
     id_array,
@@ -80,6 +82,7 @@ class VoteTable(VersionedMixin):
     _members: Array
     _codes: Array
     _labels: Array
+    _confidence: Floats | None = None
 
     @classmethod
     def from_long(
@@ -90,6 +93,7 @@ class VoteTable(VersionedMixin):
         member: Any,
         label: Any,
         duplicates: str = "error",
+        confidence: Any = None,
     ) -> Self:
         """Read a table that has one row for each vote.
 
@@ -107,6 +111,9 @@ class VoteTable(VersionedMixin):
         duplicates : {"error", "first", "last"}, default="error"
             What to do when a member gave one item different labels. Losing over a fifth
             of the votes this way gets a warning.
+        confidence : str, default=None
+            The column that says how sure each vote is, as in `Answer`. A cell may be
+            empty.
 
         Returns
         -------
@@ -114,7 +121,8 @@ class VoteTable(VersionedMixin):
             One row for each item.
         """
         check_option("duplicates", duplicates, ["error", "first", "last"])
-        columns = _named_columns(frame, item=item, member=member, label=label)
+        also = {} if confidence is None else {"confidence": confidence}
+        columns = _named_columns(frame, item=item, member=member, label=label, **also)
         rows, item_ids = read_ids("item", columns[0])
         members, names = read_ids("member", columns[1])
         with _refusing_lists(label, columns[2]):
@@ -133,11 +141,16 @@ class VoteTable(VersionedMixin):
             )
         cast = slice(None) if is_cast.all() else is_cast
         axes = Axes(item_ids, [*map(str, names.tolist())], labels)
-        cells = into_rows(axes, rows[cast], members[cast], codes[cast], duplicates)
+        stated = None
+        if confidence is not None:
+            owner = f"The column {show(confidence)}"
+            stated = read_confidence(owner, as_array(columns[3]))[cast]
+        votes = rows[cast], members[cast], codes[cast]
+        cells = into_rows(axes, *votes, stated, duplicates)
         return cls._of(*axes, cells, frozenset())
 
     @classmethod
-    def from_wide(cls, frame: Data) -> Self:
+    def from_wide(cls, frame: Data, *, confidence: Data = None) -> Self:
         """Read a table that has one row for each item and one column for each member.
 
         A column with neither a name nor a vote is skipped, and so is a row with no vote
@@ -148,6 +161,9 @@ class VoteTable(VersionedMixin):
         frame : data frame or array-like of shape (n_items, n_members)
             The votes, with None, NaN or a blank where there is none. The index of a
             pandas frame gives the item ids; otherwise they are 0, 1, 2 and so on.
+        confidence : data frame or array-like of the same shape, default=None
+            How sure each vote is, as in `Answer`. A cell may be empty. Its columns and
+            its index are matched with those of `frame` by name, where both have them.
 
         Returns
         -------
@@ -159,7 +175,10 @@ class VoteTable(VersionedMixin):
         cells = []
         code_of: dict[Any, int] = {}
         header = header_of(wide) or numbered_names(wide.shape[1])
-        for name, column in zip(map(tidy_id, header), columns_of(wide), strict=True):
+        sureness = [] if confidence is None else confidence_columns(wide, confidence)
+        stated = []
+        for position, column in enumerate(columns_of(wide)):
+            name = tidy_id(header[position])
             with _refusing_lists(name, column):
                 (rows,) = np.nonzero(are_labelled(column))
                 own, labels = factorize(column[rows])
@@ -170,12 +189,14 @@ class VoteTable(VersionedMixin):
                 (rows, np.full(len(rows), len(names)), np.array(codes, int)[own])
             )
             names.append(name)
+            stated += [sureness[position][rows]] if sureness else []
         _check_members(wide, names, [len(rows) for rows, _, _ in cells])
         index = index_of(wide)
         item_ids = np.arange(wide.shape[0]) if index is None else index
         axes = Axes(item_ids, names, np.fromiter(code_of, object, len(code_of)))
         rows, members, all_codes = map(np.concatenate, zip(*cells, strict=True))
-        table = cls._of(*axes, into_rows(axes, rows, members, all_codes))
+        joined = np.concatenate(stated) if stated else None
+        table = cls._of(*axes, into_rows(axes, rows, members, all_codes, joined))
         return _without_blank_rows(table, np.bincount(rows, minlength=len(table)))
 
     @property
@@ -257,7 +278,8 @@ class VoteTable(VersionedMixin):
         return frozenset(key for key, count in counts.items() if count > 1)
 
     def _votes(self) -> tuple[CastVotes, Array]:
-        return CastVotes(self._starts, self._members, self._codes), self._labels
+        cells = self._starts, self._members, self._codes, self._confidence
+        return CastVotes(*cells), self._labels
 
 
 def votes_in(table: VoteTable) -> tuple[CastVotes, Array]:
@@ -357,7 +379,8 @@ def _named_columns(frame: Data, **wanted: Any) -> list[Any]:
     positions = [header[name] for name in wanted.values()]
     if len(set(positions)) < len(positions):
         raise ValueError(
-            "item, member and label must be three columns; got "
+            f"{', '.join(list(wanted)[:-1])} and {list(wanted)[-1]} must be "
+            f"{'three' if len(wanted) == 3 else 'four'} columns; got "
             f"{listing(wanted.values())}."
         )
     columns = list(table.iter_columns())

@@ -89,7 +89,7 @@ def member_outputs(
 
 def _check_members_give(view: View, level: str, methods: Sequence[str]) -> None:
     names, members = view.panel.names, view.members
-    if not members and view.rule.level == "label":
+    if not members and view.level == "label":
         raise ValueError(
             f"level={level!r} needs a score for each class, but {listing(names)} are "
             "precomputed votes, which hold only labels. Use level='label' or 'oracle', "

@@ -30,6 +30,8 @@ class Abilities(NamedTuple):
     learns: bool = False
     learns_in_batches: bool = False  # by ``_updated``
     reads_silence: bool = False  # a missing vote is evidence
+    mixes_levels: bool = False  # each member may have its own, and its own scale
+    reads_confidence: bool = False
     order: Any = None  # the classes from lowest to highest, if its arguments give them
     named_alphas: Mapping[str, float] = {}
     alpha_hint: str = ""
@@ -90,7 +92,7 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
     ['a', 'b']
     """
 
-    level: ClassVar[str] = "label"
+    level: str = "label"
     requires_y: ClassVar[bool] = True
 
     def fit(
@@ -167,7 +169,10 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
         """Refuse outputs of the wrong kind, which only a direct call can bring."""
         wanted = "labels" if self.level == "label" else "a score for each class"
         table = table_in(outputs) if isinstance(outputs, Outputs) else None
-        if table is None or table.holds_votes != (self.level == "label"):
+        is_on_labels = self.level == "label"
+        if table is None or (
+            table.holds_votes != is_on_labels and self.level != "auto"
+        ):
             raise TypeError(
                 f"{type(self).__name__} takes a rules.Outputs that holds {wanted}; got "
                 f"{show(outputs)}. To use the rule on X, give it to a Combiner."

@@ -25,7 +25,7 @@ _MOST_PAIRS = 5000
 
 def near_copies(evaluation: Evaluation) -> list[dict[str, Any]]:
     """List the pairs that are near-copies, the highest agreement first."""
-    uses_proba = evaluation.view.rule.level == "probability"
+    uses_proba = evaluation.view.level == "probability"
     cells = _residual_cells(evaluation) if uses_proba else _vote_cells(evaluation)
     pairs = _likely_pairs(_sketches(cells, evaluation.n_rows * evaluation.n_classes))
     found = filter(None, (_compare(evaluation, i, j, uses_proba) for i, j in pairs))
