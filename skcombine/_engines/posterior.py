@@ -1,10 +1,11 @@
-"""A posterior from summed log evidence, for the weighted vote and naive Bayes."""
+"""A posterior from log scores, such as the summed evidence of naive Bayes."""
 
+from abc import abstractmethod
 from functools import cached_property
 
 import numpy as np
 
-from skcombine._engines.engine import Bounds, Omissions, odds_between
+from skcombine._engines.engine import Bounds, Engine, Omissions, odds_between
 from skcombine._engines.evidence import Evidence, EvidenceEngine, EvidenceWithGaps
 from skcombine._engines.graph import GraphSupport, Operators
 from skcombine._lead import TIE_SLACK, Lead, decide, first_leader
@@ -14,29 +15,14 @@ from skcombine._types import Array, Codes, Floats, Mask
 _ROUGH_ERROR = 1e-3  # far more than single precision can be off by
 
 
-class PosteriorEngine(EvidenceEngine):
-    """Takes the softmax of the log evidence plus a bias. Minus infinity is a veto."""
+class SoftmaxEngine(Engine):
+    """Decides from log scores, whose softmax is the support."""
 
     is_log = True
 
-    def __init__(
-        self, evidence: Evidence, bias: Floats, table: OutputTable, reads_silence: bool
-    ) -> None:
-        super().__init__(evidence, table)
-        self.bias = bias[:, None]
-        self.reads_silence = reads_silence
-
+    @abstractmethod
     def log_scores(self, block: OutputTable) -> Floats:
         """Give the (classes, rows) log posterior, shifted so that its top is 0."""
-        scores = self.evidence.total(block)
-        scores += self.bias
-        top = scores.max(axis=0)
-        if top.min() == -np.inf:
-            all_vetoed = np.flatnonzero(np.isneginf(top))
-            scores[:, all_vetoed] = self._least_vetoed(block.block(all_vetoed))
-            top = scores.max(axis=0)
-        scores -= top
-        return scores
 
     def block_support(self, block: OutputTable) -> Floats:
         """Give the posterior."""
@@ -60,6 +46,36 @@ class PosteriorEngine(EvidenceEngine):
         (close,) = np.nonzero(np.abs(rough - floors.take(lead.winner)) < _ROUGH_ERROR)
         lead.support[close] = _top_posterior(scores[:, close])
         return decide(lead, floors)
+
+    def _is_informed(self, block: OutputTable) -> Mask:
+        return np.ones(len(block), bool) if self.reads_silence else block.has_vote()
+
+    def _lead_of(self, scores: Floats, support: Floats, block: OutputTable) -> Lead:
+        winner, is_alone = first_leader(scores >= -TIE_SLACK, self.n_classes)
+        lead = Lead(winner, is_alone, support)
+        return self._unless_silent(lead, ~self._is_informed(block))
+
+
+class PosteriorEngine(EvidenceEngine, SoftmaxEngine):
+    """Takes the softmax of the log evidence plus a bias. Minus infinity is a veto."""
+
+    def __init__(
+        self, evidence: Evidence, bias: Floats, table: OutputTable, reads_silence: bool
+    ) -> None:
+        super().__init__(evidence, table)
+        self.bias = bias[:, None]
+        self.reads_silence = reads_silence
+
+    def log_scores(self, block: OutputTable) -> Floats:
+        scores = self.evidence.total(block)
+        scores += self.bias
+        top = scores.max(axis=0)
+        if top.min() == -np.inf:
+            all_vetoed = np.flatnonzero(np.isneginf(top))
+            scores[:, all_vetoed] = self._least_vetoed(block.block(all_vetoed))
+            top = scores.max(axis=0)
+        scores -= top
+        return scores
 
     def bounds(self, block: OutputTable, totals: Floats, is_waiting: Mask) -> Bounds:
         least, most = (
@@ -104,14 +120,6 @@ class PosteriorEngine(EvidenceEngine):
         is_informed = self.reads_silence | (np.bincount(rows)[rows] > 1)
         support *= is_informed / support.sum(axis=0)
         return Omissions(rows, members, support, self.lead_in(support, block))
-
-    def _is_informed(self, block: OutputTable) -> Mask:
-        return np.ones(len(block), bool) if self.reads_silence else block.has_vote()
-
-    def _lead_of(self, scores: Floats, support: Floats, block: OutputTable) -> Lead:
-        winner, is_alone = first_leader(scores >= -TIE_SLACK, self.n_classes)
-        lead = Lead(winner, is_alone, support)
-        return self._unless_silent(lead, ~self._is_informed(block))
 
     def _least_vetoed(self, block: OutputTable) -> Floats:
         """Let the classes with the fewest vetoes compete on their other evidence."""

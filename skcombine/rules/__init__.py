@@ -5,6 +5,7 @@ Give one to `skcombine.Combiner`, or subclass `Rule` to write your own.
 
 from skcombine._estimator import publish
 from skcombine._outputs.outputs import Outputs
+from skcombine.rules._auto import Auto
 from skcombine.rules._base import Rule
 from skcombine.rules._behavior_knowledge_space import BehaviorKnowledgeSpace
 from skcombine.rules._borda import Borda
@@ -21,6 +22,7 @@ from skcombine.rules._vote import Vote
 from skcombine.rules._weighted_vote import WeightedVote
 
 __all__ = [
+    "Auto",
     "BehaviorKnowledgeSpace",
     "Borda",
     "DawidSkene",

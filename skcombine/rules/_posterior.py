@@ -42,8 +42,8 @@ _FEW_VOTES = 5
 _TEMPERATURE_INERTIA, _DISCOUNT_INERTIA = 0.1, 0.02
 
 _DISCOUNT = (
-    "Members that share their errors can outvote a better one. Set "
-    "calibration='discount', which allows for that, or use the better one alone."
+    "Members that share their errors can outvote a better one. Use rules.Auto or "
+    "calibration='discount', which allow for that, or use the better one alone."
 )
 _ABILITIES = ADDS_UP._replace(learns=True, learns_in_batches=True, counts_any_vote=True)
 

@@ -78,6 +78,18 @@ def cases():
     }.items():
         yield name, estimator.fit(votes, codes), votes[:15], codes[:15]
     yield from cascades(random)
+    yield from autos(members, X, codes, random)
+
+
+def autos(members, X, codes, random):
+    """Give Auto on probabilities, on scores, and on grades that have gaps."""
+    grades = np.where(random.random(X.shape) < 0.2, np.nan, X.round().clip(0, 2))
+    for name, (estimators, rows, y) in {
+        "auto": (members, X, codes),
+        "auto-scores": ("precomputed_binary", X, np.sign(codes)),
+        "auto-grades": ("precomputed", grades, codes),
+    }.items():
+        yield name, Combiner(estimators, rules.Auto()).fit(rows, y), rows[:15], y[:15]
 
 
 def cascades(random):
