@@ -1,7 +1,9 @@
 """Stacking: a classifier of the user's choice learns from the members' outputs."""
 
+from collections import Counter
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
@@ -9,19 +11,22 @@ from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 
-from skcombine._arguments import check_flag
+from skcombine._arguments import check_option, is_word
 from skcombine._engines.pooling import fill_gaps
-from skcombine._inputs import take_rows
-from skcombine._messages import add_note, show
+from skcombine._inputs import as_frame, take_rows
+from skcombine._messages import add_note, listing, show
 from skcombine._outputs.outputs import Outputs
 from skcombine._outputs.panel import Panel
+from skcombine._outputs.scores import ScoreReader
 from skcombine._outputs.table import OutputTable
-from skcombine._types import Data, Floats, Indices
+from skcombine._types import Data, Floats, Indices, Mask
 from skcombine.rules._base import Abilities, Rule, weight_argument
+
+_ROUNDING = 1e-6  # of probabilities in single precision
 
 
 class Stack(Rule):
-    """Fit a final classifier on the members' probabilities.
+    """Fit a final classifier on the members' probabilities or scores.
 
     On the same folds this equals `StackingClassifier(stack_method="predict_proba")`.
     As there, the final estimator gets a column for each member and class (for two
@@ -33,9 +38,16 @@ class Stack(Rule):
     ----------
     final_estimator : classifier, default=None
         It is cloned, and must have `predict_proba`. None is `LogisticRegression()`.
-    passthrough : bool, default=False
+    passthrough : bool or "frame", default=False
         Whether the final estimator also gets the columns of X, after the members'.
-        This needs live members, and an X that has columns.
+        This needs live members, and an X that has columns. True gives it an array.
+        "frame" needs a data frame, and gives it one that keeps X's names and types,
+        with the members' columns named "member_class".
+    level : {"probability", "score"}, default="probability"
+        With "score", a member that lacks `predict_proba` gives its `decision_function`,
+        as with `stack_method="auto"`. Since scales may then differ, a missing member is
+        replaced by its own mean, and of two classes the first keeps its column unless
+        that only mirrors the second.
 
     Attributes
     ----------
@@ -57,9 +69,21 @@ class Stack(Rule):
 
     level = "probability"
 
-    def __init__(self, final_estimator: Any = None, passthrough: bool = False) -> None:
+    _means_: Floats | None = None  # of each member's scores
+    _is_used_: Mask | None = None  # the (members, classes) scores that get a column
+
+    def __init__(
+        self,
+        final_estimator: Any = None,
+        passthrough: bool | str = False,
+        *,
+        level: str = "probability",
+    ) -> None:
         self.final_estimator = final_estimator
         self.passthrough = passthrough
+        # The default must not hide the level that a subclass states.
+        if is_word(self.level, "probability") or not is_word(level, "probability"):
+            self.level = level
 
     def fit(
         self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
@@ -70,6 +94,9 @@ class Stack(Rule):
         if table.rows_of_X is not None:  # a seeded forest depends on their order
             rows = rows[np.argsort(table.rows_of_X[rows], kind="stable")]
         seen, codes = np.unique(truth[rows], return_inverse=True)
+        self._means_ = self._is_used_ = None
+        if self.level == "score":
+            self._learn_scales(table.by_member[:, rows], weight[rows])
         columns, final = self._columns(table, rows), self.final_estimator
         final = LogisticRegression() if final is None else clone(final, safe=False)
         if len(seen) == 1:  # which most classifiers refuse
@@ -95,7 +122,13 @@ class Stack(Rule):
         return Abilities(learns=True)
 
     def _check_arguments(self, panel: Panel) -> None:
-        check_flag("passthrough", self.passthrough)
+        check_option("Stack.level", self.level, ["probability", "score"])
+        is_flag = isinstance(self.passthrough, bool | np.bool_)
+        if not (is_flag or is_word(self.passthrough, "frame")):
+            raise ValueError(
+                "passthrough must be True, False or 'frame'; got "
+                f"{show(self.passthrough)}."
+            )
         final = self.final_estimator
         is_usable = hasattr(final, "fit") and hasattr(final, "predict_proba")
         if final is not None and (not is_usable or isinstance(final, type)):
@@ -105,13 +138,32 @@ class Stack(Rule):
                 "gives probabilities to a classifier that has none."
             )
 
+    def _learn_scales(self, scores: Floats, weight: Floats) -> None:
+        """Find what stands in for a missing member, and which columns say anything."""
+        counts = ~np.isnan(scores) * weight[:, None]
+        totals = np.nansum(scores * counts, axis=1)
+        self._means_ = totals / np.where(counts.any(axis=1), counts.sum(axis=1), 1)
+        if scores.shape[2] == 2:
+            swing = np.abs(scores.sum(axis=2) - self._means_.sum(axis=1)[:, None])
+            is_free = np.any(swing > _ROUNDING, axis=1)
+            self._is_used_ = np.column_stack([is_free, np.ones_like(is_free)])
+
     def _columns(self, table: OutputTable, rows: Indices) -> Data:
         """Lay out some rows as the final estimator's X."""
-        scores = fill_gaps(table.by_member[:, rows])
-        stacked = np.hstack(list(scores[:, :, int(table.n_classes == 2) :]))
+        scores, is_used = table.by_member[:, rows], self._is_used_
+        if self._means_ is not None:
+            scores = np.where(np.isnan(scores), self._means_[:, None], scores)
+        if is_used is None:
+            first = int(table.n_classes == 2)
+            is_used = np.tile(np.arange(table.n_classes) >= first, (len(scores), 1))
+        stacked = np.hstack(list(fill_gaps(scores))).compress(is_used.ravel(), axis=1)
         if not self.passthrough:
             return stacked
         X: Data = None if table.X is None else take_rows(table.X, rows)
+        if is_word(self.passthrough, "frame"):
+            reader = ScoreReader(table.classes, self.level, None, None)
+            names = np.array(reader.column_names(table.member_names))[is_used.ravel()]
+            return _joined_frame(names.tolist(), stacked, X)
         if sparse.issparse(X):
             blocks: Any = [stacked, X]
             return sparse.hstack(blocks, format="csr")
@@ -125,3 +177,25 @@ class Stack(Rule):
         # Beside an array of text, the probabilities would become text too.
         is_text = columns.dtype.kind in "SU"
         return np.hstack([stacked, columns.astype(object) if is_text else columns])
+
+
+def _joined_frame(names: list[str], stacked: Floats, X: Data) -> Data:
+    """Put the members' columns before those of X, in the same kind of frame."""
+    if (frame := as_frame(X)) is None:
+        found = "precomputed outputs" if X is None else type(X).__name__
+        raise ValueError(
+            "passthrough='frame' needs live members and a data frame as X; got "
+            f"{found}. In a Pipeline, call set_output(transform='pandas'). For an "
+            "array, set passthrough=True."
+        )
+    # scikit-learn refuses a frame in which only some names are text.
+    frame = frame.rename({name: str(name) for name in frame.columns})
+    if taken := [n for n, count in Counter(names + frame.columns).items() if count > 1]:
+        raise ValueError(
+            "passthrough='frame' names the members' columns 'member_class', which "
+            f"would give two columns the name {listing(taken)}. Rename the member, or "
+            "the column of X."
+        )
+    columns = dict(zip(names, stacked.T, strict=True))
+    own = nw.from_dict(columns, backend=frame.implementation)
+    return nw.concat([own, nw.maybe_reset_index(frame)], how="horizontal").to_native()

@@ -2,9 +2,12 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier, StackingClassifier
@@ -13,6 +16,7 @@ from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import SVC
 
 from skcombine import Combiner, rules
 from tests.pools import STEPS, Spy, noisy_data, pool
@@ -51,6 +55,73 @@ def test_equals_it_with_weights_on_other_containers(container):
     assert_equals_scikit_learn(
         members, container(X), y, None, True, sample_weight=y + 1
     )
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_scores_stack_as_in_scikit_learn(n_classes):
+    X, y = noisy_data(n_classes=n_classes)
+    members = [("ridge", RidgeClassifier()), ("svm", SVC()), *pool()]
+    ours = Combiner(members, rules.Stack(level="score"), cv=CV).fit(X, y)
+    theirs = StackingClassifier(members, cv=CV).fit(X, y)
+    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-7)
+
+
+def test_two_free_scores_keep_their_columns_and_a_gap_gets_its_own_mean():
+    scores = np.random.default_rng(0).normal(size=(60, 2, 2)) + [[0], [100]]
+    y = scores[:, 0].argmax(axis=1) ^ (np.arange(60) % 5 == 0)
+    scores[::4, 1] = np.nan
+    ours = Combiner("precomputed", rules.Stack(level="score")).fit(scores, y)
+    filled = np.where(np.isnan(scores), np.nanmean(scores, 0), scores).reshape(60, 4)
+    expected = LogisticRegression().fit(filled, y).predict_proba(filled)
+    assert_allclose(ours.predict_proba(scores), expected, atol=1e-3)
+
+
+def test_the_level_is_checked_and_a_subclass_keeps_its_own():
+    class OnScores(rules.Stack):
+        level = "score"
+
+    assert clone(OnScores()).level == "score"
+    with pytest.raises(ValueError, match=r"Stack.level must be .* got 'label'"):
+        Combiner(pool(), rules.Stack(level="label")).fit(*noisy_data())
+
+
+@pytest.mark.parametrize(
+    "container",
+    [lambda c: pd.DataFrame(c, index=range(90, 0, -1)), pl.DataFrame, pa.table],
+)
+def test_a_frame_passes_through_with_its_names(container):
+    rng = np.random.default_rng(0)
+    size, town = rng.normal(size=90), rng.choice(["x", "y"], 90)
+    X, y = container({"size": size, "town": town}), np.where(town == "x", "no", "yes")
+    seen = []
+
+    class Final(LogisticRegression):
+        def fit(self, X, y):
+            seen.append(X)
+            return super().fit(size[:, None], y)
+
+    def member(X):
+        return 1 / (1 + np.exp(-np.asarray(X["size"])))
+
+    Combiner([("m", member)], rules.Stack(Final(), "frame")).fit(X, y)
+    (frame,) = seen
+    assert type(frame) is type(X)
+    assert [*getattr(frame, "column_names", frame.columns)] == ["m_yes", "size", "town"]
+    assert_allclose(np.asarray(frame["m_yes"]), member(X))
+    assert_array_equal(np.asarray(frame["town"]), town)
+
+
+def test_a_frame_gives_the_same_answers_as_an_array_or_says_what_is_wrong():
+    X, y = noisy_data()
+    framed = Combiner(pool(), rules.Stack(passthrough="frame"), cv=CV)
+    plain = Combiner(pool(), rules.Stack(passthrough=True), cv=CV).fit(X, y)
+    proba = framed.fit(frame := pd.DataFrame(X), y).predict_proba(frame)
+    assert_allclose(proba, plain.predict_proba(X), atol=1e-6)
+    with pytest.raises(ValueError, match="a data frame as X; got ndarray"):
+        framed.fit(X, y)
+    frame = frame.add_prefix(f"{pool()[0][0]}_")
+    with pytest.raises(ValueError, match="two columns the name"):
+        framed.fit(frame, y)
 
 
 def test_text_passes_through_beside_numbers():
