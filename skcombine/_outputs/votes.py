@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from skcombine._arguments import is_whole, is_word
+from skcombine._arguments import is_number, is_whole, is_word
 from skcombine._inputs import as_frame, header_of
 from skcombine._labels import (
     Codec,
@@ -194,6 +194,8 @@ class VoteReader:
             "classes with classes='votes'; for free-form answers, use FreeFormCombiner."
             " If it is a class spelled another way, correct it."
         )
+        if share > 0.2 and n_distinct > 2 and all(map(is_number, values)):
+            advice += " If these are scores, use rules.Auto(level='score')."
         if share > 0.2 and n_distinct > (1 if share == 1 else 3):
             return f"{advice} {_NOT_VOTES}"
         if self.handle_unknown == "missing":

@@ -1,0 +1,118 @@
+"""Under `Auto`, each member's level is settled in fit, and holds in predict."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.model_selection import GridSearchCV
+
+from skcombine import Combiner, Judge, VoteTable, rules
+from skcombine.inspection import ensemble_report, explain, member_outputs
+from tests.pools import noisy_data
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+RANDOM = np.random.default_rng(0)
+Y = RANDOM.integers(2, size=300)
+MARGINS = (2 * Y[:, None] - 1) + RANDOM.normal(size=(300, 3))
+PROBA = special.expit(MARGINS)
+BOTH = np.dstack([1 - PROBA, PROBA])
+VOTES = (MARGINS > 0).astype(int)
+
+
+def auto(estimators, **arguments):
+    return Combiner(estimators, rules.Auto(**arguments), random_state=0)
+
+
+def named(table, names):
+    return pd.DataFrame(table.reshape(len(table), -1), columns=names.split())
+
+
+def first_column(X):
+    return np.where(X[:, 1] > 2, None, (X[:, 0] > 0).astype(int))
+
+
+def test_each_live_member_gives_its_richest_output():
+    X, y = noisy_data()
+    search = GridSearchCV(LogisticRegression(), {"C": [1]}, cv=2)
+    members = [("search", search), ("ridge", RidgeClassifier()), ("f", first_column)]
+    model = auto(members).fit(X, y)
+    assert list(model.rule_.levels_) == ["probability", "score", "label"]
+    labels = [m.predict(X) for m in model.estimators_[:2]] + [first_column(X)]
+    assert_array_equal(model.transform(X), np.array(labels, dtype=float).T)
+    assert_array_equal(member_outputs(model, X), model.transform(X))
+    assert model.get_feature_names_out().tolist() == ["search", "ridge", "f"]
+    loaded = pickle.loads(pickle.dumps(model))
+    assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+    assert explain(model, X).to_dict()["answer"] == model.predict(X).tolist()
+    assert ensemble_report(model, X, y).to_dict()["accuracy"] == model.score(X, y)
+    assert set(auto(members, level="label").fit(X, y).rule_.levels_) == {"label"}
+
+
+@pytest.mark.parametrize(
+    ("estimators", "X", "level"),
+    [
+        ("precomputed", VOTES, "label"),
+        ("precomputed", VoteTable.from_wide(VOTES), "label"),
+        ("precomputed", named(VOTES[:, :2], "judge_0 judge_1"), "label"),
+        ("precomputed", named(VOTES, "judge_0 judge_1 model_1"), "label"),
+        ("precomputed", BOTH, "probability"),
+        ("precomputed", BOTH.tolist(), "probability"),
+        ("precomputed", 10 * BOTH, "score"),
+        ("precomputed", named(BOTH, "a_0 a_1 b_0 b_1 c_0 c_1"), "probability"),
+        ("precomputed", named(BOTH.round(), "a_0 a_1 b_0 b_1 c_0 c_1"), "probability"),
+        ("precomputed_binary", PROBA, "probability"),
+        ("precomputed_binary", MARGINS, "score"),
+    ],
+)
+def test_what_a_stored_table_holds(estimators, X, level):
+    model = auto(estimators).fit(X, Y)
+    assert set(model.rule_.levels_) == {level}
+    assert model.score(X, Y) > 0.8
+
+
+def test_a_later_table_may_not_contradict_the_first():
+    with pytest.raises(ValueError, match="must hold the second class's probability"):
+        auto("precomputed_binary").fit(PROBA, Y).predict(MARGINS)
+    with pytest.raises(ValueError, match="Probabilities must be finite, not negative"):
+        auto("precomputed").fit(BOTH, Y).predict(10 * BOTH)
+    with pytest.raises(ValueError, match="a column for each member; got shape"):
+        auto("precomputed").fit(VOTES, Y).predict(BOTH)
+    scores = auto("precomputed_binary").fit(MARGINS, Y)
+    is_small = np.all((MARGINS > 0) & (MARGINS < 1), axis=1)
+    assert_allclose(
+        scores.predict_proba(MARGINS[is_small]), scores.predict_proba(MARGINS)[is_small]
+    )
+
+
+def test_each_members_scores_may_have_their_own_scale():
+    rescaled = MARGINS * [1, 1000, 0.01] + [0, 1e5, -3]
+    model, expected = (auto("precomputed_binary").fit(X, Y) for X in (rescaled, MARGINS))
+    assert_allclose(
+        model.predict_proba(rescaled), expected.predict_proba(MARGINS), atol=1e-4
+    )
+
+
+def test_judges_that_grade_from_0_to_10():
+    grades, rows = (10 * PROBA).round().astype(int), list(range(300))
+    jury = [(f"j{m}", Judge(grades[:, m].tolist().__getitem__)) for m in range(3)]
+    live = auto(jury, level="score").fit(rows, Y)
+    stored = auto("precomputed_binary").fit(grades, Y)
+    assert_allclose(live.predict_proba(rows), stored.predict_proba(grades))
+    assert_array_equal(member_outputs(live, rows), grades > 5)
+    with pytest.raises(ValueError, match=r"Member 'j0' voted .*Auto\(level='score'\)"):
+        auto(jury).fit(rows, Y)
+
+
+def test_refit_rule_settles_the_levels_anew():
+    X, y = noisy_data(400)
+    members = [("logistic", LogisticRegression()), ("ridge", RidgeClassifier())]
+    model = Combiner(members).fit(X[:200], y[:200])
+    model.set_params(rule=rules.Auto()).refit_rule(X[200:], y[200:])
+    assert list(model.rule_.levels_) == ["probability", "score"]
+    model.set_params(rule=rules.Vote()).refit_rule(X[200:], y[200:])
+    assert set(np.unique(model.predict_support(X))) == {0, 0.5, 1}
