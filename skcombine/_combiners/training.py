@@ -103,7 +103,8 @@ class Training:
         with asking_once(self.X) if asks_trained else nullcontext():
             fitted, folds = fit_members(fits, splits, self.X, self.labels, *options)
         self.members |= fitted
-        self.source = source_of(combiner, self.rule, self.members, self.source.X)
+        if fitted:
+            self.source = source_of(combiner, self.rule, self.members, self.X)
         self.panel = self.source.settled(self.panel)
         self._fit_rule(splits, folds, routed.splitter.get("groups"))
         return self._record()

@@ -32,6 +32,8 @@ _ROWS_TO_TELL = 10_000
 class TableSource(Source):
     """Reads labels or scores from an array or a data frame."""
 
+    holds_scores: bool | None = None  # found once, before X is flattened
+
     def roster(self, classes: Array) -> Roster:
         header = score_header(self.X)
         reader = self._reader(classes, self._kind(classes), header)
@@ -67,8 +69,10 @@ class TableSource(Source):
         """Give the level to read X at, before telling probabilities from scores."""
         if self.rule.level != "auto":
             return self.rule.level
-        is_binary = is_word(self.combiner.estimators, "precomputed_binary")
-        return "score" if is_binary or _holds_scores(self.X, classes) else "label"
+        if self.holds_scores is None:
+            is_binary = is_word(self.combiner.estimators, "precomputed_binary")
+            self.holds_scores = is_binary or _holds_scores(self.X, classes)
+        return "score" if self.holds_scores else "label"
 
     def _levels(self, panel: Panel) -> tuple[str, ...]:
         level = self._kind(panel.classes)
