@@ -91,7 +91,9 @@ def test_a_later_table_may_not_contradict_the_first():
 
 def test_each_members_scores_may_have_their_own_scale():
     rescaled = MARGINS * [1, 1000, 0.01] + [0, 1e5, -3]
-    model, expected = (auto("precomputed_binary").fit(X, Y) for X in (rescaled, MARGINS))
+    model, expected = (
+        auto("precomputed_binary").fit(X, Y) for X in (rescaled, MARGINS)
+    )
     assert_allclose(
         model.predict_proba(rescaled), expected.predict_proba(MARGINS), atol=1e-4
     )
