@@ -76,6 +76,7 @@ ON_LABELS = {
         ]
     },
     "behavior knowledge space": Combiner("precomputed", rules.BehaviorKnowledgeSpace()),
+    "auto, labels": Combiner("precomputed", rules.Auto()),
 }
 ON_SCORES = {
     "Borda": BordaCombiner("precomputed"),
@@ -86,6 +87,7 @@ ON_SCORES = {
     "decision templates": Combiner("precomputed", rules.DecisionTemplates()),
     "greedy selection": Combiner("precomputed", rules.GreedySelection()),
     "stack": Combiner("precomputed", rules.Stack()),
+    "auto": Combiner("precomputed", rules.Auto()),
 }
 PEERS = ["hard VotingClassifier", "soft VotingClassifier", "stacking", "best member"]
 

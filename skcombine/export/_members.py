@@ -36,7 +36,7 @@ def refuse_python(name: str, member: Any) -> None:
 def add_member(
     graph: Graph, name: str, member: Any, X: Columns, classes: Array, level: str
 ) -> Tensor:
-    """Give a member's votes as codes, or its probability of each of the classes."""
+    """Give a member's votes as codes, or its scores for the classes."""
     place, final = f"member {name!r}", final_estimator(member)
     # A class that the combiner does not know is a missing vote.
     codes = Codec(classes).encode(as_array(final.classes_)).astype(np.int64)
@@ -48,11 +48,13 @@ def add_member(
     label, scores, *_ = graph.embed(final, X, place)
 
     if level != "label":
-        proba = graph.op("Max", graph.cast(scores.name), 0.0)  # 1 - p can round below
-        if np.array_equal(codes, range(len(classes))):
-            return Tensor(proba, scores.sample)
+        values = graph.cast(scores.name)
+        if level == "probability":
+            values = graph.op("Max", values, 0.0)  # 1 - p can round below
+        if np.array_equal(codes, range(len(classes))) or scores.sample.shape[1] == 1:
+            return Tensor(values, scores.sample)
         spread = 1.0 * (codes[:, None] == np.arange(len(classes)))
-        return Tensor(graph.op("MatMul", proba, spread), scores.sample @ spread)
+        return Tensor(graph.op("MatMul", values, spread), scores.sample @ spread)
     is_text = label.sample.dtype == object
     keys = as_array(final.classes_).astype(object if is_text else np.int64).tolist()
     votes = graph.op(
@@ -66,6 +68,21 @@ def add_member(
     code_of = dict(zip(keys, codes, strict=True))
     sample = [code_of.get(key, len(classes)) for key in label.sample.flat]
     return Tensor(votes, np.array(sample))
+
+
+def laid_out_as(graph: Graph, found: Tensor, expected: Array, level: str) -> Tensor:
+    """Give a member's outputs the form that they have in the combiner's table."""
+    if found.sample.ndim < expected.ndim:  # labels, in a mixed panel
+        codes = np.arange(expected.shape[1])
+        marks = graph.op("Equal", graph.op("Unsqueeze", found.name, [1]), codes)
+        return Tensor(graph.cast(marks), found.sample[:, None] == codes)
+    if level != "score" or expected.shape[1] != 2:
+        return found
+    # For two classes, converters give the margin once or twice, and with either sign.
+    margin = found.sample[:, :1]
+    signs = np.copysign(1, margin[:, 0] @ expected)
+    first = graph.op("Gather", found.name, [0], axis=1)
+    return Tensor(graph.op("Mul", first, signs), margin * signs)
 
 
 def _flattened(steps: Iterable[Any]) -> Iterator[Any]:

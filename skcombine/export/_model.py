@@ -17,7 +17,12 @@ from skcombine._view import View, unwrap
 from skcombine.exceptions import QualityWarning
 from skcombine.export._decision import add_decision
 from skcombine.export._graph import Graph, Tensor, graph_inputs, run_model
-from skcombine.export._members import add_member, add_transformers, refuse_python
+from skcombine.export._members import (
+    add_member,
+    add_transformers,
+    laid_out_as,
+    refuse_python,
+)
 from skcombine.rules._base import abilities_of
 
 if TYPE_CHECKING:
@@ -31,10 +36,10 @@ _MOST_CHANGED = 0.1  # a larger share of changed rows is no accident of rounding
 def to_onnx(estimator: Any, X: Data) -> "ModelProto":
     """Convert a fitted combiner, with its members and its `alpha`, to an ONNX model.
 
-    The rule must be `Vote`, `WeightedVote`, `NaiveBayes`, `SoftVote` by the mean or
-    the product, `LearnedSoftVote` or `GreedySelection`. Members that have no say are
-    left out, and skl2onnx must be able to convert the others. This needs the `onnx`
-    extra.
+    The rule must be `Auto`, `Vote`, `WeightedVote`, `NaiveBayes`, `SoftVote` by the
+    mean or the product, `LearnedSoftVote` or `GreedySelection`. Members that have no
+    say are left out, and skl2onnx must be able to convert the others. This needs the
+    `onnx` extra.
 
     The members run in single precision, so a row that is within rounding of `alpha`,
     of a tie or of a member's own threshold may get another answer. The model is run
@@ -88,10 +93,12 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
     outputs = view.needed_outputs(X)
     columns = add_transformers(graph, view.steps, graph.columns(), "the Pipeline")
     converted = []
-    for name, expected in zip(members, outputs.by_member[has_say], strict=True):
-        found = add_member(
-            graph, name, members[name], columns, panel.classes, rule.level
-        )
+    levels = itertools.compress(panel.levels or [rule.level] * len(has_say), has_say)
+    for name, level, expected in zip(
+        members, levels, outputs.by_member[has_say], strict=True
+    ):
+        found = add_member(graph, name, members[name], columns, panel.classes, level)
+        found = laid_out_as(graph, found, expected, level)
         _check_member(name, _are_changed(found.sample, expected))
         converted.append(graph.op("Unsqueeze", found.name, [0]))
 
@@ -146,9 +153,9 @@ def _exportable_view(estimator: Any) -> View:
         )
     if not abilities_of(view.rule).exports:
         raise ValueError(
-            f"The rule {type(view.rule).__name__} cannot be exported. Use one of Vote, "
-            "WeightedVote, NaiveBayes, SoftVote, LearnedSoftVote, GreedySelection, and "
-            "not a subclass with its own support."
+            f"The rule {type(view.rule).__name__} cannot be exported. Use one of Auto, "
+            "Vote, WeightedVote, NaiveBayes, SoftVote, LearnedSoftVote, "
+            "GreedySelection, and not a subclass with its own support."
         )
     return view
 
@@ -168,7 +175,9 @@ def _labels(view: View) -> Array:
 def _are_changed(found: Array, expected: Array) -> Mask:
     if expected.ndim == 1:
         return (found != expected) & (expected == expected)  # NaN may mean "reject"
-    return ~np.all(np.abs(found - expected) <= _TOLERANCE, axis=1)
+    expected = np.nan_to_num(expected)
+    scale = max(1, np.abs(expected).max())  # scores may have any
+    return ~np.all(np.abs(found - expected) <= _TOLERANCE * scale, axis=1)
 
 
 def _changes(is_changed: Mask) -> str:

@@ -21,7 +21,7 @@ _TRUST = "vote", "rank", "probability", "log", "score"
 _ORDER = "above", "below", "distance"
 _MOST_TABLE_CELLS = 125_000
 _FIRST_SAY = 1.5  # of a lone member; that of n members is taken to be sqrt(n) times it
-_CLEARLY_ORDERED = 2.5  # standard errors
+_CLEARLY_ORDERED = 3.0  # standard errors
 _CLEARLY_UNEVEN = 3.0  # times the chi-square that even classes would show
 
 
@@ -87,12 +87,12 @@ class Auto(BlockwiseRule):
         levels, reads_silence = self._levels(table), self._declared().reads_silence
         if table.rows_of_X is not None:  # a row that is tested twice is still one label
             weight = weight / np.bincount(table.rows_of_X)[table.rows_of_X]
-        rows = _affordable_rows(table, weight, reads_silence)
-        table, truth, weight = table.block(rows), truth[rows], weight[rows]
-        scales = measure(table, weight, np.array(levels), not reads_silence)
         has_tables = set(levels) != {"probability"} and (
             len(levels) * table.n_classes**2 <= _MOST_TABLE_CELLS
         )
+        rows = _rows_to_fit(table, weight, reads_silence, has_tables)
+        table, truth, weight = table.block(rows), truth[rows], weight[rows]
+        scales = measure(table, weight, np.array(levels), not reads_silence)
         fitted = _Likelihood(table, truth, weight, scales, has_tables).best()
         self.levels_, self._scales_, self._bias_ = levels, scales, fitted.pop("bias")
         self._coefficients_ = fitted
@@ -172,7 +172,9 @@ class Auto(BlockwiseRule):
         return fitted, scales
 
 
-def _affordable_rows(table: OutputTable, weight: Floats, with_silent: bool) -> Indices:
+def _rows_to_fit(
+    table: OutputTable, weight: Floats, with_silent: bool, has_tables: bool
+) -> Indices:
     is_usable = table.shared_rows(with_silent) & (weight > 0)
     if not (n_votes := table.votes_per_row()[is_usable]).any():
         raise ValueError(
@@ -180,7 +182,6 @@ def _affordable_rows(table: OutputTable, weight: Floats, with_silent: bool) -> I
             "positive weight. Label rows that have votes, or use rules.Vote()."
         )
     n_members, n_classes = len(table.member_names), table.n_classes
-    has_tables = n_members * n_classes**2 <= _MOST_TABLE_CELLS
     per_vote = n_classes if has_tables else 2
     width = per_vote * n_votes.mean() if table.holds_votes else n_members * n_classes
     return affordable_rows(is_usable, 4 * n_classes + width)
@@ -241,7 +242,7 @@ class _Likelihood:
         self.ridges = {n: ridge for n, ridge in self.ridges.items() if n in self.parts}
         nothing = np.zeros(self.shape)
         self.start = {name: self.parts[name].slopes(nothing) for name in self.ridges}
-        self.start["prior"] += 1
+        self.start["prior"] += "pool" not in self.parts  # probabilities hold it already
         for prior in self.priors:
             say = prior.centre * prior.unit
             self.start |= {name: say * share for name, share in prior.shares.items()}
@@ -265,13 +266,15 @@ class _Likelihood:
         for prior in self.priors:  # a member has no factor on a term that it lacks
             highest |= {n: np.where(s > 0, np.inf, 0) for n, s in prior.shares.items()}
         lowest = np.where(self._flat(is_free), -np.inf, 0)
+        # With more rows, more steps would go to what only the penalties tell apart.
+        tolerance = min(1e-6, (5e-8 * self.weight.sum()) ** 2)
         found = optimize.minimize(
             loss_and_gradient,
             self._flat(start) / scale,
             jac=True,
             method="L-BFGS-B",
             bounds=optimize.Bounds(lowest, self._flat(highest)),
-            options={"maxiter": 300, "ftol": 1e-10},
+            options={"maxiter": 300, "ftol": tolerance},
         )
         fitted = named(found.x)
         fitted["bias"] += fitted.pop("prior") * self.log_prior
@@ -327,11 +330,13 @@ def _priors(scales: Named, n_rows: float, is_ordered: bool) -> list[_Prior]:
 
 def _log_prior(counts: Array) -> Floats:
     """Give the classes' log shares, which stay even until they clearly are not."""
-    n_classes, even = len(counts), counts.mean()
-    chi_square = np.sum((counts - even) ** 2) / even
-    by_chance = _CLEARLY_UNEVEN * (n_classes - 1)
+    # A class with no label at all may only have been passed over, so it is not barred.
+    seen = counts[counts > 0]
+    chi_square = np.sum((seen - seen.mean()) ** 2) / seen.mean()
+    by_chance = _CLEARLY_UNEVEN * (len(seen) - 1)
     trust = 1 - by_chance / chi_square if chi_square > by_chance else 0
-    logs = np.log(trust * (counts + 1) / (even + 1) + 1 - trust)
+    shares = (counts.clip(seen.min()) + 1) / (seen.mean() + 1)
+    logs = np.log(trust * shares + 1 - trust)
     return logs - logs.mean()
 
 

@@ -31,7 +31,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Perceptron, RidgeClassifier
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline, make_union
@@ -72,6 +72,8 @@ RULES = [
     rules.SoftVote("product", weights=[1, 0.5, 0]),
     rules.LearnedSoftVote(),
     rules.GreedySelection(),
+    rules.Auto(),
+    rules.Auto("label"),
 ]
 
 
@@ -122,6 +124,38 @@ def assert_same_on_every_pattern(rule, alphas, missing=0.2):
 )
 def test_the_vote_with_ties_and_missing_votes(weights, tie_break, share_of):
     assert_same_on_every_pattern(rules.Vote(weights, tie_break, share_of), [None, 0.5])
+
+
+@pytest.mark.parametrize("silence", ["ignore", "evidence"])
+def test_auto_with_missing_votes(silence):
+    assert_same_on_every_pattern(rules.Auto("label", silence), [None, 0.6])
+
+
+def test_auto_on_ordered_grades():
+    y = np.arange(300) % 3
+    votes = y[:, None] + np.random.default_rng(0).normal(0.4, 0.5, (300, 4))
+    combiner = Combiner(
+        readers(), rules.Auto("label"), handle_unknown="missing", classes=[0, 1, 2]
+    )
+    combiner.fit(votes.round().clip(0, SILENT), y)
+    assert_exports(combiner, PATTERNS[:1], PATTERNS, atol=1e-12)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_auto_on_a_panel_that_mixes_levels(n_classes):
+    hard = VotingClassifier([("bayes", GaussianNB())], flatten_transform=False)
+    members = [
+        *pool(),
+        ("forest", RandomForestClassifier(4, random_state=0)),  # its classes often tie
+        ("svc", scaled(SVC())),
+        ("ridge", RidgeClassifier()),
+        ("perceptron", Perceptron()),
+        ("hard", hard),
+    ]
+    combiner = Combiner(members, rules.Auto(), cv=2, alpha=0.7)
+    combiner.fit(X, WORDS[Y % n_classes])
+    assert combiner.rule_.levels_ == ["probability"] * 4 + ["score"] * 3 + ["label"]
+    assert_exports(combiner, atol=1e-4)
 
 
 def test_every_form_of_alpha():
