@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -55,7 +55,7 @@ from skcombine._outputs.table import OutputTable
 from skcombine._sources import Source, source_of
 from skcombine._sources.live import LiveSource
 from skcombine._sources.vote_table import columns_named
-from skcombine._types import Array, Data, Floats
+from skcombine._types import Array, Data, Floats, Indices
 from skcombine._vote_table.table import refuse_long_frame, warn_of_unaligned
 from skcombine.rules._base import Rule, abilities_of, check_rule, updated
 
@@ -82,32 +82,54 @@ class Training:
 
     def fit(self, y: Any, params: dict[str, Any]) -> Fitted:
         """Check everything, fit the members, then let the rule learn from them."""
-        combiner = self.combiner
-        self._start(y, combiner.classes)
-        routed = route(combiner, self.members, params, self.n_rows)
-        self._count_classes(routed.weight)
-        seed, memory = self._check_arguments(), check_memory(combiner.memory)
-        fits = [
-            MemberFit(
-                name, member, routed.members[name], self.rule.level, combiner.on_error
-            )
-            for name, member in self._copies(seed).items()
-        ]
+        combiner, fits = self.combiner, self.prepare(y, params).tasks()
         splits: list[Split] = []
         if fits and self.learns:
-            splits = make_splits(
-                combiner.cv, self.X, self.labels, routed.splitter, seed
-            )
+            splitter = self.routed.splitter
+            splits = make_splits(combiner.cv, self.X, self.labels, splitter, self.seed)
         asks_trained = holds_trained([task.member for task in fits])
-        options = combiner.n_jobs, memory, combiner.verbose
+        options = combiner.n_jobs, check_memory(combiner.memory), combiner.verbose
         with asking_once(self.X) if asks_trained else nullcontext():
             fitted, folds = fit_members(fits, splits, self.X, self.labels, *options)
-        self.members |= fitted
-        if fitted:
-            self.source = source_of(combiner, self.rule, self.members, self.X)
-        self.panel = self.source.settled(self.panel)
-        self._fit_rule(splits, folds, routed.splitter.get("groups"))
+        self._settle_levels(fitted)
+        self._fit_rule(splits, folds, self.routed.splitter.get("groups"))
         return self._record()
+
+    def prepare(self, y: Any, params: dict[str, Any]) -> Self:
+        """Check all that can be checked before a member is fitted."""
+        self._start(y, self.combiner.classes)
+        self.routed = route(self.combiner, self.members, params, self.n_rows)
+        self._count_classes(self.routed.weight)
+        self.seed = self._check_arguments()
+        return self
+
+    def tasks(self, with_trained: bool = False) -> list[MemberFit]:
+        """Describe the fit of each member that needs one, or of every member."""
+        members = (self.members if with_trained else {}) | self._copies(self.seed)
+        options = self.rule.level, self.combiner.on_error
+        return [
+            MemberFit(name, member, self.routed.members[name], *options)
+            for name, member in members.items()
+        ]
+
+    def levels(self) -> tuple[str, ...]:
+        """Give each member's level as far as it is known, if the rule mixes them."""
+        return self.source.settled(self.panel).levels or ()
+
+    def validate(
+        self, fitted: dict[str, Any], splits: list[Split], folds: Folds
+    ) -> Validation:
+        """Give the outputs that a rule would learn from, after fits made elsewhere."""
+        self._settle_levels(fitted)
+        validation = self._validation(splits, folds, self.routed.splitter.get("groups"))
+        self._warn_of(validation, [n for n in fitted if not is_trained(fitted[n])])
+        return validation
+
+    def class_counts_on(self, rows: Indices) -> Floats:
+        """Weigh each class among some rows."""
+        weight = None if self.sample_weight is None else self.sample_weight[rows]
+        counts = np.bincount(self.truth[rows], weight, len(self.panel.classes))
+        return counts.astype(float) if counts.any() else np.ones(len(counts))
 
     def refit_rule(self, before: Fitted, y: Any, sample_weight: Any) -> Fitted:
         """Learn the rule from the outputs of the members as they are."""
@@ -161,6 +183,12 @@ class Training:
         else:  # nothing is asked, but X is still checked
             check_columns(self.combiner, self.X)
         return self._with_members_updated(None)
+
+    def _settle_levels(self, fitted: dict[str, Any]) -> None:
+        self.members |= fitted
+        if fitted:
+            self.source = source_of(self.combiner, self.rule, self.members, self.X)
+        self.panel = self.source.settled(self.panel)
 
     def _record(self) -> Fitted:
         return Fitted(

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Collection
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -39,6 +39,27 @@ class Validation(NamedTuple):
         """How many times each row counts."""
         given = self.sample_weight
         return np.ones(len(self.truth)) if given is None else given
+
+    @property
+    def rows(self) -> Indices:
+        """The row of X at each place."""
+        given = self.table.rows_of_X
+        return np.arange(len(self.truth)) if given is None else given
+
+    def take(self, places: Indices, class_counts: Floats) -> Self:
+        """Select places that have every member's output, each of another row."""
+        table, weight = self.table, self.sample_weight
+        part = replace(
+            table.block(places),
+            panel=table.panel._replace(class_counts=class_counts),
+            whole_X=table.whole_X,
+            rows_of_X=self.rows[places],
+            groups=table.groups,
+            covers_y=table.covers_y,
+        )
+        return type(self)(
+            part, self.truth[places], None if weight is None else weight[places]
+        )
 
     def table_for(self, rule: Rule) -> OutputTable:
         """Give the outputs at a rule's level."""

@@ -10,7 +10,7 @@ import joblib
 from skcombine._inputs import cut_fold, cut_params
 from skcombine._labels import plain_copy
 from skcombine._members.ask_once import cut_from
-from skcombine._members.asking import MemberError, ask, choose_method
+from skcombine._members.asking import MemberError, ask, choose_method, own_level
 from skcombine._members.cache import NoKeyError, environment, fingerprint, remembered
 from skcombine._members.calls import interruptible
 from skcombine._members.estimators import (
@@ -58,6 +58,19 @@ class MemberFit(NamedTuple):
     on_error: str
     split: Split | None = None
     where: str = " on all rows"
+
+
+class FoldFit(NamedTuple):
+    """What one fit on a fold gave at each level."""
+
+    member: Any  # None, unless it was to be kept
+    answers: dict[str, Prediction | Exception]
+
+    def answer(self, level: str) -> Prediction | MemberError:
+        """Give the answer at a level, or raise what asking for it raised."""
+        if isinstance(given := self.answers[level], Prediction | MemberError):
+            return given
+        raise given
 
 
 def fit_members(
@@ -141,12 +154,52 @@ def _fit(task: MemberFit, X: Data, y: Array) -> Any:
         member = _fitted_copy(task, X, y, task.params)
         choose_method(task.name, member, task.level)
         return member
+    task = task._replace(params=cut_params(task.params, task.split[0], len(y)))
+    answer = fit_on_fold(task, [task.level], X, y).answer(task.level)
+    if isinstance(answer, MemberError):
+        raise answer
+    return answer
+
+
+def fit_on_fold(
+    task: MemberFit, levels: list[str], X: Data, y: Array, keeps_member: bool = False
+) -> FoldFit:
+    """Cut the data by the task's split, whose ``params`` are already cut, and fit."""
+    assert task.split is not None
     train, test = task.split
     X_train, X_test = cut_fold(X, train, test, is_pairwise(task.member))
     with cut_from(X, train, X_train), cut_from(X, test, X_test):
-        params = cut_params(task.params, train, len(y))
-        member = _fitted_copy(task, X_train, y[train], params)
-        return ask(task.name, member, X_test, task.level, task.on_error, task.where)
+        return fit_and_ask(task, levels, X_train, y[train], X_test, keeps_member)
+
+
+def fit_and_ask(
+    task: MemberFit,
+    levels: list[str],
+    X: Data,
+    y: Array,
+    X_test: Data,
+    keeps_member: bool = False,
+) -> FoldFit:
+    """Fit a member unless it is trained, and call each method that the levels need."""
+    name, member = task.name, task.member
+    if not is_trained(member):
+        member = _fitted_copy(task, X, y, task.params)
+    by_method: dict[tuple[str, bool], Prediction] = {}
+    answers: dict[str, Prediction | Exception] = {}
+    for level in levels:
+        try:
+            key = (
+                choose_method(name, member, level),
+                own_level(member, level) == "label",
+            )
+            if key not in by_method:
+                by_method[key] = ask(
+                    name, member, X_test, level, task.on_error, task.where
+                )
+            answers[level] = by_method[key]
+        except (MemberError, ValueError) as error:  # another level may still serve
+            answers[level] = error
+    return FoldFit(member if keeps_member else None, answers)
 
 
 def _fitted_copy(task: MemberFit, X: Data, y: Array, params: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """A look inside a fitted ensemble: its members' outputs, diversity and worth."""
 
 from skcombine.inspection._agreement import krippendorff_alpha
+from skcombine.inspection._comparison import compare_rules
 from skcombine.inspection._diversity import diversity, pairwise_diversity
 from skcombine.inspection._explain import explain
 from skcombine.inspection._member_outputs import member_outputs
@@ -16,6 +17,7 @@ __all__ = [
     "DiversityDisplay",
     "MemberDisplay",
     "RejectCurveDisplay",
+    "compare_rules",
     "diversity",
     "ensemble_report",
     "estimate_rate",

@@ -26,6 +26,7 @@ class Table(NamedTuple):
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    is_whole: bool = False  # text keeps its middle, however long it is
 
 
 Block: TypeAlias = Heading | Table | str
@@ -52,7 +53,8 @@ def _text_block(block: Block) -> str:
     if isinstance(block, str):
         return textwrap.fill(block, _WIDTH, break_on_hyphens=False)
     rows = [block.header, *block.rows]
-    if (n_hidden := len(block.rows) - _FIRST_ROWS - _LAST_ROWS) > 1:
+    n_hidden = len(block.rows) - _FIRST_ROWS - _LAST_ROWS
+    if n_hidden > 1 and not block.is_whole:
         gap = [f"({n_hidden:,} more)"] + [""] * (len(block.header) - 1)
         rows[1 + _FIRST_ROWS : -_LAST_ROWS] = [gap]
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))

@@ -67,7 +67,7 @@ def test_scores_stack_as_in_scikit_learn(n_classes):
 
 
 def test_two_free_scores_keep_their_columns_and_a_gap_gets_its_own_mean():
-    scores = np.random.default_rng(0).normal(size=(60, 2, 2)) + [[0], [100]]
+    scores = np.random.default_rng(0).normal(size=(60, 2, 2)) + np.array([[0], [100]])
     y = scores[:, 0].argmax(axis=1) ^ (np.arange(60) % 5 == 0)
     scores[::4, 1] = np.nan
     ours = Combiner("precomputed", rules.Stack(level="score")).fit(scores, y)

@@ -1,0 +1,179 @@
+"""Cross-validating rules on out-of-fold outputs, with one fit of a member on a fold."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline
+
+from skcombine._combiners.classes import check_target
+from skcombine._combiners.training import Training
+from skcombine._combiners.validation import Validation
+from skcombine._inputs import count_rows, cut_fold, cut_params, take_rows
+from skcombine._interop import final_input, last_step
+from skcombine._members.estimators import holds_trained, is_frozen, is_pairwise
+from skcombine._members.fitting import FoldFit, fit_and_ask, fit_on_fold
+from skcombine._members.seeding import draw_seed, seeded
+from skcombine._members.splits import Split, check_cv, make_splits
+from skcombine._messages import add_note
+from skcombine._outputs.table import OutputTable
+from skcombine._parallel import run_calls
+from skcombine._types import Array, Data, Floats, Indices
+from skcombine.rules._base import Rule, abilities_of
+
+
+class Fold(NamedTuple):
+    """The places in a `Validation` that a rule learns from, and is tested on."""
+
+    validation: Validation
+    taught: Indices
+    tested: Indices
+    class_counts: Floats  # of the training rows
+
+    def part(self, places: Indices) -> Validation:
+        """Select the taught or the tested places."""
+        return self.validation.take(places, self.class_counts)
+
+    def fit(self, rule: Rule) -> tuple[Rule, OutputTable]:
+        """Give a fitted copy of a rule, and the outputs to test it on."""
+        rule = clone(rule)
+        if abilities_of(rule).learns:
+            self.part(self.taught).teach(rule)
+        return rule, self.part(self.tested).table_for(rule)
+
+
+class OutOfFold:
+    """The outputs of an unfitted combiner's members on the folds of its own ``cv``.
+
+    Call `prepare` for each rule, `fit_members` once, and then `folds`, all within
+    `asking_once`. ``steps`` and X come from `steps_to_fit`.
+    """
+
+    def __init__(
+        self, combiner: Any, steps: Any, X: Data, y: Any, params: dict[str, Any]
+    ) -> None:
+        self.combiner, self.X, self.y, self.params = combiner, X, y, params
+        self.labels: Any
+        self.labels, _ = check_target(y, count_rows(X), allow_gaps=False)
+        self.seed, groups = draw_seed(combiner.random_state), params.get("groups")
+        self.groups = {} if groups is None else {"groups": groups}
+        check_cv(combiner.cv)
+        self.splits = make_splits(combiner.cv, X, self.labels, self.groups, self.seed)
+        self.inputs = [
+            _fit_steps(steps, X, self.labels, train, self.seed)
+            for train, _ in (() if steps is None else self.splits)
+        ]
+        self.fits: dict[str, list[FoldFit]] = {}
+
+    def prepare(self, rule: Rule, fold: int = 0) -> Training:
+        """Check a rule against the members and the data, as `fit` would."""
+        X = self.inputs[fold].whole if self.inputs else self.X
+        return Training(self.combiner, rule, X).prepare(self.y, self.params)
+
+    def fit_members(self, trainings: Sequence[Training]) -> None:
+        """Fit each member once on each fold, and ask it at each training's level."""
+        levels = sorted({training.rule.level for training in trainings})
+        # After steps that are fitted, even a trained member gets other rows each time.
+        tasks, calls = trainings[0].tasks(with_trained=bool(self.inputs)), []
+        for fold, (train, test) in enumerate(self.splits):
+            where = f" on fold {fold + 1} of {len(self.splits)}"
+            fit = partial(fit_on_fold, X=self.X, y=self.labels)
+            if self.inputs:
+                X, y, whole = self.inputs[fold]
+                fit = partial(fit_and_ask, X=X, y=y, X_test=take_rows(whole, test))
+            for task in tasks:
+                params = cut_params(task.params, train, len(self.labels))
+                own = task._replace(params=params, split=(train, test), where=where)
+                calls.append(partial(fit, own, levels, keeps_member=not fold))
+        fits = run_calls(calls, self.combiner.n_jobs, holds_trained(self.combiner))
+        self.fits = {t.name: fits[n :: len(tasks)] for n, t in enumerate(tasks)}
+
+    def folds(self, training: Training) -> list[Fold]:
+        """Lay out the outputs at a training's level, for its rule to learn from."""
+        level, fits = training.rule.level, self.fits.items()
+        whole = training.validate(
+            {name: own[0].member for name, own in fits},
+            self.splits,
+            {name: [fit.answer(level) for fit in own] for name, own in fits},
+        )
+        validations = [whole] * len(self.splits)
+        for fold, given in enumerate(self.inputs):
+            if self.fits:
+                table = replace(whole.table, whole_X=given.whole)
+                validations[fold] = whole._replace(table=table)
+            elif fold:  # the steps make the stored outputs
+                validations[fold] = self.prepare(training.rule, fold).validate(
+                    {}, [], {}
+                )
+        return self._divided(validations, training)
+
+    def _divided(self, validations: list[Validation], training: Training) -> list[Fold]:
+        """Let a rule learn from each split's training rows that have outputs.
+
+        A hold-out leaves it none, so the rule is then cross-validated within that.
+        """
+        rows = every_row = np.arange(len(self.labels))
+        places = tests = [test for _, test in self.splits]
+        if self.fits:
+            rows = np.concatenate(tests)
+            places = np.split(np.arange(len(rows)), np.cumsum([*map(len, tests)])[:-1])
+        known, place = np.unique(rows, return_index=True)
+
+        def fold(validation: Validation, split: Split, tested: Indices) -> Fold:
+            train = np.setdiff1d(*split)
+            taught = place[np.isin(known, train)]
+            return Fold(validation, taught, tested, training.class_counts_on(train))
+
+        folds = [*map(fold, validations, self.splits, places)]
+        if folds := [fold for fold in folds if len(fold.taught)]:
+            return folds
+        groups = cut_params(self.groups, known, len(every_row))
+        return [
+            fold(validations[0], (every_row, known[test]), place[test])
+            for _, test in make_splits(5, None, self.labels[known], groups, self.seed)
+        ]
+
+
+def steps_to_fit(estimator: Any, X: Data) -> tuple[Any, Data]:
+    """Copy the steps before a combiner; if all are frozen, apply them to X instead."""
+    if all(map(is_frozen, _steps(estimator))):
+        return None, final_input(estimator, X)
+    last = last_step(estimator)[0].removesuffix("__")
+    return clone(estimator).set_params(**{last: _Intake()}), X
+
+
+def _steps(estimator: Any) -> list[Any]:
+    """List the steps before the last, samplers too, through nested Pipelines."""
+    if not isinstance(estimator, Pipeline):
+        return []
+    *before, last = (step for _, step in estimator.steps)
+    return [step for step in before if step not in (None, "passthrough")] + _steps(last)
+
+
+class _Intake(BaseEstimator):
+    """Stands at the end of a Pipeline, and keeps what the steps hand on in fit."""
+
+    def fit(self, X: Data, y: Array) -> Self:
+        self.given_ = X, np.asarray(y)
+        return self
+
+
+class _Transformed(NamedTuple):
+    """What the steps that were fitted on one fold make of the data."""
+
+    X_train: Data
+    y_train: Array
+    whole: Data
+
+
+def _fit_steps(
+    steps: Any, X: Data, y: Array, train: Indices, seed: int | None
+) -> _Transformed:
+    X_train, whole = cut_fold(X, train, np.arange(len(y)), is_pairwise(steps))
+    with add_note("Raised by the Pipeline's steps, on a fold."):
+        steps = seeded("steps", clone(steps), seed).fit(X_train, y[train])
+        X_train, y_train = last_step(steps)[1].given_
+        return _Transformed(X_train, y_train, final_input(steps, whole))
