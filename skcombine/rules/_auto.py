@@ -22,6 +22,7 @@ _ORDER = "above", "below", "distance"
 _MOST_TABLE_CELLS = 125_000
 _FIRST_SAY = 1.5  # of a lone member; that of n members is taken to be sqrt(n) times it
 _CLEARLY_ORDERED = 3.0  # standard errors
+_LEAST_EXCESS = 0.1  # of the errors, that are next to the truth beyond chance
 _CLEARLY_UNEVEN = 3.0  # times the chi-square that even classes would show
 
 
@@ -37,8 +38,11 @@ class Auto(BlockwiseRule):
     confidences, and a vote that lacks one counts as a middling one. A member that had
     no validation vote, or is new in a `VoteTable`, counts as the average member.
 
-    Confusions are learned while members x classes^2 is at most 125,000. Past about 16
-    million validation outputs x classes, the fit uses a sample of the rows.
+    If wrong votes are clearly too often next to the truth in the order of `classes_`,
+    the classes are taken as grades, and each member's offset is learned too.
+
+    Confusions and offsets are learned while members x classes^2 is at most 125,000.
+    Past about 16 million validation outputs x classes, the fit uses a sample of rows.
 
     Parameters
     ----------
@@ -353,4 +357,7 @@ def _errs_by_one(votes: OutputTable, truth: Indices, weight: Floats) -> bool:
     excess = is_next[truth[rows], codes] - by_chance[truth[rows]]
     # Members share their errors, so a row is one observation.
     by_row = np.bincount(rows, excess / np.bincount(rows)[rows], len(truth))
-    return bool(weight @ by_row > _CLEARLY_ORDERED * np.sqrt(weight @ by_row**2))
+    noise = _CLEARLY_ORDERED * np.sqrt(weight @ by_row**2)
+    return bool(
+        weight @ by_row > max(noise, _LEAST_EXCESS * weight[np.unique(rows)].sum())
+    )

@@ -355,6 +355,17 @@ def test_a_live_panel_of_mixed_levels_reads_a_judges_confidence():
     assert np.mean(model.predict(X)[is_right] == y[is_right]) > 0.97
 
 
+@pytest.mark.parametrize("level", ["label", "probability", "score"])
+@pytest.mark.parametrize("n_members", [1, 3])
+def test_a_row_alone_gets_the_same_support(level, n_members):
+    scores, y = noisy_scores(40, n_members=n_members)
+    values = with_gaps(scores, 0.3)
+    if level == "label":
+        values = np.where(np.isnan(values[:, :, 0]), -1, scores.argmax(axis=2))
+    support = supporter(values, y, 3, level=level)
+    assert_allclose([support(row[None])[0] for row in values], support(values))
+
+
 def test_bad_arguments_and_outputs():
     votes, y = panel([0.7] * 3, 20)
     with pytest.raises(ValueError, match=r"silence must be .*'evidence'"):
