@@ -56,16 +56,22 @@ def measure(
         scales |= {"quantiles": quantiles, "rank": quantiles[:, 0] < quantiles[:, -1]}
     if scales["score"].any():
         scales |= _centres_and_spreads(table, weight)
+    if (midpoints := table.panel.midpoints) is not None and "centre" in scales:
+        # Such a scale has no zero to trust, so its top class is found after centring.
+        scales["offset"] = scales["centre"] * ~np.isnan(midpoints)[:, None]
     return scales
 
 
 def parts_of(table: OutputTable, scales: Named, is_ordered: bool) -> dict[str, Part]:
     """Lay out the terms of some rows, at a cost that follows their outputs."""
-    rows, members, codes = table.as_votes().triples()
+    ranked = table
+    if "offset" in scales:
+        ranked = OutputTable(table.by_member - scales["offset"][:, None], table.panel)
+    rows, members, codes = ranked.as_votes().triples()
     is_alone = np.ones(len(rows))
     if not table.holds_votes:
-        top = table.by_member.max(axis=2) - scales["tie"][:, None]
-        is_alone *= np.sum(table.by_member >= top[:, :, None], 2)[members, rows] == 1
+        top = ranked.by_member.max(axis=2) - scales["tie"][:, None]
+        is_alone *= np.sum(ranked.by_member >= top[:, :, None], 2)[members, rows] == 1
     votes = _Votes(table, rows, members, codes, is_alone, scales["share"])
     parts = {
         "vote": votes.factors(),

@@ -22,17 +22,19 @@ class OneHotReader(VoteReader):
 
 
 def find_midpoints(table: OutputTable, is_free: Mask) -> Floats | None:
-    """Find where each lone column of scores turns to the second class, unless at 0.
+    """Find where each lone column of scores turns to the second class; else NaN.
 
-    Grades from 0 to 10 turn at 5. ``is_free`` marks the members whose scale is unknown.
+    Grades from 0 to 10 turn at 5, and margins at 0. ``is_free`` marks the members whose
+    scale is unknown.
     """
     if table.holds_votes or table.n_classes != 2:
         return None
     first, second = table.by_member.transpose(2, 0, 1)
     low, high = np.fmin.reduce(second, axis=1), np.fmax.reduce(second, axis=1)
     is_lone = ~np.any(np.abs(first + second) > 0, axis=1)
-    has_one_sign = is_free & is_lone & ((low >= 0) | (high <= 0))
-    return np.where(has_one_sign, low / 2 + high / 2, 0) if has_one_sign.any() else None
+    midpoints = np.where((low < 0) & (high > 0), 0, low / 2 + high / 2)
+    is_lone &= is_free
+    return np.where(is_lone, midpoints, np.nan) if is_lone.any() else None
 
 
 def around_midpoints(table: OutputTable) -> OutputTable:
@@ -40,5 +42,5 @@ def around_midpoints(table: OutputTable) -> OutputTable:
     if table.panel.midpoints is None or table.holds_votes:
         return table
     cells = table.cells.copy()
-    cells[:, :, 0] += 2 * table.panel.midpoints[:, None]
+    cells[:, :, 0] += 2 * np.nan_to_num(table.panel.midpoints)[:, None]
     return replace(table, cells=cells)

@@ -33,7 +33,7 @@ class Panel(NamedTuple):
     n_new: int = 0  # the last of ``names``, from a VoteTable, that fit has not seen
     header: tuple[str, ...] | None = None  # of stored scores in fit
     levels: tuple[str, ...] | None = None  # each member's, if the rule lets them differ
-    midpoints: Floats | None = None  # of lone columns of scores, where they are not 0
+    midpoints: Floats | None = None  # of lone columns of scores on an unknown scale
 
     def level(self, of_rule: str) -> str:
         """Give the level that all members' outputs have, or else "mixed"."""

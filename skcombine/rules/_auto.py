@@ -21,7 +21,7 @@ _TRUST = "vote", "rank", "probability", "log", "score"
 _ORDER = "above", "below", "distance"
 _MOST_TABLE_CELLS = 125_000
 _FIRST_SAY = 1.5  # of a lone member; that of n members is taken to be sqrt(n) times it
-_CLEARLY_ORDERED = 3.0  # standard errors
+_CLEARLY_ORDERED = 2.5  # standard errors
 _LEAST_EXCESS = 0.1  # of the errors, that are next to the truth beyond chance
 _CLEARLY_UNEVEN = 3.0  # times the chi-square that even classes would show
 
@@ -114,7 +114,6 @@ class Auto(BlockwiseRule):
             learns=True,
             reads_silence=is_word(self.silence, "evidence"),
             mixes_levels=True,
-            reads_confidence=True,
             advice_if_behind="Give it more labels, or use that member alone.",
             has_engine=True,
             takes_new_members=True,

@@ -21,7 +21,7 @@ from skcombine._outputs.panel import Panel
 from skcombine._outputs.table import OutputTable
 from skcombine._types import Floats, Indices, Mask
 
-ANOTHER_RULE = "Try another rule, or use that member alone."
+ANOTHER_RULE = "Try rules.Auto, or use that member alone."
 
 
 class Abilities(NamedTuple):
@@ -31,7 +31,6 @@ class Abilities(NamedTuple):
     learns_in_batches: bool = False  # by ``_updated``
     reads_silence: bool = False  # a missing vote is evidence
     mixes_levels: bool = False  # each member may have its own, and its own scale
-    reads_confidence: bool = False
     order: Any = None  # the classes from lowest to highest, if its arguments give them
     named_alphas: Mapping[str, float] = {}
     alpha_hint: str = ""
