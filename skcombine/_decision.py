@@ -9,12 +9,17 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy import special
 
+from skcombine._engines.calibration import affordable_rows, fit_factors
 from skcombine._engines.engine import Engine
 from skcombine._labels import code_type
-from skcombine._lead import TIE_SLACK, Lead, class_floors, decide
+from skcombine._lead import TIE_SLACK, Lead, class_floors, decide, reaches
 from skcombine._outputs.table import OutputTable
-from skcombine._types import Array, Codes, Floats, Mask
+from skcombine._types import Array, Codes, Floats, Indices, Mask
 from skcombine.rules._base import Rule, abilities_of
+
+#: A vote share can be 0, which has no logarithm, and a posterior can be rightly tiny.
+#: So the number that is added first is fitted too.
+_OFFSETS = (1e-12, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1)
 
 
 class Outcome(NamedTuple):
@@ -84,6 +89,8 @@ class LeastCost:
     factor: float
     bias: Floats
     cut: float = math.inf
+    reject_cost: float | None = None  # the goals that the cut was chosen for
+    min_coverage: float | None = None
 
     alpha = floors = None
     follows_lead = False
@@ -119,6 +126,35 @@ class LeastCost:
         self, engine: Engine, table: OutputTable, labels: Array, n_jobs: int | None
     ) -> Array:
         return labels[self.outcome(None, engine.probabilities(table, n_jobs)).answers]
+
+
+def fit_least_cost(
+    proba: Floats, truth: Indices, weight: Floats, costs: Floats
+) -> LeastCost:
+    """Fit one factor on log P and one bias per class, with the likeliest offset."""
+    rows = affordable_rows(weight > 0, 8 * proba.shape[1])
+    proba, truth, weight = proba[rows], truth[rows], weight[rows]
+    fits, no_offset = [], np.zeros((proba.shape[1], 1))
+    for offset in _OFFSETS:
+        logs = np.log(proba + offset)
+        (factor,), bias = fit_factors(
+            logs.T.reshape(1, -1), no_offset, truth, weight, np.ones(1), penalty=0.5
+        )
+        fitted = special.log_softmax(factor * logs + bias, axis=1)
+        likelihood = fitted[np.arange(len(truth)), truth] @ weight
+        fits.append((likelihood, LeastCost(costs, offset, factor, bias)))
+    # A larger offset has to earn its place, so that rounding never chooses it.
+    best = max(likelihood for likelihood, _ in fits)
+    return next(fit for likelihood, fit in fits if likelihood >= best - 0.5)
+
+
+def weighted_quantile(values: Floats, weight: Floats, share: float) -> float:
+    """Give the least value that has this share of the weight at or below it."""
+    if share == 1:
+        return math.inf  # a new row may lie above all of these
+    order = np.argsort(values)
+    is_enough = reaches(np.cumsum(weight[order]) / weight.sum(), share)
+    return float(values[order[is_enough.argmax()]])
 
 
 #: Turns a rule's support into class codes, with "no class" for an abstention.

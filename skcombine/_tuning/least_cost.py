@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from skcombine._arguments import check_n_jobs, check_sample_weight, is_word
 from skcombine._combiners.base import Combiner
@@ -20,23 +19,18 @@ from skcombine._costs import (
     refuse_stray_costs,
     warn_of_cost_order,
 )
-from skcombine._decision import LeastCost
-from skcombine._engines.calibration import affordable_rows, fit_factors
+from skcombine._decision import LeastCost, fit_least_cost, weighted_quantile
 from skcombine._interop import final_estimator
 from skcombine._labels import Codec
-from skcombine._lead import TIE_SLACK, reaches
+from skcombine._lead import TIE_SLACK
 from skcombine._members.estimators import holds_trained
 from skcombine._members.routing import route
 from skcombine._members.splits import check_cv
 from skcombine._messages import listing, warn
 from skcombine._tuning.base import Wrapper
-from skcombine._types import Array, Data, Floats, Indices, Seed
+from skcombine._types import Array, Data, Floats, Seed
 from skcombine._view import View, unwrap
 from skcombine.exceptions import QualityWarning
-
-#: A vote share can be 0, which has no logarithm, and a posterior can be rightly tiny.
-#: So the number that is added first is fitted too.
-_OFFSETS = (1e-12, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1)
 
 
 class LeastCostClassifierCV(Wrapper):
@@ -126,7 +120,8 @@ class LeastCostClassifierCV(Wrapper):
 
     def _decision(self) -> LeastCost:
         recalibration = self._offset_, self._factor_, self._bias_
-        return LeastCost(self._costs_, *recalibration, self._cut_)
+        goals = self.reject_cost, self.min_coverage
+        return LeastCost(self._costs_, *recalibration, self._cut_, *goals)
 
     def _check_arguments(self) -> None:
         check_error_cost(self.error_cost)
@@ -158,7 +153,12 @@ class LeastCostClassifierCV(Wrapper):
             )
         truth, weight = truth[is_known], weight[rows][is_known]
         proba = np.concatenate([proba for _, proba in folds])[is_known]
-        self._fit_recalibration(proba, truth, weight)
+        fitted = fit_least_cost(proba, truth, weight, self._costs_)
+        self._offset_, self._factor_, self._bias_ = (
+            fitted.offset,
+            fitted.factor,
+            fitted.bias,
+        )
         self._cut_ = math.inf if self.reject_cost is None else float(self.reject_cost)
         decision = self._decision()
         answers, expected = decision.cheapest(decision.recalibrated(proba))
@@ -180,7 +180,8 @@ class LeastCostClassifierCV(Wrapper):
         # The folds' quantile is not the refit's, least of all if there are few distinct
         # values. The higher of the two keeps the budget under both.
         cuts = [
-            _quantile(costs, weight, min_coverage) for costs in (of_folds, of_refit)
+            weighted_quantile(costs, weight, min_coverage)
+            for costs in (of_folds, of_refit)
         ]
         self._cut_ = max(self.reject_cost or 0.0, *cuts)
         spent = np.average(self._decision().is_reviewed(of_refit), weights=weight)
@@ -214,37 +215,3 @@ class LeastCostClassifierCV(Wrapper):
     def _cost_matrix(self, classes: Array) -> Floats:
         refuse_stray_costs(self.error_cost, classes)
         return cost_matrix(self.error_cost, classes)
-
-    def _fit_recalibration(self, proba: Floats, truth: Indices, weight: Floats) -> None:
-        """Fit one factor on log P and one bias per class, with the likeliest offset."""
-        rows = affordable_rows(weight > 0, 8 * proba.shape[1])
-        proba, truth, weight = proba[rows], truth[rows], weight[rows]
-        fits = []
-        for offset in _OFFSETS:
-            logs = np.log(proba + offset)
-            (factor,), bias = fit_factors(
-                logs.T.reshape(1, -1),
-                np.zeros((logs.shape[1], 1)),
-                truth,
-                weight,
-                np.ones(1),
-                penalty=0.5,
-            )
-            fitted = special.log_softmax(factor * logs + bias, axis=1)
-            fits.append(
-                (fitted[np.arange(len(truth)), truth] @ weight, offset, factor, bias)
-            )
-        # A larger offset has to earn its place, so that rounding never chooses it.
-        best = max(fit[0] for fit in fits)
-        _, self._offset_, self._factor_, self._bias_ = next(
-            f for f in fits if f[0] >= best - 0.5
-        )
-
-
-def _quantile(values: Floats, weight: Floats, share: float) -> float:
-    """Give the least value that has this share of the weight at or below it."""
-    if share == 1:
-        return math.inf  # a new row may lie above all of these
-    order = np.argsort(values)
-    is_enough = reaches(np.cumsum(weight[order]) / weight.sum(), share)
-    return float(values[order[is_enough.argmax()]])
