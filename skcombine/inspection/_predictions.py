@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from skcombine._decision import LeastCost, Outcome
 from skcombine._engines.engine import Omissions
@@ -39,6 +40,24 @@ class Predictions:
     def member_votes(self) -> list[tuple[Indices, Codes]]:
         """The rows that each member voted on, and its votes there."""
         return list(self.votes.member_votes())
+
+    @cached_property
+    def member_confidence(self) -> list[Floats]:
+        """The confidence that each member stated with each of its votes, or NaN."""
+        _, members, _ = self.votes.triples()
+        if (stated := self.votes.cast_confidence()) is None:
+            stated = np.full(len(members), np.nan)
+        by_member = stated[np.argsort(members, kind="stable")]
+        return np.split(by_member, np.cumsum(self.n_votes)[:-1])
+
+    def member_proba(self, member: int) -> Floats:
+        """Give a member's probabilities on its rows. A label is taken to be certain."""
+        rows, votes = self.member_votes[member]
+        if self.outputs.holds_votes:
+            return 1.0 * (votes[:, None] == np.arange(self.n_classes))
+        scores = self.outputs.by_member[member, rows]
+        are_margins = (scores < 0).any() or not np.allclose(scores.sum(axis=1), 1)
+        return special.softmax(scores, axis=1) if are_margins else scores
 
     @cached_property
     def n_votes(self) -> Indices:

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 from sklearn.metrics import check_scoring
 
 from skcombine._arguments import is_number
@@ -145,16 +144,9 @@ class _Scorer:
         return self.score(answers, partial(np.tile, shares, (n_rows, 1)))
 
     def of_member(self, member: int) -> float | None:
-        rows, votes = self.evaluation.member_votes[member]
-
-        def proba() -> Floats:
-            if self.evaluation.outputs.holds_votes:
-                return 1.0 * (votes[:, None] == np.arange(self.evaluation.n_classes))
-            scores = self.evaluation.outputs.by_member[member, rows]
-            are_margins = scores.min() < 0 or not np.allclose(scores.sum(axis=1), 1)
-            return special.softmax(scores, axis=1) if are_margins else scores
-
-        return self.if_defined(votes, proba, rows)
+        rows, outcome = self.evaluation.member_outcome(member)
+        answers = outcome.answers if self.sees_abstentions else outcome.forced
+        return self.if_defined(answers, lambda: outcome.proba, rows)
 
     def keep(self, rows: Indices, members: Indices, outcome: Outcome) -> None:
         answers = outcome.answers if self.sees_abstentions else outcome.forced
