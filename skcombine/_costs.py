@@ -57,6 +57,12 @@ def check_cost(name: str, cost: Any) -> float:
 def check_error_cost(error_cost: Any) -> None:
     """Refuse costs that are in none of the three forms."""
     if isinstance(error_cost, Mapping | None):
+        for key in costs_by_row(error_cost):
+            raise ValueError(
+                f"error_cost[{show(key)}] must be one number; got "
+                f"{show(error_cost[key])}. A cost for each row goes to "
+                "LeastCostClassifierCV.expected_costs(X, error_cost=...)."
+            )
         for key, cost in (error_cost or {}).items():
             check_cost(f"error_cost[{show(key)}]", cost)
             if isinstance(key, tuple) and len(key) != 2:
@@ -112,6 +118,33 @@ def cost_matrix(error_cost: Any, classes: Array) -> Floats:
         )
     truth, answers = np.repeat(classes, len(classes)), np.tile(classes, len(classes))
     return answer_costs(error_cost, truth, answers, classes).reshape(len(classes), -1)
+
+
+def expected_costs(proba: Floats, error_cost: Any, classes: Array) -> Floats:
+    """Give each answer's cost on each row; a dict may hold a cost for every row."""
+    by_row = costs_by_row(error_cost)
+    others = {**error_cost, **dict.fromkeys(by_row, 0)} if by_row else error_cost
+    expected = proba @ (shared := cost_matrix(others, classes))
+    refuse_stray_costs(others, classes)
+    for key, given in by_row.items():
+        name = f"error_cost[{show(key)}]"
+        costs = as_floats(given, f"{name} must be numbers")
+        if costs.shape != (len(proba),):
+            raise ValueError(
+                f"{name} must be one number, or one for each of the {len(proba)} rows "
+                f"of X; got the shape {costs.shape}."
+            )
+        is_cost = np.isfinite(costs) & (costs >= 0)
+        require_each(is_cost, costs, f"{name} must be finite and at least 0")
+        is_charged = cost_matrix(others | {key: 1}, classes) - shared
+        expected += costs[:, None] * (proba @ is_charged)
+    return expected
+
+
+def costs_by_row(error_cost: Any) -> dict[Any, Any]:
+    """Give the entries of a dict that are more than one number."""
+    entries = error_cost.items() if isinstance(error_cost, Mapping) else ()
+    return {key: cost for key, cost in entries if np.ndim(cost)}
 
 
 def stray_costs(error_cost: Any, classes: Iterable[Any]) -> str:

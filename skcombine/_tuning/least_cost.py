@@ -16,17 +16,20 @@ from skcombine._costs import (
     check_error_cost,
     check_min_coverage,
     cost_matrix,
+    costs_by_row,
+    expected_costs,
     refuse_stray_costs,
     warn_of_cost_order,
 )
 from skcombine._decision import LeastCost, fit_least_cost, weighted_quantile
+from skcombine._inputs import index_of
 from skcombine._interop import final_estimator
 from skcombine._labels import Codec
 from skcombine._lead import TIE_SLACK
 from skcombine._members.estimators import holds_trained
 from skcombine._members.routing import route
 from skcombine._members.splits import check_cv
-from skcombine._messages import listing, warn
+from skcombine._messages import listing, show, warn
 from skcombine._tuning.base import Wrapper
 from skcombine._types import Array, Data, Floats, Seed
 from skcombine._view import View, unwrap
@@ -67,6 +70,8 @@ class LeastCostClassifierCV(Wrapper):
     ----------
     expected_cost_ : float
         The mean cost per row on the folds' test rows, reviews included.
+    reject_threshold_ : float
+        The expected cost above which a row is reviewed; infinite if none ever is.
     estimator_ : estimator
         The combiner or Pipeline, fitted on all rows.
     classes_, reject_label_, n_features_in_, feature_names_in_
@@ -105,6 +110,13 @@ class LeastCostClassifierCV(Wrapper):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
+    @property
+    def reject_threshold_(self) -> float:
+        """The expected cost above which a row is reviewed; infinite if none ever is."""
+        self._check_fitted()
+        # A budget's cut is a cost that rows really have, which rounding must not pass.
+        return self._cut_ * (1 if self._cut_ == self.reject_cost else 1 + TIE_SLACK)
+
     def predict(self, X: Data) -> Array:
         """Give each row its cheapest class, or `reject_label_` to have it reviewed."""
         return self._view().predict(X)
@@ -114,6 +126,36 @@ class LeastCostClassifierCV(Wrapper):
         view = self._view()
         proba = view.combiner.predict_proba(view.transformed(X))
         return view.decision.recalibrated(proba)
+
+    def expected_costs(
+        self, X: Data, *, error_cost: Mapping[Any, ArrayLike] | ArrayLike | None = None
+    ) -> Floats:
+        """Give what each answer is expected to cost on each row.
+
+        `predict` answers a row's cheapest class, unless that costs more than
+        `reject_threshold_`.
+
+        Parameters
+        ----------
+        X : array-like
+            The rows, in the form given to `fit`.
+        error_cost : dict or array-like, default=None
+            Costs to use in place of all the fitted ones. In a dict, a cost may be an
+            array with a value for each row, in the order of X.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            A column for each of `classes_`.
+        """
+        proba = self.predict_proba(X)
+        if error_cost is None:
+            return proba @ self._costs_
+        expected = expected_costs(proba, error_cost, self.classes_)
+        warn_of_cost_order(error_cost, final_estimator(self.estimator).classes)
+        for key, costs in costs_by_row(error_cost).items():
+            _warn_of_other_order(X, costs, f"error_cost[{show(key)}]")
+        return expected
 
     def _view(self) -> View:
         return replace(self._inner_view(), decision=self._decision())
@@ -215,3 +257,14 @@ class LeastCostClassifierCV(Wrapper):
     def _cost_matrix(self, classes: Array) -> Floats:
         refuse_stray_costs(self.error_cost, classes)
         return cost_matrix(self.error_cost, classes)
+
+
+def _warn_of_other_order(X: Data, costs: Any, name: str) -> None:
+    rows, keys = getattr(X, "item_ids", index_of(X)), index_of(costs)
+    if rows is None or keys is None:
+        return
+    if [*keys] != [*rows] and {*keys} == {*rows}:
+        warn(
+            f"{name} is read by position, but its index lists the rows of X in another "
+            "order. Reorder it with .loc, or pass .to_numpy() if the order is right."
+        )

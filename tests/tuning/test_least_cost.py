@@ -189,3 +189,56 @@ def test_costs_in_the_order_of_the_declared_classes():
     ):
         model.set_params(error_cost=frame).fit(votes, y)
         assert model.predict([["ok", "ok", "fraud"]]) == "fraud"
+
+
+@pytest.fixture(scope="module")
+def priced():
+    scores, y, _ = overconfident_scores(500, 0)
+    model = LeastCostClassifierCV(SoftVoteCombiner("precomputed"), error_cost=COSTS)
+    return model.fit(scores, y), scores[:20]
+
+
+@pytest.mark.parametrize("error_cost", [None, *FORMS])
+def test_expected_costs_weigh_each_cost_by_its_probability(priced, error_cost):
+    model, X = priced
+    found = model.expected_costs(X, error_cost=error_cost)
+    assert_allclose(found, model.predict_proba(X) @ COSTS)
+
+
+def test_each_row_may_have_its_own_costs(priced):
+    model, X = priced
+    a, b = np.random.default_rng(0).uniform(0, 50, (2, len(X)))
+    costs = {(1, 2): 4, 1: pd.Series(a), (0, 0): b.tolist(), (2, 1): pl.Series(a)}
+    tables = [[[j, 1, 1], [i, 0, 4], [1, i, 0]] for i, j in zip(a, b, strict=True)]
+    literal = np.einsum("rt,rta->ra", model.predict_proba(X), tables)
+    assert_allclose(model.expected_costs(X, error_cost=costs), literal)
+    with pytest.warns(UserWarning, match="rows of X in another order"):
+        model.expected_costs(pd.DataFrame(X), error_cost={1: pd.Series(a)[::-1]})
+
+
+@pytest.mark.parametrize(
+    ("costs", "message"),
+    [
+        ({1: [5]}, "each of the 20 rows"),
+        ({1: [np.nan] * 20}, "finite and at least 0"),
+        ({1: [-1] * 20}, "finite and at least 0"),
+        ({1: ["much"] * 20}, "must be numbers"),
+        ({7: [1] * 20}, "no such class"),
+    ],
+)
+def test_bad_costs_for_each_row_are_refused(priced, costs, message):
+    model, X = priced
+    with pytest.raises(ValueError, match=message):
+        model.expected_costs(X, error_cost=costs)
+    with pytest.raises(ValueError, match=r"goes to .*expected_costs"):
+        LeastCostClassifierCV(model.estimator, error_cost=costs).fit(X, [0, 1] * 10)
+
+
+@pytest.mark.parametrize("goal", [{}, {"reject_cost": 0.2}, {"min_coverage": 0.7}])
+def test_the_table_and_the_threshold_give_the_answers(goal):
+    votes, y = simulate_votes([0.8, 0.7, 0.7, 0.6], 1000, random_state=0)
+    model = LeastCostClassifierCV(WeightedVoteCombiner("precomputed"), **goal)
+    costs = model.fit(votes, y).expected_costs(votes)
+    is_reviewed = costs.min(axis=1) > model.reject_threshold_
+    assert_array_equal(model.predict(votes), np.where(is_reviewed, -1, costs.argmin(1)))
+    assert is_reviewed.any() == bool(goal) == np.isfinite(model.reject_threshold_)
