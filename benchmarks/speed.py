@@ -37,6 +37,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from skcombine import (
     Judge,
+    LeastCostClassifierCV,
     NaiveBayesCombiner,
     SoftVoteCombiner,
     TunedAlphaClassifierCV,
@@ -352,12 +353,19 @@ def export():
         model = to_onnx(combiner(pair).fit(X, y), X)
         session = InferenceSession(model.SerializeToString())
         check_equal(session.run(None, {"X": X_test})[0], peer.predict(X_test))
-        row = X_test[:1]
-        works = partial(session.run, None, {"X": row}), partial(peer.predict, row)
-        rounds = [[timed(work, 20)[0] for work in works] for _ in range(20)]
-        seconds, peer_seconds = np.median(rounds, axis=0)
-        note = f"{seconds * 1e6:.0f} microseconds"
-        report(f"{voting} vote", seconds, peer_seconds, 20, note)
+        one_row(f"{voting} vote", session, peer, X_test[:1], 20)
+    print("the same members under a cost model, / its own predict")
+    costs = LeastCostClassifierCV(SoftVoteCombiner(pair), reject_cost=0.2).fit(X, y)
+    session = InferenceSession(to_onnx(costs, X).SerializeToString())
+    check_equal(session.run(None, {"X": X_test})[0], costs.predict(X_test))
+    one_row("cost model", session, costs, X_test[:1], 100)
+
+
+def one_row(name, session, peer, row, target):
+    works = partial(session.run, None, {"X": row}), partial(peer.predict, row)
+    rounds = [[timed(work, 20)[0] for work in works] for _ in range(20)]
+    seconds, peer_seconds = np.median(rounds, axis=0)
+    report(name, seconds, peer_seconds, target, f"{seconds * 1e6:.0f} microseconds")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from skcombine._decision import Decision, LeastCost
 from skcombine._engines.graph import GraphSupport
 from skcombine._lead import TIE_SLACK
 from skcombine._types import Floats
@@ -9,9 +10,34 @@ from skcombine.export._graph import Graph
 
 
 def add_decision(
+    graph: Graph, support: GraphSupport, frequencies: Floats, decision: Decision
+) -> tuple[str, str]:
+    """Give each row's answer as a code, and the probabilities behind it."""
+    answer, proba = _by_threshold(graph, support, frequencies, decision.floors)
+    if isinstance(decision, LeastCost):
+        answer, proba = _by_cost(graph, proba, decision, support.rounding)
+    return graph.op("Squeeze", answer, [1]), proba
+
+
+def _by_cost(
+    graph: Graph, proba: str, decision: LeastCost, rounding: float
+) -> tuple[str, str]:
+    op, factor = graph.op, np.full(len(decision.bias), decision.factor)
+    logs = op("Log", op("Add", proba, decision.offset))
+    proba = op("Softmax", op("Add", op("Mul", logs, factor), decision.bias))
+    expected = op("MatMul", proba, decision.costs)
+    answer = op("ArgMin", expected, axis=1)
+    if decision.may_abstain:
+        # A budget puts the cut exactly on a cost that many rows may share.
+        cut = decision.cut * (1 + TIE_SLACK + 2 * rounding * (1 + decision.factor))
+        is_reviewed = op("Greater", op("ReduceMin", expected, [1]), cut)
+        answer = op("Where", is_reviewed, len(decision.costs), answer)
+    return answer, proba
+
+
+def _by_threshold(
     graph: Graph, support: GraphSupport, frequencies: Floats, floors: Floats | None
 ) -> tuple[str, str]:
-    """Give each row's answer as a code, and its probabilities, as an Engine does."""
     op, n_classes = graph.op, len(frequencies)
 
     def top_moved_by(share: float, scores: str) -> str:
@@ -40,4 +66,4 @@ def add_decision(
         needed = op("Gather", floors * (1 - support.rounding), winner)
         answers = op("And", is_alone, op("GreaterOrEqual", top, needed))
         answer = op("Where", answers, winner, n_classes)
-    return op("Squeeze", answer, [1]), proba
+    return answer, proba

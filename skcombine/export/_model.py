@@ -34,7 +34,7 @@ _MOST_CHANGED = 0.1  # a larger share of changed rows is no accident of rounding
 
 
 def to_onnx(estimator: Any, X: Data) -> "ModelProto":
-    """Convert a fitted combiner, with its members and its `alpha`, to an ONNX model.
+    """Convert a fitted combiner, with its members and its decision, to an ONNX model.
 
     The rule must be `Auto`, `Vote`, `WeightedVote`, `NaiveBayes`, `SoftVote` by the
     mean or the product, `LearnedSoftVote` or `GreedySelection`. Members that have no
@@ -49,8 +49,8 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
     Parameters
     ----------
     estimator : fitted estimator
-        A combiner, `TunedAlphaClassifierCV` or `CertifiedAlphaClassifier`, or a
-        Pipeline, search or `FrozenEstimator` around one.
+        A combiner, `TunedAlphaClassifierCV`, `CertifiedAlphaClassifier` or
+        `LeastCostClassifierCV`, or a Pipeline, search or `FrozenEstimator` around one.
     X : array-like
         A sample of a few hundred rows. An array gives the model one input, "X", of the
         same dtype. A data frame gives it one input of shape (n_rows, 1) for each
@@ -104,9 +104,7 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
 
     by_member = graph.op("Concat", *converted, axis=0)
     support = view.engine(outputs).export(graph, by_member, has_say)
-    answer, proba = add_decision(
-        graph, support, panel.frequencies, view.decision.floors
-    )
+    answer, proba = add_decision(graph, support, panel.frequencies, view.decision)
     model = graph.model(
         Tensor(graph.op("Gather", labels, answer), labels),
         Tensor(proba, panel.frequencies[None]),
@@ -139,10 +137,10 @@ def _check_packages() -> None:
 def _exportable_view(estimator: Any) -> View:
     final = final_estimator(estimator)
     view = unwrap(estimator) if isinstance(final, Ensemble) else None
-    if view is None or view.plan or not view.decision.follows_lead:
+    if view is None or view.plan:
         raise ValueError(
             f"{type(final).__name__} cannot be exported. estimator must be a fitted "
-            "combiner, TunedAlphaClassifierCV or CertifiedAlphaClassifier, or a "
+            "combiner, any of its wrappers but CascadeClassifier, or a "
             "Pipeline, refitted search or FrozenEstimator around one."
         )
     if not view.members:

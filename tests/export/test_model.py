@@ -392,7 +392,6 @@ def with_member(member):
         (Contrary(pool()), "The estimator gives another answer"),
         (scaled(GaussianNB()), "GaussianNB cannot be exported"),
         (with_member(lambda rows: np.zeros(len(rows), int)), "'odd'.*no Python code"),
-        (LeastCostClassifierCV(VotingCombiner(pool()), cv=2), "LeastCost.*CV cannot"),
         (with_member(Judge(lambda row: 0)), "'odd' .Judge.*no Python code"),
         (with_member(DummyClassifier()), "DummyClassifier, in member 'odd', cannot"),
         (with_member(VotingCombiner(pool())), "VotingCombiner, in member 'odd'"),
@@ -518,3 +517,19 @@ def test_a_conversion_that_changes_answers_does_not_pass_in_silence(combiner):
     fitted.estimators_[-1].n_changed = 100
     with pytest.raises(ValueError, match=r"Member 'odd' .* 100 of the 300 rows"):
         to_onnx(fitted, X)
+
+
+@pytest.mark.parametrize(
+    "goal", [{}, {"reject_cost": 0.4}, {"min_coverage": 0.8}], ids=repr
+)
+@pytest.mark.parametrize(
+    "rule", [rules.Vote(), rules.NaiveBayes(), rules.SoftVote(), rules.Auto()], ids=repr
+)
+@pytest.mark.filterwarnings("ignore:Only .* of the rows are reviewed")
+def test_a_cost_model(rule, goal):
+    combiner = scaled(Combiner(pool(), rule, cv=2))
+    model = LeastCostClassifierCV(combiner, error_cost={2: 6}, cv=2, **goal).fit(X, Y)
+    answers = model.predict(X_NEW)
+    assert np.any(answers != model.estimator_.predict(X_NEW))
+    assert (-1 in answers) == bool(goal)
+    assert_exports(model)
