@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from skcombine._decision import LeastCost
 from skcombine._inputs import index_of
-from skcombine._lead import decide
-from skcombine._types import Array, Data, Floats, Indices
+from skcombine._types import Array, Codes, Data, Floats, Indices
 from skcombine._view import unwrap
 from skcombine._vote_table.table import VoteTable
 from skcombine.inspection._predictions import Predictions
@@ -18,12 +18,18 @@ from skcombine.inspection._rendering import (
     as_html,
     as_text,
     count,
+    decimals_for,
     plain_alpha,
     short_name,
 )
 
 _NAMED_ALPHAS = {"majority": 0.5, "unanimity": 1.0}
 _MOST_CELLS = 20_000_000
+_PREFACE = (
+    "The members' votes give each class a support from 0 to 1. A member's effect is "
+    "how much the leading class would lose without that member."
+)
+_EARLY = "The cascade stopped before it had asked all members. With all of them,"
 
 
 def explain(estimator: Any, X: Data) -> "_Explanation":
@@ -58,11 +64,27 @@ def explain(estimator: Any, X: Data) -> "_Explanation":
     | `vote_<name>` | the member's label or its likeliest class; None if missing |
     | `effect_<name>` | the member's effect |
 
+    These follow where they apply. A member's missing number is NaN.
+
+    | column | value |
+    |---|---|
+    | `probability_of` | the class that all probabilities in the row are of |
+    | `probability_<name>` | the member's own, if the rule reads probabilities from it |
+    | `score_<name>` | its score for the same class; with two classes, for the second |
+    | `confidence_<name>` | the confidence that came with its label |
+    | `probability` | with costs: the ensemble's, as in `predict_proba` |
+    | `without_<name>` | with costs: the same without that member |
+    | `expected_cost_<class>` | with costs: what that answer is expected to cost |
+    | `reject_threshold` | with costs: the cost above which a row goes to review |
+
     `LeastCostClassifierCV` answers the cheapest class, which need not be the leader,
-    and its one reason to abstain is "cheaper to review". If `CascadeClassifier`
-    abstains where the whole ensemble would answer, the reason is "stopped early". In
-    both, the leader, the support and the effects are those of the combiner inside. The
-    limit on leaving out members that `ensemble_report` describes is an error here.
+    and its one reason to abstain is "cheaper to review". Its probabilities are of the
+    cheapest class or, with two classes, of the one that costs more to miss; otherwise
+    they are of the leader. If `CascadeClassifier` abstains where the whole ensemble
+    would answer, the reason is "stopped early", and all numbers are the whole
+    ensemble's. The leader, the support and the effects are always those of the
+    combiner inside. The limit on leaving out members that `ensemble_report` describes
+    is an error here.
 
     Examples
     --------
@@ -106,21 +128,32 @@ class _Explanation:
         self._names, self._items, self._lead = predictions.names, items, lead
         self._votes = np.array([*classes, None], dtype=object)
         labels = np.array([*classes, view.combiner.reject_label_], dtype=object)
-        self._weighs_costs = not decision.follows_lead
-        self._is_overruled = predictions.answers != decide(lead, decision.floors)
+        every = np.arange(len(labels))
+        whole = decision.answers(predictions.engine, predictions.outputs, every, None)
+        self._is_overruled = predictions.answers != whole  # by a cascade
         self._columns: dict[str, Array] = {
             "answer": labels[predictions.answers],
             "leader": labels[lead.winner],
             "support": lead.support,
             "alpha": _alphas(plain_alpha(decision.alpha), classes)[lead.winner],
-            "reason": _reasons(predictions),
+            "reason": _reasons(predictions, whole),
         }
+        self._costs, self._subject = None, lead.winner
+        if isinstance(decision, LeastCost):
+            self._costs = _Costs(decision, predictions.proba, classes)
+            self._subject = self._costs.subject
         # Only the cells in which a member counts are kept, as a VoteTable does.
-        self._rows, self._members, self._effects = _effects(predictions)
+        self._rows, self._members, self._effects, self._without = _effects(
+            predictions, self._subject
+        )
         rows, members, codes = predictions.votes.triples()
         cells = self._rows * n_members + self._members
+        cast = np.searchsorted(cells, rows * n_members + members)
         self._codes = np.full(len(cells), len(classes), codes.dtype)
-        self._codes[np.searchsorted(cells, rows * n_members + members)] = codes
+        self._codes[cast] = codes
+        self._kinds, stated = _stated(predictions, rows, members, self._subject)
+        self._stated = np.full(len(cells), np.nan)
+        self._stated[cast] = stated
 
     def to_dict(self) -> dict[str, list[Any]]:
         """Give a list for each of the columns that `explain` describes."""
@@ -131,12 +164,27 @@ class _Explanation:
                 f"limit of {_MOST_CELLS:,} cells. Explain fewer rows at a time, as in "
                 f"X[:{max(1, _MOST_CELLS // shape[0])}]."
             )
-        votes, effects = np.full(shape, None), np.zeros(shape)
-        votes[self._members, self._rows] = self._votes[self._codes]
-        effects[self._members, self._rows] = self._effects
+
+        def by_member(cells: Array, elsewhere: Any) -> dict[str, Array]:
+            table = np.full(shape, elsewhere)
+            table[self._members, self._rows] = cells
+            return dict(zip(self._names, table, strict=True))
+
         columns = dict(self._columns)
-        for name, voted, effect in zip(self._names, votes, effects, strict=True):
-            columns |= {f"vote_{name}": voted, f"effect_{name}": effect}
+        effects = by_member(self._effects, 0.0)
+        for name, votes in by_member(self._votes[self._codes], None).items():
+            columns |= {f"vote_{name}": votes, f"effect_{name}": effects[name]}
+        if self._costs or {"probability", "score"} & {*self._kinds}:
+            columns["probability_of"] = self._votes[self._subject]
+        if any(self._kinds):
+            stated = by_member(self._stated, np.nan)
+            kinds = zip(self._names, self._kinds, strict=True)
+            columns |= {f"{kind}_{name}": stated[name] for name, kind in kinds if kind}
+        if self._costs:
+            columns["probability"] = self._costs.probability
+            without = by_member(self._without, self._costs.probability)
+            columns |= {f"without_{name}": without[name] for name in without}
+            columns |= self._costs.columns()
         return {name: column.tolist() for name, column in columns.items()}
 
     def __repr__(self) -> str:
@@ -148,10 +196,7 @@ class _Explanation:
     def _page(self, most_rows: int, width: int) -> Iterator[Block]:
         n_rows, members = len(self._lead.winner), count(len(self._names), "member")
         yield Heading(f"How {members} decided {count(n_rows, 'row')}")
-        yield (
-            "The members' votes give each class a support from 0 to 1. A member's "
-            "effect is how much the leading class would lose without that member."
-        )
+        yield self._costs.preface(width) if self._costs else _PREFACE
         for row in range(min(n_rows, most_rows)):
             name = f"Row {row}"
             if self._items is not None:
@@ -168,46 +213,135 @@ class _Explanation:
     def _story(self, row: int, width: int) -> str:
         found = {name: column[row] for name, column in self._columns.items()}
         answer, leader = (_quoted(found[key], width) for key in ("answer", "leader"))
+        if self._costs:
+            verdict = f"the answer is {answer}" if found["reason"] == "answered" else ""
+            start = "The" if found["support"] else "No vote counts, so the"
+            start = f"{_EARLY} the" if self._is_overruled[row] else start
+            return f"{verdict or 'no answer'}. {start} {self._costs.story(row, width)}"
         support, needed = _told_apart(found["support"], found["alpha"])
         leads = f"{leader} leads with a support of {support}"
         if not found["support"]:
             leads = "No vote counts for any class"
         elif not self._lead.is_alone[row]:
             leads = f"{leader} is tied for the lead, with a support of {support}"
-        if found["reason"] == "cheaper to review":
-            return f"no answer. {leads}. A review costs less than the risk of an error."
-        early = "The cascade stopped before it had asked all members. With all of them,"
         if found["reason"] == "stopped early":
-            return f"no answer. {early} {leads}."
+            return f"no answer. {_EARLY} {leads}."
         if found["reason"] != "answered":
             needed = "more than that" if needed == support else needed  # "majority"
             but = f", but needs {needed}" if found["reason"] == "below alpha" else ""
             return f"no answer. {leads}{but}."
         if self._is_overruled[row]:
-            cheapest = "With your costs it is the cheapest answer, even though"
-            why = cheapest if self._weighs_costs else early
-            return f"the answer is {answer}. {why} {leads}."
+            return f"the answer is {answer}. {_EARLY} {leads}."
         if not found["support"]:
             return f"the answer is {answer}, by default. {leads}."
         and_needs = f", and needs {needed}" if found["alpha"] else ""
         return f"the answer is {answer}. {leads}{and_needs}."
 
     def _table(self, row: int, cells: Indices, width: int) -> Table:
-        cells = cells[np.argsort(-self._effects[cells].round(9), kind="stable")]
-        leader = _quoted(self._columns["leader"][row], width)
-        digits = 2 if np.abs(self._effects[cells]).max() >= 0.1 else 3
-        zero, lines = f"{0:.{digits}f}", []
-        for cell in cells:
-            name = short_name(self._names[self._members[cell]], width)
-            vote, effect = self._votes[self._codes[cell]], self._effects[cell]
-            voted = "(no vote)" if vote is None else short_name(vote, width)
-            size = f"{effect:+.{digits}f}" if round(effect, digits) else zero
-            lines.append([name, voted, size])
-        return Table(["member", "vote", f"effect on {leader}"], lines)
+        pull = -self._without if self._costs else self._effects
+        cells = cells[np.argsort(-pull[cells].round(9), kind="stable")]
+        subject = _quoted(self._votes[self._subject[row]], width)
+        scored = _quoted(self._votes[1], width) if len(self._votes) == 3 else subject
+        headers = {
+            "probability": f"probability of {subject}",
+            "score": f"score for {scored}",
+            "confidence": "confidence",
+        }
+        columns = {h: [""] * len(cells) for h in ("member", "vote", *headers.values())}
+        for line, cell in enumerate(cells):
+            member, vote = self._members[cell], self._votes[self._codes[cell]]
+            kind, number = self._kinds[member], self._stated[cell]
+            columns["member"][line] = short_name(self._names[member], width)
+            if vote is None:
+                columns["vote"][line] = "(no vote)"
+            elif not self._costs or kind in ("", "confidence"):
+                # Under costs, a member's likeliest class is not what it would answer.
+                columns["vote"][line] = short_name(vote, width)
+            if not np.isnan(number):
+                written = _percent(number) if kind == "probability" else f"{number:.4g}"
+                columns[headers[kind]][line] = written
+        if self._costs:
+            columns["ensemble without it"] = [*map(_percent, self._without[cells])]
+        else:
+            columns[f"effect on {subject}"] = _signed(self._effects[cells])
+        columns = {header: texts for header, texts in columns.items() if any(texts)}
+        return Table([*columns], [*zip(*columns.values(), strict=True)])
 
 
-def _effects(predictions: Predictions) -> tuple[Indices, Indices, Floats]:
-    """Give the row, the member and the effect of each output that counts, in order."""
+class _Costs:
+    """What each answer to each row is expected to cost, in words and in columns."""
+
+    def __init__(self, decision: LeastCost, proba: Floats, classes: list[Any]) -> None:
+        self.decision, self.classes = decision, classes
+        self.expected = proba @ decision.costs
+        self.subject = self.expected.argmin(axis=1)
+        # What missing each class costs, beyond answering it.
+        self.regrets = decision.costs.max(axis=1) - decision.costs.diagonal()
+        if len(classes) == 2:
+            self.subject[:] = self.regrets[1] >= self.regrets[0]
+        self.probability = proba[np.arange(len(proba)), self.subject]
+
+    def columns(self) -> dict[str, Array]:
+        names = (f"expected_cost_{label}" for label in self.classes)
+        cut = np.full(len(self.expected), self.decision.cut)
+        return dict(zip(names, self.expected.T, strict=True), reject_threshold=cut)
+
+    def preface(self, width: int) -> str:
+        text = "Each row gets the answer that is expected to cost the least."
+        if len(self.classes) == 2 and self.regrets.all():
+            label = _quoted(self.classes[self.subject[0]], width)
+            even = _percent(self.regrets.min() / self.regrets.sum())
+            text += f" The cheaper is {label} once its probability is over {even}."
+        if self.decision.may_abstain:
+            text += " A row goes to review if even the lowest cost is too high."
+        return (
+            f"{text} The ensemble's probability is adjusted to how often each class "
+            "really occurred, so it can lie outside the members' own."
+        )
+
+    def story(self, row: int, width: int) -> str:
+        order = np.argsort(self.expected[row], kind="stable")[:2]
+        (least, more), cut = self.expected[row, order], self.decision.cut
+        subject, best, second = (
+            _quoted(self.classes[code], width) for code in (self.subject[row], *order)
+        )
+        digits = decimals_for([least, more, cut])
+        text = (
+            f"ensemble gives {subject} a probability of "
+            f"{_percent(self.probability[row])}. Answering {best} is expected to cost "
+            f"{least:,.{digits}f}, against {more:,.{digits}f} for {second}."
+        )
+        if not self.decision.may_abstain:
+            return text
+        side = "over" if self.decision.is_reviewed(least) else "within"
+        return f"{text} The lower is {side} the review threshold of {cut:,.{digits}f}."
+
+
+def _stated(
+    predictions: Predictions, rows: Indices, members: Indices, subject: Codes
+) -> tuple[list[str], Floats]:
+    """Name the number that each member gives, if any, and read it for each vote."""
+    outputs, numbers = predictions.outputs, np.full(len(rows), np.nan)
+    levels = outputs.panel.levels or [predictions.view.level] * predictions.n_members
+    kinds = np.array(levels, dtype=object)
+    is_label = (kinds == "label") | outputs.holds_votes
+    kinds[is_label] = ""
+    if (confidence := outputs.cast_confidence()) is not None:
+        numbers[:] = confidence
+        kinds[members[~np.isnan(numbers)]] = "confidence"
+    if not outputs.holds_votes:
+        # Of a lone score, only the second class's is the member's own.
+        is_lone = (kinds == "score")[members] & (predictions.n_classes == 2)
+        scores = outputs.by_member[members, rows, np.where(is_lone, 1, subject[rows])]
+        numbers = np.where(is_label[members], numbers, scores)
+    return kinds.tolist(), numbers
+
+
+def _effects(predictions: Predictions, subject: Codes) -> tuple[Array, ...]:
+    """Give the row, the member and the effect of each output that counts, in order.
+
+    Last comes the probability of each row's ``subject`` without that output.
+    """
     lead, rule = predictions.lead, type(predictions.view.rule).__name__
     if (omissions := predictions.omissions()) is None:
         raise ValueError(
@@ -215,21 +349,23 @@ def _effects(predictions: Predictions) -> tuple[Indices, Indices, Floats]:
             f"{predictions.n_rows:,} rows would take too long with {rule}. Explain "
             "fewer rows at a time, as in X[:10]."
         )
-    parts = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))]
-    for rows, members, support, _ in omissions:
-        without = support[lead.winner[rows], np.arange(len(rows))]
-        parts.append((rows, members, lead.support[rows] - without))
-    rows, members, effects = map(np.concatenate, zip(*parts, strict=True))
-    order = np.lexsort((members, rows))
-    return rows[order], members[order], effects[order].round(14) + 0.0
+    parts = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0), np.empty(0))]
+    for omitted in omissions:
+        rows, each = omitted.rows, np.arange(len(omitted.rows))
+        effects = lead.support[rows] - omitted.support[lead.winner[rows], each]
+        without = predictions.outcome(omitted).proba[each, subject[rows]]
+        parts.append((rows, omitted.members, effects.round(14) + 0.0, without))
+    columns = [*map(np.concatenate, zip(*parts, strict=True))]
+    order = np.lexsort((columns[1], columns[0]))
+    return tuple(column[order] for column in columns)
 
 
-def _reasons(predictions: Predictions) -> Array:
-    lead, decision = predictions.lead, predictions.decision
+def _reasons(predictions: Predictions, whole: Codes) -> Array:
+    lead = predictions.lead
     reasons = {
         "answered": predictions.is_answered,
-        "cheaper to review": not decision.follows_lead,
-        "stopped early": decide(lead, decision.floors) < predictions.n_classes,
+        "stopped early": whole < predictions.n_classes,
+        "cheaper to review": not predictions.decision.follows_lead,
         "no vote": lead.support == 0,
         "tie": ~lead.is_alone,
         "below alpha": True,
@@ -247,6 +383,20 @@ def _alphas(alpha: Any, classes: list[Any]) -> Array:
 
 def _quoted(label: Any, width: int) -> str:
     return f'"{short_name(label, width)}"'
+
+
+def _percent(share: float) -> str:
+    """Keep a probability near 0 or 1 from reading as a certainty."""
+    gap = min(share, 1 - share)
+    if 0 < gap < 1e-4:
+        return "<0.01%" if share < 0.5 else ">99.99%"
+    return f"{share:.{2 if 0 < gap < 0.01 else 1}%}"
+
+
+def _signed(effects: Floats) -> list[str]:
+    digits = 2 if np.abs(effects).max() >= 0.1 else 3
+    zero = f"{0:.{digits}f}"
+    return [f"{e:+.{digits}f}" if round(e, digits) else zero for e in effects]
 
 
 def _told_apart(support: float, alpha: float | None) -> tuple[str, str]:

@@ -6,6 +6,7 @@ from html import escape
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 _WIDTH = 80
 _FIRST_ROWS, _LAST_ROWS = 8, 3  # what text keeps of a long table
@@ -112,6 +113,14 @@ def alpha_caption(alpha: Any) -> str:
     if isinstance(alpha, str):
         return f"alpha='{alpha}'"
     return "alpha=None" if alpha is None else f"alpha={float(alpha):.4g}"
+
+
+def decimals_for(numbers: ArrayLike) -> int:
+    """Give the decimals, from 2 to 6, that tell numbers from each other and from 0."""
+    values = np.append(numbers, 0)
+    values = np.unique(values[np.isfinite(values)].round(9))
+    is_enough = (len(np.unique(values.round(n))) == len(values) for n in range(2, 6))
+    return 2 + [*is_enough, True].index(True)
 
 
 def count(number: int, noun: str) -> str:

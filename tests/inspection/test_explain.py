@@ -6,9 +6,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import log_loss
 
 from skcombine import (
+    Answer,
     BordaCombiner,
     CascadeClassifier,
     Combiner,
@@ -60,7 +62,7 @@ def test_columns_match_the_combiners_own_answers(template):
     assert list(found)[:7] == [
         *["answer", "leader", "support", "alpha", "reason", "vote_x0", "effect_x0"]
     ]
-    assert pd.DataFrame(found).shape == (len(X), 15)
+    assert pd.DataFrame(found).shape == (len(X), 15 if X.ndim == 2 else 21)
     assert found["answer"] == combiner.predict(X).tolist()
     assert found["leader"] == combiner.set_params(alpha=None).predict(X).tolist()
     assert [found[f"vote_x{i}"] for i in range(5)] == votes.T.tolist()
@@ -157,10 +159,72 @@ def test_least_cost_answers_need_not_be_the_leader():
     assert found["answer"] == answers.tolist()
     assert found["reason"] == [*np.where(answers < 0, "cheaper to review", "answered")]
     assert set(found["alpha"]) == {None}
-    assert "it is the cheapest answer, even though" in sentences(
+    assert found["leader"][answers.argmax()] == 0
+    assert "within the review threshold of 0.50" in sentences(
         explain(model, X[answers == 1])
     )
-    assert "A review costs less" in sentences(explain(model, X[answers < 0]))
+    assert "over the review threshold" in sentences(explain(model, X[answers < 0]))
+
+
+@pytest.mark.parametrize(("rare", "common"), [("default", "repaid"), ("risky", "fine")])
+def test_a_declined_loan(rare, common):
+    scores, is_rare = rare_positives()
+    X = scores if rare > common else 1 - scores
+    soft = SoftVoteCombiner("precomputed_binary")
+    model = LeastCostClassifierCV(soft, error_cost={rare: 19})
+    model.fit(X, np.where(is_rare, rare, common))
+    column = int(rare > common)
+    found, p = explain(model, X).to_dict(), model.predict_proba(X)[:, column]
+    assert set(found["probability_of"]) == {rare}
+    assert set(found["reject_threshold"]) == {math.inf}
+    assert_allclose(found["probability"], p)
+    assert_allclose(found[f"expected_cost_{common}"], 19 * p)
+    assert_allclose(found[f"expected_cost_{rare}"], 1 - p)
+    assert_allclose(found["probability_fair"], scores["fair"], atol=1e-12)
+    without = model.predict_proba(X.assign(fair=np.nan))[:, column]
+    assert_allclose(found["without_fair"], without)
+
+    row = np.flatnonzero((model.predict(X) == rare) & (p < 0.5))[0]
+    declined, p = explain(model, X.iloc[[row]]), p[row]
+    assert f'"{rare}" once its probability is over 5.0%.' in sentences(declined)
+    assert (
+        f'the answer is "{rare}". The ensemble gives "{rare}" a probability of '
+        f'{p:.1%}. Answering "{rare}" is expected to cost {1 - p:.2f}, against '
+        f'{19 * p:.2f} for "{common}".'
+    ) in sentences(declined)
+    assert f"{scores.strong[row]:.1%}" in Page(declined).texts
+
+
+def test_costs_of_three_classes_and_a_row_without_votes():
+    combiner, X, _, y = fit_stored(STORED[0])
+    model = LeastCostClassifierCV(combiner, error_cost={"bee": 4}, reject_cost=0.6)
+    X = np.vstack([np.full(5, None), X])
+    found = explain(model.fit(X[1:], y), X).to_dict()
+    expected = model.expected_costs(X)
+    assert_allclose([found[f"expected_cost_{label}"] for label in CLASSES], expected.T)
+    assert found["probability_of"] == [CLASSES[i] for i in expected.argmin(axis=1)]
+    assert "No vote counts, so the ensemble gives" in sentences(explain(model, X[:1]))
+
+
+def test_each_member_of_a_mixed_panel_shows_the_number_that_it_gives():
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    y = np.where(X.sum(axis=1) > 0.5, "yes", "no")
+    panel = [
+        ("linear", LogisticRegression()),
+        ("ridge", RidgeClassifier()),
+        ("judge", lambda X: [Answer("yes" if x > 0 else "no", abs(x)) for x in X.T[0]]),
+        ("flag", lambda X: np.where(X[:, 1] > 0, "yes", "no")),
+    ]
+    combiner = Combiner(panel, rules.Auto(), cv=2).fit(X, y)
+    found, (linear, ridge, *_) = explain(combiner, X).to_dict(), combiner.estimators_
+    assert [*found][-3:] == ["probability_linear", "score_ridge", "confidence_judge"]
+    leader = np.equal(found["probability_of"], "yes").astype(int)
+    assert_allclose(
+        found["probability_linear"], linear.predict_proba(X)[range(200), leader]
+    )
+    assert_allclose(found["score_ridge"], ridge.decision_function(X))
+    assert_allclose(found["confidence_judge"], abs(X[:, 0]))
+    assert {'score for "yes"', "confidence"} <= {*Page(explain(combiner, X)).texts}
 
 
 def test_items_new_members_and_many_rows():
