@@ -32,7 +32,7 @@ class Evaluation(Predictions):
         check_same_length(source.n_rows, len(self.y))
         self.truth = _encode_truth(self.y, view.panel.classes)
         super().__init__(view, source)
-        self._recalibrations: dict[int, LeastCost | None] = {}
+        self._recalibrations: dict[int, LeastCost] = {}
 
     @cached_property
     def is_right(self) -> Mask:
@@ -49,6 +49,16 @@ class Evaluation(Predictions):
         """The number of rows that each member gets right."""
         return np.array([len(rows) for rows in self.right_rows])
 
+    @cached_property
+    def n_right_alone(self) -> Indices:
+        """The same, with each member deciding on the ensemble's terms."""
+        return np.array(
+            [
+                np.count_nonzero(self.member_answers(member) == self.truth[rows])
+                for member, (rows, _) in enumerate(self.member_votes)
+            ]
+        )
+
     def member_outcome(self, member: int) -> tuple[Indices, Outcome]:
         """Decide the rows that a member voted on by it alone, on the ensemble's terms.
 
@@ -56,33 +66,32 @@ class Evaluation(Predictions):
         Under an alpha it abstains no more often than the ensemble, where least sure.
         """
         (rows, votes), proba = self.member_votes[member], self.member_proba(member)
+        if not isinstance(self.decision, LeastCost):
+            return rows, Outcome(self.member_answers(member, True), votes, proba)
         if member not in self._recalibrations:
-            self._recalibrations[member] = self._fitted_on(rows, proba)
-        if decision := self._recalibrations[member]:
-            return rows, decision.outcome(None, proba)
-        answers = votes.copy()
-        if self.decision.floors is not None and not self.is_answered[rows].all():
-            answers[self._is_least_sure(member, proba)] = self.n_classes
-        return rows, Outcome(answers, votes, proba)
+            self._recalibrations[member] = self._fitted_on(self.decision, rows, proba)
+        return rows, self._recalibrations[member].outcome(None, proba)
 
-    def member_answers(self, member: int) -> Codes:
-        """Give the forced answers of `member_outcome`, at the cost of the votes."""
+    def member_answers(self, member: int, may_abstain: bool = False) -> Codes:
+        """Give the answers of `member_outcome`, without its probabilities if it can."""
+        rows, votes = self.member_votes[member]
         if isinstance(self.decision, LeastCost):
-            return self.member_outcome(member)[1].forced
-        return self.member_votes[member][1]
+            outcome = self.member_outcome(member)[1]
+            return outcome.answers if may_abstain else outcome.forced
+        if not may_abstain or self.is_answered[rows].all():
+            return votes
+        return np.where(self._is_least_sure(member), self.n_classes, votes)
 
     def outcome_beside(self, member: int) -> Outcome | None:
-        """Recalibrate the ensemble as that member is; None if the member is not.
+        """Recalibrate the ensemble on a member's rows, if it decides by cost.
 
-        Otherwise a gap between them could come from the rows that each learned on.
+        Otherwise a gap between the two could come from the rows that each learned on.
         """
-        rows, _ = self.member_votes[member]
         if not isinstance(self.decision, LeastCost):
             return None
+        rows, _ = self.member_votes[member]
         proba = self.engine.probabilities(self.outputs, None)[rows]
-        if (decision := self._fitted_on(rows, proba)) is None:
-            return None
-        anew = decision.outcome(None, proba)
+        anew = self._fitted_on(self.decision, rows, proba).outcome(None, proba)
         # Where a cascade stops short of the whole ensemble's answer, its own stands.
         is_whole = self.answers[rows] == self.decision.outcome(None, proba).answers
         return anew._replace(
@@ -90,11 +99,18 @@ class Evaluation(Predictions):
             forced=np.where(is_whole, anew.forced, self.forced[rows]),
         )
 
-    def _fitted_on(self, rows: Indices, proba: Floats) -> LeastCost | None:
-        """Fit the ensemble's decision by cost, if it has one, to such probabilities."""
-        goals, is_known = self.decision, self.truth[rows] < self.n_classes
-        if not isinstance(goals, LeastCost) or is_known.sum() < _FEWEST_TO_RECALIBRATE:
-            return None
+    def wins_and_losses(self, member: int) -> tuple[int, int]:
+        """Count a member's rows that only the ensemble gets right, and only it."""
+        (rows, _), beside = self.member_votes[member], self.outcome_beside(member)
+        ours = self.truth[rows] == (beside.forced if beside else self.forced[rows])
+        theirs = self.truth[rows] == self.member_answers(member)
+        return int((ours & ~theirs).sum()), int((theirs & ~ours).sum())
+
+    def _fitted_on(self, goals: LeastCost, rows: Indices, proba: Floats) -> LeastCost:
+        """Fit a decision with the same costs and budget to these probabilities."""
+        is_known = self.truth[rows] < self.n_classes
+        if is_known.sum() < _FEWEST_TO_RECALIBRATE:
+            return goals
         truth, weight = self.truth[rows][is_known].astype(np.intp), np.ones(len(rows))
         fitted = fit_least_cost(proba[is_known], truth, weight[is_known], goals.costs)
         cut = math.inf if goals.reject_cost is None else goals.reject_cost
@@ -104,21 +120,22 @@ class Evaluation(Predictions):
             cut = max(goals.reject_cost or 0.0, affordable)
         return replace(fitted, cut=cut)
 
-    def _is_least_sure(self, member: int, proba: Floats) -> Mask:
+    def _is_least_sure(self, member: int) -> Mask:
         """Mark as many of a member's rows as the ensemble abstains on, ties aside."""
         (rows, votes), floors = self.member_votes[member], self.decision.floors
-        sureness = proba.max(axis=1)
-        if self.outputs.holds_votes:
-            sureness = self.member_confidence[member]
-            if np.isnan(sureness).any():  # a bare label is as sure as it is often right
-                n_right = np.bincount(votes, votes == self.truth[rows])
-                sureness = n_right[votes] / np.bincount(votes)[votes]
+        if not self.outputs.holds_votes:
+            sureness = self.member_proba(member).max(axis=1)
+        elif np.isnan(sureness := self.member_confidence[member]).any():
+            # A bare label is as sure as it is often right.
+            n_right = np.bincount(votes, votes == self.truth[rows])
+            sureness = n_right[votes] / np.bincount(votes)[votes]
         if floors is not None and floors.min() < floors.max():
-            sureness = sureness - np.minimum(floors, 2)[votes]
+            sureness = (
+                sureness - np.minimum(floors, 2)[votes]
+            )  # a floor may be infinite
         n_abstentions = np.count_nonzero(~self.is_answered[rows])
-        return (
-            sureness < np.append(np.sort(sureness), np.inf)[n_abstentions] - TIE_SLACK
-        )
+        cut = np.append(np.sort(sureness), np.inf)[n_abstentions]
+        return sureness < cut - TIE_SLACK
 
     def oracle(self) -> tuple[Mask, Mask]:
         """Mark the votes that are right and those that are cast, as (rows, members)."""

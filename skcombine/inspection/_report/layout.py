@@ -1,6 +1,7 @@
 """The wording and the layout of a report: the verdict first, and the bounds last."""
 
 import copy
+import math
 import statistics
 from collections.abc import Iterator
 
@@ -15,7 +16,10 @@ from skcombine.inspection._rendering import (
 from skcombine.inspection._report.measures import Findings, ranking
 
 _SIGNIFICANCE = 0.05
+_NO_GAIN = 1e-9
+_FORCED = "answering every row"
 _MOST_PAIRS = _MOST_CLASSES_NAMED = 3
+_MOST_MEMBERS = 12  # text leaves out the middle of a longer table
 _DOMINANT = 0.8  # a class with this share of the rows makes accuracy a poor guide
 _SPARSE = 0.1  # below this coverage, shares of all rows are too small to read
 _FORMS = {"name": "", "n_rows": ",", "n_votes": ",", "n_answers": ","}  # else a share
@@ -34,6 +38,7 @@ def page_of(findings: Findings, name_width: int) -> list[Block]:
     blocks = [
         " ".join(_alarms(findings)),
         " ".join(_verdict(findings)),
+        " ".join(_terms(findings)),
         _scores(findings),
         _classes(findings),
         _members(findings),
@@ -102,6 +107,12 @@ def _never_answered(findings: Findings) -> Iterator[str]:
 def _alarms(findings: Findings) -> Iterator[str]:
     yield from _never_answered(findings)
     constant = findings["constant_score"]
+    if findings["scoring"] is None and findings.get("decides_by_cost"):
+        yield (
+            "The ensemble aims at a low cost, so accuracy says little. To judge by "
+            "cost, pass scoring=make_reject_scorer(...) with your costs."
+        )
+        return
     if constant is not None and findings["score"] <= constant:
         yield (
             f"The ensemble's {_metric(findings)} is no better than that of always "
@@ -116,24 +127,59 @@ def _alarms(findings: Findings) -> Iterator[str]:
 
 def _verdict(findings: Findings) -> Iterator[str]:
     top = findings["best_scoring_member"]
-    if _metric(findings) == "accuracy" or None in top.values():
+    if _is_accuracy(findings) or None in top.values():
         yield _against_best_member(findings)
     else:
-        ours, theirs = top["ensemble_score"], top["score"]
-        verb = "is ahead of" if ours > theirs else "does not beat"
-        where = ", on the rows that it voted on" if _has_gaps(findings) else ""
-        yield (
-            f"By {_metric(findings)}, the ensemble {verb} its best member, "
-            f"{top['name']}: {ours:.3f} against {theirs:.3f}{where}."
+        yield _by_score(findings)
+    if interval := findings.get("gap_interval"):  # releases before 0.3 had none
+        points = _is_accuracy(findings)
+        digits = _digits(*interval)
+        low, high = (
+            f"{100 * x:+.1f}" if points else f"{x:+.{digits}f}" for x in interval
         )
-    if findings["wrapper"] == "LeastCostClassifierCV":
-        yield (
-            "The ensemble's answers weigh your costs and the members' do not, which "
-            "can explain a gap. To compare like with like, report on its estimator_."
-        )
+        yield f"The gap's 95% interval is {low} to {high}{' points' * points}."
     yield _at_alpha(findings)
     if n_unlabelled := findings["n_unlabelled"]:
         yield f"This leaves out {count(n_unlabelled, 'row')} with no true label."
+
+
+def _by_score(findings: Findings) -> str:
+    top, interval = findings["best_scoring_member"], findings.get("gap_interval")
+    ours, theirs = top["ensemble_score"], top["score"]
+    verb, caveat = "does not beat", ""
+    if math.isclose(ours, theirs, abs_tol=_NO_GAIN):
+        caveat = " They are level."
+    elif ours > theirs:
+        verb = "beats" if interval and interval[0] > 0 else "does not clearly beat"
+        if "gap_interval" not in findings:
+            verb = "is ahead of"
+        elif interval is None:
+            caveat = " These rows cannot tell that gap from chance."
+    where = ", on the rows that it voted on" if _is_compared_in_part(findings) else ""
+    digits = 3 if caveat else _digits(ours - theirs)
+    return (
+        f"By {_metric(findings)}, the ensemble {verb} its best member, {top['name']}: "
+        f"{ours:.{digits}f} against {theirs:.{digits}f}{where}.{caveat}"
+    )
+
+
+def _terms(findings: Findings) -> Iterator[str]:
+    """Say what the score is, and on what terms the members compete."""
+    if _sees_abstentions(findings) and "min_coverage" in findings["scoring"]:
+        yield "The score is the accuracy of the answers, or the shortfall in coverage."
+    elif _sees_abstentions(findings):
+        yield "The score is 1 minus the mean cost of a row, reviews included."
+    if "decides_by_cost" not in findings:  # pickled before release 0.3
+        if findings["wrapper"] == "LeastCostClassifierCV":
+            yield "The ensemble's answers weigh your costs and the members' do not."
+    elif findings["decides_by_cost"]:
+        yield (
+            "Each member is recalibrated on these rows, and decides under the same "
+            "costs and review budget as the ensemble. The verdict recalibrates the "
+            "ensemble too; the tables show it as fitted."
+        )
+    elif _sees_abstentions(findings) and findings["coverage"] < 1:
+        yield "Each member may abstain as often as the ensemble, where it is least sure."
 
 
 def _against_best_member(findings: Findings) -> str:
@@ -143,11 +189,15 @@ def _against_best_member(findings: Findings) -> str:
     is_doubtful = best["adjusted_p_value"] >= _SIGNIFICANCE
     doubt = ", though the gap may be chance" if is_doubtful else ""
     verb = "is ahead of" if is_doubtful else "beats"
+    if is_doubtful and findings.get(
+        "decides_by_cost"
+    ):  # recalibrating moves a few rows
+        verb, doubt = "does not clearly beat", ""
     if wins <= losses:
         verb = "does not beat"
     caveat = ": they are level" if wins == losses else doubt
     test = "p<0.001" if p_value < 0.001 else f"p={p_value:.3f}"
-    if doubt and p_value < _SIGNIFICANCE:
+    if is_doubtful and p_value < _SIGNIFICANCE:
         test += f", before allowing for the {len(findings['members']):,} members"
     only = "Only"
     if _is_compared_in_part(findings):
@@ -169,7 +219,8 @@ def _at_alpha(findings: Findings) -> str:
         return f"{opening} {does}."
     if not coverage:
         return f"{opening} abstains on every row."
-    right = "" if accuracy is None else f", and is right on {accuracy:.1%} of those"
+    is_shown = accuracy is not None and _is_accuracy(findings)
+    right = f", and is right on {accuracy:.1%} of those" if is_shown else ""
     return f"{opening} answers {coverage:.1%} of the rows{right}."
 
 
@@ -189,40 +240,44 @@ def _scores(findings: Findings) -> Table:
         of_class = findings["per_class"][findings["constant_answer"]]
         rate = of_class["n_rows"] / findings["n_rows"]
         rows.insert(3, (f"always {of_class['name']}", rate, findings["constant_score"]))
-    columns = {
-        "answering every row": [row[0] for row in rows],
-        "accuracy": [f"{row[1]:.1%}" for row in rows],
-    }
-    if findings["scoring"] is not None:
-        columns[_column(findings)] = [_score(findings, row[2]) for row in rows]
-    return _table(columns)
+    if not _is_accuracy(findings):
+        scored = [row for row in rows if row[2] is not None]
+        title = "with abstentions" if _sees_abstentions(findings) else _FORCED
+        cells = [(name, _score(findings, score)) for name, _, score in scored]
+        return Table([title, _metric(findings)], cells)
+    return Table([_FORCED, "accuracy"], [(row[0], f"{row[1]:.1%}") for row in rows])
 
 
 def _classes(findings: Findings) -> Table | None:
     classes = [
         c for c in findings["per_class"].values() if c["n_rows"] or c["n_answers"]
     ]
-    classes.sort(key=lambda c: -(c["recall"] or 0))
-    columns = _columns(classes, name="class", n_rows="rows")
+    classes.sort(key=lambda c: (not c["n_rows"], c["recall"] or 0, -c["n_rows"]))
+    columns = _columns(classes, name="class, worst first", n_rows="rows")
     columns |= _columns(classes, recall="recall", coverage="coverage")
     return _table(columns) if classes else None
 
 
 def _members(findings: Findings) -> Table:
-    members = _ranked(findings, "score")
-    columns = _columns(members, name="member")
-    if findings["scoring"] is not None:
-        columns[_column(findings)] = [_score(findings, m["score"]) for m in members]
+    members, title = _ranked(findings, "score"), "member"
+    without = "ensemble_score_without"
+    if len(members) > _MOST_MEMBERS and all(m[without] is not None for m in members):
+        members.sort(key=lambda member: round(member[without], 12))
+        title = "member, most needed first"
+    columns = _columns(members, name=title)
+    if not _is_accuracy(findings):
+        columns[_metric(findings)] = [_score(findings, m["score"]) for m in members]
+    elif not _is_sparse(findings):
+        columns |= _columns(members, accuracy="accuracy")
     if _is_sparse(findings):
         columns |= _columns(members, n_votes="votes")
-    else:
-        columns |= _columns(members, accuracy="accuracy", coverage="coverage")
-    if _has_gaps(findings):
+    elif _has_gaps(findings) or _is_accuracy(findings):
+        columns |= _columns(members, coverage="coverage")
+    if _has_gaps(findings) and _is_accuracy(findings):
         columns |= _columns(members, selective_accuracy="if voting")
     columns |= _weights(members)
-    without = [member["ensemble_score_without"] for member in members]
-    if any(score is not None for score in without):
-        columns["without it"] = [_score(findings, score) for score in without]
+    if any(member[without] is not None for member in members):
+        columns["without it"] = [_score(findings, m[without]) for m in members]
     return _table(columns)
 
 
@@ -263,7 +318,10 @@ def _notes(findings: Findings) -> Iterator[str]:
             "each one adds, report on fewer rows."
         )
     yield from _unlisted(findings, "score")
-    if _is_sparse(findings):
+    if not _is_accuracy(findings):
+        if _has_gaps(findings):
+            yield "A member is scored on the rows that it voted on."
+    elif _is_sparse(findings):
         yield '"if voting" is a member\'s accuracy on the rows that it voted on.'
     elif _has_gaps(findings):
         yield '"accuracy" counts a missing vote as wrong; "if voting" leaves it out.'
@@ -271,7 +329,7 @@ def _notes(findings: Findings) -> Iterator[str]:
 
 def _advice(findings: Findings, burden: Findings) -> str:
     without, constant = burden["ensemble_score_without"], findings["constant_score"]
-    if (gain := without - findings["score"]) <= 1e-9:
+    if (gain := without - findings["score"]) <= _NO_GAIN:
         return "Leaving out any one member gains nothing."
     if constant is not None and without <= constant:
         return "Whichever is left out, it does no better than a constant answer."
@@ -293,7 +351,9 @@ def _near_copies(pairs: list[Findings]) -> Block:
 
 
 def _majority(findings: Findings) -> str | None:
-    if _has_gaps(findings):  # the bounds take a missing vote for an error
+    # The bounds are on the accuracy of plain votes, and take a gap for an error.
+    is_plain = _is_accuracy(findings) and not findings.get("decides_by_cost")
+    if _has_gaps(findings) or not is_plain:
         return None
     shown = {key: f"{share:.1%}" for key, share in findings["majority"].items()}
     return (
@@ -329,12 +389,21 @@ def _metric(findings: Findings) -> str:
     return name if name.isidentifier() and len(name) <= 30 else "score"
 
 
-def _column(findings: Findings) -> str:
-    return "score" if _metric(findings) == "accuracy" else _metric(findings)
+def _is_accuracy(findings: Findings) -> bool:
+    return _metric(findings) == "accuracy"
+
+
+def _sees_abstentions(findings: Findings) -> bool:
+    return str(findings["scoring"]).startswith("make_reject_scorer(")
+
+
+def _digits(*gaps: float) -> int:
+    """Give enough decimals, from 3 to 6, to keep the gaps from reading as 0."""
+    return next((n for n in (3, 4, 5) if all(round(gap, n) for gap in gaps)), 6)
 
 
 def _score(findings: Findings, score: float | None) -> str:
-    form = ".1%" if findings["scoring"] is None else ".3f"
+    form = ".1%" if _is_accuracy(findings) else ".3f"
     return "-" if score is None else format(score, form)
 
 

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.stats import binomtest
 
+from skcombine._decision import LeastCost
 from skcombine._types import Data, Floats, Indices
 from skcombine.inspection._agreement import agreement_with_others, nominal_alpha
 from skcombine.inspection._evaluation import Evaluation
@@ -24,7 +25,7 @@ Findings: TypeAlias = dict[str, Any]
 LABELLED_KEYS = (
     *("accuracy", "plain_vote_accuracy", "any_member_accuracy", "selective_accuracy"),
     *("scoring", "score", "constant_score", "constant_answer"),
-    *("best_member", "best_scoring_member", "majority", "near_copies"),
+    *("best_member", "best_scoring_member", "gap_interval", "majority", "near_copies"),
 )
 _LABELLED_MEMBER_KEYS = (
     *("accuracy", "selective_accuracy", "ensemble_accuracy_without"),
@@ -49,6 +50,8 @@ def findings_of(predictions: Predictions) -> Findings:
         "n_votes": int(predictions.n_votes.sum()),
         "krippendorff_alpha": nominal_alpha(counts),
         "alpha": plain_alpha(predictions.decision.alpha),
+        "decision": "cost" if isinstance(predictions.decision, LeastCost) else "alpha",
+        "n_distinct_members": _n_distinct_members(predictions),
         "coverage": float(predictions.is_answered.mean()),
         **dict.fromkeys(LABELLED_KEYS),
         "per_class": {
@@ -70,12 +73,27 @@ def findings_of(predictions: Predictions) -> Findings:
     }
 
 
+def _n_distinct_members(predictions: Predictions) -> int:
+    outputs, seen = predictions.outputs, set()
+    for i, (rows, votes) in enumerate(predictions.member_votes):
+        if outputs.holds_votes:
+            numbers = predictions.member_confidence[i]
+        else:
+            numbers = outputs.by_member[i, rows]
+        seen.add(hash((rows.tobytes(), votes.tobytes(), numbers.tobytes())))
+    return len(seen)
+
+
 def labelled_findings_of(evaluation: Evaluation, X: Data, scoring: Any) -> Findings:
     """Also work out what needs the true labels."""
     findings, scores = findings_of(evaluation), scores_of(evaluation, X, scoring)
     if scoring is not None:
         findings["scoring"] = str(getattr(scoring, "__name__", scoring))
-    truth, n_right, n_rows = evaluation.truth, evaluation.n_right, evaluation.n_rows
+    truth, n_right, n_rows = (
+        evaluation.truth,
+        evaluation.n_right_alone,
+        evaluation.n_rows,
+    )
     for i, member in enumerate(findings["members"]):
         member |= {
             "accuracy": share(n_right[i], n_rows),
@@ -95,6 +113,7 @@ def labelled_findings_of(evaluation: Evaluation, X: Data, scoring: Any) -> Findi
     members_right = np.bincount(np.concatenate(evaluation.right_rows), minlength=n_rows)
     plain_vote = engine_of(Vote(), evaluation.votes).lead(evaluation.votes).winner
     best = ranking(findings, "score")[0]
+    ensemble_score, gap_interval = scores.against(best)
     return findings | {
         "accuracy": float(evaluation.is_right.mean()),
         "plain_vote_accuracy": float(np.mean(plain_vote == truth)),
@@ -107,9 +126,10 @@ def labelled_findings_of(evaluation: Evaluation, X: Data, scoring: Any) -> Findi
         "best_scoring_member": {
             "name": evaluation.names[best],
             "score": scores.members[best],
-            "ensemble_score": scores.ensemble_on(evaluation.member_votes[best][0]),
+            "ensemble_score": ensemble_score,
         },
-        "majority": _majority(n_right / n_rows, members_right),
+        "gap_interval": gap_interval,
+        "majority": _majority(evaluation.n_right / n_rows, members_right),
         "near_copies": near_copies(evaluation),
     }
 
@@ -132,15 +152,13 @@ def ranking(findings: Findings, key: str) -> list[int]:
 
 def _best_member(evaluation: Evaluation, findings: Findings) -> Findings:
     best = ranking(findings, "selective_accuracy")[0]
-    n_both = int(evaluation.is_right[evaluation.right_rows[best]].sum())
-    wins = int(evaluation.is_right[evaluation.member_votes[best][0]].sum()) - n_both
-    losses = int(evaluation.n_right[best]) - n_both
+    wins, losses = evaluation.wins_and_losses(best)
     p_value = float(binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0
     # The best of many equal members looks better than it is, by luck alone.
     n_tries = evaluation.n_members if losses > wins else 1
     return {
         "name": evaluation.names[best],
-        "accuracy": share(evaluation.n_right[best], evaluation.n_rows),
+        "accuracy": findings["members"][best]["accuracy"],
         "n_only_ensemble_right": wins,
         "n_only_member_right": losses,
         "p_value": p_value,

@@ -3,8 +3,8 @@
 import math
 import warnings
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from sklearn.metrics import check_scoring
@@ -17,12 +17,17 @@ from skcombine._messages import add_note, show
 from skcombine._scoring import Replay
 from skcombine._types import Array, Codes, Data, Floats, Indices
 from skcombine.inspection._evaluation import Evaluation
+from skcombine.inspection._report.gap import accuracy_interval, jackknife_interval
 from skcombine.inspection._shares import share
 from skcombine.metrics import _RejectScorer
 
 _MOST_CONSTANTS = 50
 # A scorer reads every row for every member, however few votes there are.
 _MOST_SCORED, _MOST_SCORED_PER_VOTE = 20_000_000, 10
+
+
+#: The ensemble's score on a member's rows, and an interval for its lead there.
+Comparison: TypeAlias = tuple[float | None, list[float] | None]
 
 
 class Scores(NamedTuple):
@@ -34,7 +39,7 @@ class Scores(NamedTuple):
     members: list[float | None]
     without: list[float | None]
     accuracies_without: list[float | None]
-    ensemble_on: Callable[[Indices], float | None]
+    against: Callable[[int], Comparison]
 
 
 def scores_of(evaluation: Evaluation, X: Data, scoring: Any) -> Scores:
@@ -47,10 +52,10 @@ def scores_of(evaluation: Evaluation, X: Data, scoring: Any) -> Scores:
             float(evaluation.is_right.mean()),
             float(counts.max() / evaluation.n_rows),
             int(counts.argmax()),
-            [*map(share, evaluation.n_right, evaluation.n_votes)],
+            [*map(share, evaluation.n_right_alone, evaluation.n_votes)],
             accuracies,
             accuracies,
-            lambda rows: share(evaluation.is_right[rows].sum(), len(rows)),
+            partial(_accuracy_against, evaluation),
         )
     scorer = _Scorer(evaluation, X, scoring)
     with add_note(f"ensemble_report was applying scoring={show(scoring)}."):
@@ -67,8 +72,19 @@ def scores_of(evaluation: Evaluation, X: Data, scoring: Any) -> Scores:
         if is_affordable and accuracies[0] is not None:
             without = scorer.without_each()
     best = max(constants, key=constants.__getitem__)
+    against: Callable[[int], Comparison] = scorer.against
+    if scoring == "accuracy":
+        against = partial(_accuracy_against, evaluation)
     return Scores(
-        ensemble, constants[best], best, members, without, accuracies, scorer.on_rows
+        ensemble, constants[best], best, members, without, accuracies, against
+    )
+
+
+def _accuracy_against(evaluation: Evaluation, member: int) -> Comparison:
+    wins, losses = evaluation.wins_and_losses(member)
+    n_right, n_rows = evaluation.n_right_alone[member], int(evaluation.n_votes[member])
+    return share(n_right + wins - losses, n_rows), accuracy_interval(
+        wins, losses, n_rows
     )
 
 
@@ -133,10 +149,6 @@ class _Scorer:
         except ValueError:  # these rows lack a class
             return None
 
-    def on_rows(self, rows: Indices) -> float | None:
-        answers = self.answers[rows]
-        return self.if_defined(answers, lambda: self.evaluation.proba[rows], rows)
-
     def of_constant(self, code: int, counts: Indices) -> float:
         n_rows = self.evaluation.n_rows
         shares = counts / counts.sum() if counts.any() else 1 / len(counts) + counts
@@ -144,20 +156,55 @@ class _Scorer:
         return self.score(answers, partial(np.tile, shares, (n_rows, 1)))
 
     def of_member(self, member: int) -> float | None:
-        rows, outcome = self.evaluation.member_outcome(member)
-        answers = outcome.answers if self.sees_abstentions else outcome.forced
-        return self.if_defined(answers, lambda: outcome.proba, rows)
+        return self._of_member(member)(slice(None))
+
+    def against(self, member: int) -> Comparison:
+        rows, theirs = self.evaluation.member_votes[member][0], self._of_member(member)
+        ours = self._on_part(
+            rows, self.answers[rows], lambda: self.evaluation.proba[rows]
+        )
+        if beside := self.evaluation.outcome_beside(member):
+            ours = self._on_part(rows, self._seen(beside), lambda: beside.proba)
+
+        def gap_on(part: Indices) -> float | None:
+            first, second = ours(part), theirs(part)
+            return None if first is None or second is None else first - second
+
+        return ours(slice(None)), jackknife_interval(
+            gap_on, self.evaluation.truth[rows]
+        )
+
+    def _of_member(self, member: int) -> Callable[[Any], float | None]:
+        return self._on_part(
+            self.evaluation.member_votes[member][0],
+            self.evaluation.member_answers(member, self.sees_abstentions),
+            lambda: self.evaluation.member_outcome(member)[1].proba,
+        )
+
+    def _on_part(
+        self, rows: Indices, answers: Codes, proba: Callable[[], Floats]
+    ) -> Callable[[Any], float | None]:
+        """Make a function that scores any part of the answers on these rows."""
+        once = cache(proba)
+        return lambda part: self.if_defined(
+            answers[part], lambda: once()[part], rows[part]
+        )
+
+    def _seen(self, outcome: Outcome) -> Codes:
+        return outcome.answers if self.sees_abstentions else outcome.forced
 
     def keep(self, rows: Indices, members: Indices, outcome: Outcome) -> None:
-        answers = outcome.answers if self.sees_abstentions else outcome.forced
         proba = outcome.proba if self.reads_proba else np.empty((len(rows), 0))
-        self.kept.append((rows, members, answers, proba))
+        self.kept.append((rows, members, self._seen(outcome), proba))
 
     def without_each(self) -> list[float | None]:
         n_members = self.evaluation.n_members
         everywhere = np.arange(self.evaluation.n_rows)
         if not self.kept:
-            return [self.on_rows(everywhere)] * n_members
+            whole = self.if_defined(
+                self.answers, lambda: self.evaluation.proba, everywhere
+            )
+            return [whole] * n_members
         rows, members, answers, proba = map(
             np.concatenate, zip(*self.kept, strict=True)
         )

@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import recall_score
+
+from skcombine import (
+    Combiner,
+    LeastCostClassifierCV,
+    SoftVoteCombiner,
+    TunedAlphaClassifierCV,
+    VotingCombiner,
+    rules,
+)
+from skcombine.inspection import ensemble_report
+from skcombine.metrics import make_reject_scorer
+from skcombine.theory import simulate_votes
+from tests.inspection.report.test_report import sentences
+
+COSTS = {"error_cost": {1: 10}, "reject_cost": 0.5}
+BY_COST = make_reject_scorer(**COSTS)
+SOFT = SoftVoteCombiner("precomputed_binary")
+
+
+def loans(seed, noises=(0.5, 0.8, 1.5), n_rows=1500):
+    rng = np.random.default_rng(seed)
+    risk = rng.normal(size=n_rows)
+    seen = risk[:, None] + rng.normal(size=(n_rows, len(noises))) * noises
+    return expit(1.4 * seen - 3), 1 * (rng.random(n_rows) < expit(1.6 * risk - 3.5))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        LeastCostClassifierCV(SOFT, **COSTS, min_coverage=0.9, cv=2),
+        TunedAlphaClassifierCV(SOFT, **COSTS, cv=2),
+        TunedAlphaClassifierCV(SOFT, min_coverage=0.7, cv=2),
+    ],
+    ids=["cost", "alpha by class", "one alpha"],
+)
+@pytest.mark.parametrize("scoring", [None, BY_COST], ids=["accuracy", "cost"])
+def test_two_identical_members_are_level_with_their_mean(model, scoring):
+    (X, y), (later, later_y) = loans(0), loans(1)
+    model.fit(X[:, [0, 0]], y)
+    found = ensemble_report(model, later[:, [0, 0]], later_y, scoring=scoring).to_dict()
+    best = found["best_scoring_member"]
+    assert found["coverage"] < 1
+    assert best["ensemble_score"] == pytest.approx(best["score"])
+    assert found["best_member"]["n_only_ensemble_right"] == 0
+
+
+def test_a_rule_that_rescales_identical_members_gets_no_credit():
+    X, y = loans(0)
+    stack = Combiner("precomputed_binary", rule=rules.Stack())
+    model = LeastCostClassifierCV(stack, **COSTS, cv=2).fit(X[:, [0, 0]], y)
+    text = sentences(ensemble_report(model, X[:, [0, 0]], y))
+    assert "combining them gains nothing" in text
+    assert "beats" not in text
+    assert "To judge by cost" in text
+
+
+@pytest.mark.parametrize("budget", [{}, {"min_coverage": 0.9}])
+def test_a_member_scores_what_a_cost_model_of_its_own_would(budget):
+    def cost_model(X, y):
+        frozen = FrozenEstimator(SoftVoteCombiner("precomputed_binary").fit(X, y))
+        return LeastCostClassifierCV(frozen, **COSTS, **budget).fit(X, y)
+
+    model, (X, y) = cost_model(*loans(0)), loans(1)
+    found = ensemble_report(model, X, y, scoring=BY_COST).to_dict()
+    for member, own in zip(found["members"], X.T[:, :, None], strict=True):
+        assert member["score"] == pytest.approx(BY_COST(cost_model(own, y), own, y))
+    assert found["score"] == pytest.approx(BY_COST(model, X, y))
+    anew = found["best_scoring_member"]["ensemble_score"]
+    assert anew == pytest.approx(BY_COST(cost_model(X, y), X, y))
+
+
+def test_under_an_alpha_a_member_abstains_as_often_where_it_is_least_sure():
+    X, y = loans(0)
+    soft = SoftVoteCombiner("precomputed_binary", alpha=0.8).fit(X, y)
+    n_reviews = np.sum(soft.predict(X) == -1)
+    found = ensemble_report(soft, X, y, scoring=BY_COST).to_dict()
+    for member, own in zip(found["members"], X.T, strict=True):
+        paid = np.where((own > 0.5) == y, 0, 1.0 + 9 * y)
+        paid[np.argsort(abs(own - 0.5))[:n_reviews]] = 0.5
+        assert member["score"] == pytest.approx(1 - paid.mean())
+
+
+@pytest.mark.parametrize("scoring", [None, "recall"])
+def test_the_interval_is_near_that_of_a_paired_mean(scoring):
+    votes, y = simulate_votes([0.8, 0.75, 0.75, 0.75, 0.7], 3000, random_state=0)
+    vote = VotingCombiner("precomputed").fit(votes, y)
+    report = ensemble_report(vote, votes, y, scoring=scoring)
+    gains = 1.0 * (vote.predict(votes) == y) - (votes[:, 0] == y)
+    gains = gains[y == 1] if scoring else gains
+    low, high = report.to_dict()["gap_interval"]
+    assert (low + high) / 2 == pytest.approx(gains.mean(), abs=0.002)
+    half = 1.96 * gains.std() / np.sqrt(len(gains))
+    assert (high - low) / 2 == pytest.approx(half, rel=0.35)
+    assert "ensemble beats its best member, x0" in sentences(report)
+    assert "The gap's 95% interval is +" in sentences(report)
+
+
+def test_a_gap_on_a_handful_of_rare_rows_is_not_called_a_win():
+    y = 1 * (np.arange(500) < 6)
+    votes = y[:, None] * (np.arange(500)[:, None] % 3 != np.arange(3))
+    vote = VotingCombiner("precomputed").fit(votes, y)
+    assert recall_score(y, vote.predict(votes)) == 1
+    report = ensemble_report(vote, votes, y, scoring="recall")
+    assert report.to_dict()["gap_interval"] is None
+    assert "does not clearly beat" in sentences(report)
+
+
+def test_long_tables_show_the_worst_classes_and_the_members_that_matter():
+    y = np.arange(600) % 30
+    votes = np.tile(y[:, None], 20)
+    votes[y == 17] = 0
+    # The heavy member is neither the best nor the worst, yet it decides every row.
+    votes[:10, 9] = votes[:20, 10:] = 29
+    weights = np.where(np.arange(20) == 9, 100, 1)
+    vote = VotingCombiner("precomputed", weights=weights).fit(votes, y)
+    lines = [line.split() for line in str(ensemble_report(vote, votes, y)).splitlines()]
+    firsts = [line[0] for line in lines if line]
+    assert firsts[firsts.index("class,") + 1] == "17"
+    assert "x9" in firsts
