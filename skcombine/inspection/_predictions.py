@@ -44,9 +44,9 @@ class Predictions:
     @cached_property
     def member_confidence(self) -> list[Floats]:
         """The confidence that each member stated with each of its votes, or NaN."""
-        _, members, _ = self.votes.triples()
         if (stated := self.votes.cast_confidence()) is None:
-            stated = np.full(len(members), np.nan)
+            return [np.broadcast_to(np.nan, n_votes) for n_votes in self.n_votes]
+        _, members, _ = self.votes.triples()
         by_member = stated[np.argsort(members, kind="stable")]
         return np.split(by_member, np.cumsum(self.n_votes)[:-1])
 

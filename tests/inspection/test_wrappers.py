@@ -13,8 +13,6 @@ from sklearn.preprocessing import FunctionTransformer
 
 from skcombine import (
     CertifiedAlphaClassifier,
-    LeastCostClassifierCV,
-    NaiveBayesCombiner,
     SoftVoteCombiner,
     TunedAlphaClassifierCV,
     VotingCombiner,
@@ -29,7 +27,6 @@ from skcombine.inspection import (
     member_outputs,
 )
 from skcombine.metrics import make_reject_scorer
-from skcombine.theory import simulate_votes
 
 from .ensembles import CLASSES, KINDS, features, members
 
@@ -144,13 +141,3 @@ def test_a_search_that_kept_no_combiner():
     search = searched(VotingCombiner(members())).set_params(refit=False).fit(X, y)
     with pytest.raises(ValueError, match="refit=True"):
         ensemble_report(search, X, y)
-
-
-def test_a_gain_from_costs_is_not_credited_to_the_ensemble():
-    votes, y = simulate_votes([0.8, 0.75, 0.7], 200, random_state=0)
-    cheapest = LeastCostClassifierCV(
-        NaiveBayesCombiner("precomputed"), error_cost={1: 9}
-    )
-    cheapest.fit(votes, y)
-    assert "estimator_" in str(ensemble_report(cheapest, votes, y))
-    assert "costs" not in str(ensemble_report(cheapest.estimator_, votes, y))

@@ -8,7 +8,7 @@ from scipy import stats
 
 from skcombine._types import Codes, Indices
 
-_N_GROUPS = 20
+_N_GROUPS = 40
 # A score can rest on a rare class alone, whose few rows may all agree by luck.
 _FEWEST_RARE_ROWS = 10
 

@@ -107,7 +107,7 @@ def _never_answered(findings: Findings) -> Iterator[str]:
 def _alarms(findings: Findings) -> Iterator[str]:
     yield from _never_answered(findings)
     constant = findings["constant_score"]
-    if findings["scoring"] is None and findings.get("decides_by_cost"):
+    if findings["scoring"] is None and _is_by_cost(findings):
         yield (
             "The ensemble aims at a low cost, so accuracy says little. To judge by "
             "cost, pass scoring=make_reject_scorer(...) with your costs."
@@ -126,6 +126,19 @@ def _alarms(findings: Findings) -> Iterator[str]:
 
 
 def _verdict(findings: Findings) -> Iterator[str]:
+    if findings.get("n_distinct_members") == 1 < len(findings["members"]):
+        yield (
+            "The members all give the same outputs, so combining them gains nothing. "
+            "Any gap below comes from how the rule or the decision treats one member."
+        )
+    else:
+        yield from _comparison(findings)
+    yield _at_alpha(findings)
+    if n_unlabelled := findings["n_unlabelled"]:
+        yield f"This leaves out {count(n_unlabelled, 'row')} with no true label."
+
+
+def _comparison(findings: Findings) -> Iterator[str]:
     top = findings["best_scoring_member"]
     if _is_accuracy(findings) or None in top.values():
         yield _against_best_member(findings)
@@ -138,9 +151,6 @@ def _verdict(findings: Findings) -> Iterator[str]:
             f"{100 * x:+.1f}" if points else f"{x:+.{digits}f}" for x in interval
         )
         yield f"The gap's 95% interval is {low} to {high}{' points' * points}."
-    yield _at_alpha(findings)
-    if n_unlabelled := findings["n_unlabelled"]:
-        yield f"This leaves out {count(n_unlabelled, 'row')} with no true label."
 
 
 def _by_score(findings: Findings) -> str:
@@ -169,17 +179,17 @@ def _terms(findings: Findings) -> Iterator[str]:
         yield "The score is the accuracy of the answers, or the shortfall in coverage."
     elif _sees_abstentions(findings):
         yield "The score is 1 minus the mean cost of a row, reviews included."
-    if "decides_by_cost" not in findings:  # pickled before release 0.3
+    if "decision" not in findings:  # pickled before release 0.3
         if findings["wrapper"] == "LeastCostClassifierCV":
             yield "The ensemble's answers weigh your costs and the members' do not."
-    elif findings["decides_by_cost"]:
+    elif _is_by_cost(findings):
         yield (
             "Each member is recalibrated on these rows, and decides under the same "
             "costs and review budget as the ensemble. The verdict recalibrates the "
             "ensemble too; the tables show it as fitted."
         )
     elif _sees_abstentions(findings) and findings["coverage"] < 1:
-        yield "Each member may abstain as often as the ensemble, where it is least sure."
+        yield "Each member may abstain as often as the ensemble, where least sure."
 
 
 def _against_best_member(findings: Findings) -> str:
@@ -189,9 +199,7 @@ def _against_best_member(findings: Findings) -> str:
     is_doubtful = best["adjusted_p_value"] >= _SIGNIFICANCE
     doubt = ", though the gap may be chance" if is_doubtful else ""
     verb = "is ahead of" if is_doubtful else "beats"
-    if is_doubtful and findings.get(
-        "decides_by_cost"
-    ):  # recalibrating moves a few rows
+    if is_doubtful and _is_by_cost(findings):  # recalibrating moves a few rows
         verb, doubt = "does not clearly beat", ""
     if wins <= losses:
         verb = "does not beat"
@@ -352,7 +360,7 @@ def _near_copies(pairs: list[Findings]) -> Block:
 
 def _majority(findings: Findings) -> str | None:
     # The bounds are on the accuracy of plain votes, and take a gap for an error.
-    is_plain = _is_accuracy(findings) and not findings.get("decides_by_cost")
+    is_plain = _is_accuracy(findings) and not _is_by_cost(findings)
     if _has_gaps(findings) or not is_plain:
         return None
     shown = {key: f"{share:.1%}" for key, share in findings["majority"].items()}
@@ -391,6 +399,10 @@ def _metric(findings: Findings) -> str:
 
 def _is_accuracy(findings: Findings) -> bool:
     return _metric(findings) == "accuracy"
+
+
+def _is_by_cost(findings: Findings) -> bool:
+    return findings.get("decision") == "cost"
 
 
 def _sees_abstentions(findings: Findings) -> bool:

@@ -76,7 +76,8 @@ def test_the_best_rater_is_neither_the_busiest_nor_the_luckiest(scoring):
     assert found["best_scoring_member"]["ensemble_score"] == pytest.approx(
         is_right.mean()
     )
-    assert "best member (good), on its 60 rows 95.0%" in sentences(report)
+    shown = "0.950" if scoring else "95.0%"
+    assert f"best member (good), on its 60 rows {shown}" in sentences(report)
 
 
 def test_a_crowd_takes_memory_by_its_votes_and_its_copy_is_found():
@@ -100,7 +101,7 @@ def test_a_crowd_takes_memory_by_its_votes_and_its_copy_is_found():
     assert [pair["members"] for pair in report.to_dict()["near_copies"]] == [
         ["5", "twin"]
     ]
-    assert "member votes if voting" in sentences(report)
+    assert "member, most needed first votes if voting" in sentences(report)
 
 
 def test_a_report_pickled_by_the_first_release_still_prints():

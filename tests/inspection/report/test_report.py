@@ -108,6 +108,12 @@ def test_every_key_and_value_of_a_small_case():
         "constant_answer": 0,
         "constant_score": 0.5,
         "best_scoring_member": {"name": "x0", "score": 0.8, "ensemble_score": 0.6},
+        # Wald's lower end, and from 1 win in 4 the upper end of Clopper and Pearson.
+        "gap_interval": pytest.approx(
+            [-0.2 - 0.196 * math.sqrt(3.6), 0.4 * (2 * 0.80588 - 1)], abs=1e-5
+        ),
+        "decision": "alpha",
+        "n_distinct_members": 2,
         "per_class": {
             0: {"n_rows": 5, "n_answers": 4, "recall": 0.6, "coverage": 0.6},
             1: {"n_rows": 5, "n_answers": 2, "recall": 0.4, "coverage": 0.6},

@@ -78,7 +78,8 @@ def test_a_rare_class():
     )
     assert burden != "strong"
     assert f"Leaving out {burden} gains the most" in text
-    assert text.endswith(f"reach {found['majority']['independent_accuracy']:.1%}.")
+    assert "accuracy" not in text
+    assert "Matan" not in text
     assert found["constant_score"] == pytest.approx(y.mean())
     assert found["best_scoring_member"]["name"] == "strong"
     for member in found["members"]:
