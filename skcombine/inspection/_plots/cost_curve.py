@@ -13,6 +13,7 @@ from skcombine._costs import (
     refuse_stray_costs,
 )
 from skcombine._decision import LeastCost
+from skcombine._interop import final_estimator
 from skcombine._lead import TIE_SLACK
 from skcombine._messages import listing
 from skcombine._types import Data, Floats
@@ -118,7 +119,7 @@ class CostCurveDisplay(drawing.CurveDisplay):
         weight /= weight.sum()
         costs = _costs(evaluation, error_cost)
         if reject_cost is None:
-            reject_cost = getattr(evaluation.view.wrapper, "reject_cost", None) or 0.0
+            reject_cost = _own(evaluation, "reject_cost") or 0.0
 
         if_answered = costs[evaluation.truth, evaluation.forced]
         saved = weight * (if_answered - reject_cost)
@@ -169,9 +170,19 @@ class CostCurveDisplay(drawing.CurveDisplay):
         return self._finish(ax)
 
 
+def _own(evaluation: Evaluation, name: str) -> Any:
+    """Give a cost that the estimator decides by, which may be inside a cascade."""
+    decision, wrapper = evaluation.decision, evaluation.view.wrapper
+    if isinstance(decision, LeastCost):
+        return decision.costs if name == "error_cost" else decision.reject_cost
+    if evaluation.view.plan is not None:
+        wrapper = final_estimator(wrapper.estimator_)
+    return getattr(wrapper, name, None)
+
+
 def _costs(evaluation: Evaluation, error_cost: Any) -> Floats:
     if error_cost is None:
-        error_cost = getattr(evaluation.view.wrapper, "error_cost", None)
+        error_cost = _own(evaluation, "error_cost")
     classes = evaluation.classes
     refuse_stray_costs(error_cost, classes)
     if evaluation.truth.max() >= evaluation.n_classes:

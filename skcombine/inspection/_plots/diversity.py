@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skcombine._arguments import check_option
+from skcombine._decision import LeastCost
 from skcombine._types import Data, Floats
 from skcombine.inspection._diversity import MORE_DIVERSE, pairwise_diversity
 from skcombine.inspection._evaluation import Evaluation
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_ANNOTATED = 12
+_NO_DISAGREEMENT = (
+    "All members are right on the same rows. If none ever votes for\n"
+    "a rare class, give its cost to LeastCostClassifierCV, and plot that."
+)
 _LUMINANCE = (0.299, 0.587, 0.114, 0)  # of red, green, blue and opacity
 
 
@@ -88,7 +93,8 @@ class DiversityDisplay(drawing.Display):
         ----------
         estimator, X, y
             As in `RejectCurveDisplay.from_estimator`, with two or more members. A pair
-            is measured on the rows where both voted.
+            is measured on the rows where both voted. If the estimator decides by cost,
+            so does each member, in place of voting for its likeliest class.
         measure : str, default="disagreement"
             Any key of `diversity`.
         name : str, default=None
@@ -106,7 +112,12 @@ class DiversityDisplay(drawing.Display):
                 f"estimator has only the member {evaluation.names[0]!r}, and "
                 "diversity lies between members. Give it two or more."
             )
-        oracle = oracle_array(*evaluation.oracle())
+        is_right, is_cast = evaluation.oracle()
+        if isinstance(evaluation.decision, LeastCost):
+            for member in range(evaluation.n_members):
+                rows, outcome = evaluation.member_outcome(member)
+                is_right[rows, member] = outcome.forced == evaluation.truth[rows]
+        oracle = oracle_array(is_right, is_cast)
         display = cls(
             matrix=pairwise_diversity(oracle, measure=measure),
             member_names=evaluation.names,
@@ -132,6 +143,10 @@ class DiversityDisplay(drawing.Display):
         style: dict[str, Any] = {"cmap": colours, "interpolation": "nearest"}
         self.image_ = ax.imshow(matrix, **style | image_options)
         caption = f"{self.measure}\n({direction} is more diverse)"
+        if self.measure == "disagreement" and np.nanmax(matrix, initial=-1) == 0:
+            ax.set_xlabel(_NO_DISAGREEMENT, size="small")
+            if not {"vmin", "vmax", "norm"} & set(image_options):
+                self.image_.set_clim(0, 1)
         scale = ax.inset_axes((1.04, 0, 0.05, 1))
         ax.figure.colorbar(self.image_, cax=scale).set_label(caption, size="small")
         scale.tick_params(labelsize="small")
@@ -144,11 +159,13 @@ class DiversityDisplay(drawing.Display):
 
     def _write_values(self, ax: "Axes", matrix: Floats) -> None:
         is_dark = self.image_.to_rgba(matrix) @ _LUMINANCE < 0.5
-        # A value is three lines wide, and the layout may yet shrink the cells.
-        ticks, font = drawing.legible_ticks(ax, 4 * len(matrix))
+        # A rare class makes all values small, so the largest keeps two digits.
+        largest = np.nanmax(np.abs(matrix), initial=0) or 1
+        decimals = max(2, 1 - int(np.floor(np.log10(largest))))
+        # Four characters are three lines wide, and the layout may yet shrink the cells.
+        ticks, font = drawing.legible_ticks(ax, max(4, decimals + 1) * len(matrix))
         if ticks.step > 1:  # the cells are too small
             return
-        decimals = 2 if (np.abs(matrix) >= 0.1).any() else 3
         style: dict[str, Any] = {"fontsize": font, "ha": "center", "va": "center"}
         for row, column in np.argwhere(np.isfinite(matrix)):
             colour = "white" if is_dark[row, column] else "black"

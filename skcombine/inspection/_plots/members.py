@@ -1,4 +1,4 @@
-"""The plot of each member's accuracy beside the ensemble's."""
+"""The plot of each member's accuracy, cost or score beside the ensemble's."""
 
 import math
 from collections.abc import Sequence
@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 from scipy.stats import norm
 
 from skcombine._arguments import check_open_share
+from skcombine._scoring import check_scorer
 from skcombine._types import Data, Floats
 from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._plots import drawing
+from skcombine.inspection._plots.member_scores import MemberScores, member_scores
 from skcombine.inspection._shares import wilson_interval
 
 if TYPE_CHECKING:
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class MemberDisplay(drawing.Display):
-    """Each member's accuracy beside the ensemble's, with confidence intervals.
+    """Each member's accuracy, cost or score beside the ensemble's, with intervals.
 
     The members are sorted, the best on top; the ensemble is a line with a band. All
     are judged on the same rows, so overlapping intervals do not rule out a real gap:
@@ -46,9 +48,9 @@ class MemberDisplay(drawing.Display):
     Attributes
     ----------
     points_ : matplotlib Line2D
-        The members' accuracies, the best first.
+        The values drawn for the members, the best first.
     line_ : matplotlib Line2D
-        The ensemble's accuracy.
+        The value drawn for the ensemble.
     ax_, figure_
         As in `RejectCurveDisplay`.
 
@@ -64,6 +66,8 @@ class MemberDisplay(drawing.Display):
     >>> display.intervals[2].round(2)
     array([0.15, 0.85])
     """
+
+    _scores: MemberScores | None = None  # drawn in place of the accuracies
 
     def __init__(
         self,
@@ -91,20 +95,30 @@ class MemberDisplay(drawing.Display):
         X: Data,
         y: ArrayLike,
         *,
+        scoring: Any = None,
         confidence: float = 0.95,
         name: str | None = None,
         ax: "Axes | None" = None,
         **point_options: Any,
     ) -> Self:
-        """Ask each member once, draw the accuracies, and return the display.
+        """Ask each member once, draw the plot, and return the display.
+
+        Each member is judged under the ensemble's costs and budget, as in
+        `ensemble_report`. Whatever is drawn, `accuracies` holds accuracies.
 
         Parameters
         ----------
         estimator, X, y
-            As in `RejectCurveDisplay.from_estimator`. The estimator answers every row,
-            whatever its alpha.
+            As in `RejectCurveDisplay.from_estimator`.
+        scoring : str or callable, default=None
+            What to draw, as in `ensemble_report`. None draws the mean cost if the
+            estimator decides by cost, and otherwise the accuracy on all rows. If one
+            class has 90% of the rows and nobody clearly beats always answering it,
+            None draws average precision or, for labels or over two classes, balanced
+            accuracy.
         confidence : float, default=0.95
-            The confidence level of each interval, which is Wilson's.
+            The confidence level of each interval. It is Wilson's for accuracy, and
+            otherwise a jackknife's, which needs 10 rows outside the commonest class.
         name : str, default=None
             The ensemble's name in the legend; by default, the combiner's class.
         ax : matplotlib Axes, default=None
@@ -114,9 +128,12 @@ class MemberDisplay(drawing.Display):
         """
         drawing.pyplot()  # fail before the members are asked
         level = check_open_share("confidence", confidence)
+        if scoring is not None:
+            check_scorer(scoring)
         evaluation = Evaluation(estimator, X, y)
         estimate = partial(_estimate, float(norm.ppf((1 + level) / 2)))
-        members = np.array([*map(estimate, evaluation.n_right, evaluation.n_votes)])
+        n_right = evaluation.n_right_alone
+        members = np.array([*map(estimate, n_right, evaluation.n_votes)])
         accuracy, lower, upper = estimate(evaluation.is_right.sum(), evaluation.n_rows)
         display = cls(
             accuracies=members[:, 0],
@@ -127,41 +144,48 @@ class MemberDisplay(drawing.Display):
             member_names=evaluation.names,
             name=evaluation.combiner_name if name is None else name,
         )
+        display._scores = member_scores(evaluation, X, scoring, level)
         return display.plot(ax, **point_options)
 
     def plot(
         self, ax: "Axes | None" = None, *, name: str | None = None, **point_options: Any
     ) -> Self:
         """Draw the plot, and return self. The arguments are as in `from_estimator`."""
-        accuracies = drawing.check_shares("accuracies", self.accuracies, (None,))
-        size = len(accuracies)
-        intervals = drawing.check_shares("intervals", self.intervals, (size, 2))
-        ensemble = float(
-            drawing.check_shares("ensemble_accuracy", self.ensemble_accuracy, ())
-        )
-        band = drawing.check_shares("ensemble_interval", self.ensemble_interval, (2,))
+        measure, members, ensemble, is_cost = self._scores or self._accuracies()
+        values, intervals, size = members[:, 0], members[:, 1:], len(members)
         labels = self._labels(size)
         ax = drawing.axes_for(ax, (6.4, min(2.5 + size / 7, 14)))
 
-        order = np.argsort(-accuracies, kind="stable")
+        order = np.argsort(values if is_cost else -values, kind="stable")
         ticks, font = drawing.legible_ticks(ax, size)
         style: dict[str, Any] = {"label": "members", "zorder": 3} | point_options
-        (self.points_,) = ax.plot(accuracies[order], range(size), "o", **style)
+        (self.points_,) = ax.plot(values[order], range(size), "o", **style)
         if not {"ms", "markersize"} & set(point_options):
             self.points_.set_markersize(max(0.6 * font / ticks.step, 2))
         ax.hlines(range(size), *intervals[order].T, color=self.points_.get_color())
         name = self._chosen_name(name)
         label = "ensemble" if name is None else drawing.literal(name)
-        self.line_ = ax.axvline(ensemble, color="C1", label=label)
-        ax.axvspan(*band, color="C1", alpha=0.2, linewidth=0)
+        self.line_ = ax.axvline(ensemble[0], color="C1", label=label)
+        if np.isfinite(ensemble).all():
+            ax.axvspan(*ensemble[1:], color="C1", alpha=0.2, linewidth=0)
 
         ax.set_yticks(ticks, [labels[i] for i in order[:: ticks.step]], fontsize=font)
-        ax.set(xlabel="Accuracy and its interval", ylim=(size - 0.5, -0.5))
+        measure += " and its interval" if np.isfinite(intervals).any() else ""
+        ax.set(xlabel=drawing.literal(measure), ylim=(size - 0.5, -0.5))
         ax.grid(axis="x", alpha=0.3)
         ax.locator_params(axis="x", nbins=5)  # with a rare class, they have many digits
         legend: dict[str, Any] = {"ncols": 2, "frameon": False, "fontsize": "small"}
         ax.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0, **legend)
         return self._finish(ax)
+
+    def _accuracies(self) -> MemberScores:
+        check = drawing.check_shares
+        accuracies = check("accuracies", self.accuracies, (None,))
+        intervals = check("intervals", self.intervals, (len(accuracies), 2))
+        ensemble = check("ensemble_accuracy", self.ensemble_accuracy, ())
+        band = check("ensemble_interval", self.ensemble_interval, (2,))
+        members = np.column_stack([accuracies, intervals])
+        return MemberScores("Accuracy", members, np.append(ensemble, band))
 
     def _labels(self, size: int) -> list[str]:
         coverages: Floats = np.ones(size)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 from numpy.typing import ArrayLike
 
 from skcombine._arguments import check_sample_weight
+from skcombine._decision import LeastCost
 from skcombine._lead import curve
 from skcombine._types import Data
 from skcombine.inspection._evaluation import Evaluation
@@ -22,6 +23,7 @@ class RejectCurveDisplay(drawing.CurveDisplay):
     A ring marks the current alpha. It can lie off the curve: None answers tied rows
     too, and a dict has a floor for each class. To compare ensembles, draw them on the
     same `ax`. If a class is rare, accuracy says little, and `CostCurveDisplay` more.
+    An estimator that decides by cost gives up the highest expected costs first.
 
     Parameters
     ----------
@@ -113,6 +115,10 @@ class RejectCurveDisplay(drawing.CurveDisplay):
         evaluation = Evaluation(estimator, X, y)
         weight = check_sample_weight(sample_weight, evaluation.n_rows)
         lead = evaluation.lead
+        if isinstance(evaluation.decision, LeastCost):
+            answers, risk = evaluation.decision.cheapest(evaluation.proba)
+            safety = 1 - risk / (2 * risk.max() or 1)  # stands in for the support
+            lead = lead._replace(winner=answers, support=safety, is_alone=safety > 0)
         _, coverage, accuracy = curve(lead, lead.winner == evaluation.truth, weight)
         answered, right = evaluation.at_alpha(weight)
         display = cls(
@@ -144,6 +150,8 @@ class RejectCurveDisplay(drawing.CurveDisplay):
         if self.current_point is None:
             return None if name is None else drawing.literal(name)
         caption = alpha_caption(self.current_alpha)
+        if self.current_alpha is None and self.current_point[0] < 1:
+            caption = "its review threshold"
         is_silent = not self.current_point[0]
         mark = f"{caption} answers no row" if is_silent else f"ring: {caption}"
         return drawing.literal(mark if name is None else f"{name} ({mark})")
