@@ -1,3 +1,6 @@
+import pickle
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -122,3 +125,13 @@ def test_long_tables_show_the_worst_classes_and_the_members_that_matter():
     firsts = [line[0] for line in lines if line]
     assert firsts[firsts.index("class,") + 1] == "17"
     assert "x9" in firsts
+
+
+def test_reports_pickled_by_release_0_2_print_and_claim_no_more_than_they_know():
+    reports = pickle.loads(Path(__file__).with_name("reports-0.2.pickle").read_bytes())
+    by_accuracy, by_recall, unlabelled = map(sentences, reports)
+    for text in by_accuracy, by_recall:
+        assert "weigh your costs and the members' do not" in text
+        assert "interval" not in text
+    assert "By recall, the ensemble is ahead of" in by_recall
+    assert "Krippendorff's alpha" in unlabelled
