@@ -27,6 +27,8 @@ _FORMS = {"name": "", "n_rows": ",", "n_votes": ",", "n_answers": ","}  # else a
 
 def page_of(findings: Findings, name_width: int) -> list[Block]:
     """Lay the findings out, with names cut to a width."""
+    if by_cost := findings.get("by_cost"):
+        findings = findings | by_cost | {"n_unlabelled": findings["n_unlabelled"]}
     findings = _with_short_names(findings, name_width)
     members = count(len(findings["members"]), "member")
     rows = count(findings["n_rows"], "row")
@@ -107,12 +109,6 @@ def _never_answered(findings: Findings) -> Iterator[str]:
 def _alarms(findings: Findings) -> Iterator[str]:
     yield from _never_answered(findings)
     constant = findings["constant_score"]
-    if findings["scoring"] is None and _is_by_cost(findings):
-        yield (
-            "The ensemble aims at a low cost, so accuracy says little. To judge by "
-            "cost, pass scoring=make_reject_scorer(...) with your costs."
-        )
-        return
     if constant is not None and findings["score"] <= constant:
         yield (
             f"The ensemble's {_metric(findings)} is no better than that of always "

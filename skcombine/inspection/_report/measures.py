@@ -15,6 +15,7 @@ from skcombine.inspection._report.near_copies import near_copies
 from skcombine.inspection._report.scores import scores_of
 from skcombine.inspection._shares import share, wilson_interval
 from skcombine.inspection._votes import tally
+from skcombine.metrics import make_reject_scorer
 from skcombine.rules._base import engine_of
 from skcombine.rules._vote import Vote
 from skcombine.theory import majority_accuracy, majority_bounds
@@ -25,7 +26,14 @@ Findings: TypeAlias = dict[str, Any]
 LABELLED_KEYS = (
     *("accuracy", "plain_vote_accuracy", "any_member_accuracy", "selective_accuracy"),
     *("scoring", "score", "constant_score", "constant_answer"),
-    *("best_member", "best_scoring_member", "gap_interval", "majority", "near_copies"),
+    *(
+        "best_member",
+        "best_scoring_member",
+        "gap_interval",
+        "by_cost",
+        "majority",
+        "near_copies",
+    ),
 )
 _LABELLED_MEMBER_KEYS = (
     *("accuracy", "selective_accuracy", "ensemble_accuracy_without"),
@@ -129,9 +137,21 @@ def labelled_findings_of(evaluation: Evaluation, X: Data, scoring: Any) -> Findi
             "ensemble_score": ensemble_score,
         },
         "gap_interval": gap_interval,
+        "by_cost": _by_cost(evaluation, X) if scoring is None else None,
         "majority": _majority(evaluation.n_right / n_rows, members_right),
         "near_copies": near_copies(evaluation),
     }
+
+
+def _by_cost(evaluation: Evaluation, X: Data) -> Findings | None:
+    """Report by the ensemble's own costs, if it has some for every row's class."""
+    goals = evaluation.decision
+    if not isinstance(goals, LeastCost) or evaluation.truth.max() >= len(goals.costs):
+        return None
+    scorer = make_reject_scorer(
+        reject_cost=goals.reject_cost or 0, error_cost=goals.costs
+    )
+    return labelled_findings_of(evaluation, X, scorer)
 
 
 def ranking(findings: Findings, key: str) -> list[int]:

@@ -19,7 +19,7 @@ from skcombine._types import Array, Codes, Data, Floats, Indices
 from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._report.gap import accuracy_interval, jackknife_interval
 from skcombine.inspection._shares import share
-from skcombine.metrics import _RejectScorer
+from skcombine.metrics import _RejectScorer, make_reject_scorer
 
 _MOST_CONSTANTS = 50
 # A scorer reads every row for every member, however few votes there are.
@@ -159,19 +159,31 @@ class _Scorer:
         return self._of_member(member)(slice(None))
 
     def against(self, member: int) -> Comparison:
-        rows, theirs = self.evaluation.member_votes[member][0], self._of_member(member)
-        ours = self._on_part(
-            rows, self.answers[rows], lambda: self.evaluation.proba[rows]
-        )
-        if beside := self.evaluation.outcome_beside(member):
-            ours = self._on_part(rows, self._seen(beside), lambda: beside.proba)
+        score = self._beside(member)(slice(None))
+        if not (self.sees_abstentions and "min_coverage" in repr(self.scorer)):
+            return score, self.interval(member)
+        if min(score or 0, self.of_member(member) or 0) <= 0:
+            return score, None
+        # That score jumps at its floor, so the jackknife runs without the floor.
+        smooth = _Scorer(self.evaluation, self.X, make_reject_scorer(min_coverage=1e-9))
+        return score, smooth.interval(member)
+
+    def interval(self, member: int) -> list[float] | None:
+        ours, theirs = self._beside(member), self._of_member(member)
 
         def gap_on(part: Indices) -> float | None:
             first, second = ours(part), theirs(part)
             return None if first is None or second is None else first - second
 
-        return ours(slice(None)), jackknife_interval(
-            gap_on, self.evaluation.truth[rows]
+        rows, _ = self.evaluation.member_votes[member]
+        return jackknife_interval(gap_on, self.evaluation.truth[rows])
+
+    def _beside(self, member: int) -> Callable[[Any], float | None]:
+        rows, _ = self.evaluation.member_votes[member]
+        if anew := self.evaluation.outcome_beside(member):
+            return self._on_part(rows, self._seen(anew), lambda: anew.proba)
+        return self._on_part(
+            rows, self.answers[rows], lambda: self.evaluation.proba[rows]
         )
 
     def _of_member(self, member: int) -> Callable[[Any], float | None]:

@@ -59,7 +59,26 @@ def test_a_rule_that_rescales_identical_members_gets_no_credit():
     text = sentences(ensemble_report(model, X[:, [0, 0]], y))
     assert "combining them gains nothing" in text
     assert "beats" not in text
-    assert "To judge by cost" in text
+
+
+def test_a_cost_model_is_judged_by_cost_so_a_stuck_member_is_not_the_best():
+    model, (X, y) = LeastCostClassifierCV(SOFT, **COSTS, cv=2).fit(*loans(0)), loans(1)
+    X[:, 0] = 0.5
+    report = ensemble_report(model, X, y)
+    found = report.to_dict()
+    assert found["score"] == found["accuracy"]
+    assert found["by_cost"]["score"] == pytest.approx(BY_COST(model, X, y))
+    assert "best member (x1)" in sentences(report)
+    assert "accuracy" not in sentences(report)
+
+
+def test_a_score_that_jumps_at_its_floor_gets_the_interval_of_an_accuracy():
+    model = LeastCostClassifierCV(SOFT, min_coverage=0.9, cv=2).fit(*loans(0))
+    scorer = make_reject_scorer(min_coverage=0.9)
+    low, high = ensemble_report(model, *loans(1), scoring=scorer).to_dict()[
+        "gap_interval"
+    ]
+    assert -0.03 < low < high < 0.03
 
 
 @pytest.mark.parametrize("budget", [{}, {"min_coverage": 0.9}])
@@ -116,7 +135,7 @@ def test_a_gap_on_a_handful_of_rare_rows_is_not_called_a_win():
 def test_long_tables_show_the_worst_classes_and_the_members_that_matter():
     y = np.arange(600) % 30
     votes = np.tile(y[:, None], 20)
-    votes[y == 17] = 0
+    votes[y == 17, 1:] = 0
     # The heavy member is neither the best nor the worst, yet it decides every row.
     votes[:10, 9] = votes[:20, 10:] = 29
     weights = np.where(np.arange(20) == 9, 100, 1)

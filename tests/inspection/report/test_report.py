@@ -113,6 +113,7 @@ def test_every_key_and_value_of_a_small_case():
             [-0.2 - 0.196 * math.sqrt(3.6), 0.4 * (2 * 0.80588 - 1)], abs=1e-5
         ),
         "decision": "alpha",
+        "by_cost": None,
         "n_distinct_members": 2,
         "per_class": {
             0: {"n_rows": 5, "n_answers": 4, "recall": 0.6, "coverage": 0.6},
