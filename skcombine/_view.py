@@ -1,5 +1,6 @@
 """One view of any fitted ensemble: its source, its rule and its decision."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,8 +20,9 @@ from skcombine._outputs.poll import Poll, Rehearsal
 from skcombine._outputs.table import OutputTable
 from skcombine._sources import Source, source_of
 from skcombine._stopping.forecast import Plan, schedule_of
+from skcombine._stopping.imitation import Stages, follow
 from skcombine._stopping.in_turn import UNSETTLED, ask_in_turn, early_exit
-from skcombine._types import Array, Codes, Data, Floats, Mask
+from skcombine._types import Array, Codes, Data, Floats, Indices, Mask
 from skcombine.rules._base import Rule, abilities_of, contributors, engine_of
 
 
@@ -37,7 +39,8 @@ class View:
     decision: Decision
     wrapper: Any = None  # the outermost one
     steps: tuple[Any, ...] = ()  # the transformers that X passes on its way
-    plan: Plan | None = None  # a cascade's
+    plan: Plan | Stages | None = None  # a cascade's
+    check_poll: Callable[[Poll], None] | None = None  # whether its promise still holds
 
     @property
     def members(self) -> dict[str, Any]:
@@ -107,7 +110,9 @@ class View:
         source, decision = self.source(X), self.decision
         exits_early = source.exits_early and decision.follows_lead
         if self.plan or (exits_early and abilities_of(self.rule).settles):
-            codes, table, engine = self.in_turn(source.poll(self.panel))
+            codes, table, engine = self.in_turn(poll := source.poll(self.panel))
+            if self.check_poll and engine.n_defaulted < len(table):  # else said below
+                self.check_poll(poll)
             answers, is_whole = self.labels[codes], not self.members
         else:
             engine = self.engine(table := source.read_needed(self.panel))
@@ -121,22 +126,25 @@ class View:
 
     def in_turn(self, poll: Poll) -> tuple[Codes, OutputTable, Engine]:
         """Ask the members one at a time, and let the rule answer the rows left."""
-        engine, has_say = self.engine(poll.so_far(slice(None))), self.has_say
-        floors = self.decision.floors
-        schedule = (
-            schedule_of(self.plan, engine, floors) if self.plan else early_exit(has_say)
-        )
-        answers = ask_in_turn(poll, engine, floors, schedule)
+        answers, has_say = self._early_answers(poll), self.has_say
         if poll.panel.n_new:  # a member that fit has not seen is in no schedule
-            is_new = np.arange(engine.n_members) >= len(has_say)
-            answers[poll.finish().sum_cast(is_new.astype(float)) > 0] = UNSETTLED
+            answers[has_newcomer(poll.finish())] = UNSETTLED
         (rows,) = np.nonzero(answers == UNSETTLED)
         if abilities_of(self.rule).counts_any_vote and self.members:
             poll.ask_where_silent(~has_say, rows)
         engine = self.engine(table := poll.finish())
         if len(rows):
-            answers[rows] = self._decided(engine, table.block(rows), self._codes)
+            left = replace(table.block(rows), whole_X=table.X, rows_of_X=rows)
+            answers[rows] = self._decided(engine, left, self._codes)
         return answers.astype(self._codes.dtype), table, engine
+
+    def _early_answers(self, poll: Poll) -> Indices:
+        if isinstance(self.plan, Stages):
+            return follow(self.plan, poll)
+        engine, floors = self.engine(poll.so_far(slice(None))), self.decision.floors
+        if self.plan is None:
+            return ask_in_turn(poll, engine, floors, early_exit(self.has_say))
+        return ask_in_turn(poll, engine, floors, schedule_of(self.plan, engine, floors))
 
     @property
     def _codes(self) -> Codes:
@@ -157,6 +165,13 @@ class View:
         if (code := self.decision.default_answer(engine)) < engine.n_classes:
             label = self.panel.classes[code]
             warn_of_default_answers(engine.n_defaulted, n_rows, label, remedy)
+
+
+def has_newcomer(table: OutputTable) -> Mask:
+    """Mark the rows with a vote from a member that fit has not seen."""
+    n_members = len(table.member_names)
+    is_new = np.arange(n_members) >= n_members - table.panel.n_new
+    return table.sum_cast(is_new.astype(float)) > 0
 
 
 def unwrap(estimator: Any) -> View:

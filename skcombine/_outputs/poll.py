@@ -10,12 +10,20 @@ from skcombine._outputs.table import OutputTable
 from skcombine._types import Array, Floats, Indices, Mask
 
 
+def is_given(output: Array, n_classes: int) -> Mask:
+    """Mark the rows on which one member's votes or scores are not missing."""
+    return output < n_classes if output.ndim == 1 else ~np.isnan(output[:, 0])
+
+
 class Poll(ABC):
     """The outputs on X so far. One that is never asked for stays missing."""
 
     def __init__(self, blank: Array, panel: Panel) -> None:
         self.by_member, self.panel, self.n_rows = blank, panel, blank.shape[1]
         self.confidence: dict[int, Floats] = {}  # of the members that have given any
+        self.errors: dict[str, Exception] = {}  # of the members that have failed
+        # How many rows `ask_one` has put to each member, and how many got no output.
+        self.tallies = np.zeros((2, len(blank)), dtype=np.intp)
 
     @abstractmethod
     def ask(self, members: Sequence[int], rows: Indices | None = None) -> None:
@@ -24,6 +32,12 @@ class Poll(ABC):
     @abstractmethod
     def finish(self) -> OutputTable:
         """Give the outputs. Nothing is asked after this."""
+
+    def ask_one(self, member: int, rows: Indices) -> None:
+        """Ask the member whose turn it is, and count its gaps."""
+        self.ask([member], rows)
+        given = is_given(self.by_member[member, rows], len(self.panel.classes))
+        self.tallies[:, member] += len(rows), int(np.count_nonzero(~given))
 
     def so_far(self, rows: Indices | slice) -> OutputTable:
         """Give what is known about some rows by now."""

@@ -7,6 +7,7 @@ over a threshold, which split conformal prediction sets on other rows.
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,15 @@ from scipy import special
 
 from skcombine._engines.engine import Engine
 from skcombine._engines.pooling import TINY
+from skcombine._outputs.poll import is_given
 from skcombine._outputs.table import OutputTable
+from skcombine._stopping.conformal import (
+    SLACK,
+    can_bound,
+    just_above,
+    risks_of,
+    rows_to_hold,
+)
 from skcombine._stopping.in_turn import UNSETTLED, Schedule, settled
 from skcombine._types import Array, Floats, Indices, Mask
 
@@ -22,7 +31,6 @@ _MOST_CELLS = 1 << 23  # terms are members x classes x rows, so long inputs go i
 _MOST_ROWS_TO_LEARN = 5000
 _IMAGINED_ROWS = 10  # at zero, to steady the intercepts
 _WIDEST_GAP = 1e3  # stands in for infinity, as under alpha=inf
-_SLACK = 1e-6
 
 
 class Plan(NamedTuple):
@@ -35,11 +43,6 @@ class Plan(NamedTuple):
     cuts: Floats  # the forecast support at which each class answers, given an alpha
     can_settle: Mask  # the stages at which it pays to look for certain answers
     threshold: float = math.inf
-
-
-def can_bound(max_changed: float, n_rows: int) -> bool:
-    """Tell whether there are enough rows to show that so few answers change."""
-    return max_changed * n_rows >= 1 - 1e-13
 
 
 def schedule_of(plan: Plan, engine: Engine, floors: Floats | None) -> Schedule:
@@ -72,18 +75,18 @@ class LinearForecast:
         if not can_bound(max_changed, n_rows):
             plan = self._learn(outputs.block(rows[:n_to_learn]), costs)
             return plan._replace(can_settle=np.ones_like(plan.can_settle))
-        # The bound is n_changed / (rows + 1), so only some sizes use all of the budget.
-        n_spare = max(n_rows / 2, n_rows - n_to_learn)
-        n_changed = max(1, min(round(max_changed * n_spare), int(max_changed * n_rows)))
-        n_held = math.ceil(n_changed / max_changed * (1 - 1e-12)) - 1
+        n_held, n_changed = rows_to_hold(max_changed, n_rows, n_to_learn)
         plan = self._learn(outputs.block(rows[n_held:][:n_to_learn]), costs)
+        parts = np.array_split(rows[:n_held], math.ceil(n_held / self.step))
         risks = [
-            self._risks(plan, outputs.block(part))
-            for part in np.array_split(rows[:n_held], math.ceil(n_held / self.step))
+            risks_of(
+                self._guesses(plan, block),
+                self.engine.block_decision(block, self.floors),
+            )
+            for block in map(outputs.block, parts)
         ]
         risk = np.sort(np.concatenate(risks))[-n_changed]
-        # Votes give equal clearances, and rounding must not lift one over the other.
-        return plan._replace(threshold=float(risk * (1 + _SLACK) + _SLACK))
+        return plan._replace(threshold=just_above(risk))
 
     def _learn(self, outputs: OutputTable, costs: dict[int, float]) -> Plan:
         """Order the members, and regress the full support on the first few of them."""
@@ -103,7 +106,7 @@ class LinearForecast:
         intercepts = errors.sum(axis=2) / (n_rows + _IMAGINED_ROWS)
         squares = np.square(errors - intercepts[:, :, None]).sum(axis=1)
         # It is the rare large errors that change answers, hence the fourth power.
-        sizes = np.square(squares).mean(axis=1) ** 0.25 + _SLACK
+        sizes = np.square(squares).mean(axis=1) ** 0.25 + SLACK
         intercepts += np.mean(support - series[-1])  # the level that centring took out
 
         order, totals = members[order], terms[order].cumsum(axis=0)
@@ -113,28 +116,22 @@ class LinearForecast:
         ]
         return Plan(order, slopes, intercepts, sizes, cuts, np.array(can_settle, bool))
 
-    def _risks(self, plan: Plan, outputs: OutputTable) -> Floats:
-        """Give each row the lowest threshold from which on its answer is unchanged."""
+    def _guesses(
+        self, plan: Plan, outputs: OutputTable
+    ) -> Iterator[tuple[Indices, Floats]]:
         terms = self._terms(plan.order, outputs)
-        full = self.engine.block_decision(outputs, self.floors)
-        risks, highest = np.zeros((2, len(outputs)))
         is_heard = np.zeros(len(outputs), dtype=bool)
         for stage, member in enumerate(plan.order[:-1]):
             is_heard |= self.is_heard(outputs.by_member[member])
-            guess, clearance = self.guess(plan, terms[: stage + 1], is_heard)
-            # Only a new high can be the first to pass a threshold.
-            risks = np.where((guess != full) & (clearance > highest), clearance, risks)
-            highest = np.maximum(highest, clearance)
-        return risks
+            yield self.guess(plan, terms[: stage + 1], is_heard)
 
     def _terms(self, members: Indices, outputs: OutputTable) -> Floats:
         return np.stack([self.engine.term(m, outputs.by_member[m]) for m in members])
 
     def is_heard(self, output: Array) -> Mask:
         """Mark the rows on which one member's output tells something."""
-        if output.ndim == 2:
-            return ~np.isnan(output[:, 0])
-        return (output < self.n_classes) | self.engine.reads_silence
+        reads_silence = self.engine.reads_silence and output.ndim == 1
+        return is_given(output, self.n_classes) | reads_silence
 
     def _settled(self, table: OutputTable, waiting: Indices, totals: Floats) -> Indices:
         """Give the answers that are certain without the waiting members."""

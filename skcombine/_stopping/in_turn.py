@@ -55,7 +55,7 @@ def ask_in_turn(
         rows = np.arange(start, min(start + step, poll.n_rows))
         totals = np.zeros((engine.n_classes, len(rows)))
         for stage, member in enumerate(order[:-1].tolist()):
-            poll.ask([member], rows)
+            poll.ask_one(member, rows)
             output = poll.by_member[member, rows]
             totals += (term := engine.term(member, output))
             found = np.full(len(rows), UNSETTLED)
@@ -74,7 +74,7 @@ def ask_in_turn(
                 if forecast:
                     forecast.keep(is_open)
         else:
-            poll.ask(order[-1:].tolist(), rows)
+            poll.ask_one(int(order[-1]), rows)
     return answers
 
 

@@ -1,9 +1,9 @@
 """Asking members one at a time, with a bound on the answers that this changes."""
 
 import copy
-import time
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,34 +15,53 @@ from skcombine._arguments import (
     check_open_share,
     is_word,
 )
-from skcombine._decision import Threshold
-from skcombine._inputs import count_rows, cut_fold, cut_params
-from skcombine._interop import final_estimator
+from skcombine._combiners.base import Combiner
+from skcombine._combiners.classes import with_declared
+from skcombine._decision import Decision, LeastCost, Threshold
+from skcombine._inputs import count_rows, cut_fold, cut_params, describe_columns
+from skcombine._interop import final_estimator, last_step
+from skcombine._labels import check_labels
+from skcombine._members.calls import interruptible
 from skcombine._members.estimators import (
     active_members,
+    fresh_copy,
     is_pairwise,
     is_precomputed,
     is_trained,
     named_pairs,
 )
 from skcombine._members.routing import route
-from skcombine._messages import add_note, listing, show, warn
-from skcombine._outputs.poll import Poll, Rehearsal
+from skcombine._members.seeding import draw_seed, seeded
+from skcombine._messages import add_note, show, warn
+from skcombine._outputs.panel import Panel
+from skcombine._outputs.poll import Rehearsal
 from skcombine._outputs.table import OutputTable
-from skcombine._stopping.forecast import LinearForecast, Plan, can_bound
+from skcombine._stopping import imitation
+from skcombine._stopping.conformal import can_bound
+from skcombine._stopping.forecast import LinearForecast, Plan
+from skcombine._stopping.imitation import Imitation, Stages
+from skcombine._stopping.outage import warn_of_outage
+from skcombine._stopping.prices import (
+    check_budget,
+    check_names,
+    given_costs,
+    time_shares,
+)
 from skcombine._tuning.base import (
     Wrapper,
     random_holdout,
     refuse_weights_and_groups,
     rule_of,
 )
-from skcombine._types import Array, Data, Floats, Indices, Seed
-from skcombine._view import View, unwrap
+from skcombine._tuning.certified import CertifiedAlphaClassifier
+from skcombine._tuning.least_cost import LeastCostClassifierCV
+from skcombine._types import Array, Data, Floats, Seed
+from skcombine._view import View, has_newcomer, unwrap
 from skcombine.exceptions import QualityWarning
-from skcombine.rules._base import abilities_of
+from skcombine.rules._base import Rule, abilities_of, own_classes
 
 _MOST_MEMBERS = 500  # each stage reads all the members before it
-_ROWS_TIMED_ALONE = 3
+_USUAL_MAX_CHANGED = 0.01
 
 
 class CascadeClassifier(Wrapper):
@@ -54,22 +73,30 @@ class CascadeClassifier(Wrapper):
     somewhat over or under, and less so the more rows it had. The bound is about all
     rows together: the changes may fall mostly on a rare class.
 
-    Some of the held-out rows set the order of the members, and teach a linear forecast
-    of the full support from the first few. The others set how clear that forecast must
-    be for a row to stop, by split conformal prediction. Nothing is refitted afterwards.
-    The bound needs independent rows, so `fit` refuses `sample_weight` and `groups`. No
-    member may have been trained on the held-out rows, and each must treat a row the
-    same in any batch. There is no `predict_proba`, since most members go unasked.
+    With a `budget`, the expected cost of a row is bounded instead, and the answers stay
+    as close to the full ensemble's as that allows.
+
+    Some of the held-out rows set the order of the members, and teach a forecast of the
+    answer from the first few. The others set how clear that forecast must be for a row
+    to stop, by split conformal prediction. Nothing is refitted afterwards. Either bound
+    needs independent rows, so `fit` refuses `sample_weight` and `groups`. No member may
+    have been trained on the held-out rows, and each must treat a row the same in any
+    batch. `predict` warns if a member is down, since neither bound holds then. A row
+    with a vote from a member that `fit` has not seen is answered by the whole rule.
+    There is no `predict_proba`, since most members go unasked.
 
     Parameters
     ----------
-    estimator : combiner, Pipeline ending in one, or FrozenEstimator of either
-        It may have up to 500 members, and its rule must add or pool their outputs:
-        `Vote`, `WeightedVote`, `NaiveBayes`, `DawidSkene`, `MedianVote`, `Borda`,
-        `SoftVote`, `LearnedSoftVote` or `GreedySelection`. Its `alpha` and its rule
+    estimator : combiner or wrapper, Pipeline ending in one, or FrozenEstimator
+        It may have any rule, and be inside `TunedAlphaClassifierCV`,
+        `CertifiedAlphaClassifier` or `LeastCostClassifierCV`. Its rule and its decision
         apply as they were during `fit`. A frozen one is not fitted and needs no y, and
         all rows count as held out. Over precomputed outputs, the cascade shows what
-        asking in turn would answer and save.
+        asking in turn would answer and save. The limit is 100 members, and 500 for
+        members times classes. Without `budget` or the cost model, it is 500 members for
+        the rules that add or pool their outputs: `Vote`, `WeightedVote`, `NaiveBayes`,
+        `DawidSkene`, `MedianVote`, `Borda`, `SoftVote`, `LearnedSoftVote` and
+        `GreedySelection`.
     member_costs : dict, "time" or None, default=None
         What it costs to ask each member about one row, as {name: cost} in any unit.
         None is equal costs. "time" measures them in `fit`, as the mean of a member's
@@ -77,9 +104,13 @@ class CascadeClassifier(Wrapper):
         differ from one fit to the next.
     max_changed : float in [0, 1), default=0.01
         The share of answers that may differ from the full ensemble's. With 0, a row
-        stops only where its answer cannot change. The same happens, with a warning,
-        if fewer than 1 / `max_changed` rows are held out. Give three times as many or
-        more to save the most.
+        stops only where its answer cannot change, which is known only for the rules
+        just listed. The same happens, with a warning, if fewer than 1 / `max_changed`
+        rows are held out. Give three times as many or more to save the most.
+    budget : float or None, default=None
+        The mean cost of a row, in the units of `member_costs`, or in members if that is
+        None. It must cover the cheapest member, and it takes the place of
+        `max_changed`, which must be left at its default.
     holdout : float in (0, 1), default=0.3
         The share of rows, drawn at random, that the combiner is not fitted on.
     random_state : int, RandomState or None, default=None
@@ -91,8 +122,11 @@ class CascadeClassifier(Wrapper):
         The members' names, in the order of asking, without those that have no say.
     cost_share_ : float
         The mean cost of a held-out row, over the cost of asking all of `order_`.
+    changed_share_ : float
+        Only with `budget`: the expected share of answers that differ from the full
+        ensemble's, as measured on held-out rows that did not teach the forecast.
     estimator_ : estimator
-        The combiner or Pipeline, fitted on the rows that were not held out.
+        The combiner, wrapper or Pipeline, fitted on the rows that were not held out.
     classes_, reject_label_, n_features_in_, feature_names_in_
         As in `Combiner`.
 
@@ -122,18 +156,25 @@ class CascadeClassifier(Wrapper):
 
     _requires_y = False
 
+    # For pickles that are older than these.
+    budget: float | None = None
+    _least_cost_: dict[str, Any] | None = None
+    _tallies_: Array | None = None
+
     def __init__(
         self,
         estimator: Any,
         *,
         member_costs: Mapping[str, float] | str | None = None,
         max_changed: float = 0.01,
+        budget: float | None = None,
         holdout: float = 0.3,
         random_state: Seed = None,
     ) -> None:
         self.estimator = estimator
         self.member_costs = member_costs
         self.max_changed = max_changed
+        self.budget = budget
         self.holdout = holdout
         self.random_state = random_state
 
@@ -154,7 +195,19 @@ class CascadeClassifier(Wrapper):
         self
             The fitted classifier.
         """
-        return super().fit(X, y, **fit_params)  # type: ignore[arg-type]
+        if not isinstance(final_estimator(self.estimator), Wrapper):
+            return super().fit(X, y, **fit_params)  # type: ignore[arg-type]
+        with self._fresh_fit(), interruptible():
+            self._check_arguments()
+            labels = None if y is None else check_labels(y)
+            vars(self).update(describe_columns(X))
+            seed = draw_seed(self.random_state)
+            self._choose(
+                self._around_wrapper(labels, seed), X, labels, fit_params, seed
+            )
+            wrapper = final_estimator(self.estimator_)
+            self.classes_, self.reject_label_ = wrapper.classes_, wrapper.reject_label_
+        return self
 
     def predict(self, X: Data) -> Array:
         """Give each row its class or `reject_label_`, asking members only as needed."""
@@ -162,9 +215,18 @@ class CascadeClassifier(Wrapper):
 
     def _view(self) -> View:
         view = self._inner_view()
-        decision = Threshold(self._alpha_, lambda: self._floors_)
-        plan = Plan(**self._plan_)
-        return replace(view, rule=self._rule_, decision=decision, plan=plan)
+        is_tuned = final_estimator(self.estimator_) is not view.combiner
+        decision: Decision = Threshold(self._alpha_, lambda: self._floors_, is_tuned)
+        if self._least_cost_:
+            decision = LeastCost(**self._least_cost_)
+        plan = (Stages if "has_gaps" in self._plan_ else Plan)(**self._plan_)
+        promise = (
+            "budget" if hasattr(self, "changed_share_") else "bound on changed answers"
+        )
+        check = partial(warn_of_outage, self._tallies_, promise)
+        return replace(
+            view, rule=self._rule_, decision=decision, plan=plan, check_poll=check
+        )
 
     def _migrate(self, version: int) -> None:
         if self.__sklearn_is_fitted__():  # format 2 kept only the floors
@@ -191,6 +253,45 @@ class CascadeClassifier(Wrapper):
                 "member_costs must be a dict {member name: cost for one row}, 'time' "
                 f"or None; got {show(costs)}."
             )
+        if self.budget is None:
+            return
+        check_not_negative("budget", self.budget)
+        if self.max_changed != _USUAL_MAX_CHANGED:
+            raise ValueError(
+                f"budget={self.budget} and max_changed={self.max_changed} cannot both "
+                "be kept. Give only one; with a budget, changed_share_ tells how many "
+                "answers change."
+            )
+        if isinstance(costs, str):
+            raise ValueError(
+                "budget has no unit with member_costs='time'. Give the costs as a dict "
+                "{member name: cost for one row}, such as its seconds."
+            )
+
+    def _around_wrapper(self, y: Array | None, seed: int | None) -> Any:
+        """Copy a wrapper so that its combiner knows the held-out rows' classes too."""
+        if isinstance(final_estimator(self.estimator), CascadeClassifier):
+            raise ValueError(
+                "estimator is a CascadeClassifier, which already stops early. Give the "
+                "combiner or wrapper that is inside it."
+            )
+        template = seeded("estimator", fresh_copy(self.estimator), seed)
+        if is_trained(template):
+            return template
+        if not isinstance(wrapper := last_step(template)[1], Wrapper):
+            raise ValueError(
+                "estimator must be a wrapper, a Pipeline that ends in one, or a "
+                f"FrozenEstimator of the whole; got {show(self.estimator)}."
+            )
+        combiner = last_step(wrapper.estimator)[1]
+        if isinstance(combiner, Combiner) and not (
+            y is None or is_word(combiner.classes, "votes")
+        ):
+            declared: Any = combiner.classes
+            declared = own_classes(rule_of(combiner)) if declared is None else declared
+            if declared is None or len(with_declared(y, declared)) > len(declared):
+                combiner.classes = with_declared(y, declared)
+        return template
 
     def _choose(
         self, template: Any, X: Data, y: Any, params: dict[str, Any], seed: int | None
@@ -202,73 +303,103 @@ class CascadeClassifier(Wrapper):
                 template, X, y, routed.members["estimator"], seed
             )
         view = unwrap(template)
-        self._check_members(view.panel.names, view.panel.listed_names)
-        # A frozen combiner is shared, and its arguments may be changed later on.
-        self.estimator_, self._rule_ = template, view.rule
-        self._alpha_, self._floors_ = (
-            copy.copy(view.decision.alpha),
-            view.decision.floors,
+        panel, decision = view.panel, view.decision
+        has_forecast = self._has_forecast(view.rule, decision.follows_lead)
+        check_names(self.member_costs, panel.names, panel.listed_names)
+        _check_size(len(panel.names), len(panel.classes), has_forecast)
+        check_budget(
+            self.budget, self.member_costs, np.array(panel.names)[view.has_say].tolist()
         )
+        # A frozen estimator is shared, and may be changed or refitted later on.
+        self.estimator_, self._rule_ = template, view.rule
+        self._alpha_, self._floors_ = copy.copy(decision.alpha), decision.floors
+        if isinstance(decision, LeastCost):
+            self._least_cost_ = asdict(decision)
 
         outputs, costs = self._outputs_and_costs(view, X)
-        if self.max_changed and not can_bound(self.max_changed, len(outputs)):
+        usual = _without_newcomers(outputs, view.panel)
+        share_new = 1 - len(usual) / len(outputs)  # these rows cost as much as any can
+        plan = self._learn_plan(view, usual, costs, share_new, seed)
+        replace(view, plan=plan).in_turn(rehearsal := Rehearsal(usual))
+        self._plan_, self._tallies_ = plan._asdict(), rehearsal.tallies
+        self.order_ = [panel.names[member] for member in plan.order]
+        n_asked = rehearsal.n_asked + (len(outputs) - len(usual))
+        paid = (costs * n_asked)[plan.order].sum()
+        full_cost = costs[plan.order].sum() * len(outputs)
+        self.cost_share_ = float(paid / full_cost) if full_cost else 1.0
+        if isinstance(view.wrapper, CertifiedAlphaClassifier):
+            changed = 0.0 if plan.threshold == np.inf else self.max_changed
+            _warn_of_certificate(
+                view.wrapper.max_error,
+                getattr(self, "changed_share_", changed),
+                float(np.mean(view.answers(outputs) < len(panel.classes))),
+            )
+
+    def _has_forecast(self, rule: Rule, follows_lead: bool) -> bool:
+        """Tell whether the rule's own terms can forecast the answer."""
+        return abilities_of(rule).forecasts and follows_lead and self.budget is None
+
+    def _learn_plan(
+        self,
+        view: View,
+        outputs: OutputTable,
+        costs: Floats,
+        share_new: float,
+        seed: int | None,
+    ) -> Plan | Stages:
+        prices = {m: costs[m] for m in np.flatnonzero(view.has_say).tolist()}
+        max_changed, n_rows = float(self.max_changed), len(outputs)
+        if self.budget is None and max_changed and not can_bound(max_changed, n_rows):
             warn(
-                f"max_changed={self.max_changed} cannot be shown from {len(outputs)} "
+                f"max_changed={self.max_changed} cannot be shown from {n_rows} "
                 "held-out rows, so a row will stop only where its answer cannot "
                 f"change. It takes {np.ceil(1 / self.max_changed):,.0f} held-out rows. "
                 "Give more rows, raise max_changed, or set it to 0.",
                 QualityWarning,
             )
-        prices = {
-            member: costs[member] for member in np.flatnonzero(view.has_say).tolist()
-        }
-        forecast = LinearForecast(view.engine(outputs), self._floors_)
-        plan = forecast.plan(outputs, prices, float(self.max_changed), seed)
-        replace(view, plan=plan).in_turn(rehearsal := Rehearsal(outputs))
-        self._plan_ = plan._asdict()
-        self.order_ = [view.panel.names[member] for member in plan.order]
-        paid = (costs * rehearsal.n_asked)[plan.order].sum()
-        full_cost = costs[plan.order].sum() * len(outputs)
-        self.cost_share_ = float(paid / full_cost) if full_cost else 1.0
+        if self._has_forecast(view.rule, view.decision.follows_lead):
+            forecast = LinearForecast(view.engine(outputs), self._floors_)
+            return forecast.plan(outputs, prices, max_changed, seed)
+        learner = Imitation(outputs, view.answers(outputs).astype(np.intp), prices)
+        if self.budget is None:
+            return learner.within_changes(max_changed, seed)
+        budget = self.budget / (
+            given_costs(self.member_costs, view.panel.names).max() or 1
+        )
+        left = (budget - share_new * sum(prices.values())) / (1 - share_new)
+        if share_new and left < min(prices.values()):
+            raise ValueError(
+                f"budget={self.budget} cannot be kept, as {share_new:.0%} of the rows "
+                "have a member that the combiner was not fitted with, and so need "
+                "every member. Fit it with all of them, or raise the budget."
+            )
+        stages, changed = learner.within_budget(left, seed)
+        self.changed_share_ = changed * (1 - share_new)
+        return stages
 
     def _check_before_fitting(self, template: Any, params: dict[str, Any]) -> None:
-        combiner, rule = final_estimator(template), rule_of(template)
-        if not abilities_of(rule).forecasts:
-            raise ValueError(
-                f"A cascade cannot foresee the answer of {type(rule).__name__} from "
-                "only some members. Use a rule that adds or pools their outputs: Vote, "
-                "WeightedVote, NaiveBayes, DawidSkene, MedianVote, Borda, SoftVote, "
-                "LearnedSoftVote, GreedySelection."
-            )
+        combiner = final = final_estimator(template)
+        if isinstance(final, Wrapper):
+            combiner = final_estimator(final.estimator)
         refuse_weights_and_groups(params)
+        if not isinstance(combiner, Combiner):
+            return  # the wrapper around it says what is wrong
         if is_precomputed(combiner.estimators) and is_word(self.member_costs, "time"):
             raise ValueError(
                 "member_costs='time' has nothing to measure, as the outputs are "
                 "precomputed. Give a dict {member name: cost for one row}, or None."
             )
-        if not is_trained(template) and (
-            members := active_members(combiner.estimators)
-        ):
-            self._check_members(members, dict(named_pairs(combiner.estimators)))
-
-    def _check_members(self, names: Collection[str], listed: Collection[str]) -> None:
-        if len(names) > _MOST_MEMBERS:
-            raise ValueError(
-                f"The combiner has {len(names):,} members, over a cascade's limit of "
-                f"{_MOST_MEMBERS}. Keep fewer, or use the combiner by itself."
+        is_to_fit = not (is_trained(template) or combiner.__sklearn_is_fitted__())
+        if is_to_fit and (members := active_members(combiner.estimators)):
+            follows_lead = not isinstance(final, LeastCostClassifierCV)
+            has_forecast = self._has_forecast(rule_of(combiner), follows_lead)
+            classes = combiner.classes
+            n_classes = len(classes) if isinstance(classes, np.ndarray | list) else 2
+            _check_size(len(members), n_classes, has_forecast)
+            check_names(
+                self.member_costs, members, dict(named_pairs(combiner.estimators))
             )
-        if not isinstance(costs := self.member_costs, Mapping):
-            return
-        if strangers := [name for name in costs if name not in listed]:
-            raise ValueError(
-                f"member_costs names {listing(strangers)}, but the members are "
-                f"{listing(names)}."
-            )
-        if lacking := [name for name in names if name not in costs]:
-            raise ValueError(
-                f"member_costs has no cost for {listing(lacking)}. Give one for every "
-                "member; a free one costs 0."
-            )
+            check_budget(self.budget, self.member_costs, [*members])
 
     def _fit_and_hold_out(
         self, template: Any, X: Data, y: Any, params: dict[str, Any], seed: int | None
@@ -284,38 +415,53 @@ class CascadeClassifier(Wrapper):
 
     def _outputs_and_costs(self, view: View, X: Data) -> tuple[OutputTable, Floats]:
         """Ask the members that have a say about all rows, and give each one's cost."""
-        names, costs = view.panel.names, self.member_costs
-        if isinstance(costs, str):
+        if isinstance(self.member_costs, str):
             poll = view.source(X).poll(view.panel)
-            shares = _time_shares(poll, np.flatnonzero(view.has_say))
+            shares = time_shares(poll, np.flatnonzero(view.has_say))
             if abilities_of(view.rule).counts_any_vote:
                 poll.ask_where_silent(~view.has_say)
             return poll.finish(), shares
-        outputs = view.needed_outputs(X).as_dense()
-        if len(outputs.member_names) > len(names):
-            raise ValueError(
-                f"X has votes from {listing(outputs.member_names[len(names) :])}, whom "
-                "the combiner was not fitted with. Fit it with every member, and wrap "
-                "it in FrozenEstimator."
-            )
-        given = np.array([costs[name] if costs else 1 for name in names], dtype=float)
-        return outputs, given / (given.max() or 1)
+        given = given_costs(self.member_costs, view.panel.names)
+        return view.needed_outputs(X), given / (given.max() or 1)
 
 
-def _time_shares(poll: Poll, members: Indices) -> Floats:
-    """Ask about every row once, and give each member's share of the time.
+def _check_size(n_members: int, n_classes: int, has_forecast: bool) -> None:
+    most, why = _MOST_MEMBERS, ""
+    if not has_forecast:
+        by_classes = max(1, imitation.MOST_MEMBERS_BY_CLASSES // n_classes)
+        most = min(imitation.MOST_MEMBERS, by_classes)
+        why = (
+            f" for {n_classes:,} classes with a budget, the cost model, or a rule that "
+            "does not add or pool the outputs"
+        )
+    if n_members > most:
+        raise ValueError(
+            f"The combiner has {n_members:,} members, over a cascade's limit of "
+            f"{most}{why}. Keep fewer, or use the combiner by itself."
+        )
 
-    A forest is slow to start and then fast, and a kernel machine is the opposite. The
-    size of later batches is not known, so single rows count as much as a large batch.
-    """
-    rows = np.arange(poll.n_rows)
-    parts = np.split(rows, range(1, min(_ROWS_TIMED_ALONE + 1, len(rows))))
-    seconds = np.zeros((len(parts), len(poll.panel.names)))
-    for part, times in zip(parts, seconds, strict=True):
-        poll.ask([], part)  # cutting X is no member's cost
-        for member in members.tolist():
-            start = time.perf_counter()
-            poll.ask([member], part)
-            times[member] = time.perf_counter() - start
-    alone, together = seconds.min(axis=0), seconds[-1]
-    return (alone / alone.sum() + together / together.sum()) / 2
+
+def _without_newcomers(outputs: OutputTable, panel: Panel) -> OutputTable:
+    """Keep the rows that may stop early, and the members that the rule has seen."""
+    if not outputs.panel.n_new:
+        return outputs.as_dense()
+    if not len(rows := np.flatnonzero(~has_newcomer(outputs))):
+        raise ValueError(
+            "Every row of X has a vote from a member that the combiner was not fitted "
+            f"with, such as {show(outputs.member_names[-1])}, so none can stop early. "
+            "Fit it with every member, and wrap it in FrozenEstimator."
+        )
+    return replace(outputs.block(rows), panel=panel).as_dense()
+
+
+def _warn_of_certificate(max_error: float, changed: float, coverage: float) -> None:
+    if changed and coverage:
+        # At worst, each change makes a right answer wrong.
+        worst = min(1, max_error + changed / coverage)
+        warn(
+            f"The certificate of max_error={max_error} does not cover the cascade. It "
+            f"may change {changed:.2%} of all answers while {coverage:.0%} of the rows "
+            f"are answered, so the error among those may reach {worst:.2%}. To keep "
+            "the certificate, set max_changed=0 and no budget.",
+            QualityWarning,
+        )

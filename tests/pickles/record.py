@@ -93,7 +93,7 @@ def autos(members, X, codes, random):
 
 
 def cascades(random):
-    """Give a cascade over each rule that has a forecast, and rows that stop early."""
+    """Give a cascade of each kind, and rows that stop early."""
     codes = np.arange(400) % 3
     X = (codes[:, None] + random.normal(0, np.linspace(0.4, 0.8, 5), (400, 5))).round(2)
     members = [(f"m{column}", Nearest(column)) for column in range(5)]
@@ -111,6 +111,16 @@ def cascades(random):
     }.items():
         combiner = Combiner(members, rule, alpha=alpha)
         cascade = CascadeClassifier(combiner, max_changed=0.15, random_state=0)
+        yield f"cascade-{name}", cascade.fit(X, codes), X[:90], codes[:90]
+    cost_model = LeastCostClassifierCV(
+        Combiner(members, rules.SoftVote()), reject_cost=0.2
+    )
+    for name, (estimator, goal) in {
+        "auto": (Combiner(members, rules.Auto()), {"max_changed": 0.15}),
+        "budget": (Combiner(members, rules.Vote(), alpha=0.6), {"budget": 2.5}),
+        "cost": (cost_model, {"max_changed": 0.15}),
+    }.items():
+        cascade = CascadeClassifier(estimator, random_state=0, **goal)
         yield f"cascade-{name}", cascade.fit(X, codes), X[:90], codes[:90]
 
 

@@ -270,7 +270,10 @@ def test_a_failed_member_passes_its_rows_on():
     cascade = around(combiner, X, max_changed=0.3)
     combiner.named_estimators_[cascade.order_[0]].scores = None
     take_asked(combiner)
-    with pytest.warns(UserWarning, match=f"Member '{cascade.order_[0]}' raised"):
+    with (
+        pytest.warns(UserWarning, match=f"Member '{cascade.order_[0]}' raised"),
+        pytest.warns(UserWarning, match="bound on changed answers does not hold"),
+    ):
         cascade.predict(X)
     assert len(combiner.named_estimators_[cascade.order_[1]].asked) == len(X)
     for member in combiner.estimators_:
@@ -326,7 +329,7 @@ def test_stored_votes_give_the_answers_of_live_members():
         stored = Combiner("precomputed", rules.NaiveBayes()).fit(table[:60], y[:60])
         answers = around(stored, table[60:]).predict(table[60:])
         np.testing.assert_array_equal(answers, expected)
-    with pytest.raises(ValueError, match="votes from 'new', whom the combiner"):
+    with pytest.raises(ValueError, match=r"Every row of X has a vote.*such as 'new'"):
         around(stored, VoteTable.from_wide(votes.assign(new=1)))
 
 
@@ -348,11 +351,6 @@ def test_later_changes_to_a_frozen_combiner_leave_the_cascade_alone():
     np.testing.assert_array_equal(cascade.predict(scores), before)
 
 
-class Own(rules.Vote):
-    def support(self, outputs):
-        return super().support(outputs) ** 2
-
-
 @pytest.mark.parametrize(
     ("arguments", "params", "message"),
     [
@@ -366,8 +364,24 @@ class Own(rules.Vote):
         ({"member_costs": {"a": 1, "b": np.nan}}, {}, r"\['b'\] must be a finite"),
         ({"member_costs": {"a": 1, "B": 1}}, {}, "names 'B', but.*are 'a', 'b'"),
         ({"member_costs": {"a": 1, "gone": 1}}, {}, "no cost for 'b'"),
-        ({"estimator__rule": Own()}, {}, "cannot foresee the answer of Own"),
-        ({"estimator__rule": rules.Stack()}, {}, "answer of Stack.*Vote, Weighted"),
+        ({"budget": -1}, {}, "budget must be"),
+        ({"budget": 2, "max_changed": 0.05}, {}, "cannot both be kept"),
+        ({"budget": 0.5}, {}, "below the cost of the cheapest.*at least 1.0"),
+        ({"budget": 1, "member_costs": {"a": 3, "b": 2}}, {}, "'b'.*at least 2.0"),
+        ({"budget": 1, "member_costs": "time"}, {}, "budget has no unit"),
+        (
+            {"budget": 1, "estimator__classes": [*range(300)]},
+            {},
+            "2 members, over a cascade's limit of 1 for 300 classes",
+        ),
+        (
+            {
+                "estimator__estimators": [(f"m{n}", Spy()) for n in range(101)],
+                "estimator__rule": rules.Stack(),
+            },
+            {},
+            "101 members, over a cascade's limit of 100",
+        ),
         ({"estimator": LogisticRegression()}, {}, "one of skcombine's combiners"),
         (
             {"estimator__estimators": "precomputed", "member_costs": "time"},
