@@ -312,3 +312,20 @@ def test_rows_keep_their_ids_and_silent_members_are_counted():
     assert "Item t-17:" in first
     assert "1 other member had no vote." in first
     assert "no vote" not in second
+
+
+def test_a_cascade_around_a_cost_model_is_explained_by_its_costs():
+    X, y = rare_positives()
+    live = [(name, lambda X, name=name: X[name].to_numpy()) for name in X]
+    soft = FrozenEstimator(SoftVoteCombiner(live).fit(X, y))
+    model = LeastCostClassifierCV(soft, error_cost={1: 20}, reject_cost=0.6).fit(X, y)
+    cascade = CascadeClassifier(FrozenEstimator(model), max_changed=0.1, random_state=0)
+    answers, whole = cascade.fit(X, y).predict(X), model.predict(X)
+    found = explain(cascade, X).to_dict()
+    assert found["answer"] == answers.tolist()
+    assert_allclose(found["expected_cost_1"], model.expected_costs(X)[:, 1])
+    assert_allclose(found["without_weak"], explain(model, X).to_dict()["without_weak"])
+    unanswered = np.where(whole < 0, "cheaper to review", "stopped early")
+    assert found["reason"] == [*np.where(answers < 0, unanswered, "answered")]
+    assert "The cascade stopped" in sentences(explain(cascade, X[answers != whole]))
+    assert "The cascade stopped" not in sentences(explain(cascade, X[answers == whole]))

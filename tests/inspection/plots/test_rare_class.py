@@ -1,10 +1,18 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import average_precision_score, make_scorer, roc_auc_score
 
-from skcombine import LeastCostClassifierCV, SoftVoteCombiner, VotingCombiner
+from skcombine import (
+    CascadeClassifier,
+    LeastCostClassifierCV,
+    SoftVoteCombiner,
+    TunedAlphaClassifierCV,
+    VotingCombiner,
+)
 from skcombine.inspection import (
+    CostCurveDisplay,
     DiversityDisplay,
     MemberDisplay,
     RejectCurveDisplay,
@@ -128,3 +136,14 @@ def test_a_cost_model_lies_on_its_reject_curve(model):
     assert 0.5 < coverage < 1
     on_curve = np.interp(coverage, display.coverage[::-1], display.accuracy[::-1])
     assert on_curve == pytest.approx(np.mean(answers == y) / coverage)
+
+
+@pytest.mark.parametrize("wrapper", [LeastCostClassifierCV, TunedAlphaClassifierCV])
+def test_a_cascade_brings_the_costs_of_the_wrapper_inside(wrapper):
+    live = [(name, lambda X, name=name: X[name].to_numpy()) for name in X]
+    inner = wrapper(FrozenEstimator(SoftVoteCombiner(live).fit(X, y)), **COSTS)
+    cascade = CascadeClassifier(FrozenEstimator(inner.fit(X, y)), random_state=0)
+    display = CostCurveDisplay.from_estimator(cascade.fit(X, y), X, y)
+    cost = 1 - make_reject_scorer(**COSTS)(cascade, X, y)
+    assert display.current_point[1] == pytest.approx(cost)
+    assert display.cost[-1] == pytest.approx(COSTS["reject_cost"])
