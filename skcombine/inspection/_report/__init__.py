@@ -10,12 +10,13 @@ from skcombine._inputs import check_same_length, count_rows, take_rows
 from skcombine._labels import are_labelled, as_array
 from skcombine._messages import show
 from skcombine._scoring import check_scorer
-from skcombine._types import Data
-from skcombine._view import unwrap
+from skcombine._types import Data, Indices
+from skcombine._view import View, unwrap
 from skcombine._vote_table.table import warn_of_unaligned
 from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._predictions import Predictions
 from skcombine.inspection._rendering import Block, as_html, as_text
+from skcombine.inspection._report.changes import Batch, blocks_of, changes_between
 from skcombine.inspection._report.layout import page_of
 from skcombine.inspection._report.measures import (
     LABELLED_KEYS,
@@ -28,12 +29,14 @@ from skcombine.inspection._report.measures import (
 class _Report:
     """Prints as text, renders as HTML in a notebook, and has `to_dict`."""
 
-    def __init__(self, findings: Findings) -> None:
-        self._findings = findings
+    _n_reference = 0  # its rows; a report pickled before 0.3 has none
+
+    def __init__(self, findings: Findings, n_reference: int = 0) -> None:
+        self._findings, self._n_reference = findings, n_reference
 
     def to_dict(self) -> dict[str, Any]:
         """Give every number, under the keys that `ensemble_report` describes."""
-        return copy.deepcopy(self._findings)
+        return {"changes": []} | copy.deepcopy(self._findings)
 
     def __repr__(self) -> str:
         return as_text(self._page(name_width=24))
@@ -52,11 +55,19 @@ class _Report:
                 member["n_votes"] = round(member["coverage"] * findings["n_rows"])
                 member["score"] = member["selective_accuracy"]
                 member["ensemble_score_without"] = member["ensemble_accuracy_without"]
-        return page_of(findings, name_width)
+        page = page_of(findings, name_width)
+        if self._n_reference:
+            page[1:1] = blocks_of(findings["changes"], self._n_reference, name_width)
+        return page
 
 
 def ensemble_report(
-    estimator: Any, X: Data, y: ArrayLike | None = None, *, scoring: Any = None
+    estimator: Any,
+    X: Data,
+    y: ArrayLike | None = None,
+    *,
+    scoring: Any = None,
+    reference: Data = None,
 ) -> _Report:
     """Compare an ensemble with its members, and show what each one adds.
 
@@ -81,6 +92,10 @@ def ensemble_report(
         abstentions. A member that gives only labels is taken to be sure of them. Names
         such as "f1" take the label 1 as positive; for other labels, use `make_scorer`
         with `pos_label`.
+    reference : array-like or VoteTable, default=None
+        An earlier `X`, from when all was well. The report then opens with what has
+        changed by more than chance and by enough to matter. That needs no labels, and
+        uses all rows of `X`, also those that `y` leaves out.
 
     Returns
     -------
@@ -112,6 +127,13 @@ def ensemble_report(
     | `best_member`, `best_scoring_member`, `majority` | a dict each |
     | `members` | a dict for each member, in the order of `member_names_` |
     | `near_copies` | a dict for each such pair, the highest `agreement` first |
+    | `changes` | a dict for each change since `reference`; empty without one |
+
+    | in each of `changes` | value |
+    |---|---|
+    | `member` | its name, the gravest first; then None, for the ensemble |
+    | `what` | the measure in words, such as "share of missing outputs" |
+    | `before`, `after` | its value on `reference`, and on `X` |
 
     | in each of `per_class` | value |
     |---|---|
@@ -195,21 +217,47 @@ def ensemble_report(
     """
     if scoring is not None:
         check_scorer(scoring)
+    if y is None and scoring is not None:
+        raise ValueError(
+            f"scoring={show(scoring)} needs the true labels; got y=None. Pass y, "
+            "or leave scoring out."
+        )
+    view = unwrap(estimator)
     if y is None:
-        if scoring is not None:
-            raise ValueError(
-                f"scoring={show(scoring)} needs the true labels; got y=None. Pass y, "
-                "or leave scoring out."
-            )
-        view = unwrap(estimator)
-        return _Report(findings_of(Predictions(view, view.source(X))))
-    n_unlabelled, labels = 0, as_array(y)
-    if labels.ndim == 1 and not (is_labelled := are_labelled(labels)).all():
-        check_same_length(count_rows(X), len(labels))
-        warn_of_unaligned(X, y)
-        if not is_labelled.any():
-            raise ValueError("y has no label on any row. Give some, or pass y=None.")
-        X, y = take_rows(X, np.flatnonzero(is_labelled)), labels[is_labelled]
-        n_unlabelled = len(labels) - len(y)
-    findings = labelled_findings_of(Evaluation(estimator, X, y), X, scoring)
-    return _Report(findings | {"n_unlabelled": n_unlabelled})
+        parts = [Predictions(view, view.source(X))]
+        findings = findings_of(parts[0])
+    else:
+        labelled, y, unlabelled = _labelled_part(X, y)
+        parts = [evaluation := Evaluation(estimator, labelled, y)]
+        findings = labelled_findings_of(evaluation, labelled, scoring)
+        findings["n_unlabelled"] = len(unlabelled)
+        if reference is not None and len(unlabelled):
+            parts.append(Predictions(view, view.source(take_rows(X, unlabelled))))
+    if reference is None:
+        return _Report(findings)
+    earlier = _read_reference(view, reference)
+    changes = changes_between(earlier, Batch(*parts))
+    return _Report(findings | {"changes": changes}, earlier.n_rows)
+
+
+def _labelled_part(X: Data, y: ArrayLike) -> tuple[Data, ArrayLike, Indices]:
+    """Give the rows that have a label, their labels, and where the others are."""
+    labels = as_array(y)
+    if labels.ndim != 1 or (is_labelled := are_labelled(labels)).all():
+        return X, y, np.arange(0)
+    check_same_length(count_rows(X), len(labels))
+    warn_of_unaligned(X, y)
+    if not is_labelled.any():
+        raise ValueError("y has no label on any row. Give some, or pass y=None.")
+    rows = np.flatnonzero(is_labelled)
+    return take_rows(X, rows), labels[rows], np.flatnonzero(~is_labelled)
+
+
+def _read_reference(view: View, reference: Data) -> Batch:
+    try:
+        return Batch(Predictions(view, view.source(reference)))
+    except (ValueError, TypeError, LookupError) as error:
+        raise ValueError(
+            "reference must be an earlier X, in the same form and with the same "
+            f"columns. Reading it as X failed: {error}"
+        ) from error

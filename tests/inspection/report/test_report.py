@@ -96,6 +96,7 @@ def test_every_key_and_value_of_a_small_case():
     oracle = [[1, 1, 1]] * 5 + [[1, 0, 0]] * 3 + [[0, 1, 1], [0, 0, 0]]
     found = ensemble_report(*binary_vote(oracle, alpha="unanimity")).to_dict()
     assert found == {
+        "changes": [],
         "combiner": "VotingCombiner",
         "n_rows": 10,
         "n_classes": 2,
