@@ -92,12 +92,7 @@ class Evaluation(Predictions):
         rows, _ = self.member_votes[member]
         proba = self.engine.probabilities(self.outputs, None)[rows]
         anew = self._fitted_on(self.decision, rows, proba).outcome(None, proba)
-        # Where a cascade stops short of the whole ensemble's answer, its own stands.
-        is_whole = self.answers[rows] == self.decision.outcome(None, proba).answers
-        return anew._replace(
-            answers=np.where(is_whole, anew.answers, self.answers[rows]),
-            forced=np.where(is_whole, anew.forced, self.forced[rows]),
-        )
+        return self.as_cascade(anew, rows)
 
     def wins_and_losses(self, member: int) -> tuple[int, int]:
         """Count a member's rows that only the ensemble gets right, and only it."""

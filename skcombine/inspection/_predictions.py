@@ -8,7 +8,7 @@ from scipy import special
 
 from skcombine._decision import LeastCost, Outcome
 from skcombine._engines.engine import Omissions
-from skcombine._lead import Lead, decide
+from skcombine._lead import Lead
 from skcombine._sources import Source
 from skcombine._types import Codes, Floats, Indices, Mask
 from skcombine._view import View
@@ -112,15 +112,22 @@ class Predictions:
         proba, winner = omitted.support.T.copy(), omitted.lead.winner
         self.engine.normalize(proba, winner)
         outcome, rows = self.decision.outcome(omitted.lead, proba), omitted.rows
-        if self.view.plan is None:
-            return outcome
-        # A cascade keeps its own answer wherever the whole ensemble's stays the same.
-        lead = Lead._make(part[rows] for part in self.lead)
-        is_same = outcome.answers == decide(lead, self.decision.floors)
+        return outcome if self.view.plan is None else self.as_cascade(outcome, rows)
+
+    def as_cascade(self, outcome: Outcome, rows: Indices) -> Outcome:
+        """Keep a cascade's own answer wherever the whole ensemble's stays the same."""
+        is_same = outcome.answers == self.whole.answers[rows]
+        is_forced_same = outcome.forced == self.whole.forced[rows]
         return outcome._replace(
             answers=np.where(is_same, self.answers[rows], outcome.answers),
-            forced=np.where(winner == lead.winner, self.forced[rows], winner),
+            forced=np.where(is_forced_same, self.forced[rows], outcome.forced),
         )
+
+    @cached_property
+    def whole(self) -> Outcome:
+        """What the decision makes of all the outputs, with no cascade."""
+        proba = self.engine.probabilities(self.outputs, None)
+        return self.decision.outcome(self.lead, proba)
 
     def _subtracting(self, sizes: Indices) -> Iterator[Omissions]:
         most = max(1, _CELLS_AT_ONCE // self.n_classes)

@@ -71,7 +71,7 @@ def ensemble_report(
 ) -> _Report:
     """Compare an ensemble with its members, and show what each one adds.
 
-    Each member is asked once, and nothing is refitted. Use rows that the ensemble was
+    Each member is asked once, and the ensemble is left as it is. Use rows that it was
     not trained on. A member is judged on the rows that it voted on. The best member is
     picked on these same rows, which flatters it a little.
 
@@ -101,8 +101,8 @@ def ensemble_report(
     -------
     report
         It prints as text and renders as HTML in a notebook. Of more than 12 members,
-        the text lists the best and the worst. Its `to_dict()` holds every number, in
-        built-in types.
+        the text lists those that the ensemble needs most and least. Its `to_dict()`
+        holds every number, in built-in types.
 
     Notes
     -----
@@ -122,6 +122,10 @@ def ensemble_report(
     | `plain_vote_accuracy` | that of a default `VotingCombiner` on the same votes |
     | `any_member_accuracy` | the share of rows that at least one member gets right |
     | `alpha` | the one in force: a wrapper's `alpha_`, or else the combiner's |
+    | `decision` | "cost" if the ensemble answers by expected cost, and else "alpha" |
+    | `n_distinct_members` | the members, counting those with the same outputs once |
+    | `gap_interval` | a 95% interval for `ensemble_score` minus that member's `score` |
+    | `by_cost` | for a cost model with no `scoring`, these keys scored by its costs |
     | `coverage`, `selective_accuracy` | those of the answers that `predict` gives |
     | `per_class` | a dict from each class to a dict |
     | `best_member`, `best_scoring_member`, `majority` | a dict each |
@@ -176,6 +180,13 @@ def ensemble_report(
     | `members` | a list of the two names |
     | `agreement` | of the rows where either votes, the share with the same vote |
     | `shared_errors` | of the rows where either errs, the share with the same vote |
+
+    If the ensemble decides by cost, so does each member, with the same costs and
+    review budget, after it is recalibrated on these rows. Its accuracy and its score
+    are those of that decision. For `ensemble_score`, `gap_interval` and McNemar's test
+    the ensemble is recalibrated likewise. Without a `scoring`, `by_cost` is what is
+    printed. Under an alpha, a reject scorer sees each member abstain as often as the
+    ensemble, where it is least sure.
 
     To allow for few votes, accuracies are ranked by the lower end of their 95% Wilson
     interval, and other scores as if each member had 30 more votes at the mean score.

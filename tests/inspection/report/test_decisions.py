@@ -6,8 +6,10 @@ import pytest
 from scipy.special import expit
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import recall_score
+from sklearn.naive_bayes import GaussianNB
 
 from skcombine import (
+    CascadeClassifier,
     Combiner,
     LeastCostClassifierCV,
     SoftVoteCombiner,
@@ -154,3 +156,19 @@ def test_reports_pickled_by_release_0_2_print_and_claim_no_more_than_they_know()
         assert "interval" not in text
     assert "By recall, the ensemble is ahead of" in by_recall
     assert "Krippendorff's alpha" in unlabelled
+
+
+def test_a_cascade_around_a_cost_model_is_judged_by_those_costs():
+    members = [("sharp", GaussianNB()), ("blunt", GaussianNB(var_smoothing=0.5))]
+    inner = LeastCostClassifierCV(SoftVoteCombiner(members), **COSTS, cv=2)
+    cascade = CascadeClassifier(inner, random_state=0)
+    cascade.fit(*loans(0))
+    X, y = loans(1)
+    found = ensemble_report(cascade, X, y).to_dict()["by_cost"]
+    assert found["score"] == pytest.approx(BY_COST(cascade, X, y))
+    alone = ensemble_report(cascade.estimator_, X, y).to_dict()["by_cost"]
+    for ours, theirs in zip(found["members"], alone["members"], strict=True):
+        assert ours["score"] == theirs["score"]
+        # A cascade that seldom changes an answer misses a member about as much.
+        without = theirs["ensemble_score_without"]
+        assert ours["ensemble_score_without"] == pytest.approx(without, abs=0.02)
