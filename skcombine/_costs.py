@@ -57,10 +57,10 @@ def check_cost(name: str, cost: Any) -> float:
 def check_error_cost(error_cost: Any) -> None:
     """Refuse costs that are in none of the three forms."""
     if isinstance(error_cost, Mapping | None):
-        for key in costs_by_row(error_cost):
+        for key, costs in costs_by_row(error_cost).items():
             raise ValueError(
                 f"error_cost[{show(key)}] must be one number; got "
-                f"{show(error_cost[key])}. A cost for each row goes to "
+                f"{show(costs)}. A cost for each row goes to "
                 "LeastCostClassifierCV.expected_costs(X, error_cost=...)."
             )
         for key, cost in (error_cost or {}).items():

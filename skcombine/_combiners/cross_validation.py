@@ -1,13 +1,14 @@
 """Cross-validating rules on out-of-fold outputs, with one fit of a member on a fold."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skcombine._combiners.classes import check_target
 from skcombine._combiners.training import Training
@@ -102,63 +103,94 @@ class OutOfFold:
         validations = [whole] * len(self.splits)
         for fold, given in enumerate(self.inputs):
             if self.fits:
-                table = replace(whole.table, whole_X=given.whole)
-                validations[fold] = whole._replace(table=table)
+                validations[fold] = whole.on(given.whole)
             elif fold:  # the steps make the stored outputs
                 validations[fold] = self.prepare(training.rule, fold).validate(
                     {}, [], {}
                 )
-        return self._divided(validations, training)
+        return divide(validations, self.splits, training, self.groups, self.seed)
 
-    def _divided(self, validations: list[Validation], training: Training) -> list[Fold]:
-        """Let a rule learn from each split's training rows that have outputs.
 
-        A hold-out leaves it none, so the rule is then cross-validated within that.
-        """
-        rows = every_row = np.arange(len(self.labels))
-        places = tests = [test for _, test in self.splits]
-        if self.fits:
-            rows = np.concatenate(tests)
-            places = np.split(np.arange(len(rows)), np.cumsum([*map(len, tests)])[:-1])
-        known, place = np.unique(rows, return_index=True)
+def divide(
+    validations: list[Validation],
+    splits: list[Split],
+    training: Training,
+    splitter: dict[str, Any],
+    seed: int | None,
+) -> list[Fold]:
+    """Let a rule learn from each split's training rows that have outputs.
 
-        def fold(validation: Validation, split: Split, tested: Indices) -> Fold:
-            train = np.setdiff1d(*split)
-            taught = place[np.isin(known, train)]
-            return Fold(validation, taught, tested, training.class_counts_on(train))
+    A hold-out leaves it none, so the rule is then cross-validated within that.
+    """
+    rows = every_row = np.arange(training.n_rows)
+    places = tests = [test for _, test in splits]
+    if validations[0].table.rows_of_X is not None:  # the outputs come fold by fold
+        rows = np.concatenate(tests)
+        places = np.split(np.arange(len(rows)), np.cumsum([*map(len, tests)])[:-1])
+    known, place = np.unique(rows, return_index=True)
 
-        folds = [*map(fold, validations, self.splits, places)]
-        if folds := [fold for fold in folds if len(fold.taught)]:
-            return folds
-        groups = cut_params(self.groups, known, len(every_row))
-        return [
-            fold(validations[0], (every_row, known[test]), place[test])
-            for _, test in make_splits(5, None, self.labels[known], groups, self.seed)
-        ]
+    def fold(validation: Validation, split: Split, tested: Indices) -> Fold:
+        train = np.setdiff1d(*split)
+        taught = place[np.isin(known, train)]
+        return Fold(validation, taught, tested, training.class_counts_on(train))
+
+    folds = [*map(fold, validations, splits, places)]
+    if folds := [fold for fold in folds if fold.validation.weight[fold.taught].any()]:
+        return folds
+    groups = {name: splitter[name] for name in splitter.keys() & {"groups"}}
+    groups = cut_params(groups, known, len(every_row))
+    return [
+        fold(validations[0], (every_row, known[test]), place[test])
+        for _, test in make_splits(5, None, training.labels[known], groups, seed)
+    ]
 
 
 def steps_to_fit(estimator: Any, X: Data) -> tuple[Any, Data]:
     """Copy the steps before a combiner; if all are frozen, apply them to X instead."""
-    if all(map(is_frozen, _steps(estimator))):
+    if all(map(is_frozen, steps_of(estimator))):
         return None, final_input(estimator, X)
-    last = last_step(estimator)[0].removesuffix("__")
-    return clone(estimator).set_params(**{last: _Intake()}), X
+    return ending_in(clone(estimator), Intake()), X
 
 
-def _steps(estimator: Any) -> list[Any]:
+def ending_in(estimator: Any, last: Any) -> Any:
+    """Put another step at the end of nested Pipelines, and share the steps before."""
+    if not isinstance(estimator, Pipeline):
+        return last
+    twin, (name, end) = copy.copy(estimator), estimator.steps[-1]
+    twin.steps = [*estimator.steps[:-1], (name, ending_in(end, last))]
+    return twin
+
+
+def steps_of(estimator: Any) -> list[Any]:
     """List the steps before the last, samplers too, through nested Pipelines."""
     if not isinstance(estimator, Pipeline):
         return []
     *before, last = (step for _, step in estimator.steps)
-    return [step for step in before if step not in (None, "passthrough")] + _steps(last)
+    return [step for step in before if step not in (None, "passthrough")] + steps_of(
+        last
+    )
 
 
-class _Intake(BaseEstimator):
-    """Stands at the end of a Pipeline, and keeps what the steps hand on in fit."""
+class Given(NamedTuple):
+    """What a Pipeline hands to the fit of its last step."""
 
-    def fit(self, X: Data, y: Array) -> Self:
-        self.given_ = X, np.asarray(y)
+    X: Data
+    y: Array
+    params: dict[str, Any]
+
+
+class Intake(BaseEstimator):
+    """Stands in for a combiner at the end of a Pipeline, and keeps what it is given."""
+
+    def __init__(self, combiner: Any = None) -> None:
+        self.combiner = combiner
+
+    def fit(self, X: Data, y: Array, **params: Any) -> Self:
+        self.given_ = Given(X, np.asarray(y), params)
         return self
+
+    def get_metadata_routing(self) -> Any:
+        return get_routing_for_object(self.combiner)
 
 
 class _Transformed(NamedTuple):
@@ -175,5 +207,5 @@ def _fit_steps(
     X_train, whole = cut_fold(X, train, np.arange(len(y)), is_pairwise(steps))
     with add_note("Raised by the Pipeline's steps, on a fold."):
         steps = seeded("steps", clone(steps), seed).fit(X_train, y[train])
-        X_train, y_train = last_step(steps)[1].given_
+        X_train, y_train, _ = last_step(steps)[1].given_
         return _Transformed(X_train, y_train, final_input(steps, whole))

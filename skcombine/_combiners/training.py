@@ -45,7 +45,7 @@ from skcombine._members.estimators import (
 )
 from skcombine._members.fitting import Folds, MemberFit, fit_members, updated_member
 from skcombine._members.judge import check_cache_keys
-from skcombine._members.routing import route
+from skcombine._members.routing import Routed, route
 from skcombine._members.seeding import draw_seed, seeded
 from skcombine._members.splits import Split, check_cv, make_splits
 from skcombine._messages import add_note
@@ -75,6 +75,7 @@ class Training:
 
     source: Source
     panel: Panel
+    validation: Validation | None = None  # what `fit` or `refit_rule` has read
 
     def __init__(self, combiner: Any, rule: Rule, X: Data) -> None:
         self.combiner, self.rule, self.X = combiner, rule, X
@@ -82,17 +83,31 @@ class Training:
 
     def fit(self, y: Any, params: dict[str, Any]) -> Fitted:
         """Check everything, fit the members, then let the rule learn from them."""
-        combiner, fits = self.combiner, self.prepare(y, params).tasks()
+        self.prepare(y, params)
         splits: list[Split] = []
-        if fits and self.learns:
-            splitter = self.routed.splitter
-            splits = make_splits(combiner.cv, self.X, self.labels, splitter, self.seed)
+        if self.learns and not all(map(is_trained, self.members.values())):
+            cv, splitter = self.combiner.cv, self.routed.splitter
+            splits = make_splits(cv, self.X, self.labels, splitter, self.seed)
+        fitted, folds = self.fit_members(splits)
+        self._settle_levels(fitted)
+        self._fit_rule(splits, folds, self.routed.splitter.get("groups"))
+        return self._record()
+
+    def fit_members(
+        self, splits: list[Split], where: str = " on all rows"
+    ) -> tuple[dict[str, Any], Folds]:
+        """Give the members fitted on all of X, and their answers on the splits."""
+        combiner, fits = self.combiner, [t._replace(where=where) for t in self.tasks()]
         asks_trained = holds_trained([task.member for task in fits])
         options = combiner.n_jobs, check_memory(combiner.memory), combiner.verbose
         with asking_once(self.X) if asks_trained else nullcontext():
-            fitted, folds = fit_members(fits, splits, self.X, self.labels, *options)
-        self._settle_levels(fitted)
-        self._fit_rule(splits, folds, self.routed.splitter.get("groups"))
+            return fit_members(fits, splits, self.X, self.labels, *options)
+
+    def learn(self, validation: Validation) -> Fitted:
+        """Let the rule learn from validation outputs, if it learns at all."""
+        if self.learns:
+            validation.teach(self.rule)
+            validation.warn_if_behind(self.rule)
         return self._record()
 
     def prepare(self, y: Any, params: dict[str, Any]) -> Self:
@@ -134,6 +149,7 @@ class Training:
     def refit_rule(self, before: Fitted, y: Any, sample_weight: Any) -> Fitted:
         """Learn the rule from the outputs of the members as they are."""
         self._resume(before, y, fits_members=False)
+        self.routed = Routed(sample_weight, {}, {})
         self._count_classes(sample_weight)
         self.panel = self.source.settled(self.panel)
         levels = (
@@ -294,11 +310,9 @@ class Training:
         """Let the rule learn from validation outputs, and warn if they look wrong."""
         if self.members and not self.learns:
             return  # a trained member may cost money to ask
-        validation = self._validation(splits, folds, groups)
-        self._warn_of(validation, folds)
-        if self.learns:
-            validation.teach(self.rule)
-            validation.warn_if_behind(self.rule)
+        self.validation = self._validation(splits, folds, groups)
+        self._warn_of(self.validation, folds)
+        self.learn(self.validation)
 
     def _update_rule(self, batch: Validation) -> None:
         if self.learns:

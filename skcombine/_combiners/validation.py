@@ -18,7 +18,7 @@ from skcombine._members.asking import Asker
 from skcombine._members.fitting import Folds
 from skcombine._members.splits import Split
 from skcombine._outputs.table import OutputTable
-from skcombine._types import Codes, Floats, Indices, Mask
+from skcombine._types import Codes, Data, Floats, Indices, Mask
 from skcombine.rules._base import Rule, abilities_of, engine_of, fit_rule
 
 
@@ -60,6 +60,10 @@ class Validation(NamedTuple):
         return type(self)(
             part, self.truth[places], None if weight is None else weight[places]
         )
+
+    def on(self, X: Data) -> Self:
+        """Show a rule the same rows as other steps transform them."""
+        return self._replace(table=replace(self.table, whole_X=X))
 
     def table_for(self, rule: Rule) -> OutputTable:
         """Give the outputs at a rule's level."""

@@ -2,10 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,20 +40,18 @@ from skcombine._members.estimators import (
     is_pairwise,
     is_trained,
 )
-from skcombine._members.routing import Routed, make_router
+from skcombine._members.routing import make_router
 from skcombine._members.seeding import draw_seed, seeded
-from skcombine._members.splits import Split, make_splits
+from skcombine._members.splits import Split
 from skcombine._messages import add_note, listing, show, warn
 from skcombine._outputs.table import OutputTable
 from skcombine._outputs.votes import classes_in_votes
-from skcombine._parallel import run_calls
 from skcombine._sources import source_of
-from skcombine._types import Array, Data, Floats, Indices, Seed
+from skcombine._types import Array, Data, Floats, Seed
 from skcombine._view import View, unwrap
 from skcombine._vote_table.table import warn_of_unaligned
-from skcombine.rules._base import Rule, abilities_of, own_classes
-
-_Verdict = TypeVar("_Verdict")
+from skcombine.exceptions import QualityWarning
+from skcombine.rules._base import Rule, own_classes
 
 
 class Wrapper(AbstainingMixin, Ensemble, ABC):
@@ -92,16 +88,13 @@ class Wrapper(AbstainingMixin, Ensemble, ABC):
             self._check_arguments()
             labels: Any = None
             if y is not None or self._requires_y:
-                warn_of_unaligned(X, y)
-                refuse_label_columns(y)
-                labels = check_labels(y)
-                check_same_length(count_rows(X), len(labels))
+                labels = checked_labels(X, y)
             vars(self).update(describe_columns(X))
             seed = draw_seed(self.random_state)
             template = self._template(X, labels, seed)
             # Frozen steps give the same rows in every fold, so they run only once.
             if frozen := _frozen_steps(template):
-                X = final_input(Pipeline([*frozen, ("end", None)]), X)
+                X = final_input(Pipeline([*frozen, ("end", "passthrough")]), X)
                 template.steps[:-1] = [(name, "passthrough") for name, _ in frozen]
             with asking_once(X), interruptible():
                 self._choose(template, X, labels, fit_params, seed)
@@ -110,8 +103,7 @@ class Wrapper(AbstainingMixin, Ensemble, ABC):
             combiner = final_estimator(self.estimator_)
             if is_word(final_estimator(self.estimator).classes, "votes"):
                 combiner.classes = "votes"  # the template listed them for the folds
-            self.classes_ = combiner.classes_
-            self.reject_label_ = combiner.reject_label_
+            self._adopt(combiner)
         return self
 
     def get_metadata_routing(self) -> MetadataRouter:
@@ -137,51 +129,8 @@ class Wrapper(AbstainingMixin, Ensemble, ABC):
         self._check_fitted()
         return replace(unwrap(self.estimator_), wrapper=self)
 
-    def _cross_validate(
-        self: Any,
-        template: Any,
-        X: Data,
-        y: Array,
-        routed: Routed,
-        seed: int | None,
-        judge: Callable[[View, OutputTable], _Verdict],
-    ) -> tuple[Indices, list[tuple[OutputTable, _Verdict]]]:
-        """Set ``estimator_``, and judge rows by fits that have not seen them.
-
-        This gives the rows tested and, for each fold, the members' outputs on its rows
-        with ``judge(view of its fit, outputs)``. It needs ``cv`` and ``n_jobs``.
-        """
-        if is_trained(template):
-            self.estimator_, view = template, unwrap(template)
-            warn_of_seen_rows(template, [outputs := view.outputs(X)], y)
-            return np.arange(len(y)), [(outputs, judge(view, outputs))]
-        splits = make_splits(self.cv, X, y, routed.splitter, seed)
-        rows = np.concatenate([test for _, test in splits])
-        if routed.weight is not None and not routed.weight[rows].any():
-            raise ValueError(
-                "sample_weight is zero on every test row of cv, so nothing can be "
-                "judged. Give other splits."
-            )
-        params = routed.members["estimator"]
-        calls = [
-            partial(
-                _judge_fold,
-                judge,
-                template,
-                X,
-                y,
-                params,
-                split,
-                f"on fold {n} of {len(splits)}",
-            )
-            for n, split in enumerate(splits, start=1)
-        ]
-        folds = run_calls(calls, self.n_jobs, holds_trained(template))
-        self.estimator_ = template.fit(X, y, **params)
-        view = unwrap(template)
-        if view.members and not abilities_of(view.rule).learns:  # so fit did not ask
-            warn_of_seen_rows(template, [outputs for outputs, _ in folds], y[rows])
-        return rows, folds
+    def _adopt(self, combiner: Any) -> None:
+        self.classes_, self.reject_label_ = combiner.classes_, combiner.reject_label_
 
     def _template(self, X: Data, y: Array | None, seed: int | None) -> Any:
         """Copy the estimator so that every fit of it knows all the classes."""
@@ -218,7 +167,47 @@ class Wrapper(AbstainingMixin, Ensemble, ABC):
         return template
 
 
-class AlphaMixin(Wrapper):
+class DecidingWrapper(Wrapper):
+    """Learns a decision that suits one fit of the combiner, and no later one."""
+
+    def _adopt(self, combiner: Any) -> None:
+        super()._adopt(combiner)
+        # Whenever a combiner learns it makes this list anew, and a pickle keeps two
+        # references to one list as one.
+        self._members_at_fit_ = combiner.estimators_
+
+    def _migrate(self, version: int) -> None:
+        if self.__sklearn_is_fitted__():
+            self._members_at_fit_ = final_estimator(self.estimator_).estimators_
+
+    def _inner_view(self) -> View:
+        view = super()._inner_view()
+        if view.combiner.estimators_ is not self._members_at_fit_:
+            method = "refit_rule" if hasattr(self, "refit_rule") else "fit"
+            warn(
+                f"The combiner inside this {type(self).__name__} was refitted after "
+                "the decision was learned, so its costs, coverage and error rate no "
+                f"longer hold. Call the wrapper's own {method} on new labelled rows.",
+                QualityWarning,
+            )
+        return view
+
+    def _template(self, X: Data, y: Array | None, seed: int | None) -> Any:
+        if isinstance(inner := final_estimator(self.estimator), Wrapper):
+            own = type(self).__name__
+            raise ValueError(
+                f"estimator must be one of skcombine's combiners; got a "
+                f"{type(inner).__name__}. "
+                + (
+                    "Each of these wrappers replaces the whole decision, so keep one. "
+                    * isinstance(inner, DecidingWrapper)
+                )
+                + f"Only a cascade wraps a wrapper: CascadeClassifier({own}(combiner))."
+            )
+        return super()._template(X, y, seed)
+
+
+class AlphaMixin(DecidingWrapper):
     """Ignores the combiner's own alpha, and applies ``alpha_`` in its place."""
 
     alpha_: Any
@@ -247,6 +236,15 @@ class AlphaMixin(Wrapper):
         if not is_trained(template):
             final_estimator(template).alpha = None
         return template
+
+
+def checked_labels(X: Data, y: Any) -> Array:
+    """Insist on one true label for each row."""
+    warn_of_unaligned(X, y)
+    refuse_label_columns(y)
+    labels = check_labels(y)
+    check_same_length(count_rows(X), len(labels))
+    return labels
 
 
 def _frozen_steps(estimator: Any) -> list[tuple[str, Any]]:
@@ -314,11 +312,3 @@ def warn_of_seen_rows(fitted: Any, parts: list[OutputTable], y: Array) -> None:
             table = OutputTable(np.hstack([p.by_member for p in parts]), table.panel)
         truth = Codec(table.classes).encode(y).astype(np.intp)
         warn_of_leaks(table, truth, np.ones(len(y)), trained)
-
-
-def _judge_fold(
-    judge: Callable[[View, OutputTable], _Verdict], *fold: Any
-) -> tuple[OutputTable, _Verdict]:
-    # The fitted ensemble itself stays in the worker.
-    estimator, outputs = fit_and_ask(*fold)
-    return outputs, judge(unwrap(estimator), outputs)

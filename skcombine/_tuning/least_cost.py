@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skcombine._arguments import check_n_jobs, check_sample_weight, is_word
+from skcombine._arguments import check_n_jobs, is_word
 from skcombine._combiners.base import Combiner
 from skcombine._combiners.classes import with_declared
 from skcombine._costs import (
@@ -27,23 +27,24 @@ from skcombine._interop import final_estimator
 from skcombine._labels import Codec
 from skcombine._lead import TIE_SLACK
 from skcombine._members.estimators import holds_trained
-from skcombine._members.routing import route
 from skcombine._members.splits import check_cv
 from skcombine._messages import listing, show, warn
-from skcombine._tuning.base import Wrapper
+from skcombine._outputs.table import OutputTable
+from skcombine._tuning.cross_validated import CrossValidatedWrapper, Trial
 from skcombine._types import Array, Data, Floats, Seed
 from skcombine._view import View, unwrap
 from skcombine.exceptions import QualityWarning
 
 
-class LeastCostClassifierCV(Wrapper):
+class LeastCostClassifierCV(CrossValidatedWrapper):
     """Answer the class with the least expected cost, which need not be the likeliest.
 
-    The combiner is fitted once per fold and then on all rows. Its probabilities are
-    recalibrated on the folds' test rows, so any rule will do. A row is sent for review,
-    and gets `reject_label_`, where that is cheaper than the best answer. With neither
-    `reject_cost` nor `min_coverage`, every row is answered. `fit` takes `sample_weight`
-    and `groups`, and passes them on. The limit is 2,000 classes.
+    Each member is fitted once a fold and once on all rows. The rule is cross-validated
+    on the folds' outputs, and its probabilities are recalibrated there, so any rule
+    will do. A row is sent for review, and gets `reject_label_`, where that is cheaper
+    than the best answer. With neither `reject_cost` nor `min_coverage`, every row is
+    answered. `fit` takes `sample_weight` and `groups`, and passes them on. The limit is
+    2,000 classes.
 
     Parameters
     ----------
@@ -60,7 +61,8 @@ class LeastCostClassifierCV(Wrapper):
         spent on the rows where it saves most. Given alone, it makes review free. The
         cut is fixed in `fit`, so a row's answer does not depend on its batch.
     cv : int, float, splitter, list of splits or "train", default=5
-        Which rows to recalibrate on, as in `Combiner`.
+        Which rows to recalibrate on, as in `Combiner`. If the combiner has another
+        `cv`, its own folds come on top.
     random_state : int, RandomState or None, default=None
         Seeds the splits, and each step that has no seed of its own.
     n_jobs : int, default=None
@@ -119,7 +121,7 @@ class LeastCostClassifierCV(Wrapper):
 
     def predict(self, X: Data) -> Array:
         """Give each row its cheapest class, or `reject_label_` to have it reviewed."""
-        return self._view().predict(X)
+        return self._within_budget(self._view().predict(X))
 
     def predict_proba(self, X: Data) -> Floats:
         """Give the recalibrated probabilities, on which the expected costs rest."""
@@ -174,27 +176,24 @@ class LeastCostClassifierCV(Wrapper):
         check_cv(self.cv)
         check_n_jobs(self.n_jobs)
 
-    def _choose(
-        self, template: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
-    ) -> None:
-        routed = route(self, {"estimator": template}, params, len(y))
-        weight = check_sample_weight(routed.weight, len(y))
-        warn_of_cost_order(self.error_cost, final_estimator(self.estimator).classes)
-        self._refuse_bad_costs(final_estimator(template))
-        rows, folds = self._cross_validate(template, X, y, routed, seed, View.proba)
+    @staticmethod
+    def _support(view: View, outputs: OutputTable) -> Floats:
+        return view.proba(outputs)
+
+    def _learn_decision(self, trials: list[Trial], y: Array, weight: Floats) -> None:
         view = unwrap(self.estimator_)
         classes = view.panel.classes
         self._costs_ = self._cost_matrix(classes)
 
-        truth = Codec(classes).encode(y[rows]).astype(np.intp)
+        truth = Codec(classes).encode(y).astype(np.intp)
         # A frozen combiner may lack some of y's classes.
         is_known = truth < len(classes)
-        if not weight[rows][is_known].any():
+        if not weight[is_known].any():
             raise ValueError(
                 f"y has none of the classes {listing(classes)}. Use those labels."
             )
-        truth, weight = truth[is_known], weight[rows][is_known]
-        proba = np.concatenate([proba for _, proba in folds])[is_known]
+        truth, weight = truth[is_known], weight[is_known]
+        proba = np.concatenate([trial.support for trial in trials])[is_known]
         fitted = fit_least_cost(proba, truth, weight, self._costs_)
         self._offset_, self._factor_, self._bias_ = (
             fitted.offset,
@@ -205,7 +204,7 @@ class LeastCostClassifierCV(Wrapper):
         decision = self._decision()
         answers, expected = decision.cheapest(decision.recalibrated(proba))
         if self.min_coverage is not None:
-            refit = np.concatenate([view.proba(outputs) for outputs, _ in folds])
+            refit = np.concatenate([view.proba(trial.outputs) for trial in trials])
             of_refit = decision.cheapest(decision.recalibrated(refit[is_known]))[1]
             self._keep_budget(self.min_coverage, expected, of_refit, weight)
         paid = np.where(
@@ -243,8 +242,8 @@ class LeastCostClassifierCV(Wrapper):
                 QualityWarning,
             )
 
-    def _refuse_bad_costs(self, combiner: Combiner) -> None:
-        """Check the costs before any member is fitted, if the classes are settled."""
+    def _check_costs(self, combiner: Combiner, y: Array) -> None:
+        warn_of_cost_order(self.error_cost, final_estimator(self.estimator).classes)
         if combiner.__sklearn_is_fitted__():
             self._cost_matrix(combiner.classes_)
         elif not (

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skcombine._arguments import check_n_jobs, check_sample_weight
+from skcombine._arguments import check_n_jobs
 from skcombine._costs import (
     MOST_CLASSES,
     answer_costs,
@@ -20,23 +20,24 @@ from skcombine._decision import floors_at
 from skcombine._interop import final_estimator
 from skcombine._labels import Codec
 from skcombine._lead import TIE_SLACK, Lead, Sweep, curve, decide, floor_of, reaches
-from skcombine._members.routing import route
 from skcombine._members.splits import check_cv
 from skcombine._messages import show, warn
+from skcombine._outputs.table import OutputTable
 from skcombine._tuning.base import AlphaMixin
+from skcombine._tuning.cross_validated import CrossValidatedWrapper, Trial
 from skcombine._types import Array, Data, Floats, Mask, Seed
 from skcombine._view import View, unwrap
 from skcombine.exceptions import QualityWarning
 from skcombine.metrics import RejectCurve
 
 
-class TunedAlphaClassifierCV(AlphaMixin):
+class TunedAlphaClassifierCV(AlphaMixin, CrossValidatedWrapper):
     """Choose the `alpha` that costs least, or is most accurate at a given coverage.
 
-    The combiner is fitted once a fold. Every distinct alpha, None and infinity are
-    judged on the pooled test rows, and among equals the most coverage wins. Then the
-    combiner is refitted on all rows. `fit` takes `sample_weight` and `groups`, and
-    passes them on.
+    Each member is fitted once a fold and once on all rows, and the rule is
+    cross-validated on the folds' outputs. Every distinct alpha, None and infinity are
+    judged on the pooled test rows, and among equals the most coverage wins. `fit` takes
+    `sample_weight` and `groups`, and passes them on.
 
     Parameters
     ----------
@@ -53,7 +54,8 @@ class TunedAlphaClassifierCV(AlphaMixin):
     min_coverage : float in (0, 1], default=None
         Seek the best accuracy on answered rows, while answering at least this share.
     cv : int, float, splitter, list of splits or "train", default=5
-        Which rows to judge on, as in `WeightedVoteCombiner`.
+        Which rows to judge on, as in `Combiner`. If the combiner has another `cv`,
+        its own folds come on top.
     random_state : int, RandomState or None, default=None
         Seeds the hold-out split, and each step that has no seed of its own.
     n_jobs : int, default=None
@@ -112,29 +114,33 @@ class TunedAlphaClassifierCV(AlphaMixin):
         self._check_fitted()
         return RejectCurve(*self._curve_)
 
+    def predict(self, X: Data) -> Array:
+        """Give each row its class, or `reject_label_` if it falls short of `alpha_`."""
+        return self._within_budget(super().predict(X))
+
     def _check_arguments(self) -> None:
         check_goal(self.reject_cost, self.error_cost, self.min_coverage)
         check_cv(self.cv)
         check_n_jobs(self.n_jobs)
 
-    def _choose(
-        self, template: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
-    ) -> None:
-        if isinstance(self.error_cost, Mapping):  # refuses keys of the wrong kind early
+    def _check_costs(self, combiner: Any, y: Array) -> None:
+        if isinstance(self.error_cost, Mapping):  # refuses keys of the wrong kind
             answer_costs(self.error_cost, y[:1], y[:1], y[:1])
-        routed = route(self, {"estimator": template}, params, len(y))
-        weight = check_sample_weight(routed.weight, len(y))
-        rows, folds = self._cross_validate(template, X, y, routed, seed, View.lead)
-        lead = _joined([lead for _, lead in folds])
-        view = unwrap(self.estimator_)
-        right, weight = view.panel.classes[lead.winner] == y[rows], weight[rows]
+
+    @staticmethod
+    def _support(view: View, outputs: OutputTable) -> Lead:
+        return view.lead(outputs)
+
+    def _learn_decision(self, trials: list[Trial], y: Array, weight: Floats) -> None:
+        lead, view = _joined([t.support for t in trials]), unwrap(self.estimator_)
+        right = view.panel.classes[lead.winner] == y
         self._curve_ = curve(lead, right, weight)
         if self.min_coverage is None:
-            self._choose_cheapest(view, lead, y[rows], weight)
+            self._choose_cheapest(view, lead, y, weight)
             return
         self.alpha_ = most_accurate_alpha(lead, right, weight, self.min_coverage)
         if self.alpha_ is not None:
-            refit = _joined([view.lead(outputs) for outputs, _ in folds])
+            refit = _joined([view.lead(trial.outputs) for trial in trials])
             self.alpha_ = _covering_alpha(
                 self.alpha_, self.min_coverage, lead, refit, weight
             )

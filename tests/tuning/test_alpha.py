@@ -198,7 +198,7 @@ def test_the_tuner_fits_once_a_fold_and_forwards_weights_and_groups(routing, fit
         inner = make_pipeline(WeightedVoteCombiner([("a", spy)], cv=2))
         tuned = TunedAlphaClassifierCV(inner, reject_cost=0.1, cv=3)
         tuned.fit(rows, Y, sample_weight=rows.ravel(), groups=groups)
-    assert len(fits) == (3 + 1) * (2 + 1)
+    assert len(fits) == 3 + 1 + 2
     for fit in fits:
         assert_array_equal(fit["sample_weight"], fit["X"].ravel())
         assert set(np.bincount(groups[fit["X"].ravel()])) <= {0, 5}

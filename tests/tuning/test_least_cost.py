@@ -78,7 +78,8 @@ def test_a_review_budget_goes_to_the_costliest_rows(reject_cost):
     )
     assert is_reviewed.mean() == pytest.approx(0.1, abs=0.02)
     assert risk[is_reviewed].min() > risk[~is_reviewed].max()
-    assert set(model.predict(new[is_reviewed])) == {-1}
+    with pytest.warns(UserWarning, match="100.0% of these"):
+        assert set(model.predict(new[is_reviewed])) == {-1}
     assert -1 not in model.set_params(min_coverage=1).fit(scores, y).predict(new)
 
 

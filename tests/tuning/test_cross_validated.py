@@ -1,0 +1,313 @@
+"""The wrappers that learn a decision on folds: their fits, refits and warnings."""
+
+import copy
+import pickle
+from functools import partial
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.datasets import make_classification
+from sklearn.feature_selection import SelectKBest
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    RepeatedKFold,
+    TimeSeriesSplit,
+    cross_val_predict,
+)
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
+
+from skcombine import (
+    CascadeClassifier,
+    CertifiedAlphaClassifier,
+    Combiner,
+    LeastCostClassifierCV,
+    SoftVoteCombiner,
+    TunedAlphaClassifierCV,
+    VotingCombiner,
+    WeightedVoteCombiner,
+    rules,
+)
+from skcombine.exceptions import LeakWarning, QualityWarning
+from skcombine.theory import simulate_votes
+from tests.pools import Spy
+
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning", "ignore:.*best member", "ignore:Always answering"
+)
+
+WRAPPERS = [TunedAlphaClassifierCV, LeastCostClassifierCV]
+each_wrapper = pytest.mark.parametrize(
+    "wrap", [partial(kind, reject_cost=0.2) for kind in WRAPPERS], ids=["alpha", "cost"]
+)
+X, Y = make_classification(600, 6, n_informative=4, flip_y=0.1, random_state=0)
+OLD, NEW = (X[:300], Y[:300]), (X[300:], Y[300:])
+VOTES = simulate_votes([0.8, 0.75, 0.7, 0.7, 0.6], 1000, random_state=0)
+LATER = simulate_votes([0.6, 0.7, 0.7, 0.75, 0.85], 1000, random_state=1)
+
+
+class Counted(GaussianNB):
+    n_fits = 0
+
+    def fit(self, X, y, sample_weight=None):
+        Counted.n_fits += 1
+        return super().fit(X, y, sample_weight)
+
+
+def members():
+    Counted.n_fits = 0
+    tree = DecisionTreeClassifier(max_depth=3, random_state=0)
+    return [("bayes", Counted()), ("tree", tree), ("linear", LogisticRegression())]
+
+
+def decision_of(model):
+    if isinstance(model, TunedAlphaClassifierCV):
+        return np.concatenate(model.curve_)
+    return [model.expected_cost_, model.reject_threshold_]
+
+
+@each_wrapper
+@pytest.mark.parametrize("rule", [rules.Stack(), rules.Auto(), rules.LocalSoftVote()])
+def test_six_fits_give_the_combiner_that_its_own_fit_gives(wrap, rule):
+    model = wrap(combiner := Combiner(members(), rule)).fit(*OLD)
+    assert Counted.n_fits == 6
+    alone = combiner.fit(*OLD).predict_proba(X)
+    assert_allclose(model.estimator_.predict_proba(X), alone)
+
+
+@each_wrapper
+def test_live_members_decide_as_their_out_of_fold_outputs_do(wrap):
+    live = wrap(SoftVoteCombiner(members(), rule="learned")).fit(*OLD)
+    outputs = [cross_val_predict(m, *OLD, method="predict_proba") for _, m in members()]
+    stored = wrap(SoftVoteCombiner("precomputed", rule="learned"))
+    stored.fit(np.stack(outputs, axis=1), OLD[1])
+    assert_allclose(decision_of(live), decision_of(stored), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner", "n_fits"),
+    [
+        (None, 5, 6),
+        (3, 5, 3 + 1 + 5),
+        (KFold(4, shuffle=True), KFold(4, shuffle=True), 5),
+        (RepeatedKFold(n_splits=2, n_repeats=2), 2, 4 + 1 + 2),
+        (TimeSeriesSplit(3), TimeSeriesSplit(3), 4),
+        (0.4, 0.4, 2),
+        (2, "train", 3 * 2),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:cv='train'")
+def test_the_combiners_folds_come_on_top_only_if_they_differ(outer, inner, n_fits):
+    steps = make_pipeline(StandardScaler(), WeightedVoteCombiner(members(), cv=inner))
+    model = LeastCostClassifierCV(steps, cv=outer, random_state=0).fit(*OLD)
+    assert Counted.n_fits == n_fits
+    assert model.score(*NEW) > 0.65
+
+
+def test_steps_are_fitted_on_each_fold_so_noise_stays_noise():
+    random = np.random.default_rng(0)
+    noise, y = random.normal(size=(100, 2000)), np.arange(100) % 2
+    steps = make_pipeline(SelectKBest(k=30), Combiner(members(), rules.Stack()))
+    assert LeastCostClassifierCV(steps).fit(noise, y).expected_cost_ > 0.35
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_steps_and_members_get_their_weights(routing, fits):
+    rows, y = np.arange(30.0)[:, None], np.arange(30) % 2
+    weight = rows.ravel() + 1
+    with config_context(enable_metadata_routing=routing):
+        scaler, spy, params = StandardScaler(), Spy(), {"sample_weight": weight}
+        if routing:
+            scaler.set_fit_request(sample_weight=True)
+            spy.set_fit_request(sample_weight=True)
+        else:
+            params["scale__sample_weight"] = weight
+        vote = WeightedVoteCombiner([("a", spy)])
+        model = LeastCostClassifierCV(Pipeline([("scale", scaler), ("vote", vote)]))
+        model.fit(rows, y, **params)
+    assert len(fits) == 6
+    for fit in fits:
+        assert_allclose(fit["X"].ravel() @ fit["sample_weight"], 0, atol=1e-9)
+
+
+def test_groups_for_the_combiner_alone_get_folds_of_their_own():
+    model = LeastCostClassifierCV(WeightedVoteCombiner(members()))
+    model.fit(*OLD, estimator__groups=np.arange(300) % 10)
+    assert Counted.n_fits == 5 + 1 + 5
+
+
+@pytest.mark.parametrize("cv", [3, 5])
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_trained_member_is_asked_once_about_each_row(cv, n_jobs):
+    asked = []
+
+    def judge(rows):
+        asked.extend(rows[:, 0])
+        return (rows[:, 1] > 0) * 1
+
+    vote = WeightedVoteCombiner([*members(), ("judge", judge)])
+    model = LeastCostClassifierCV(vote, cv=cv, n_jobs=n_jobs).fit(*OLD)
+    model.refit_rule(*NEW)
+    assert sorted(asked) == sorted(X[:, 0])
+
+
+def test_memory_spares_every_fit_under_other_costs(tmp_path, monkeypatch):
+    vote = WeightedVoteCombiner(members()[1:], memory=tmp_path)
+    first = LeastCostClassifierCV(vote).fit(*OLD)
+    monkeypatch.setattr(DecisionTreeClassifier, "_fit", None)
+    second = LeastCostClassifierCV(vote, reject_cost=0.1).fit(*OLD)
+    assert_array_equal(first.predict_proba(X), second.predict_proba(X))
+
+
+def test_a_kernel_is_cut_on_both_axes():
+    on_kernel, on_rows = (
+        LeastCostClassifierCV(WeightedVoteCombiner([("svm", SVC(kernel=kernel))]))
+        for kernel in ("precomputed", "linear")
+    )
+    on_kernel.fit(OLD[0] @ OLD[0].T, OLD[1])
+    assert_allclose(decision_of(on_kernel), decision_of(on_rows.fit(*OLD)))
+
+
+@each_wrapper
+@pytest.mark.parametrize("rule", [rules.Stack(), rules.SoftVote()])
+def test_a_refit_equals_a_fit_on_frozen_members_with_the_new_arguments(wrap, rule):
+    steps = make_pipeline(StandardScaler(), Combiner(members(), rules.WeightedVote()))
+    model, weight = wrap(steps).fit(*OLD), np.arange(300) % 3 + 1
+    before = model.estimator_
+    model.set_params(estimator__combiner__rule=rule, reject_cost=0.3)
+    assert model.refit_rule(*NEW, sample_weight=weight) is model
+    assert Counted.n_fits == 6
+    assert isinstance(before[-1].rule_, rules.WeightedVote)
+
+    kept = [(n, FrozenEstimator(m)) for n, m in before[-1].named_estimators_.items()]
+    frozen = make_pipeline(FrozenEstimator(before[0]), Combiner(kept, rule))
+    fresh = wrap(frozen, reject_cost=0.3).fit(*NEW, sample_weight=weight)
+    assert_allclose(decision_of(model), decision_of(fresh), rtol=1e-5)
+    assert_array_equal(model.predict(X), fresh.predict(X))
+
+
+@each_wrapper
+def test_a_refit_that_fails_changes_nothing(wrap):
+    votes, y = pd.DataFrame(LATER[0], columns=[*"abcde"]), LATER[1]
+    model = wrap(WeightedVoteCombiner("precomputed")).fit(votes, y)
+    model.set_params(cv=TimeSeriesSplit(2))
+    before = joblib.hash(model)
+    for arguments, message in [
+        ((votes, y + 1), "classes 2 are new"),
+        ((votes, None), "y"),
+        ((votes.iloc[:, :3], y), "'d'|d\n"),
+        ((votes, y, np.arange(1000) < 100), "zero on every test row"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.refit_rule(*arguments)
+        assert joblib.hash(model) == before
+    with pytest.raises(ValueError, match="replaced by VotingCombiner"):
+        model.set_params(estimator=VotingCombiner("precomputed")).refit_rule(votes, y)
+
+
+@pytest.mark.parametrize("cv", [GroupKFold(2), [(range(50), range(50, 100))]])
+def test_a_refit_does_not_apply_old_splits_to_new_rows(cv):
+    model = LeastCostClassifierCV(WeightedVoteCombiner("precomputed"), cv=cv)
+    model.fit(*VOTES, groups=np.arange(1000) % 4).refit_rule(*LATER)
+    fresh = clone(model).set_params(cv=5).fit(*LATER)
+    assert_allclose(decision_of(model), decision_of(fresh))
+
+
+def test_a_refit_on_the_members_training_rows_is_a_leak():
+    overfit = [("deep", DecisionTreeClassifier()), ("bayes", GaussianNB())]
+    model = LeastCostClassifierCV(VotingCombiner(overfit)).fit(*OLD)
+    with pytest.warns(LeakWarning, match="'deep'"):
+        model.refit_rule(*OLD)
+
+
+@each_wrapper
+def test_a_refit_leaves_a_frozen_combiner_alone(wrap):
+    vote = WeightedVoteCombiner("precomputed").fit(*VOTES)
+    model, before = wrap(FrozenEstimator(vote)).fit(*VOTES), joblib.hash(vote)
+    fresh = clone(model).fit(*LATER)
+    assert_array_equal(decision_of(model.refit_rule(*LATER)), decision_of(fresh))
+    assert joblib.hash(vote) == before
+    assert not hasattr(CertifiedAlphaClassifier, "refit_rule")
+
+
+@pytest.mark.parametrize("method", ["fit", "refit_rule", "partial_fit"])
+@pytest.mark.parametrize("kind", [*WRAPPERS, CertifiedAlphaClassifier])
+def test_a_refit_behind_the_wrappers_back(kind, method, tmp_path):
+    def copies():
+        joblib.dump(model, tmp_path / "model")
+        saved = joblib.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))
+        return model, copy.deepcopy(model), *saved
+
+    vote = WeightedVoteCombiner("precomputed").fit(*VOTES)
+    goal = {"min_coverage": 0.5} if kind in WRAPPERS else {"max_error": 0.2}
+    model = kind(FrozenEstimator(vote), **goal).fit(*VOTES)
+    for each in copies():
+        each.predict(LATER[0])
+    getattr(vote, method)(*LATER)
+    for each in copies():
+        with pytest.warns(QualityWarning, match="was refitted after"):
+            each.predict(LATER[0])
+    getattr(model, "refit_rule", model.fit)(*LATER).predict(LATER[0])
+
+
+@pytest.mark.parametrize("name", ["1/tuned", "2/least-cost", "2/certified"])
+def test_an_old_pickle_notices_a_refit(name):
+    path = Path(__file__).parents[1] / f"pickles/format_{name}.pickle"
+    model, _ = pickle.loads(path.read_bytes())
+    stored = pd.read_json(path.with_suffix(".json"), typ="series")
+    rows = np.array(stored["X"])
+    model.predict(rows)
+    with pytest.warns(QualityWarning, match="was refitted after"):
+        model.estimator_.refit_rule(rows, stored["y"]), model.predict(rows)
+
+
+@pytest.mark.parametrize("kind", WRAPPERS)
+def test_over_twice_the_allowed_abstentions(kind):
+    model = kind(WeightedVoteCombiner("precomputed"), min_coverage=0.9).fit(*VOTES)
+    is_reviewed = model.predict(VOTES[0]) == -1
+    sure, doubtful = VOTES[0][~is_reviewed][0], VOTES[0][is_reviewed][0]
+    model.predict([doubtful] * 199)
+    model.predict([doubtful] * 40 + [sure] * 160)
+    with pytest.warns(QualityWarning, match=r"20.5% of these 200 .* allows 10.0%"):
+        model.predict([doubtful] * 41 + [sure] * 159)
+
+
+@pytest.mark.parametrize("inner", [CascadeClassifier, LeastCostClassifierCV])
+@pytest.mark.parametrize("outer", [*WRAPPERS, CertifiedAlphaClassifier])
+def test_only_a_cascade_wraps_a_wrapper(outer, inner):
+    wrapped = inner(VotingCombiner("precomputed"))
+    goal = {"reject_cost": 0.2} if outer in WRAPPERS else {}
+    for nested in wrapped, make_pipeline(wrapped), FrozenEstimator(wrapped):
+        with pytest.raises(ValueError, match=rf"CascadeClassifier\({outer.__name__}\("):
+            outer(nested, **goal).fit(*VOTES)
+
+
+@pytest.mark.parametrize("kind", [*WRAPPERS, CertifiedAlphaClassifier])
+def test_frozen_steps_transform_the_rows_of_fit(kind):
+    rows, vote = 50 * X + 100, SoftVoteCombiner(members(), random_state=0)
+    goal = {"reject_cost": 0.2} if kind in WRAPPERS else {"max_error": 0.4}
+    wrap, scaler = partial(kind, random_state=0, **goal), StandardScaler().fit(rows)
+    inside = wrap(make_pipeline(FrozenEstimator(scaler), vote)).fit(rows, Y)
+    outside = wrap(vote).fit(scaled := scaler.transform(rows), Y)
+    assert_array_equal(inside.predict_proba(rows), outside.predict_proba(scaled))
+
+
+def test_a_cascade_notices_a_refit_inside_its_wrapper():
+    wrapper = LeastCostClassifierCV(WeightedVoteCombiner("precomputed"))
+    cascade = CascadeClassifier(wrapper, random_state=0).fit(*VOTES)
+    pickle.loads(pickle.dumps(cascade)).predict(LATER[0])
+    cascade.estimator_.estimator_.refit_rule(*LATER)
+    with pytest.warns(QualityWarning, match="was refitted after"):
+        cascade.predict(LATER[0])
