@@ -47,6 +47,7 @@ nav:
       - abstaining.md
       - inspecting.md
       - deploying.md
+      - monitoring.md
       - migrating.md
       - pitfalls.md
   - Reference:

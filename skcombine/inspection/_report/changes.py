@@ -55,6 +55,7 @@ class Batch:
             name: _Member(*map(np.concatenate, zip(*own, strict=True)))
             for name, own in pieces.items()
         }
+        self.voters = {name for name, own in self.members.items() if len(own.rows)}
 
 
 def _members_in(part: Predictions) -> Iterator[_Member]:
@@ -118,6 +119,7 @@ class _Comparison:
 
     def __init__(self, old: Batch, new: Batch, names: list[str], n_tests: int) -> None:
         self.old, self.new, self.n_tests = old, new, n_tests
+        self.has_newcomers = bool(new.voters - old.voters)
         self.scales = {
             name: _scale(old.members[name].outputs)
             for name in names
@@ -140,10 +142,7 @@ class _Comparison:
         old, new = self.old.members[name], self.new.members[name]
         weight, labels = self.weight[old.rows], self.old.labels
         if old.outputs.ndim == 1:
-            views = (old.outputs, None), (new.outputs, None), (old.outputs, weight)
-            mixes = [_class_shares(codes, len(labels), w) for codes, w in views]
-            whats = [f"share of votes for '{label}'" for label in labels]
-            yield from _largest(whats, mixes, self.n_tests)
+            yield from self._votes(name, weight)
         else:
             first = int(len(labels) == 2)  # two classes' scores mirror each other
             whats = [f"output for '{label}'" for label in labels[first:]]
@@ -159,13 +158,30 @@ class _Comparison:
     def _missing(self, name: str) -> list[_Change]:
         old, new = self.old, self.new
         is_regular = len(old.members[name].rows) >= _REGULAR * old.n_rows
-        if (old.is_sparse or new.is_sparse) and not is_regular:
+        is_replaced = self.has_newcomers and not len(new.members[name].rows)
+        if (old.is_sparse or new.is_sparse) and (is_replaced or not is_regular):
             return []
         before, after = (
             np.bincount(b.members[name].rows, minlength=b.n_rows)[:, None] == 0
             for b in (old, new)
         )
         return self._gaps("share of missing outputs", before, after, self.weight)
+
+    def _votes(self, name: str, weight: Floats) -> list[_Change]:
+        labels, batches = self.old.labels, (self.old, self.new)
+        old, new = (batch.members[name].outputs for batch in batches)
+        views = (old, None), (new, None), (old, weight)
+        mixes = [_class_shares(codes, len(labels), w) for codes, w in views]
+        # The best member shows more of a new mix than the weights allow for, so a
+        # move that the others make too is not its own.
+        others = [self._with_others(batch, name)[2] for batch in batches]
+        if all(map(len, others)) and len(labels) <= _MOST_COLUMNS:
+            before, after = (np.arcsin(np.sqrt(v.mean(axis=0))) * 2 for v in others)
+            along = (after - before) * np.sign(mixes[1][0] - mixes[0][0])
+            expected = np.where(along >= _LEAST_SIZE, mixes[1][0], mixes[2][0])
+            mixes[2] = expected, mixes[2][1]
+        whats = [f"share of votes for '{label}'" for label in labels]
+        return _largest(whats, mixes, self.n_tests)
 
     def _gaps(self, what: str, old: Array, new: Array, weight: Floats) -> list[_Change]:
         if abs(old.mean() - new.mean()) < _LEAST_MISSING:

@@ -102,6 +102,16 @@ def test_healthy_months_are_quiet(rate, n_rows):
     assert sum(bool(changes(model, new, old)) for new in months) <= 1
 
 
+def test_a_new_mix_is_not_blamed_on_the_best_member():
+    def votes(seed, rate):
+        rng = np.random.default_rng(seed)
+        is_wrong = rng.random((3000, 4)) < [0, 0.35, 0.35, 0.35]
+        return ((rng.random((3000, 1)) < rate) ^ is_wrong).astype(int)
+
+    model = VotingCombiner("precomputed", classes=[0, 1]).fit(old := votes(1, 0.5))
+    assert [change["member"] for change in changes(model, votes(2, 0.2), old)] == [None]
+
+
 def test_a_slight_change_is_left_out_however_many_rows_show_it():
     old, new = month(1, 0.4, 50_000)[0], month(2, 0.43, 50_000)[0]
     assert changes(soft_vote(), new, old) == []
@@ -118,6 +128,16 @@ def test_raters_may_come_and_go():
     assert changes(model, VoteTable.from_wide(new), old) == []
     new["r7"] *= 0
     assert named(changes(model, VoteTable.from_wide(new), old)) == {"r7"}
+
+
+def test_a_regular_rater_is_missed_unless_another_has_come():
+    old, new = (pd.DataFrame(month(s)[0].round(), columns=[*"abcd"]) for s in (1, 2))
+    reference = VoteTable.from_wide(old)
+    model = VotingCombiner("precomputed", classes=[0, 1]).fit(reference)
+    without = VoteTable.from_wide(new.drop(columns="d"))
+    assert named(changes(model, without, reference)) == {"d"}
+    replaced = VoteTable.from_wide(new.rename(columns={"d": "e"}))
+    assert changes(model, replaced, reference) == []
 
 
 def test_a_mixed_panel_with_a_rescaled_confidence():
