@@ -107,7 +107,8 @@ def _ensemble_changes(old: Batch, new: Batch, rest: "_Comparison") -> Iterator[_
         mixes = [_class_shares(own[own < n_classes], n_classes) for own in codes]
         if found := _largest([f"{what} '{c}'" for c in old.labels], mixes, n_tests):
             yield from found
-            return
+        if found or (old.holds_votes and n_classes > _MOST_COLUMNS):
+            return  # where classes share a column, a leaning names no one class
 
 
 class _Comparison:
