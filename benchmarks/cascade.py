@@ -52,6 +52,8 @@ class Stored:
 
     def __init__(self, outputs):
         self.outputs, self.n_asked = outputs, 0
+        if outputs.ndim == 2:  # so Auto takes them as probabilities
+            self.predict_proba = self.__call__
 
     def __call__(self, X):
         self.n_asked += len(X)
@@ -200,13 +202,28 @@ def services(arguments):
         budgets, accuracy, cost, best, price = service_curve(
             arguments.data, name, lambda price: price * np.arange(1, 13) / 10
         )
-        spent.extend(cost / budgets)
+        spent.append(max(cost / budgets))
         # A set on which no budget is enough counts as the service's own price.
         shares.append(100 * min(cost[accuracy >= best], default=price) / price)
         rows.append(
-            [name, f"{best:.1f}", f"{accuracy.max():.1f}", f"{shares[-1]:.0f}%"]
+            [
+                name,
+                f"{best:.1f}",
+                f"{accuracy.max():.1f}",
+                f"{shares[-1]:.0f}%",
+                f"{spent[-1]:.0%}",
+            ]
         )
-    print_table(["set", "best service", "cascade at most", "price to match"], rows)
+    print_table(
+        [
+            "set",
+            "best service",
+            "cascade at most",
+            "price to match",
+            "most of a budget",
+        ],
+        rows,
+    )
     print_targets(
         [
             ("points over FrugalML, on average", gains.mean(), "at least", 1),

@@ -23,7 +23,8 @@ from skcombine._types import Floats, Indices, Mask
 MOST_MEMBERS, MOST_MEMBERS_BY_CLASSES = 100, 500
 
 _MOST_ROWS_TO_LEARN = 5000
-_MOST_ROWS_TO_HOLD = 1 << 15  # for a budget, whose mean cost is then known well enough
+_MOST_ROWS_TO_PRICE = 20_000  # a mean cost is then known well enough
+_N_FOLDS = 5
 _MOST_CELLS = 1 << 23  # so long inputs go in parts
 _SHORTLIST = 5  # the members that are tried for each place after the first
 _PRIOR_VARIANCE = 10  # a good member's vote moves the log odds by about 3
@@ -62,7 +63,7 @@ def follow(stages: Stages, poll: Poll) -> Indices:
 
 
 class Imitation:
-    """Learns the stages on some rows, and the threshold on the others."""
+    """Learns the stages, and sets the threshold on rows that did not teach them."""
 
     def __init__(
         self, outputs: OutputTable, answers: Indices, costs: dict[int, float]
@@ -89,28 +90,40 @@ class Imitation:
     def within_budget(self, budget: float, seed: int | None) -> tuple[Stages, float]:
         """Stop as late as keeps the mean cost; give the share of changes too."""
         rows = np.random.default_rng(seed).permutation(len(self.outputs))
-        # A mean cost takes fewer rows to learn than the stages do.
-        n_held = max(math.ceil(len(rows) / 3), len(rows) - _MOST_ROWS_TO_LEARN)
-        stages, doubts = self._learn(rows[n_held:], budget)
+        stages, doubts = self._learn(rows, budget)
         prices = np.array([self.costs[member] for member in stages.order.tolist()])
         if budget >= prices.sum() * (1 - _TINY) or len(prices) == 1:
             return stages, 0.0
         stages = stages._replace(weights=_weights(doubts, prices))
-        held = rows[: min(n_held, _MOST_ROWS_TO_HOLD)]
-        guesses, clearances = map(
-            np.array, zip(*self._guesses(stages, held), strict=True)
-        )
-        threshold = _highest_affordable(clearances, prices, budget)
-        stops = clearances > threshold
-        first = guesses[stops.argmax(axis=0), np.arange(len(held))]
-        changed = stops.any(axis=0) & (first != self.answers[held])
-        return stages._replace(threshold=threshold), float(changed.mean())
+        rows = rows[:_MOST_ROWS_TO_PRICE]
+        taught, spare = np.split(rows, [_MOST_ROWS_TO_LEARN])
+        folds = np.array_split(taught, _N_FOLDS)
+        parts = [(self._refit(stages, np.setdiff1d(taught, f)), f) for f in folds]
+        found = [[*self._guesses(*part)] for part in [*parts, (stages, spare)]]
+        # The stages are too sure of their own rows. The folds' are not, but they are
+        # other stages, and part rows with equal votes otherwise. So both must pass.
+        trials = np.concatenate(found, axis=2), np.array([*self._guesses(stages, rows)])
+        threshold = min(_highest_affordable(t[:, 1], prices, budget) for t in trials)
+        changed = max(_share_changed(t, threshold, self.answers[rows]) for t in trials)
+        return stages._replace(threshold=threshold), changed
 
     def _guesses(
         self, stages: Stages, rows: Indices
     ) -> Iterator[tuple[Indices, Floats]]:
         heard, block = _Heard(stages, len(rows)), self.outputs.block(rows)
         return (heard.guess(stage, block) for stage in range(len(stages.slopes)))
+
+    def _refit(self, stages: Stages, rows: Indices) -> Stages:
+        """Learn the same stages' slopes from only these rows."""
+        block, scales = (
+            self.outputs.block(rows),
+            Scales(stages.spreads, stages.quantiles),
+        )
+        known, slopes = np.ones((len(rows), 1)), [stages.slopes[0][:0]]
+        for member in stages.order[:-1]:
+            known = np.hstack([known, scales.features(block, member)])
+            slopes.append(_regress(known, self.answers[rows], slopes[-1])[0])
+        return stages._replace(slopes=slopes[1:])
 
     def _learn(self, rows: Indices, most_first: float) -> tuple[Stages, Floats]:
         """Take next the member that removes the most doubt for its cost.
@@ -219,11 +232,18 @@ def _weights(doubts: Floats, prices: Floats) -> Floats:
     return weights / weights.max()
 
 
+def _share_changed(trial: Floats, threshold: float, answers: Indices) -> float:
+    """Count the rows that stop on another answer, from each stage's `_Heard.guess`."""
+    stops = trial[:, 1] > threshold
+    first = trial[stops.argmax(axis=0), 0, np.arange(len(answers))]
+    return float(np.mean(stops.any(axis=0) & (first != answers)))
+
+
 def _highest_affordable(clearances: Floats, prices: Floats, budget: float) -> float:
     """Find the highest threshold that keeps the budget, from (stages, rows) clearances.
 
-    One more row, which asks every member, is counted in. The budget then holds in
-    expectation on new rows too, by conformal risk control.
+    One more row, which asks every member, is counted in, as in conformal risk control.
+    That makes up for the threshold being chosen on these rows.
     """
     n_rows, later = clearances.shape[1], prices[1:]
     # A row pays for the next member once the threshold reaches its highest so far.

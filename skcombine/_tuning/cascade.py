@@ -73,17 +73,18 @@ class CascadeClassifier(Wrapper):
     somewhat over or under, and less so the more rows it had. The bound is about all
     rows together: the changes may fall mostly on a rare class.
 
-    With a `budget`, the expected cost of a row is bounded instead, and the answers stay
+    With a `budget`, it keeps to that mean cost of a row instead, and the answers stay
     as close to the full ensemble's as that allows.
 
     Some of the held-out rows set the order of the members, and teach a forecast of the
     answer from the first few. The others set how clear that forecast must be for a row
-    to stop, by split conformal prediction. Nothing is refitted afterwards. Either bound
-    needs independent rows, so `fit` refuses `sample_weight` and `groups`. No member may
-    have been trained on the held-out rows, and each must treat a row the same in any
-    batch. `predict` warns if a member is down, since neither bound holds then. A row
-    with a vote from a member that `fit` has not seen is answered by the whole rule.
-    There is no `predict_proba`, since most members go unasked.
+    to stop, by split conformal prediction. Nothing is refitted afterwards. For a budget,
+    the forecast is cross-validated on the held-out rows instead. Either promise needs
+    independent rows, so `fit` refuses `sample_weight` and `groups`. No member may have
+    been trained on the held-out rows, and each must treat a row the same in any batch.
+    `predict` warns if a member is down, since neither promise holds then. A row with a
+    vote from a member that `fit` has not seen is answered by the whole rule. There is
+    no `predict_proba`, since most members go unasked.
 
     Parameters
     ----------
@@ -124,7 +125,7 @@ class CascadeClassifier(Wrapper):
         The mean cost of a held-out row, over the cost of asking all of `order_`.
     changed_share_ : float
         Only with `budget`: the expected share of answers that differ from the full
-        ensemble's, as measured on held-out rows that did not teach the forecast.
+        ensemble's, as cross-validated on the held-out rows.
     estimator_ : estimator
         The combiner, wrapper or Pipeline, fitted on the rows that were not held out.
     classes_, reject_label_, n_features_in_, feature_names_in_

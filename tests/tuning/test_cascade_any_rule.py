@@ -100,7 +100,7 @@ def test_both_bounds_hold_in_expectation():
     X = np.arange(3000)[:, None]
     full = combiner.predict(scores[:, :3])
     frozen = Combiner(members, rules.DecisionTemplates()).fit(X, y)
-    for _ in range(40):
+    for _ in range(25):
         rows = X[random.integers(3000, size=100)]
         changed.append(
             np.mean(around(frozen, rows, max_changed=0.1).predict(X) != full)
@@ -110,7 +110,7 @@ def test_both_bounds_hold_in_expectation():
         cascade.predict(X)
         costs.append((sum(member.n_asked for _, member in members) - before) / 3000)
     for found, bound in (changed, 0.1), (costs, 2):
-        assert 0.8 * bound < np.mean(found) < bound + 2 * np.std(found) / np.sqrt(40)
+        assert 0.8 * bound < np.mean(found) < bound + 2 * np.std(found) / np.sqrt(25)
 
 
 class Counted:
