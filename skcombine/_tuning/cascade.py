@@ -20,7 +20,6 @@ from skcombine._combiners.classes import with_declared
 from skcombine._decision import Decision, LeastCost, Threshold
 from skcombine._inputs import count_rows, cut_fold, cut_params, describe_columns
 from skcombine._interop import final_estimator, last_step
-from skcombine._labels import check_labels
 from skcombine._members.calls import interruptible
 from skcombine._members.estimators import (
     active_members,
@@ -49,6 +48,7 @@ from skcombine._stopping.prices import (
 )
 from skcombine._tuning.base import (
     Wrapper,
+    checked_labels,
     random_holdout,
     refuse_weights_and_groups,
     rule_of,
@@ -78,13 +78,13 @@ class CascadeClassifier(Wrapper):
 
     Some of the held-out rows set the order of the members, and teach a forecast of the
     answer from the first few. The others set how clear that forecast must be for a row
-    to stop, by split conformal prediction. Nothing is refitted afterwards. For a budget,
-    the forecast is cross-validated on the held-out rows instead. Either promise needs
-    independent rows, so `fit` refuses `sample_weight` and `groups`. No member may have
-    been trained on the held-out rows, and each must treat a row the same in any batch.
-    `predict` warns if a member is down, since neither promise holds then. A row with a
-    vote from a member that `fit` has not seen is answered by the whole rule. There is
-    no `predict_proba`, since most members go unasked.
+    to stop, by split conformal prediction. Nothing is refitted afterwards. For a
+    budget, the forecast is cross-validated on the held-out rows instead. Either promise
+    needs independent rows, so `fit` refuses `sample_weight` and `groups`. No member may
+    have been trained on the held-out rows, and each must treat a row the same in any
+    batch. `predict` warns if a member is down, since neither promise holds then. A row
+    with a vote from a member that `fit` has not seen is answered by the whole rule.
+    There is no `predict_proba`, since most members go unasked.
 
     Parameters
     ----------
@@ -200,7 +200,7 @@ class CascadeClassifier(Wrapper):
             return super().fit(X, y, **fit_params)  # type: ignore[arg-type]
         with self._fresh_fit(), interruptible():
             self._check_arguments()
-            labels = None if y is None else check_labels(y)
+            labels = None if y is None else checked_labels(X, y)
             vars(self).update(describe_columns(X))
             seed = draw_seed(self.random_state)
             self._choose(
