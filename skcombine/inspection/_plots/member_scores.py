@@ -12,8 +12,8 @@ from skcombine._messages import add_note, show
 from skcombine._types import Data, Floats, Indices
 from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._rendering import short_name
-from skcombine.inspection._report.gap import _N_GROUPS, jackknife_interval
-from skcombine.inspection._report.scores import _Scorer
+from skcombine.inspection._report.gap import N_GROUPS, jackknife_interval
+from skcombine.inspection._report.scores import OutcomeScorer
 from skcombine.inspection._shares import wilson_interval
 from skcombine.metrics import make_reject_scorer
 
@@ -69,10 +69,10 @@ def _for_a_rare_class(evaluation: Evaluation) -> tuple[str, Any]:
 
 def _estimates(evaluation: Evaluation, X: Data, scoring: Any, level: float) -> Floats:
     """Give the score and its interval, for the ensemble and then for each member."""
-    scorer = _Scorer(evaluation, X, scoring)
+    scorer = OutcomeScorer(evaluation, X, scoring)
     with add_note(f"MemberDisplay was applying scoring={show(scoring)}."):
         scorer.score(scorer.answers, lambda: evaluation.proba)  # fail with the reason
-    asked, usual = (stats.t.ppf((1 + c) / 2, _N_GROUPS - 1) for c in (level, 0.95))
+    asked, usual = (stats.t.ppf((1 + c) / 2, N_GROUPS - 1) for c in (level, 0.95))
 
     def estimate(rows: Indices, outcome: Outcome) -> list[float]:
         answers = outcome.answers if scorer.sees_abstentions else outcome.forced

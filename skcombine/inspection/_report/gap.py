@@ -8,7 +8,7 @@ from scipy import stats
 
 from skcombine._types import Codes, Indices
 
-_N_GROUPS = 40
+N_GROUPS = 40
 # A score can rest on a rare class alone, whose few rows may all agree by luck.
 _FEWEST_RARE_ROWS = 10
 
@@ -30,7 +30,7 @@ def jackknife_interval(
     """Leave out each of a few random groups of rows; None if that shows nothing."""
     if len(truth) - np.bincount(truth, minlength=1).max() < _FEWEST_RARE_ROWS:
         return None
-    n_groups = min(_N_GROUPS, len(truth))
+    n_groups = min(N_GROUPS, len(truth))
     groups = np.random.default_rng(0).permutation(len(truth)) % n_groups
     # No row is in the first of these groups, which gives the gap itself.
     kept = (np.flatnonzero(groups != group) for group in range(-1, n_groups))

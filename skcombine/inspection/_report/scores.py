@@ -57,7 +57,7 @@ def scores_of(evaluation: Evaluation, X: Data, scoring: Any) -> Scores:
             accuracies,
             partial(_accuracy_against, evaluation),
         )
-    scorer = _Scorer(evaluation, X, scoring)
+    scorer = OutcomeScorer(evaluation, X, scoring)
     with add_note(f"ensemble_report was applying scoring={show(scoring)}."):
         ensemble = scorer.score(scorer.answers, lambda: evaluation.proba)
     most_scored = max(_MOST_SCORED, _MOST_SCORED_PER_VOTE * evaluation.n_votes.sum())
@@ -88,7 +88,9 @@ def _accuracy_against(evaluation: Evaluation, member: int) -> Comparison:
     )
 
 
-def _accuracies_without(evaluation: Evaluation, scorer: "_Scorer | None") -> list[Any]:
+def _accuracies_without(
+    evaluation: Evaluation, scorer: "OutcomeScorer | None"
+) -> list[Any]:
     """Give the accuracy without each member, and let the scorer keep the outcomes."""
     if (omissions := evaluation.omissions()) is None:
         return [None] * evaluation.n_members
@@ -104,7 +106,7 @@ def _accuracies_without(evaluation: Evaluation, scorer: "_Scorer | None") -> lis
     return (n_right / evaluation.n_rows).tolist()
 
 
-class _Scorer:
+class OutcomeScorer:
     """Applies a scikit-learn scorer to answers that are already known."""
 
     def __init__(self, evaluation: Evaluation, X: Data, scoring: Any) -> None:
@@ -165,7 +167,9 @@ class _Scorer:
         if min(score or 0, self.of_member(member) or 0) <= 0:
             return score, None
         # That score jumps at its floor, so the jackknife runs without the floor.
-        smooth = _Scorer(self.evaluation, self.X, make_reject_scorer(min_coverage=1e-9))
+        smooth = OutcomeScorer(
+            self.evaluation, self.X, make_reject_scorer(min_coverage=1e-9)
+        )
         return score, smooth.interval(member)
 
     def interval(self, member: int) -> list[float] | None:
