@@ -12,13 +12,12 @@ import numpy as np
 
 from skcombine._arguments import check_count, check_option
 from skcombine._estimator import VersionedMixin
-from skcombine._members.cache import check_memory
 from skcombine._members.calls import Calls, Outcome, wait_for
 from skcombine._members.estimators import parts_of
-from skcombine._members.replies import digest, rows_of, store_reply, stored_replies
+from skcombine._members.replies import Replies, check_store, digest
 from skcombine._messages import listing, show, warn
 from skcombine._types import Array, Data
-from skcombine.exceptions import MemberWarning, QualityWarning
+from skcombine.exceptions import MemberWarning
 
 
 class Judge(VersionedMixin):
@@ -104,13 +103,15 @@ class Judge(VersionedMixin):
         ndarray of shape (n_rows,)
             The labels, with None for a missing vote.
         """
-        store, rows = self._check_arguments(), rows_of(X)
-        keys = [self._key_of(row, store is not None) for row in rows]
-        labels, errors = self._ask(keys, rows, store)
+        self._check_arguments()
+        replies = Replies(X, self.memory, self.cache_key)
+        keys = replies.keys
+        labels, errors = self._ask(replies)
+        replies.warn_of_losses(repr(self))
         if failed := [row for row, key in enumerate(keys) if key in errors]:
             first = errors[keys[failed[0]]]
             warn(
-                f"{self!r} failed on {len(failed)} of {len(rows)} rows, whose votes "
+                f"{self!r} failed on {len(failed)} of {len(keys)} rows, whose votes "
                 f"are missing. The first error, on row {failed[0]}, was "
                 f"{type(first).__name__}: {first}",
                 MemberWarning,
@@ -133,8 +134,7 @@ class Judge(VersionedMixin):
     def __sklearn_clone__(self) -> Self:
         return self  # it learns nothing, and its client may not survive a copy
 
-    def _check_arguments(self) -> Any:
-        """Refuse bad arguments, and give joblib's store, or None."""
+    def _check_arguments(self) -> None:
         if not callable(self.function):
             raise ValueError(
                 f"function must be a function of one row; got {show(self.function)}."
@@ -147,45 +147,23 @@ class Judge(VersionedMixin):
             )
         check_count("n_concurrent", self.n_concurrent)
         check_option("on_error", self.on_error, ["raise", "missing"])
-        if (memory := check_memory(self.memory)) is None:
-            return None
-        if self.cache_key is None:
-            raise ValueError(
-                "memory needs a cache_key that names what is asked, such as "
-                "cache_key='my-model, prompt 3'. Change it when the replies would."
-            )
-        return memory.store_backend
+        check_store(self.memory, self.cache_key)
 
-    def _key_of(self, row: Any, is_stored: bool) -> str:
-        try:
-            return digest([self.cache_key, row])
-        except Exception as error:  # it holds a lock, a lambda or itself
-            if not is_stored:
-                return str(id(row))
-            raise ValueError(
-                f"memory cannot store a reply under cache_key={show(self.cache_key)} "
-                f"and the row {show(row)} ({error}). Make both of text, numbers, lists "
-                "and dicts, or set memory=None."
-            ) from None
-
-    def _ask(
-        self, keys: list[str], rows: list[Any], store: Any
-    ) -> tuple[dict[str, Any], dict[str, Exception]]:
+    def _ask(self, replies: Replies) -> tuple[dict[str, Any], dict[str, Exception]]:
         """Give the labels and the errors by key, parsing each reply as it arrives."""
-        row_of, caller = dict(zip(keys, rows, strict=True)), threading.current_thread()
-        labels, errors, unstored = {}, {}, []
+        keys, caller = replies.keys, threading.current_thread()
+        labels, errors = {}, {}
 
         def call(key: str) -> Any:
-            reply = self.function(row_of[key])
+            reply = self.function(replies.row_of[key])
             if inspect.isawaitable(reply):
                 reply = wait_for(reply, caller.name)
-            if store is not None and not store_reply(store, key, reply):
-                unstored.append(reply)
+            replies.store(key, reply)
             return reply
 
         with Calls(call, stop_on_error=self.on_error == "raise") as calls:
-            stored = {} if store is None else stored_replies(store, row_of)
-            unasked = [key for key in row_of if key not in stored]
+            stored = replies.find()
+            unasked = [key for key in replies.row_of if key not in stored]
             for outcome in chain(
                 starmap(Outcome, stored.items()),
                 calls.outcomes(unasked, self.n_concurrent),
@@ -197,13 +175,6 @@ class Judge(VersionedMixin):
                         error.add_note(f"Raised on row {keys.index(outcome.key)}.")
                         raise
                     errors[outcome.key] = error
-        if unstored:
-            warn(
-                f"{self!r} could not store {len(unstored)} replies that cannot be "
-                f"pickled, such as {show(unstored[0])}. Make the function return the "
-                "reply's text.",
-                QualityWarning,
-            )
         return labels, errors
 
     def _label(self, reply: Any) -> Any:

@@ -1,7 +1,7 @@
 """A judge's rows, the key of each, and the replies stored under those keys."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import date, timedelta
 from types import FunctionType
@@ -13,28 +13,82 @@ from sklearn.utils import indexable
 
 from skcombine._inputs import as_frame, count_rows
 from skcombine._labels import is_missing
-from skcombine._members.cache import pack, unpack
+from skcombine._members.cache import check_memory, pack, unpack
+from skcombine._members.draws import draw_numbers
+from skcombine._messages import show, warn
 from skcombine._types import Data
+from skcombine.exceptions import QualityWarning
 
 #: Stored replies were paid for: neither this name nor `digest` may ever change.
 _FOLDER = "skcombine-replies"
 
 
-def store_reply(store: Any, key: str, reply: Any) -> bool:
-    """Store a reply, and tell whether it could be pickled."""
-    if packed := pack(reply):
-        store.dump_item([_FOLDER, key], packed, verbose=0)
-    return bool(packed)
+class Replies:
+    """The calls that the rows of X stand for, and the replies that are kept for them.
+
+    ``keys`` has a key for each row, and ``row_of`` the row for each distinct key. Rows
+    share a key, and so a call, if they are equal and are the same draw.
+    """
+
+    def __init__(self, X: Data, memory: Any, cache_key: Any) -> None:
+        self._store, self._cache_key = check_store(memory, cache_key), cache_key
+        self._unpicklable: list[Any] = []
+        rows = rows_of(X)
+        self.keys = list(map(self._key_of, rows, draw_numbers(len(rows))))
+        self.row_of = dict(zip(self.keys, rows, strict=True))
+
+    def find(self) -> dict[str, Any]:
+        """Load the stored replies, by key."""
+        # Not Memory.cache, which wipes its entries when the caching function is edited.
+        replies = {}
+        for key in self.row_of if self._store else ():
+            with suppress(Exception):  # absent or damaged
+                replies[key] = unpack(self._store.load_item([_FOLDER, key], verbose=0))
+        return replies
+
+    def store(self, key: str, reply: Any) -> None:
+        """Keep a reply in place of any earlier one. Any thread may call this."""
+        if self._store is None:
+            return
+        if packed := pack(reply):
+            self._store.dump_item([_FOLDER, key], packed, verbose=0)
+        else:
+            self._unpicklable.append(reply)
+
+    def warn_of_losses(self, judge: str) -> None:
+        """Say which replies could not be kept, once the calls are over."""
+        if lost := self._unpicklable:
+            warn(
+                f"{judge} could not store {len(lost)} replies that cannot be pickled, "
+                f"such as {show(lost[0])}. Make the function return the reply's text.",
+                QualityWarning,
+            )
+
+    def _key_of(self, row: Any, draw: int) -> str:
+        try:
+            key = digest([self._cache_key, row])
+        except Exception as error:  # it holds a lock, a lambda or itself
+            if self._store is not None:
+                raise ValueError(
+                    "memory cannot store a reply under "
+                    f"cache_key={show(self._cache_key)} and the row {show(row)} "
+                    f"({error}). Make both of text, numbers, lists and dicts, or set "
+                    "memory=None."
+                ) from None
+            key = str(id(row))
+        return f"{key}-{draw}" if draw else key
 
 
-def stored_replies(store: Any, keys: Iterable[str]) -> dict[str, Any]:
-    """Load the replies that are stored under any of the keys."""
-    # Not Memory.cache, which wipes its entries when the caching function is edited.
-    replies = {}
-    for key in keys:
-        with suppress(Exception):  # absent or damaged
-            replies[key] = unpack(store.load_item([_FOLDER, key], verbose=0))
-    return replies
+def check_store(memory: Any, cache_key: Any) -> Any:
+    """Refuse a judge's bad memory, and give joblib's store, or None."""
+    if (memory := check_memory(memory)) is None:
+        return None
+    if cache_key is None:
+        raise ValueError(
+            "memory needs a cache_key that names what is asked, such as "
+            "cache_key='my-model, prompt 3'. Change it when the replies would."
+        )
+    return memory.store_backend
 
 
 def rows_of(X: Data) -> list[Any]:
