@@ -25,6 +25,9 @@ PUBLIC_ESTIMATORS = [
     for found in map(vars(skcombine).get, skcombine.__all__)
     if isinstance(found, type) and issubclass(found, BaseEstimator)
 ]
+PUBLIC_CLASSIFIERS = [
+    found for found in PUBLIC_ESTIMATORS if issubclass(found, ClassifierMixin)
+]
 PUBLIC_RULES = [
     found
     for found in map(vars(rules).get, rules.__all__)

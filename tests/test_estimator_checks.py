@@ -27,7 +27,13 @@ from skcombine import (
     VotingCombiner,
     WeightedVoteCombiner,
 )
-from tests.pools import PUBLIC_ESTIMATORS, PUBLIC_RULES, each_combiner, noisy_data, pool
+from tests.pools import (
+    PUBLIC_CLASSIFIERS,
+    PUBLIC_RULES,
+    each_combiner,
+    noisy_data,
+    pool,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -76,7 +82,7 @@ def check(estimator, excused=None):
     assert sum(result["status"] == "passed" for result in results) > 40
 
 
-@pytest.mark.parametrize("kind", PUBLIC_ESTIMATORS)
+@pytest.mark.parametrize("kind", PUBLIC_CLASSIFIERS)
 @pytest.mark.parametrize("members", [MIXED, NESTED], ids=["mixed", "nested"])
 def test_check_estimator(kind, members):
     if kind is SoftVoteCombiner:  # SVC has no probabilities
@@ -104,7 +110,7 @@ def test_check_estimator_with_each_rule(rule):
     check(Combiner(pool()[1:], rule(), cv=2), excused)
 
 
-@pytest.mark.parametrize("kind", PUBLIC_ESTIMATORS)
+@pytest.mark.parametrize("kind", PUBLIC_CLASSIFIERS)
 def test_data_frame_check(kind):
     estimator_checks.check_dataframe_column_names_consistency(
         kind.__name__, build(kind, pool())
@@ -130,7 +136,7 @@ def test_output_checks(combiner, name):
     "kind",
     [
         kind
-        for kind in PUBLIC_ESTIMATORS
+        for kind in PUBLIC_CLASSIFIERS
         if kind not in (CascadeClassifier, CertifiedAlphaClassifier)
     ],
 )

@@ -11,6 +11,7 @@ from skcombine import (
     CascadeClassifier,
     CertifiedAlphaClassifier,
     Combiner,
+    FreeFormCombiner,
     LabelEncodedClassifier,
     LeastCostClassifierCV,
     NaiveBayesCombiner,
@@ -77,6 +78,8 @@ def cases():
         "bayes-stored": NaiveBayesCombiner("precomputed", smoothing=0),
     }.items():
         yield name, estimator.fit(votes, codes), votes[:15], codes[:15]
+    free_form = FreeFormCombiner("precomputed", weights="learned", alpha=0.6)
+    yield "free-form", free_form.fit(votes, codes), votes[:15], codes[:15]
     yield from cascades(random)
     yield from autos(members, X, codes, random)
 
@@ -125,6 +128,12 @@ def cascades(random):
 
 
 def answers(estimator, scorer, X, y):
+    if isinstance(estimator, FreeFormCombiner):  # it has no classes
+        return {
+            "predict": estimator.predict(X).tolist(),
+            "shares": [s for row in estimator.predict_support(X) for s in row.values()],
+            "score": estimator.score(X, y),
+        }
     found = {
         method: getattr(estimator, method)(X).tolist()
         for method in ("predict", "predict_proba", "predict_support")

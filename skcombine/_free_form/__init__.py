@@ -1,0 +1,1 @@
+"""The vote on questions that each have answers of their own."""

@@ -1,0 +1,360 @@
+"""The majority vote on free-form answers."""
+
+from collections.abc import Callable, Iterator
+from itertools import starmap
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+
+from skcombine._arguments import (
+    check_count,
+    check_n_jobs,
+    check_number,
+    check_option,
+    check_sample_weight,
+    check_weights,
+    is_word,
+)
+from skcombine._combiners.mixins import NamedMembersMixin
+from skcombine._estimator import Estimator
+from skcombine._free_form.ballots import Ballot, BallotReader, Tally
+from skcombine._free_form.sampling import Sampler
+from skcombine._free_form.stored import count_members, stored_names, stored_rows
+from skcombine._free_form.weights import learn_weights
+from skcombine._inputs import check_same_length, count_rows, take_rows
+from skcombine._members.asking import choose_method
+from skcombine._members.estimators import (
+    Estimators,
+    check_estimators,
+    is_trained,
+    named_pairs,
+)
+from skcombine._members.judge import check_cache_keys
+from skcombine._messages import listing, show, warn
+from skcombine._types import Array, Data
+from skcombine._vote_table.ids import id_text
+from skcombine._vote_table.table import VoteTable, warn_of_unaligned
+
+
+class FreeFormCombiner(Estimator):
+    """The majority vote for questions that each have answers of their own.
+
+    This is self-consistency: sample several answers, and keep the commonest. There are
+    no classes, so it is not a classifier, and no row affects another. It needs no `fit`
+    unless it learns its weights.
+
+    Parameters
+    ----------
+    estimators : list of (str, member) or "precomputed"
+        Trained members, such as a `Judge`, a `FrozenEstimator` or a function of X. With
+        "precomputed", X holds the answers: a table with a column for each member, a
+        `VoteTable`, or lists of unequal length. None, NaN or a blank is no answer.
+    normalize : callable, default=None
+        Two answers are the same if this maps them to equal, hashable values. A result
+        of None means no answer. It also reads y. By default letter case and surrounding
+        spaces are ignored, and the number 7 is the text "7".
+    weights : array-like of shape (n_members,) or "learned", default=None
+        How much each member counts; "learned" needs `fit` with y. An `Answer` counts by
+        its weight times its confidence, which may not be negative, and is 1 if unknown.
+        What counts for 0 is no answer, and a member whose weight is 0 is not asked.
+    max_draws : int, default=1
+        The most times that each live member is asked about a row. A member may get a
+        row several times in one call; a `Judge` makes and stores a call for each.
+    stop_probability : float, default=None
+        Stop drawing for a row once its leader is this likely to be the commonest
+        answer, or cannot be caught. Every member is asked at least once. It needs equal
+        votes, and so refuses `weights` and confidences.
+    alpha : float, default=None
+        Abstain if the winner is tied, or has less than this share of the answers that
+        were given. By default a tie goes to the answer that came first.
+    reject_label : object, default=None
+        What `predict` gives for an abstention, or for a row with no answer.
+    on_error : {"raise", "missing"}, default="raise"
+        What to do when a member or `normalize` raises. "missing" leaves those answers
+        out, with a warning.
+    n_jobs : int, default=None
+        How many members are asked at a time, in threads.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_members,) or None
+        The weights that `fit` learned or was given.
+    member_names_ : list of str or None
+        Whose weights they are, if the members have names. Stored answers are then
+        matched by name, and a new member in a `VoteTable` gets the mean weight.
+
+    Examples
+    --------
+    >>> from skcombine import FreeFormCombiner
+    >>> answers = [["Paris", "Lyon", "paris ", "Paris"], ["12", "14"], []]
+    >>> vote = FreeFormCombiner("precomputed", alpha=0.6)
+    >>> vote.predict(answers).tolist()
+    ['Paris', None, None]
+    >>> vote.predict_support(answers)
+    [{'Paris': 0.75, 'Lyon': 0.25}, {'12': 0.5, '14': 0.5}, {}]
+    """
+
+    # That mixin is an Ensemble, which promises classes and a view.
+    get_params: Any = NamedMembersMixin.get_params
+    set_params: Any = NamedMembersMixin.set_params
+    __sklearn_clone__: Any = NamedMembersMixin.__sklearn_clone__
+
+    def __init__(
+        self,
+        estimators: Estimators,
+        *,
+        normalize: Callable[[Any], Any] | None = None,
+        weights: ArrayLike | str | None = None,
+        max_draws: int = 1,
+        stop_probability: float | None = None,
+        alpha: float | None = None,
+        reject_label: Any = None,
+        on_error: str = "raise",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.estimators = estimators
+        self.normalize = normalize
+        self.weights = weights
+        self.max_draws = max_draws
+        self.stop_probability = stop_probability
+        self.alpha = alpha
+        self.reject_label = reject_label
+        self.on_error = on_error
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Data, y: ArrayLike | None = None) -> Self:
+        """Check the arguments, and with `weights="learned"` learn the weights.
+
+        Parameters
+        ----------
+        X : array-like
+            The questions, or with "precomputed" their answers.
+        y : array-like of shape (n_rows,), default=None
+            The true answers, with None where one is not known. Members are asked only
+            to learn weights, and only about the rows that have a true answer.
+
+        Returns
+        -------
+        self
+            The fitted combiner.
+        """
+        reader, weights = self._checked_reader(X), None
+        names = self._names(X)
+        if is_word(self.weights, "learned"):
+            truth = [] if y is None else _read_truth(reader, X, y)
+            known = np.flatnonzero([meaning is not None for meaning in truth])
+            if not len(known):
+                raise ValueError("weights='learned' needs true answers: fit(X, y).")
+            n_members = len(names) if names else count_members(X)
+            rows = self._ballots(take_rows(X, known), reader, None)
+            labelled = zip(rows, (truth[row] for row in known), strict=True)
+            weights = learn_weights(labelled, n_members)
+        elif self.weights is not None:
+            weights = self._given_weights(
+                names, len(names) if names else count_members(X)
+            )
+        self.weights_, self.member_names_ = weights, names
+        self._has_learned_ = is_word(self.weights, "learned")
+        return self
+
+    def predict(self, X: Data) -> Array:
+        """Give each row's winning answer, in its commonest spelling in that row.
+
+        Parameters
+        ----------
+        X : array-like
+            The questions, or with "precomputed" their answers.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The answers as objects, with `reject_label` where there is none.
+        """
+        answers = []
+        for tally in self._tallies(X, self._checked_reader(X)):
+            won = tally.winner(self.alpha)
+            answers.append(self.reject_label if won is None else tally.spelling(won))
+        return np.fromiter(answers, object, len(answers))
+
+    def predict_support(self, X: Data) -> list[dict[Any, float]]:
+        """Give each answer's share of the answers to its row.
+
+        Parameters
+        ----------
+        X : array-like
+            The questions, or with "precomputed" their answers.
+
+        Returns
+        -------
+        list of dict
+            For each row, the shares by answer, from the largest down.
+        """
+        return [tally.support() for tally in self._tallies(X, self._checked_reader(X))]
+
+    def score(
+        self, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Compute the accuracy under `normalize`, counting an abstention as wrong.
+
+        Parameters
+        ----------
+        X : array-like
+            The questions, or with "precomputed" their answers.
+        y : array-like of shape (n_rows,)
+            The true answers.
+        sample_weight : array-like of shape (n_rows,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        float
+            The share of all rows that got the right answer.
+        """
+        reader = self._checked_reader(X)
+        truth = _read_truth(reader, X, y)
+        if None in truth:
+            raise ValueError(
+                f"y has no true answer in row {truth.index(None)}. Leave such rows out."
+            )
+        weight = check_sample_weight(sample_weight, len(truth))
+        winners = [tally.winner(self.alpha) for tally in self._tallies(X, reader)]
+        is_right = [won == true for won, true in zip(winners, truth, strict=True)]
+        return float(np.average(is_right, weights=weight))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return not is_word(self.weights, "learned") or vars(self).get(
+            "_has_learned_", False
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
+        tags.requires_fit = tags.target_tags.required = is_word(self.weights, "learned")
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _checked_reader(self, X: Data) -> BallotReader:
+        """Refuse bad arguments before any member is asked."""
+        if not (self.normalize is None or callable(self.normalize)):
+            raise ValueError(
+                f"normalize must be a function or None; got {show(self.normalize)}."
+            )
+        if isinstance(self.weights, str):
+            check_option("weights", self.weights, [None, "learned"])
+        if self.alpha is not None:
+            check_number("alpha", self.alpha, lambda x: 0 < x <= 1, "a share in (0, 1]")
+        check_option("on_error", self.on_error, ["raise", "missing"])
+        check_n_jobs(self.n_jobs)
+        self._check_draws()
+        if not is_word(self.estimators, "precomputed"):
+            self._check_members()
+        count_rows(X)
+        return BallotReader(self.normalize, self.on_error)
+
+    def _check_draws(self) -> None:
+        is_repeated = check_count("max_draws", self.max_draws) > 1
+        if stops := self.stop_probability is not None:
+            wanted = "above 0.5 and at most 1, such as 0.95"
+            check_number(
+                "stop_probability",
+                self.stop_probability,
+                lambda x: 0.5 < x <= 1,
+                wanted,
+            )
+        if stops and self.weights is not None:
+            raise ValueError(
+                "stop_probability needs equal votes, so it cannot be used with "
+                f"weights={show(self.weights)}. Set one of the two to None."
+            )
+        if (stops or is_repeated) and is_word(self.estimators, "precomputed"):
+            raise ValueError(
+                "max_draws and stop_probability are for live members. With "
+                "estimators='precomputed' every answer counts, so leave them out."
+            )
+
+    def _check_members(self) -> None:
+        if not named_pairs(self.estimators):
+            raise ValueError(
+                "estimators must be 'precomputed' or a list of (name, member) pairs, "
+                f"such as [('model', Judge(ask))]; got {show(self.estimators)}."
+            )
+        members = check_estimators(self.estimators, self.get_params(deep=False))
+        for name, member in members.items():
+            if not is_trained(member):
+                raise ValueError(
+                    f"Member {name!r} has a fit method, but FreeFormCombiner fits no "
+                    "member. Fit it first, and wrap it in FrozenEstimator."
+                )
+            choose_method(name, member, "label")
+        check_cache_keys(members)
+
+    def _names(self, X: Data) -> list[str] | None:
+        return [name for name, _ in named_pairs(self.estimators)] or stored_names(X)
+
+    def _given_weights(self, names: list[str] | None, n_members: int) -> Array:
+        return check_weights("weights", self.weights, n_members, "member", names or ())
+
+    def _weights_for(self, X: Data) -> list[float] | None:
+        """Give the weights in the order of X's members."""
+        self._check_fitted()
+        if self.weights is None:
+            return None
+        names, fitted = self._names(X), vars(self).get("member_names_")
+        n_members = len(names) if names else count_members(X)
+        if is_word(self.weights, "learned"):
+            weights = np.asarray(self.weights_)
+        elif fitted and is_word(self.estimators, "precomputed"):
+            weights = self._given_weights(fitted, len(fitted))
+        else:
+            return self._given_weights(names, n_members).tolist()
+        if names and fitted:
+            return _by_name(weights, fitted, names, isinstance(X, VoteTable))
+        if len(weights) != n_members:
+            raise ValueError(
+                f"X has {n_members} members, but fit saw {len(weights)}. Give the same "
+                "ones in the same order, with None where one gave no answer."
+            )
+        return weights.tolist()
+
+    def _ballots(
+        self, X: Data, reader: BallotReader, weights: list[float] | None
+    ) -> Iterator[list[Ballot]]:
+        if is_word(self.estimators, "precomputed"):
+            yield from starmap(reader.read, enumerate(stored_rows(X)))
+        else:
+            members = {
+                position: pair
+                for position, pair in enumerate(named_pairs(self.estimators))
+                if not is_word(pair[1], "drop")
+                and (weights is None or weights[position])
+            }
+            if not members:
+                raise ValueError("Every member that has a weight above 0 is 'drop'.")
+            sampler = Sampler(members, X, reader, self.n_jobs)
+            yield from sampler.run(int(self.max_draws), self.stop_probability)
+        reader.report()
+
+    def _tallies(self, X: Data, reader: BallotReader) -> Iterator[Tally]:
+        weights = self._weights_for(X)
+        return (Tally(row, weights) for row in self._ballots(X, reader, weights))
+
+
+def _read_truth(reader: BallotReader, X: Data, y: Any) -> list[Any]:
+    warn_of_unaligned(X, y)
+    truth = reader.read_truth(y)
+    check_same_length(count_rows(X), len(truth))
+    return truth
+
+
+def _by_name(
+    weights: Array, fitted: list[str], names: list[str], may_be_new: bool
+) -> list[float]:
+    weight_of = dict(zip(map(id_text, fitted), weights.tolist(), strict=True))
+    if new := [name for name in names if id_text(name) not in weight_of]:
+        found = f"There is no weight for {listing(new)}: fit saw {listing(fitted)}."
+        if not may_be_new:
+            raise ValueError(f"{found} Correct the names, or fit again.")
+        warn(f"{found} A new member gets the mean weight.")
+    mean = float(weights.mean())
+    return [weight_of.get(id_text(name), mean) for name in names]
