@@ -1,11 +1,27 @@
 """A judge finds each reply that was paid for, and says when it cannot keep one."""
 
+import errno
+import os
+import shutil
+import warnings
+from datetime import date, datetime, time, timedelta
 from itertools import count
+from pathlib import Path, PurePosixPath
 
+import joblib
 import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
 
 from skcombine import Judge
 from skcombine._members.draws import numbered_draws
+from skcombine._members.replies import digest
+from skcombine.exceptions import QualityWarning
+from tests.members.stored_rows import ROWS
+
+SPELLINGS = [str, Path, joblib.Memory, lambda path: joblib.Memory(str(path))]
 
 
 def counting_judge(memory=None, start=0):
@@ -27,3 +43,91 @@ def test_each_draw_is_stored_by_itself_and_a_plain_reply_is_the_first(tmp_path):
         assert counting_judge(tmp_path, 10).predict(["a"] * 3).tolist() == [10, 0, 11]
     with numbered_draws(np.array([3, 2, 1])):
         assert counting_judge(tmp_path, 20).predict(["a"] * 3).tolist() == [20, 11, 10]
+
+
+@pytest.fixture
+def old_folder(tmp_path):
+    return shutil.copytree(Path(__file__).with_name("replies_0_2"), tmp_path / "old")
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_replies_that_0_2_stored_are_found_as_the_first_draw(old_folder, spelling):
+    judge = counting_judge(spelling(old_folder), 10)
+    with numbered_draws(np.repeat([0, 1], 7)):
+        assert judge.predict(ROWS * 2).tolist() == [*range(7), *range(10, 17)]
+    assert judge.predict([datetime(2020, 1, 2, 3)]).tolist() == [4]
+
+
+@pytest.mark.parametrize("kind", [pd.Series, pl.Series, sparse.csr_matrix])
+def test_a_reply_under_a_key_of_0_2_that_varies_by_version_is_found(tmp_path, kind):
+    row = kind([0, 1])
+    old_key = digest(["k", row], portable=False)
+    counting_judge(tmp_path, 7).predict([row])
+    (entry,) = tmp_path.glob("joblib/*/*")
+    entry.rename(entry.with_name(old_key))
+    assert counting_judge(tmp_path).predict([row]).tolist() == [7]
+    assert entry.exists()
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_of_a_folder_finds_the_same_replies(tmp_path, spelling):
+    counting_judge(spelling(tmp_path), 7).predict(["a"])
+    for other in SPELLINGS:
+        assert counting_judge(other(tmp_path)).predict(["a"]).tolist() == [7]
+
+
+def test_a_backend_of_the_users_own_keeps_the_replies(tmp_path):
+    memory = joblib.Memory(joblib.Memory(tmp_path).store_backend)
+    counting_judge(memory, 7).predict(["a"])
+    assert counting_judge(memory).predict(["a"]).tolist() == [7]
+
+
+def test_a_folder_that_cannot_be_written_is_named_once_before_any_call(tmp_path):
+    judge = counting_judge(tmp_path)
+    (tmp_path / "joblib" / "skcombine-replies").touch()
+    with warnings.catch_warnings(action="error"), pytest.raises(QualityWarning):
+        judge.predict(list("abc"))
+    with pytest.warns(QualityWarning, match="not being kept") as caught:
+        assert judge.predict(list("abc")).tolist() == [0, 1, 2]
+    assert len(caught) == 1
+
+
+def test_a_disk_that_fills_up_is_named_once(tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(joblib, "dump", fail)
+    with pytest.warns(QualityWarning, match="not being kept.*No space") as caught:
+        assert counting_judge(tmp_path).predict(list("abc")).tolist() == [0, 1, 2]
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("value", [datetime(1960, 1, 2, 3), timedelta(-1, 60)])
+def test_a_time_is_one_row_in_every_unit(value):
+    kind = np.datetime64 if isinstance(value, datetime) else np.timedelta64
+    rows = [value, *(kind(value, unit) for unit in ["m", "s", "ms", "us", "ns"])]
+    soon, late = rows[-1] + np.array([1, 1000], "m8[ns]")
+    later = [soon, pd.Series([soon])[0], late]
+    assert counting_judge().predict(rows + later).tolist() == [0] * 6 + [1, 1, 2]
+
+
+def varied_rows():
+    series = pd.Series(["a", None], index=["x", "y"])
+    days = pd.to_datetime(["2020-01-02"])
+    return [
+        *[PurePosixPath("a/b"), PurePosixPath("/a/b"), "a/b", time(1), time(2)],
+        *[series, series.rename("n"), series[::-1], series.set_axis(["x", "z"])],
+        *[series.to_frame(), series.to_frame("n"), series.index, pd.Categorical(["a"])],
+        *[days, days.to_numpy(), pd.Series(days), date(2020, 1, 2), pd.Interval(0, 1)],
+        *[pd.Period("2020-01", "M"), pd.Period("2020-01", "D"), np.timedelta64(1, "M")],
+        *[pl.Series([1]), pl.Series([2]), pl.DataFrame({"a": [1]}), np.complex64(1j)],
+        *[pl.Series([n]).cast(pl.Datetime("ns")) for n in (1, 2)],
+        *sparse.csr_matrix(np.eye(2)),
+    ]
+
+
+def test_rows_keep_their_own_keys_on_every_version(tmp_path):
+    rows = varied_rows()
+    assert counting_judge(tmp_path).predict(rows).tolist() == list(range(len(rows)))
+    keys = sorted(entry.name for entry in tmp_path.glob("joblib/*/*"))
+    assert digest(keys) == "0f1ea36cf1b14506bc807366101480f3"
