@@ -11,6 +11,10 @@ from skcombine._decision import Decision, Threshold
 from skcombine._engines.engine import Engine
 from skcombine._estimator import Ensemble
 from skcombine._guards.answers import warn_of_default_answers, warn_of_too_few_votes
+from skcombine._guards.free_form import (
+    refuse_free_form,
+    refuse_too_many_answers,
+)
 from skcombine._interop import final_estimator, steps_before
 from skcombine._labels import code_type, with_reject_label
 from skcombine._lead import Lead
@@ -86,8 +90,13 @@ class View:
         """Get the rule ready to run on such outputs."""
         return engine_of(self.rule, table)
 
+    def check_size(self, table: OutputTable) -> None:
+        """Refuse a cell for each row and class, if those are free-form answers."""
+        refuse_too_many_answers(self.combiner.classes, len(table), table.n_classes)
+
     def support(self, table: OutputTable) -> Floats:
         """Give the rule's (rows, classes) support."""
+        self.check_size(table)
         return self.engine(table).support(table, self.combiner.n_jobs)
 
     def lead(self, table: OutputTable) -> Lead:
@@ -96,6 +105,7 @@ class View:
 
     def proba(self, table: OutputTable) -> Floats:
         """Give the probabilities that the decision rests on."""
+        self.check_size(table)
         proba = self.engine(table).probabilities(table, self.combiner.n_jobs)
         return self.decision.recalibrated(proba)
 
@@ -178,6 +188,7 @@ def unwrap(estimator: Any) -> View:
     """View the fitted ensemble in a Pipeline, a search, a wrapper or any nesting."""
     final = final_estimator(estimator)
     if not isinstance(final, Ensemble):
+        refuse_free_form(final)
         is_search = hasattr(final, "refit") and not isinstance(final, type)
         if is_search:
             check_is_fitted(final)

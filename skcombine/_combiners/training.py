@@ -25,6 +25,10 @@ from skcombine._combiners.classes import (
 from skcombine._combiners.mixins import ADDED_ARGUMENTS
 from skcombine._combiners.validation import Validation, out_of_fold
 from skcombine._decision import floors_at
+from skcombine._guards.free_form import (
+    USE_FREE_FORM,
+    refuse_too_many_answers,
+)
 from skcombine._guards.misreading import (
     warn_of_inverted_scores,
     warn_of_light_weights,
@@ -58,6 +62,7 @@ from skcombine._sources.vote_table import columns_named
 from skcombine._types import Array, Data, Floats, Indices
 from skcombine._vote_table.table import refuse_long_frame, warn_of_unaligned
 from skcombine.rules._base import Rule, abilities_of, check_rule, updated
+from skcombine.rules._weighted_vote import WeightedVote
 
 
 class Fitted(NamedTuple):
@@ -295,7 +300,7 @@ class Training:
         if self.learns:
             check_cv(combiner.cv)
         floors_at(combiner.alpha, self.panel.classes, rule)
-        check_rule(rule, self.panel)
+        self._check_rule()
         if abilities_of(rule).reads_silence:
             refuse_hidden_failures(combiner.on_error, self.members.values())
         seed = draw_seed(combiner.random_state)
@@ -313,6 +318,13 @@ class Training:
         self.validation = self._validation(splits, folds, groups)
         self._warn_of(self.validation, folds)
         self.learn(self.validation)
+
+    def _check_rule(self) -> None:
+        declared, n_classes = self.combiner.classes, len(self.panel.classes)
+        if self.learns and not isinstance(self.rule, WeightedVote):  # it fits on votes
+            refuse_too_many_answers(declared, self.n_rows, n_classes)
+        with add_note(USE_FREE_FORM) if is_word(declared, "votes") else nullcontext():
+            check_rule(self.rule, self.panel)
 
     def _update_rule(self, batch: Validation) -> None:
         if self.learns:

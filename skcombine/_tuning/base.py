@@ -20,6 +20,9 @@ from skcombine._combiners.classes import (
 from skcombine._combiners.mixins import AbstainingMixin
 from skcombine._decision import threshold_at
 from skcombine._estimator import Ensemble
+from skcombine._guards.free_form import (
+    refuse_free_form,
+)
 from skcombine._guards.leaks import warn_of_leaks
 from skcombine._inputs import (
     check_same_length,
@@ -134,6 +137,7 @@ class Wrapper(AbstainingMixin, Ensemble, ABC):
 
     def _template(self, X: Data, y: Array | None, seed: int | None) -> Any:
         """Copy the estimator so that every fit of it knows all the classes."""
+        refuse_free_form(final_estimator(self.estimator))
         if not isinstance(final_estimator(self.estimator), Combiner) or not (
             is_trained(self.estimator)
             or isinstance(last_step(self.estimator)[1], Combiner)
@@ -147,6 +151,12 @@ class Wrapper(AbstainingMixin, Ensemble, ABC):
         combiner = final_estimator(template)
         if is_trained(template):
             unwrap(template)  # refuses one that is not fitted
+        elif is_word(combiner.classes, "votes"):
+            if combiner is template and is_word(combiner.estimators, "precomputed"):
+                source = source_of(combiner, rule_of(template), {}, X)
+                known = None if y is None else distinct(y)
+                combiner.classes = classes_in_votes(source.label_columns(), known)
+            return template
         if y is None:
             return template
         if is_trained(template):
@@ -156,14 +166,12 @@ class Wrapper(AbstainingMixin, Ensemble, ABC):
                     f"y has {listing(sorted(strangers))}, but the frozen estimator "
                     f"knows only {listing(combiner.classes_)}. Those rows are errors."
                 )
-        elif not is_word(declared := combiner.classes, "votes"):
+        else:
+            declared = combiner.classes
             declared = own_classes(rule_of(template)) if declared is None else declared
             classes = with_declared(y, declared)
             if declared is None or len(classes) > len(declared):
                 combiner.classes = classes
-        elif combiner is template and is_word(combiner.estimators, "precomputed"):
-            votes = source_of(combiner, rule_of(template), {}, X).label_columns()
-            combiner.classes = classes_in_votes(votes, distinct(y))
         return template
 
 

@@ -18,6 +18,9 @@ from skcombine._arguments import (
 from skcombine._combiners.base import Combiner
 from skcombine._combiners.classes import with_declared
 from skcombine._decision import Decision, LeastCost, Threshold
+from skcombine._guards.free_form import (
+    refuse_too_many_answers,
+)
 from skcombine._inputs import count_rows, cut_fold, cut_params, describe_columns
 from skcombine._interop import final_estimator, last_step
 from skcombine._members.calls import interruptible
@@ -54,6 +57,7 @@ from skcombine._tuning.base import (
     rule_of,
 )
 from skcombine._tuning.certified import CertifiedAlphaClassifier
+from skcombine._tuning.cross_validated import CrossValidatedWrapper
 from skcombine._tuning.least_cost import LeastCostClassifierCV
 from skcombine._types import Array, Data, Floats, Seed
 from skcombine._view import View, has_newcomer, unwrap
@@ -212,7 +216,10 @@ class CascadeClassifier(Wrapper):
 
     def predict(self, X: Data) -> Array:
         """Give each row its class or `reject_label_`, asking members only as needed."""
-        return self._view().predict(X)
+        answers, inner = self._view().predict(X), final_estimator(self.estimator_)
+        if isinstance(inner, CrossValidatedWrapper):
+            return inner._within_budget(answers)  # noqa: SLF001
+        return answers
 
     def _view(self) -> View:
         view = self._inner_view()
@@ -304,6 +311,8 @@ class CascadeClassifier(Wrapper):
                 template, X, y, routed.members["estimator"], seed
             )
         view = unwrap(template)
+        declared = getattr(final_estimator(self.estimator), "classes", None)
+        refuse_too_many_answers(declared, count_rows(X), len(view.panel.classes))
         panel, decision = view.panel, view.decision
         has_forecast = self._has_forecast(view.rule, decision.follows_lead)
         check_names(self.member_costs, panel.names, panel.listed_names)

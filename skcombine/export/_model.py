@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from skcombine._estimator import Ensemble
+from skcombine._guards.free_form import (
+    refuse_free_form,
+)
 from skcombine._interop import final_estimator
 from skcombine._labels import kind_of
 from skcombine._messages import listing, warn
@@ -136,6 +139,7 @@ def _check_packages() -> None:
 
 def _exportable_view(estimator: Any) -> View:
     final = final_estimator(estimator)
+    refuse_free_form(final)
     view = unwrap(estimator) if isinstance(final, Ensemble) else None
     if view is None or view.plan:
         raise ValueError(

@@ -27,6 +27,7 @@ class Predictions:
     def __init__(self, view: View, source: Source) -> None:
         self.view, self.decision, self.X = view, view.decision, source.X
         self.outputs = source.read(view.panel)
+        view.check_size(self.outputs)
         self.engine, self.votes = view.engine(self.outputs), self.outputs.as_votes()
         # A VoteTable can bring members that fit has not seen.
         self.names = [str(name) for name in self.outputs.member_names]

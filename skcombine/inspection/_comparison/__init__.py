@@ -10,7 +10,8 @@ from sklearn.base import clone
 from skcombine._arguments import is_word
 from skcombine._combiners.base import Combiner
 from skcombine._combiners.cross_validation import OutOfFold, steps_to_fit
-from skcombine._interop import last_step
+from skcombine._guards.free_form import refuse_free_form
+from skcombine._interop import final_estimator, last_step
 from skcombine._members.ask_once import asking_once
 from skcombine._members.calls import interruptible
 from skcombine._members.estimators import is_frozen
@@ -94,6 +95,7 @@ def compare_rules(
     """
     given = last_step(estimator)[1]
     if not isinstance(given, Combiner):
+        refuse_free_form(final_estimator(estimator))
         raise ValueError(
             "estimator must be one of skcombine's combiners, or a Pipeline that ends "
             f"in one; got {show(given)}. Of a wrapper or a search, give its .estimator."
