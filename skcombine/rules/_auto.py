@@ -72,11 +72,11 @@ class Auto(BlockwiseRule):
     >>> from skcombine import Combiner, rules
     >>> votes = [["a", "a", "a"], ["b", "b", "b"], ["b", "b", "a"], ["a", "a", "b"]]
     >>> y = ["a", "b", "a", "b"]
-    >>> combiner = Combiner("precomputed", rules.Auto()).fit(votes * 5, y * 5)
+    >>> combiner = Combiner("precomputed", rules.Auto()).fit(votes * 4, y * 4)
     >>> combiner.predict(votes).tolist()
     ['a', 'b', 'a', 'b']
     >>> combiner.rule_.weights_.round(1)
-    array([0.1, 0.1, 0.7])
+    array([0.1, 0.1, 0.8])
     """
 
     def __init__(self, level: str = "auto", silence: str = "ignore") -> None:

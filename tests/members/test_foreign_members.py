@@ -85,7 +85,7 @@ def test_a_fit_parameter_for_one_member(prefix, fits):
     fits.clear()
     tuned = TunedAlphaClassifierCV(weighted, reject_cost=0.1, cv=2)
     tuned.fit(STEPS, Y, **{f"{prefix}cat__eval_set": "rows"})
-    assert [fit["hint"] for fit in fits] == ["rows", None] * 9
+    assert [fit["hint"] for fit in fits] == ["rows", None] * 3
 
 
 def test_a_fit_parameter_with_no_taker():
