@@ -3,13 +3,46 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any
 
 from joblib import cpu_count
 from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
+
+#: The errors so far in each group of work that the running code is a part of.
+_ERRORS: ContextVar[tuple[list[Exception], ...]] = ContextVar("errors", default=())
+
+
+class Stopped(BaseException):
+    """Ends work whose result is no longer wanted; no ``on_error`` may swallow it."""
+
+
+def stop_if_another_failed() -> None:
+    """Raise `Stopped` if work that runs beside this has raised."""
+    if any(_ERRORS.get()):
+        raise Stopped
+
+
+def _failing_together(work: Iterable[Callable[[], Any]]) -> list[Callable[[], Any]]:
+    """Ready calls for other threads; one that is stopped raises the first error."""
+    errors: list[Exception] = []
+
+    def run(call: Callable[[], Any]) -> Any:
+        _ERRORS.set((*_ERRORS.get(), errors))
+        try:
+            stop_if_another_failed()
+            return call()
+        except Exception as error:
+            errors.append(error)
+            raise
+        except Stopped:
+            if not errors:  # the error is in a group further out
+                raise
+        raise errors[0]
+
+    return [partial(copy_context().run, run, call) for call in work]
 
 
 def in_threads(
@@ -30,7 +63,8 @@ def in_threads(
         n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
     )
     try:
-        for done in [pool.submit(copy_context().run, run, item) for item in items]:
+        calls = _failing_together(partial(run, item) for item in items)
+        for done in [pool.submit(call) for call in calls]:
             done.result()
     except Exception:
         pool.shutdown(cancel_futures=True)  # what is under way may be paid for
@@ -49,7 +83,7 @@ def run_calls(
     options: dict[str, Any] = {"n_jobs": n_jobs}
     if in_place:  # otherwise both are left to the user's parallel_config
         options |= {"require": "sharedmem", "prefer": "threads"}
-        work = [partial(copy_context().run, call) for call in work]
+        work = _failing_together(work)
     calls = [delayed(call)() for call in work]
     if not verbose:
         return Parallel(**options)(calls)

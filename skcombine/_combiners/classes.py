@@ -142,12 +142,14 @@ def _missing_classes_error(source: Source, members: dict[str, Any]) -> ValueErro
             for vote in column[:_ROWS_TO_LIST].ravel().tolist()
             if not is_missing(vote)
         }
-        seen = f" The values seen are {listing(map(votes.get, sorted(votes)), 20)}."
+        seen = " On a few rows, the" if members else " The"
+        seen += f" values seen are {listing(map(votes.get, sorted(votes)), 20)}."
         if not members:
-            seen += " For free-form answers, classes='votes' makes each value a class."
             seen += (
-                " A frame with one row for each vote is read by VoteTable.from_long."
+                " With classes='votes', each value is a class. A frame with one row "
+                "for each vote is read by VoteTable.from_long."
             )
+        seen += " For free-form answers, use FreeFormCombiner."
     return ValueError(
         "The classes are not known: there is no y, and no member has classes_. List "
         f"them with classes=[...].{seen}"

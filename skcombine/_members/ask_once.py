@@ -16,6 +16,7 @@ import numpy as np
 
 from skcombine._inputs import count_rows, take_rows
 from skcombine._members.estimators import is_trained
+from skcombine._members.trial import Trial
 from skcombine._outputs.panel import Prediction
 from skcombine._types import Data, Indices
 
@@ -65,6 +66,7 @@ class _Origin(NamedTuple):
     rows: Indices
     n_rows: int
     replies: dict[Hashable, _Replies]
+    trials: dict[Hashable, Trial]
 
 
 _ORIGINS: ContextVar[Mapping[int, _Origin]] = ContextVar(
@@ -76,7 +78,8 @@ _ORIGINS: ContextVar[Mapping[int, _Origin]] = ContextVar(
 def asking_once(X: Data) -> Iterator[None]:
     """Within this block, ask no trained member twice about a row of X."""
     n_rows = count_rows(X)
-    with _noted(X, _ORIGINS.get().get(id(X)) or _Origin(np.arange(n_rows), n_rows, {})):
+    origin = _ORIGINS.get().get(id(X)) or _Origin(np.arange(n_rows), n_rows, {}, {})
+    with _noted(X, origin):
         yield
 
 
@@ -99,6 +102,12 @@ def ask_once(
         (id(member), role), _Replies(member, origin.n_rows)
     )
     return replies.on(X, origin.rows, ask)
+
+
+def trials_on(X: Data) -> dict[Hashable, Trial]:
+    """Give the judges' trials, which all parts that are cut from one X share."""
+    origin = _ORIGINS.get().get(id(X))
+    return {} if origin is None else origin.trials
 
 
 @contextmanager

@@ -1,18 +1,25 @@
 """Asking live members for their outputs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext, suppress
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from skcombine._estimator import Ensemble, Estimator
 from skcombine._inputs import count_rows, take_rows
 from skcombine._interop import final_estimator, final_input
-from skcombine._members.ask_once import ask_once, cut_from
+from skcombine._labels import is_missing
+from skcombine._members.ask_once import ask_once, cut_from, trials_on
 from skcombine._members.calls import interruptible
+from skcombine._members.draws import draw_numbers, numbered_draws
 from skcombine._members.estimators import is_trained, parts_of
 from skcombine._members.judge import Judge
-from skcombine._messages import show, warn
+from skcombine._members.trial import Trial
+from skcombine._messages import add_note, show, warn
 from skcombine._outputs.confidence import as_outputs_array
 from skcombine._outputs.levels import around_midpoints
 from skcombine._outputs.panel import Panel, Prediction
@@ -33,6 +40,9 @@ METHODS = {
     "probability": ("predict_proba",),
     "score": ("predict_proba", "decision_function"),
 }
+
+_TRIAL_ROWS = 5
+_SMALL_BATCH = 20  # a trial would slow it down, and could save little
 
 
 class MemberError(Exception):
@@ -161,6 +171,7 @@ class Asker(Poll):
         self.errors: dict[str, Exception] = {}
         self.has_answer = False
         self.last_cut: tuple[Indices | None, Data] = None, X
+        self.trials = trials_on(X)
 
     def ask(self, members: Sequence[int], rows: Indices | None = None) -> None:
         """Ask the members at these positions, side by side, about some or all rows."""
@@ -206,21 +217,57 @@ class Asker(Poll):
         table = replace(self.so_far(slice(None)), whole_X=self.X, precision=precision)
         return around_midpoints(table)
 
+    def try_judges(self, members: Sequence[int], X: Data) -> None:
+        """Put a few rows to each judge not yet asked, so that errors come early."""
+        trials = {m: trial for m in members if (trial := self._trial(m))}
+
+        def try_one(index: int) -> None:
+            with (trial := trials[index]).lock, trial.in_force():
+                try:
+                    if not trial.is_over and count_rows(X) > _SMALL_BATCH:
+                        self._try(index, X)
+                finally:
+                    trial.is_over = True
+
+        self._for_each(try_one, list(trials))
+
+    def _trial(self, index: int) -> Trial | None:
+        member = self.members[index]
+        judge = final_estimator(getattr(member, "__self__", member))
+        if not isinstance(judge, Judge):
+            return None
+        return self.trials.setdefault((id(judge), self.names[index]), Trial(judge))
+
+    def _try(self, index: int, X: Data) -> None:
+        name, reader = self.names[index], copy(self.readers[index])
+        note = f"Found by trying each judge on the first {_TRIAL_ROWS} rows."
+        draws = np.array(draw_numbers(count_rows(X))[:_TRIAL_ROWS])
+        X = take_rows(X, np.arange(_TRIAL_ROWS))
+        # An error that is to be a missing vote comes up again in the whole batch.
+        with add_note(note), numbered_draws(draws), suppress(MemberError):
+            given = ask(name, self.members[index], X, reader.level, self.on_error)
+            is_strict = getattr(reader, "handle_unknown", None) != "missing"
+            if is_strict and not all(map(is_missing, given.values.ravel().tolist())):
+                blank = np.empty_like(self.by_member[index, :_TRIAL_ROWS])
+                # So few scores may all be 0 or 1 by chance, and must not be warned of.
+                reader.read(name, given._replace(is_by_row=True), blank)
+
     def _ask_about(self, X: Data, rows: Indices | None, members: Sequence[int]) -> None:
         def fill(index: int) -> None:
             name, member = self.names[index], self.members[index]
-            level = self.readers[index].level
+            level, trial = self.readers[index].level, self._trial(index)
             call = partial(ask, name, member, level=level, on_error=self.on_error)
             given: Prediction | MemberError
             try:
-                given = ask_once(member, (name, level), X, call)
+                with trial.in_force() if trial else nullcontext():
+                    given = ask_once(member, (name, level), X, call)
             except MemberError as failure:
                 given = failure
             self.read(index, given, slice(None) if rows is None else rows)
 
-        if self.n_jobs is None:
-            for index in members:
-                fill(index)
-        else:
-            with interruptible():
-                in_threads(fill, members, self.n_jobs)
+        self.try_judges(members, X)
+        self._for_each(fill, members)
+
+    def _for_each(self, work: Callable[[int], None], members: Sequence[int]) -> None:
+        with nullcontext() if self.n_jobs is None else interruptible():
+            in_threads(work, members, self.n_jobs)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from skcombine._inputs import describe_columns
+from skcombine._inputs import describe_columns, take_rows
 from skcombine._members.asking import (
     Asker,
     Reader,
@@ -20,6 +20,8 @@ from skcombine._outputs.table import OutputTable
 from skcombine._sources.base import Roster, Source, reader_for
 from skcombine._types import Array, Data, Mask
 from skcombine.rules._base import Rule, abilities_of, contributors
+
+_ROWS_TO_SHOW = 3
 
 
 class LiveSource(Source):
@@ -36,7 +38,10 @@ class LiveSource(Source):
         return Roster(list(self.members), describe_columns(self.X))
 
     def label_columns(self) -> Iterable[Array]:
-        return [ask(*named, self.X, "label").values for named in self.members.items()]
+        """Give the votes on a few rows only, since they serve only an error message."""
+        rows = np.unique(np.linspace(0, self.n_rows - 1, _ROWS_TO_SHOW, dtype=np.intp))
+        X = take_rows(self.X, rows)
+        return [ask(*named, X, "label").values for named in self.members.items()]
 
     def read_as_given(self, panel: Panel, level: str) -> OutputTable:
         asker = self.poll(panel, level)

@@ -1,0 +1,207 @@
+"""A Judge says what it spent, and spends little on a run that is bound to fail."""
+
+import asyncio
+import pickle
+import threading
+import time
+import warnings
+
+import joblib
+import numpy as np
+import pytest
+from sklearn.frozen import FrozenEstimator
+
+from skcombine import Judge, NaiveBayesCombiner, SoftVoteCombiner, VotingCombiner
+from skcombine.exceptions import MemberWarning
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+ROWS = list(range(1000))
+LABELS = [0, 1] * 500
+
+
+def parity(row):
+    return row % 2
+
+
+def refuse(row):
+    raise PermissionError("wrong key")
+
+
+def calls(*judges):
+    return [judge.usage["calls"] for judge in judges]
+
+
+def jury(*members, **options):
+    named = [(f"m{n}", member) for n, member in enumerate(members)]
+    return VotingCombiner(named, classes=[0, 1], **options).fit(ROWS)
+
+
+def test_usage_counts_calls_reuse_failures_and_unparsed_replies(tmp_path):
+    reply = {0: "1", 1: "0", 2: "what?"}.__getitem__
+    judge = Judge(reply, parse=int, on_error="missing", memory=tmp_path, cache_key="k")
+    before = joblib.hash(judge)
+    for _ in range(2):
+        with pytest.warns(MemberWarning):
+            judge.predict([0, 0, 1, 2, 3])
+    assert judge.usage == {"calls": 5, "stored": 3, "failed": 2, "unparsed": 2}
+    assert joblib.hash(judge) == before
+    assert not any(pickle.loads(pickle.dumps(judge)).usage.values())
+
+
+def test_a_judge_saved_in_format_2_loads_and_counts():
+    state = Judge(parity).__getstate__() | {"_format_version": 2}
+    del state["reask"]
+    judge = Judge.__new__(Judge)
+    judge.__setstate__(state)
+    assert judge.predict([2, 3]).tolist() == [0, 1]
+    assert (repr(judge), calls(judge)) == ("Judge(parity)", [2])
+
+
+@pytest.mark.parametrize("on_error", ["raise", "missing"])
+def test_unparsed_replies_get_one_warning_for_the_whole_batch(on_error):
+    judge = Judge(
+        lambda row: ["FAIL", "**PASS**"][row % 2],
+        parse=lambda reply: {"PASS": 1, "FAIL": 0}.get(reply),
+        on_error=on_error,
+    )
+    with pytest.warns(MemberWarning, match=r"500 of 1000 .*'\*\*PASS\*\*'") as caught:
+        jury(judge, parity_of_all).predict(ROWS)
+    assert len(caught) == 1
+    assert judge.usage["unparsed"] == 500
+
+
+def test_abstaining_on_purpose_is_not_unparsed():
+    for parse in {"a": 1, "b": None}, lambda reply: 1 if reply == "a" else np.nan:
+        judge = Judge(str, parse=parse)
+        assert jury(judge, lambda X: [0, 0]).predict_proba(["a", "b"])[1, 0] == 1
+        assert judge.usage["unparsed"] == 0
+
+
+@pytest.mark.parametrize(
+    ("bad", "parse"),
+    [("", None), (" \n", str.strip), ("", int), ("?", {"1": 1}), (None, int)],
+)
+def test_reask_replaces_a_bad_stored_reply_once_in_each_predict(tmp_path, bad, parse):
+    replies = iter([bad, bad, "1"])
+    judge = Judge(lambda row: next(replies), parse=parse, on_error="missing")
+    judge.memory, judge.cache_key = tmp_path, "k"
+    seen = []
+    for judge.reask in [False, False, True, True, True]:
+        with warnings.catch_warnings(action="ignore", category=MemberWarning):
+            seen.append((judge.predict(["row"])[0] in (1, "1"), *calls(judge)))
+    assert seen == [(False, 1), (False, 1), (False, 2), (True, 3), (True, 3)]
+
+
+@pytest.mark.parametrize("n_jobs", [None, 3])
+@pytest.mark.parametrize("wrap", [lambda j: j, lambda j: j.predict, FrozenEstimator])
+@pytest.mark.parametrize(("bad", "message"), [(refuse, "wrong key"), (hex, "none of")])
+def test_a_bad_last_judge_is_found_on_a_few_rows(n_jobs, wrap, bad, message):
+    judges = [Judge(parity), Judge(parity), Judge(bad)]
+    with pytest.raises((PermissionError, ValueError), match=message):
+        jury(*map(wrap, judges), n_jobs=n_jobs).predict(ROWS)
+    assert max(calls(*judges)) <= 5
+
+
+@pytest.mark.parametrize("n_jobs", [None, 2])
+def test_the_rows_of_a_trial_are_paid_for_once(n_jobs):
+    judges = [Judge(parity), Judge(parity)]
+    assert jury(*judges, n_jobs=n_jobs).predict(ROWS * 2).tolist() == LABELS * 2
+    NaiveBayesCombiner(list(zip("ab", judges, strict=True))).fit(ROWS, LABELS)
+    assert calls(*judges) == [2000, 2000]
+
+
+@pytest.mark.parametrize(
+    ("reply", "classes"),
+    [
+        (lambda row: {row % 2: 1.0}, [0, 1]),
+        (lambda row: np.eye(3)[row % 2], [0, 1, 2]),
+        (lambda row: None if row < 5 else [1 - row % 2, row % 2, 0], [0, 1, 2]),
+        (lambda row: row % 2 if row < 5 else 0.1 + row % 2 * 0.8, [0, 1]),
+    ],
+)
+def test_a_trial_draws_no_conclusion_from_odd_first_scores(reply, classes):
+    judge = Judge(reply)
+    other = Judge(lambda row: {0: 0.5, 1: 0.5})
+    soft = SoftVoteCombiner([("a", judge), ("b", other)], classes=classes).fit(ROWS)
+    assert (soft.predict(ROWS)[5:].tolist(), calls(judge)) == (LABELS[5:], [1000])
+
+
+def test_a_judge_whose_error_is_a_missing_vote_is_not_asked_after_its_trial():
+    bad = Judge(lambda row: refuse(row) if row == 4 else 0, n_concurrent=1)
+    with pytest.warns(MemberWarning, match="wrong key"):
+        assert jury(parity_of_all, bad, on_error="missing").predict(ROWS)[1] == 1
+    assert calls(bad) == [5]
+
+
+def parity_of_all(X):
+    return np.array(X) % 2
+
+
+@pytest.mark.parametrize("wrap", [lambda j: j, lambda j: jury(j, j, n_jobs=2)])
+def test_a_late_error_stops_the_other_judges(wrap):
+    is_busy = threading.Event()
+
+    def slow(row):
+        if row >= 5:
+            is_busy.set()
+            time.sleep(0.05)
+        return row % 2
+
+    def late(X):
+        is_busy.wait(60)
+        raise PermissionError("out of credit")
+
+    judge = Judge(slow, on_error="missing")
+    with pytest.raises(PermissionError, match="out of credit"):
+        jury(FrozenEstimator(wrap(judge)), late, n_jobs=2).predict(ROWS)
+    assert calls(judge)[0] < 300
+    assert jury(judge, judge, n_jobs=2).predict([0, 1]).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("function", "parse"), [(refuse, None), (parity, refuse)])
+def test_a_judge_that_never_succeeds_gives_up(function, parse):
+    judge = Judge(function, parse=parse, on_error="missing")
+    with pytest.warns(MemberWarning, match="(?s)gave up.*wrong key"):
+        assert judge.predict(ROWS).tolist() == [None] * 1000
+    assert 50 <= calls(judge)[0] < 50 + judge.n_concurrent
+
+
+@pytest.mark.parametrize("is_bad", [lambda row: row < 900, lambda row: row % 2 == 0])
+def test_a_stretch_or_a_pattern_of_bad_rows_is_no_reason_to_give_up(is_bad):
+    judge = Judge(lambda row: refuse(row) if is_bad(row) else 1, on_error="missing")
+    with pytest.warns(MemberWarning, match="failed on"):
+        votes = judge.predict(ROWS)
+    assert votes.tolist() == [None if is_bad(row) else 1 for row in ROWS]
+
+
+def test_missing_classes_cost_a_few_calls():
+    judge = Judge(parity)
+    with pytest.raises(ValueError, match=r"classes=.*values seen are 0, 1\."):
+        VotingCombiner([("a", judge)]).fit(ROWS)
+    assert calls(judge) == [3]
+
+
+def test_a_client_of_another_loop_gets_a_remedy_that_works():
+    class Client:
+        def __init__(self):
+            self.lock = asyncio.Lock()
+
+        async def ask(self, row):
+            try:
+                async with self.lock:
+                    return await asyncio.sleep(0.02, row % 2)
+            except RuntimeError as error:
+                raise ConnectionError("Connection error.") from error
+
+    async def earlier_cell():
+        await asyncio.gather(used.ask(0), used.ask(1))
+
+    used = Client()
+    asyncio.run(earlier_cell())
+    with pytest.raises(ConnectionError, match="Make a new client"):
+        Judge(used.ask).predict(ROWS[:8])
+    with pytest.warns(MemberWarning, match="Make a new client"):
+        Judge(used.ask, on_error="missing").predict(ROWS[:8])
+    judge = Judge(Client().ask)
+    assert [judge.predict([0, 1]).tolist() for _ in range(2)] == [[0, 1]] * 2
