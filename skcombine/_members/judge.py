@@ -60,7 +60,8 @@ class Judge(VersionedMixin):
     memory : str, path or joblib.Memory, default=None
         A folder in which each reply is stored as it arrives, before it is parsed. A run
         that failed or was killed then resumes where it stopped, and a new `parse` costs
-        no calls. A call that raised is not stored.
+        no calls. A call that raised is not stored. Each reply takes about 8 KB and two
+        inodes.
     cache_key : str or tuple, default=None
         Names what is asked, such as the model and the version of the prompt. `memory`
         needs it. Replies are found by this key and the row alone, so change it whenever
