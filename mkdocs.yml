@@ -41,6 +41,7 @@ nav:
       - models.md
       - predictions.md
       - judges.md
+      - self-consistency.md
       - raters.md
   - Guides:
       - choosing.md
