@@ -152,6 +152,25 @@ def ask(
     return Prediction(values, method, classes, None, score_header(given))
 
 
+def trial_for(member: Any) -> Trial | None:
+    """Make a trial for the judge that gives a member's answers, if one does."""
+    judge = final_estimator(getattr(member, "__self__", member))
+    return Trial(judge) if isinstance(judge, Judge) else None
+
+
+def run_trial(trial: Trial, X: Data, call: Callable[[Data], object]) -> None:
+    """Make the call on the first few rows, unless the judge was asked before."""
+    note = f"Found by trying each judge on the first {_TRIAL_ROWS} rows."
+    # An error that is to be a missing vote comes up again in the whole batch.
+    with trial.lock, trial.in_force(), add_note(note), suppress(MemberError):
+        try:
+            if not trial.is_over and (n_rows := count_rows(X)) > _SMALL_BATCH:
+                with numbered_draws(np.array(draw_numbers(n_rows)[:_TRIAL_ROWS])):
+                    call(take_rows(X, np.arange(_TRIAL_ROWS)))
+        finally:
+            trial.is_over = True
+
+
 class Asker(Poll):
     """Collects the outputs of live members on X."""
 
@@ -221,36 +240,22 @@ class Asker(Poll):
         """Put a few rows to each judge not yet asked, so that errors come early."""
         trials = {m: trial for m in members if (trial := self._trial(m))}
 
-        def try_one(index: int) -> None:
-            with (trial := trials[index]).lock, trial.in_force():
-                try:
-                    if not trial.is_over and count_rows(X) > _SMALL_BATCH:
-                        self._try(index, X)
-                finally:
-                    trial.is_over = True
-
-        self._for_each(try_one, list(trials))
+        self._for_each(
+            lambda m: run_trial(trials[m], X, partial(self._try, m)), list(trials)
+        )
 
     def _trial(self, index: int) -> Trial | None:
-        member = self.members[index]
-        judge = final_estimator(getattr(member, "__self__", member))
-        if not isinstance(judge, Judge):
-            return None
-        return self.trials.setdefault((id(judge), self.names[index]), Trial(judge))
+        new = trial_for(self.members[index])
+        return new and self.trials.setdefault((id(new.judge), self.names[index]), new)
 
     def _try(self, index: int, X: Data) -> None:
         name, reader = self.names[index], copy(self.readers[index])
-        note = f"Found by trying each judge on the first {_TRIAL_ROWS} rows."
-        draws = np.array(draw_numbers(count_rows(X))[:_TRIAL_ROWS])
-        X = take_rows(X, np.arange(_TRIAL_ROWS))
-        # An error that is to be a missing vote comes up again in the whole batch.
-        with add_note(note), numbered_draws(draws), suppress(MemberError):
-            given = ask(name, self.members[index], X, reader.level, self.on_error)
-            is_strict = getattr(reader, "handle_unknown", None) != "missing"
-            if is_strict and not all(map(is_missing, given.values.ravel().tolist())):
-                blank = np.empty_like(self.by_member[index, :_TRIAL_ROWS])
-                # So few scores may all be 0 or 1 by chance, and must not be warned of.
-                reader.read(name, given._replace(is_by_row=True), blank)
+        given = ask(name, self.members[index], X, reader.level, self.on_error)
+        is_strict = getattr(reader, "handle_unknown", None) != "missing"
+        if is_strict and not all(map(is_missing, given.values.ravel().tolist())):
+            blank = np.empty_like(self.by_member[index, :_TRIAL_ROWS])
+            # So few scores may all be 0 or 1 by chance, and must not be warned of.
+            reader.read(name, given._replace(is_by_row=True), blank)
 
     def _ask_about(self, X: Data, rows: Indices | None, members: Sequence[int]) -> None:
         def fill(index: int) -> None:
