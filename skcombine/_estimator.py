@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from skcombine._version import __version__
@@ -90,6 +90,16 @@ class Ensemble(Estimator):
     def _answered_proba(self, X: Any) -> Any:
         """Answer as another combiner's member, with NaN on the rows of abstention."""
         raise NotImplementedError
+
+
+def refuse_free_form(estimator: Any) -> None:
+    """Refuse the one estimator of this package that has no classes."""
+    if isinstance(estimator, Estimator) and not is_classifier(estimator):
+        raise ValueError(
+            "A FreeFormCombiner has no classes, so it cannot be wrapped, inspected, "
+            "exported or scored by cost. Use its own alpha, score and predict_support. "
+            "If all rows choose from the same answers, use VotingCombiner."
+        )
 
 
 def publish(package: dict[str, Any]) -> None:

@@ -21,6 +21,7 @@ from skcombine._costs import (
     check_goal,
     stray_costs,
 )
+from skcombine._estimator import refuse_free_form
 from skcombine._interop import final_estimator
 from skcombine._labels import (
     as_array,
@@ -360,7 +361,7 @@ class _RejectScorer:
         sample_weight: ArrayLike | None = None,
     ) -> float:
         truth = check_labels(y_true, "y_true")
-        final = final_estimator(estimator)
+        refuse_free_form(final := final_estimator(estimator))
         reject_label = _reject_label_of(final, truth)
         answers = _Answers(truth, estimator.predict(X), reject_label, sample_weight)
         if self._min_coverage is None:

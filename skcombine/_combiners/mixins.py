@@ -94,27 +94,10 @@ class AbstainingMixin(ClassifierMixin):
         return proba
 
 
-class NamedMembersMixin(Ensemble):
-    """Nested parameters, cloning, tags, routing and the diagram."""
+class MemberParamsMixin(Estimator):
+    """Nested parameters, and cloning that shares the trained members."""
 
-    estimators: Estimators
-    estimators_: list[Any]
-    member_names_: list[str]
-    _listed_names_: list[str]  # dropped members too
-
-    @property
-    def named_estimators(self) -> Bunch:
-        """The members by name, as they were given."""
-        return Bunch(**dict(named_pairs(self.estimators)))
-
-    @property
-    def named_estimators_(self) -> Bunch:
-        """The fitted members by name; a dropped one is "drop"."""
-        self._check_fitted()
-        if not self.estimators_:
-            return Bunch()
-        fitted = dict(zip(self.member_names_, self.estimators_, strict=True))
-        return Bunch(**{name: fitted.get(name, "drop") for name in self._listed_names_})
+    estimators: Any
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Get the parameters; with `deep`, also each member and its `name__param`."""
@@ -149,10 +132,6 @@ class NamedMembersMixin(Ensemble):
             params["rule"] = Vote()
         return BaseEstimator.set_params(self, **params)
 
-    def get_metadata_routing(self) -> MetadataRouter:
-        """Describe which metadata `fit` takes and passes on."""
-        return make_router(self, active_members(self.estimators))
-
     def __sklearn_clone__(self) -> Self:
         # The standard clone would deep-copy trained members, so it is not shown them.
         shell = copy.copy(self)
@@ -160,6 +139,33 @@ class NamedMembersMixin(Ensemble):
         twin = BaseEstimator.__sklearn_clone__(shell)
         twin.estimators = copy_estimators(self.estimators)
         return twin
+
+
+class NamedMembersMixin(MemberParamsMixin, Ensemble):
+    """The members by name, and the tags, routing and diagram that follow from them."""
+
+    estimators: Estimators
+    estimators_: list[Any]
+    member_names_: list[str]
+    _listed_names_: list[str]  # dropped members too
+
+    @property
+    def named_estimators(self) -> Bunch:
+        """The members by name, as they were given."""
+        return Bunch(**dict(named_pairs(self.estimators)))
+
+    @property
+    def named_estimators_(self) -> Bunch:
+        """The fitted members by name; a dropped one is "drop"."""
+        self._check_fitted()
+        if not self.estimators_:
+            return Bunch()
+        fitted = dict(zip(self.member_names_, self.estimators_, strict=True))
+        return Bunch(**{name: fitted.get(name, "drop") for name in self._listed_names_})
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Describe which metadata `fit` takes and passes on."""
+        return make_router(self, active_members(self.estimators))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]

@@ -17,8 +17,7 @@ from skcombine._arguments import (
     check_weights,
     is_word,
 )
-from skcombine._combiners.mixins import NamedMembersMixin
-from skcombine._estimator import Estimator
+from skcombine._combiners.mixins import MemberParamsMixin
 from skcombine._free_form.ballots import Ballot, BallotReader, Tally
 from skcombine._free_form.sampling import Sampler
 from skcombine._free_form.stored import count_members, stored_names, stored_rows
@@ -38,7 +37,7 @@ from skcombine._vote_table.ids import id_text
 from skcombine._vote_table.table import VoteTable, warn_of_unaligned
 
 
-class FreeFormCombiner(Estimator):
+class FreeFormCombiner(MemberParamsMixin):
     """The majority vote for questions that each have answers of their own.
 
     This is self-consistency: sample several answers, and keep the commonest. There are
@@ -95,11 +94,6 @@ class FreeFormCombiner(Estimator):
     >>> vote.predict_support(answers)
     [{'Paris': 0.75, 'Lyon': 0.25}, {'12': 0.5, '14': 0.5}, {}]
     """
-
-    # That mixin is an Ensemble, which promises classes and a view.
-    get_params: Any = NamedMembersMixin.get_params
-    set_params: Any = NamedMembersMixin.set_params
-    __sklearn_clone__: Any = NamedMembersMixin.__sklearn_clone__
 
     def __init__(
         self,

@@ -1,11 +1,8 @@
-"""Keeping free-form answers and the combiners of classes apart."""
+"""Sending free-form answers to their own combiner, once they are too many classes."""
 
 from typing import Any
 
-from sklearn.base import is_classifier
-
 from skcombine._arguments import is_word
-from skcombine._estimator import Estimator
 
 _MOST_CELLS = 250_000_000
 USE_FREE_FORM = (
@@ -20,14 +17,4 @@ def refuse_too_many_answers(declared: Any, n_rows: int, n_classes: int) -> None:
         raise ValueError(
             f"This needs a cell for each of {n_rows:,} rows and {n_classes:,} classes, "
             f"which is over the limit of {_MOST_CELLS:,} cells. {USE_FREE_FORM}"
-        )
-
-
-def refuse_free_form(estimator: Any) -> None:
-    """Refuse the one estimator of this package that has no classes."""
-    if isinstance(estimator, Estimator) and not is_classifier(estimator):
-        raise ValueError(
-            "A FreeFormCombiner has no classes, so it cannot be wrapped, inspected or "
-            "exported. Use its own alpha and predict_support. If all rows choose from "
-            "the same answers, use VotingCombiner with classes=[...]."
         )

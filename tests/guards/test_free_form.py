@@ -12,6 +12,7 @@ from skcombine import (
     TunedAlphaClassifierCV,
     VotingCombiner,
     inspection,
+    metrics,
     rules,
 )
 
@@ -57,6 +58,7 @@ def test_what_needs_no_such_cells_still_works(vote):
         lambda free, X, y: inspection.explain(free, X),
         inspection.ensemble_report,
         inspection.compare_rules,
+        metrics.make_reject_scorer(reject_cost=0.2),
     ],
 )
 def test_wrappers_and_inspection_refuse_it_by_name(use):

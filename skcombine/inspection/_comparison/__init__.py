@@ -10,7 +10,7 @@ from sklearn.base import clone
 from skcombine._arguments import is_word
 from skcombine._combiners.base import Combiner
 from skcombine._combiners.cross_validation import OutOfFold, steps_to_fit
-from skcombine._guards.free_form import refuse_free_form
+from skcombine._estimator import refuse_free_form
 from skcombine._interop import final_estimator, last_step
 from skcombine._members.ask_once import asking_once
 from skcombine._members.calls import interruptible
