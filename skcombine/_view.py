@@ -9,10 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from skcombine._decision import Decision, Threshold
 from skcombine._engines.engine import Engine
-from skcombine._estimator import Ensemble
+from skcombine._estimator import Ensemble, refuse_free_form
 from skcombine._guards.answers import warn_of_default_answers, warn_of_too_few_votes
 from skcombine._guards.free_form import (
-    refuse_free_form,
     refuse_too_many_answers,
 )
 from skcombine._interop import final_estimator, steps_before

@@ -10,7 +10,7 @@ from sklearn.utils import Bunch, Tags
 from sklearn.utils.metadata_routing import MetadataRouter
 
 from skcombine._arguments import check_sample_weight, is_word
-from skcombine._estimator import Ensemble, is_defined_below
+from skcombine._estimator import Ensemble, Estimator, is_defined_below
 from skcombine._inputs import check_same_length
 from skcombine._interop import side_by_side
 from skcombine._labels import as_array, check_labels, check_same_kind, is_rejected
