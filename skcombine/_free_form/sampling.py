@@ -2,7 +2,8 @@
 
 from bisect import bisect_left
 from collections import Counter
-from functools import lru_cache
+from contextlib import nullcontext
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from skcombine._inputs import count_rows, take_rows
 from skcombine._interop import final_estimator
 from skcombine._labels import is_missing
 from skcombine._lead import TIE_SLACK
-from skcombine._members.asking import MemberError, ask
+from skcombine._members.asking import MemberError, ask, run_trial, trial_for
 from skcombine._members.calls import interruptible
 from skcombine._members.draws import numbered_draws
 from skcombine._messages import show, warn
@@ -48,6 +49,7 @@ class Sampler:
         self.members, self.X, self.reader, self.n_jobs = members, X, reader, n_jobs
         self.ballots: list[list[Ballot]] = [[] for _ in range(count_rows(X))]
         self.n_drawn = np.zeros(len(self.ballots), np.intp)
+        self.trials = {m: trial_for(member) for m, (_, member) in self.members.items()}
         self.errors: dict[str, Exception] = {}
         self.has_reply = False
 
@@ -101,11 +103,20 @@ class Sampler:
         asked, positions = np.repeat(rows, counts), np.array([*self.members])
         answers = np.full(len(samples), None, object)
 
+        def try_first(turn: int) -> None:
+            if trial := self.trials[positions[turn]]:
+                name, member = self.members[positions[turn]]
+                on_error, own = self.reader.on_error, turns == turn
+                call = partial(ask, name, member, level="label", on_error=on_error)
+                with numbered_draws(draws[own]):
+                    run_trial(trial, take_rows(self.X, asked[own]), call)
+
         def fill(turn: int) -> None:
             own = turns == turn
             answers[own] = self._ask(positions[turn], asked[own], draws[own])
 
         with interruptible():
+            in_threads(try_first, np.unique(turns).tolist(), self.n_jobs)
             in_threads(fill, np.unique(turns).tolist(), self.n_jobs)
         pairs = list(zip(positions[turns].tolist(), answers.tolist(), strict=True))
         for row, start, count in zip(rows, starts, counts, strict=True):
@@ -116,8 +127,9 @@ class Sampler:
         name, member = self.members[position]
         is_whole = np.array_equal(rows, np.arange(len(self.ballots)))
         X = self.X if is_whole else take_rows(self.X, rows)
+        trial = self.trials[position]
         try:
-            with numbered_draws(draws):
+            with numbered_draws(draws), trial.in_force() if trial else nullcontext():
                 given = ask(name, member, X, "label", self.reader.on_error)
         except MemberError as failure:
             self.errors.setdefault(*failure.args)

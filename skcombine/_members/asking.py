@@ -236,7 +236,11 @@ class Asker(Poll):
         table = replace(self.so_far(slice(None)), whole_X=self.X, precision=precision)
         return around_midpoints(table)
 
-    def try_judges(self, members: Sequence[int], X: Data) -> None:
+    def expect(self, members: Indices) -> None:
+        """Try the judges among the members before the first of them has its turn."""
+        self._try_judges(members.tolist(), self.X)
+
+    def _try_judges(self, members: Sequence[int], X: Data) -> None:
         """Put a few rows to each judge not yet asked, so that errors come early."""
         trials = {m: trial for m in members if (trial := self._trial(m))}
 
@@ -270,7 +274,7 @@ class Asker(Poll):
                 given = failure
             self.read(index, given, slice(None) if rows is None else rows)
 
-        self.try_judges(members, X)
+        self._try_judges(members, X)
         self._for_each(fill, members)
 
     def _for_each(self, work: Callable[[int], None], members: Sequence[int]) -> None:

@@ -33,6 +33,9 @@ class Poll(ABC):
     def finish(self) -> OutputTable:
         """Give the outputs. Nothing is asked after this."""
 
+    def expect(self, members: Indices) -> None:  # noqa: B027
+        """Hear who will be asked in turn, so that a broken judge can raise now."""
+
     def ask_one(self, member: int, rows: Indices) -> None:
         """Ask the member whose turn it is, and count its gaps."""
         self.ask([member], rows)

@@ -46,6 +46,7 @@ class Stages(NamedTuple):
 def follow(stages: Stages, poll: Poll) -> Indices:
     """Give the early answers, with `UNSETTLED` on each row that needed every member."""
     answers, step = np.full(poll.n_rows, UNSETTLED), _rows_at_once(stages)
+    poll.expect(stages.order)
     for start in range(0, poll.n_rows, step):
         rows = np.arange(start, min(start + step, poll.n_rows))
         heard = _Heard(stages, len(rows))

@@ -51,6 +51,7 @@ def ask_in_turn(
     order, can_settle, forecast = schedule
     step = forecast.most_rows if forecast else max(1, _MOST_CELLS // engine.n_classes)
     answers = np.full(poll.n_rows, UNSETTLED)
+    poll.expect(order)
     for start in range(0, poll.n_rows, step):
         rows = np.arange(start, min(start + step, poll.n_rows))
         totals = np.zeros((engine.n_classes, len(rows)))

@@ -11,7 +11,6 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRouter
 
-from skcombine._estimator import refuse_free_form
 from skcombine._arguments import is_word
 from skcombine._combiners.base import Combiner
 from skcombine._combiners.classes import (
@@ -20,9 +19,7 @@ from skcombine._combiners.classes import (
 )
 from skcombine._combiners.mixins import AbstainingMixin
 from skcombine._decision import threshold_at
-from skcombine._estimator import Ensemble
-from skcombine._guards.free_form import (
-)
+from skcombine._estimator import Ensemble, refuse_free_form
 from skcombine._guards.leaks import warn_of_leaks
 from skcombine._inputs import (
     check_same_length,

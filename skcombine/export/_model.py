@@ -8,10 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skcombine._estimator import refuse_free_form
-from skcombine._estimator import Ensemble
-from skcombine._guards.free_form import (
-)
+from skcombine._estimator import Ensemble, refuse_free_form
 from skcombine._interop import final_estimator
 from skcombine._labels import kind_of
 from skcombine._messages import listing, warn

@@ -11,7 +11,14 @@ import numpy as np
 import pytest
 from sklearn.frozen import FrozenEstimator
 
-from skcombine import Judge, NaiveBayesCombiner, SoftVoteCombiner, VotingCombiner
+from skcombine import (
+    CascadeClassifier,
+    FreeFormCombiner,
+    Judge,
+    NaiveBayesCombiner,
+    SoftVoteCombiner,
+    VotingCombiner,
+)
 from skcombine.exceptions import MemberWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -132,6 +139,23 @@ def test_a_judge_whose_error_is_a_missing_vote_is_not_asked_after_its_trial():
     with pytest.warns(MemberWarning, match="wrong key"):
         assert jury(parity_of_all, bad, on_error="missing").predict(ROWS)[1] == 1
     assert calls(bad) == [5]
+
+
+@pytest.mark.parametrize("kind", ["early exit", "cascade", "free form"])
+def test_judges_that_are_asked_in_turn_are_tried_first(kind):
+    judges = [Judge(parity) for _ in range(3)]
+    model = jury(*judges, early_exit=kind == "early exit")
+    if kind == "cascade":
+        model = CascadeClassifier(FrozenEstimator(model)).fit(ROWS[:100])
+    elif kind == "free form":
+        model = FreeFormCombiner(model.estimators)
+    before = np.array(calls(*judges))
+    assert model.predict(ROWS).tolist() == LABELS
+    assert max(calls(*judges) - before) == 1000
+    before, judges[-1].function = np.array(calls(*judges)), refuse
+    with pytest.raises(PermissionError):
+        model.predict(ROWS)
+    assert max(calls(*judges) - before) <= 5
 
 
 def parity_of_all(X):
