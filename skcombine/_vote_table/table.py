@@ -83,6 +83,7 @@ class VoteTable(VersionedMixin):
     _codes: Array
     _labels: Array
     _confidence: Floats | None = None
+    _member_ids: Array | None = None  # which a pickle of format 2 lacks
 
     @classmethod
     def from_long(
@@ -147,7 +148,7 @@ class VoteTable(VersionedMixin):
             stated = read_confidence(owner, as_array(columns[3]))[cast]
         votes = rows[cast], members[cast], codes[cast]
         cells = into_rows(axes, *votes, stated, duplicates)
-        return cls._of(*axes, cells, frozenset())
+        return cls._of(*axes, cells, names, frozenset())
 
     @classmethod
     def from_wide(cls, frame: Data, *, confidence: Data = None) -> Self:
@@ -172,9 +173,11 @@ class VoteTable(VersionedMixin):
         """
         wide = as_vote_table(frame)
         names: list[str] = []
+        member_ids = []
         cells = []
         code_of: dict[Any, int] = {}
         header = header_of(wide) or numbered_names(wide.shape[1])
+        given = header if (named := as_frame(wide)) is None else named.columns
         sureness = [] if confidence is None else confidence_columns(wide, confidence)
         stated = []
         for position, column in enumerate(columns_of(wide)):
@@ -189,6 +192,7 @@ class VoteTable(VersionedMixin):
                 (rows, np.full(len(rows), len(names)), np.array(codes, int)[own])
             )
             names.append(name)
+            member_ids.append(given[position])
             stated += [sureness[position][rows]] if sureness else []
         _check_members(wide, names, [len(rows) for rows, _, _ in cells])
         index = index_of(wide)
@@ -196,7 +200,8 @@ class VoteTable(VersionedMixin):
         axes = Axes(item_ids, names, np.fromiter(code_of, object, len(code_of)))
         rows, members, all_codes = map(np.concatenate, zip(*cells, strict=True))
         joined = np.concatenate(stated) if stated else None
-        table = cls._of(*axes, into_rows(axes, rows, members, all_codes, joined))
+        votes = into_rows(axes, rows, members, all_codes, joined)
+        table = cls._of(*axes, votes, np.fromiter(member_ids, object, len(names)))
         return _without_blank_rows(table, np.bincount(rows, minlength=len(table)))
 
     @property
@@ -236,9 +241,8 @@ class VoteTable(VersionedMixin):
             rows = np.atleast_1d(np.arange(len(self))[rows])
         cells = self._votes()[0].of_rows(rows)
         shared = self._shared_ids  # a row drawn twice is still one item
-        return self._of(
-            self.item_ids[rows], self.member_names, self._labels, cells, shared
-        )
+        axes = Axes(self.item_ids[rows], self.member_names, self._labels)
+        return self._of(*axes, cells, self._member_ids, shared)
 
     def __array__(self, *_: Any, **__: Any) -> Array:
         raise TypeError(
@@ -259,13 +263,14 @@ class VoteTable(VersionedMixin):
         member_names: list[str],
         labels: Array,
         cells: CastVotes,
+        member_ids: Array | None,
         shared_ids: frozenset[str] | None = None,
     ) -> Self:
         table = cls()
         table.item_ids, table.member_names = item_ids, member_names
         state = {f"_{name}": part for name, part in cells._asdict().items()}
         known = {} if shared_ids is None else {"_shared_ids": shared_ids}
-        vars(table).update(state | known, _labels=labels)
+        vars(table).update(state | known, _labels=labels, _member_ids=member_ids)
         return table
 
     @cached_property
@@ -280,6 +285,15 @@ class VoteTable(VersionedMixin):
     def _votes(self) -> tuple[CastVotes, Array]:
         cells = self._starts, self._members, self._codes, self._confidence
         return CastVotes(*cells), self._labels
+
+    def _members_as_given(self) -> Array:
+        ids = self.member_names if self._member_ids is None else self._member_ids
+        return np.array(ids, object)
+
+
+def member_ids_in(table: VoteTable) -> Array:
+    """Give the id behind each of a table's member names, in the type it came in."""
+    return table._members_as_given()  # noqa: SLF001
 
 
 def votes_in(table: VoteTable) -> tuple[CastVotes, Array]:
