@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from skcombine._inputs import as_frame
-from skcombine._labels import check_labels, is_missing
+from skcombine._labels import Spellings, check_labels, is_missing
 from skcombine._messages import listing, show, warn
 from skcombine._types import Array
 from skcombine._vote_table.ids import id_text, is_blank_id, refuse_rounded_ids
@@ -19,8 +19,9 @@ def align_labels(gold: Any, item_ids: Array, shared_ids: Set[str]) -> Array:
         raise ValueError(
             f"{len(unclear):,} of the ids in gold name more than one row of the frame "
             f"that the table was made from: {listing(unclear, 5)}. Give each row its "
-            "own id in the index, and key gold by those. Labels that are already in "
-            "the order of the rows need no align: pass them as y."
+            "own id in the index, which may have several levels, and key gold by "
+            "those. Labels that are already in the order of the rows need no align: "
+            "pass them as y."
         )
     ids = [None if is_blank_id(item) else id_text(item) for item in item_ids]
     if strangers := sorted(by_id.keys() - ids):
@@ -37,12 +38,22 @@ def align_labels(gold: Any, item_ids: Array, shared_ids: Set[str]) -> Array:
     return check_labels(labels, "gold")
 
 
+def with_levels_in_order(gold: Any, columns: tuple[Any, ...]) -> Any:
+    """Order the levels of a MultiIndex as the item columns that they are named for."""
+    levels = getattr(getattr(gold, "index", None), "names", ())
+    header = Spellings(list(levels))
+    order = [header[column] for column in columns]
+    is_match = len(levels) > 1 and sorted(order) == [*range(len(levels))]
+    return gold.reorder_levels([levels[n] for n in order]) if is_match else gold
+
+
 def _labels_by_id(gold: Any) -> dict[str, Any]:
     if not hasattr(gold, "items") or as_frame(gold) is not None:
         raise TypeError(
             f"gold must be a dict or a pandas Series from item id to label; got "
             f"{type(gold).__name__}. From a frame, make one with "
-            "dict(zip(frame['item'], frame['truth']))."
+            "dict(zip(frame['item'], frame['truth'])) or, for ids of several columns, "
+            "frame.set_index(['batch', 'item'])['truth']."
         )
     known = [(item, label) for item, label in gold.items() if not is_missing(label)]
     refuse_rounded_ids("gold item", (item for item, _ in known))

@@ -14,9 +14,10 @@ import numpy as np
 from skcombine._labels import as_array, exact_array, is_missing
 from skcombine._messages import show, warn
 from skcombine._types import Array, Indices
-from skcombine._vote_table.factorize import factorize_column
+from skcombine._vote_table.factorize import factorize, factorize_column
 
 _WHOLE_AS_TEXT = re.compile(r"(-?\d+)\.0+")
+_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 _DOTTED = re.compile(r"\d+\.\d*[1-9]\d*")
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d[T ][\d:]+)(\.\d+)?(Z|[+-][\d:]+)?")
 _OTHER_WIDTH = re.compile("[\u00a0\u202f\u3000\uff00-\uffef]+")
@@ -24,6 +25,8 @@ _OTHER_WIDTH = re.compile("[\u00a0\u202f\u3000\uff00-\uffef]+")
 
 def id_text(value: Any) -> str:
     """Write an id so that 7, 7.0 and " 7" are the same, as are a date's many types."""
+    if isinstance(value, tuple):
+        return _tuple_text(value)
     if isinstance(value, timedelta | np.timedelta64):
         return str(np.timedelta64(getattr(value, "asm8", value), "ns"))
     text = str(tidy_id(value))
@@ -31,6 +34,14 @@ def id_text(value: Any) -> str:
         with suppress(ValueError):  # it only looks like one
             return _moment_text(*moment.groups(""))
     return text
+
+
+def _tuple_text(parts: tuple[Any, ...]) -> str:
+    """Write an id of several parts as Python would, whose quotes keep them apart."""
+    texts = ["" if is_blank_id(part) else id_text(part) for part in parts]
+    if len(texts) == 1:  # pandas makes a plain index of a list of one column
+        return texts[0]
+    return f"({', '.join(t if _INTEGER.fullmatch(t) else repr(t) for t in texts)})"
 
 
 def _moment_text(whole: str, fraction: str, zone: str) -> str:
@@ -57,6 +68,8 @@ def tidy_id(value: Any) -> Any:
 
 def is_blank_id(value: Any) -> bool:
     """Recognise a missing id, also as the text that `astype(str)` makes of NaN."""
+    if isinstance(value, tuple):
+        return all(map(is_blank_id, value))
     if isinstance(value, np.datetime64 | np.timedelta64):
         return bool(np.isnat(value))
     return is_missing(value) or (isinstance(value, str) and value.strip() == "nan")
@@ -69,7 +82,8 @@ def read_ids(argument: str, column: nw.Series[Any]) -> tuple[Indices, Array]:
     except TypeError:
         raise TypeError(
             f"The {argument} column {show(column.name)} holds lists or other "
-            f"containers. Give each row one {argument} id, such as a number or text."
+            f"containers. Give each row one {argument} id, such as a number or text. "
+            f"For an id of several parts, pass a list of columns as {argument}."
         ) from None
     if ids.dtype.kind in "iu":
         return codes, ids
@@ -86,6 +100,20 @@ def read_ids(argument: str, column: nw.Series[Any]) -> tuple[Indices, Array]:
     refuse_rounded_ids(argument, ids)
     positions, ids = _merge_spellings(argument, ids)
     return positions[codes], ids
+
+
+def join_ids(parts: list[tuple[Indices, Array]]) -> tuple[Indices, Array]:
+    """Do as `read_ids` for the tuples of several columns that it has read."""
+    (rows,) = np.nonzero(np.all([codes >= 0 for codes, _ in parts], axis=0))
+    joint = np.zeros(len(rows), np.int64)
+    for codes, ids in parts:  # numbering afresh each time keeps the product small
+        joint, distinct = factorize(joint * len(ids) + codes[rows])
+    example = np.empty(len(distinct), np.intp)
+    example[joint] = rows
+    tuples = zip(*(ids[codes[example]].tolist() for codes, ids in parts), strict=True)
+    positions = np.full(len(parts[0][0]), -1, np.intp)
+    positions[rows] = joint
+    return positions, np.fromiter(tuples, object, len(example))
 
 
 def _are_tidy(texts: list[Any]) -> bool:
@@ -129,6 +157,8 @@ def id_array(ids: list[Any]) -> Array:
 def refuse_rounded_ids(argument: str, ids: Iterable[Any]) -> None:
     """Refuse floats too large to tell neighbouring whole numbers apart."""
     for value in ids:
+        if isinstance(value, tuple):
+            refuse_rounded_ids(argument, value)
         is_float = isinstance(value, float | np.floating)
         if is_float and abs(value) >= 2 ** (np.finfo(type(value)).nmant + 1):
             raise ValueError(

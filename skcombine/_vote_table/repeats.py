@@ -11,10 +11,15 @@ from skcombine._outputs.table import CastVotes
 from skcombine._types import Array, Floats, Indices
 
 _BULK_SHARE, _BULK_COUNT = 0.2, 10  # losing fewer votes is no surprise
+_SHARED_ID = (
+    "If one id stands for several items or members, as when each batch starts at 1, "
+    "list every column that tells them apart, as in item=['batch', 'number']."
+)
 _ROW_PER_TICK = (
     "If each row is one of several ticked boxes, every box needs a table of its own, "
     "with label='ticked': in pandas, frame.assign(ticked=frame[label] == box)"
-    ".groupby([item, member], as_index=False)['ticked'].any()."
+    ".groupby([item, member], as_index=False)['ticked'].any(), grouping by every "
+    "column of the two ids."
 )
 
 
@@ -65,8 +70,7 @@ def _without_repeats(
     if is_bulk(differs.sum(), len(codes)):
         warn(
             f"duplicates={duplicates!r} drops {differs.sum():,} differing votes of "
-            f"the {len(codes):,} in frame. If one id stands for several items, as "
-            f"when each batch starts at 1, give each its own. {_ROW_PER_TICK} If "
+            f"the {len(codes):,} in frame. {_SHARED_ID} {_ROW_PER_TICK} If "
             "the members did change their answers, drop the repeats from frame."
         )
     if duplicates == "last":
@@ -80,8 +84,8 @@ def _conflict(axes: Axes, cells: Array, code: int, other_code: int) -> ValueErro
         f"frame has {len(set(cells)):,} conflicting repeats: for one, member "
         f"{axes.member_names[member]!r} gave the item {show(axes.item_ids[row])} "
         f"both {show(axes.labels[code])} and {show(axes.labels[other_code])}. "
-        f"{_ROW_PER_TICK} If the member changed one answer, say which vote counts, "
-        "with duplicates='first' or duplicates='last'."
+        f"{_SHARED_ID} {_ROW_PER_TICK} If the member changed one answer, say which "
+        "vote counts, with duplicates='first' or duplicates='last'."
     )
 
 

@@ -12,20 +12,22 @@ import numpy as np
 from skcombine._arguments import check_option
 from skcombine._estimator import VersionedMixin
 from skcombine._inputs import as_frame, header_of, index_of
-from skcombine._labels import Spellings, are_labelled, as_array
+from skcombine._labels import are_labelled, as_array
 from skcombine._messages import listing, show, warn
 from skcombine._outputs.confidence import read_confidence
 from skcombine._outputs.panel import numbered_names
 from skcombine._outputs.table import CastVotes
 from skcombine._outputs.votes import as_vote_table, columns_of
-from skcombine._types import Array, Data, Floats, Indices
-from skcombine._vote_table.alignment import align_labels
+from skcombine._types import Array, Data, Floats, Indices, Mask
+from skcombine._vote_table.alignment import align_labels, with_levels_in_order
+from skcombine._vote_table.columns import named_columns
 from skcombine._vote_table.confidence import confidence_columns
 from skcombine._vote_table.factorize import factorize, factorize_column
 from skcombine._vote_table.ids import (
     id_array,
     id_text,
     is_blank_id,
+    join_ids,
     read_ids,
     tidy_id,
 )
@@ -49,9 +51,9 @@ class VoteTable(VersionedMixin):
     Attributes
     ----------
     item_ids : ndarray of shape (n_items,)
-        The items, in order of first appearance.
+        The items, in order of first appearance. An id of several columns is a tuple.
     member_names : list of str
-        The members, in order of first appearance.
+        The members' ids as text, in order of first appearance.
     shape : tuple
         The number of items and of members.
 
@@ -84,6 +86,7 @@ class VoteTable(VersionedMixin):
     _labels: Array
     _confidence: Floats | None = None
     _member_ids: Array | None = None  # which a pickle of format 2 lacks
+    _item_columns: tuple[Any, ...] = ()
 
     @classmethod
     def from_long(
@@ -107,8 +110,11 @@ class VoteTable(VersionedMixin):
         ----------
         frame : pandas or polars DataFrame, or Arrow Table
             The votes.
-        item, member, label : str
-            The columns that say what was voted on, by whom, and how.
+        item, member : str or list of str
+            The columns that say what was voted on, and by whom. With a list, each id is
+            a tuple with a part for each column, and a vote needs every part.
+        label : str
+            The column of votes.
         duplicates : {"error", "first", "last"}, default="error"
             What to do when a member gave one item different labels. Losing over a fifth
             of the votes this way gets a warning.
@@ -123,32 +129,32 @@ class VoteTable(VersionedMixin):
         """
         check_option("duplicates", duplicates, ["error", "first", "last"])
         also = {} if confidence is None else {"confidence": confidence}
-        columns = _named_columns(frame, item=item, member=member, label=label, **also)
-        rows, item_ids = read_ids("item", columns[0])
-        members, names = read_ids("member", columns[1])
-        with _refusing_lists(label, columns[2]):
-            codes, labels = factorize_column(columns[2])
+        columns = named_columns(frame, item=item, member=member, label=label, **also)
+        with _refusing_lists(label, said := columns["label"][0]):
+            codes, labels = factorize_column(said)
         is_cast = are_labelled(labels)[codes]
-        for argument, ids in ("item", rows), ("member", members):
-            if (is_orphan := is_cast & (ids < 0)).any():
-                raise ValueError(
-                    f"{is_orphan.sum():,} votes have no {argument} id, the first being "
-                    f"{show(labels[codes[is_orphan][0]])} in row {is_orphan.argmax()} "
-                    "of frame. Fill the ids in, or leave those rows out."
-                )
+        rows, item_ids = _ids_of_votes("item", item, columns["item"], is_cast, said)
+        members, ids = _ids_of_votes("member", member, columns["member"], is_cast, said)
         if not is_cast.any():
             raise ValueError(
                 f"frame holds no votes: the column {show(label)} is empty."
             )
         cast = slice(None) if is_cast.all() else is_cast
-        axes = Axes(item_ids, [*map(str, names.tolist())], labels)
+        names = map(id_text if isinstance(member, list) else str, ids.tolist())
+        axes = Axes(item_ids, [*names], labels)
         stated = None
         if confidence is not None:
             owner = f"The column {show(confidence)}"
-            stated = read_confidence(owner, as_array(columns[3]))[cast]
+            stated = read_confidence(owner, as_array(columns["confidence"][0]))[cast]
         votes = rows[cast], members[cast], codes[cast]
         cells = into_rows(axes, *votes, stated, duplicates)
-        return cls._of(*axes, cells, names, frozenset())
+        return cls._of(
+            axes,
+            cells,
+            _member_ids=ids,
+            _item_columns=tuple(column.name for column in columns["item"]),
+            _shared_ids=frozenset(),
+        )
 
     @classmethod
     def from_wide(cls, frame: Data, *, confidence: Data = None) -> Self:
@@ -201,7 +207,7 @@ class VoteTable(VersionedMixin):
         rows, members, all_codes = map(np.concatenate, zip(*cells, strict=True))
         joined = np.concatenate(stated) if stated else None
         votes = into_rows(axes, rows, members, all_codes, joined)
-        table = cls._of(*axes, votes, np.fromiter(member_ids, object, len(names)))
+        table = cls._of(axes, votes, _member_ids=id_array(member_ids))
         return _without_blank_rows(table, np.bincount(rows, minlength=len(table)))
 
     @property
@@ -217,6 +223,8 @@ class VoteTable(VersionedMixin):
         gold : dict or pandas Series
             The true label of each item that has one. An item that the table lacks gets
             a warning. An id that `from_wide` found on several rows is an error.
+            Ids of several columns are tuples, or a MultiIndex, whose levels are matched
+            by name if they are named as those columns.
 
         Returns
         -------
@@ -224,25 +232,32 @@ class VoteTable(VersionedMixin):
             One label for each row. If some are unknown, it holds objects, and those
             are None.
         """
+        gold = with_levels_in_order(gold, self._item_columns)
         return align_labels(gold, self.item_ids, self._shared_ids)
 
     def __len__(self) -> int:
         return len(self.item_ids)
 
     def __getitem__(self, rows: Any) -> Self:
-        if isinstance(rows, tuple) and rows[1:] in ((...,), (slice(None),)):
+        if isinstance(rows, tuple) and rows[1:] in ((), (...,), (slice(None),)):
             rows = rows[0]  # as scikit-learn cuts an array
-        if np.asarray(rows).dtype.kind == "U":
+        asked = np.asarray(rows)
+        if isinstance(rows, tuple) or asked.ndim > 1 or asked.dtype.kind == "U":
             raise TypeError(
                 f"A VoteTable is cut by position; got {show(rows)}. To select items by "
-                "id, use votes[np.isin(votes.item_ids, ids)]."
+                "id, use votes[[item in ids for item in votes.item_ids]]."
             )
         if not isinstance(rows, slice):
             rows = np.atleast_1d(np.arange(len(self))[rows])
         cells = self._votes()[0].of_rows(rows)
-        shared = self._shared_ids  # a row drawn twice is still one item
         axes = Axes(self.item_ids[rows], self.member_names, self._labels)
-        return self._of(*axes, cells, self._member_ids, shared)
+        return self._of(
+            axes,
+            cells,
+            _member_ids=self._member_ids,
+            _item_columns=self._item_columns,
+            _shared_ids=self._shared_ids,  # a row drawn twice is still one item
+        )
 
     def __array__(self, *_: Any, **__: Any) -> Array:
         raise TypeError(
@@ -257,20 +272,11 @@ class VoteTable(VersionedMixin):
         )
 
     @classmethod
-    def _of(
-        cls,
-        item_ids: Array,
-        member_names: list[str],
-        labels: Array,
-        cells: CastVotes,
-        member_ids: Array | None,
-        shared_ids: frozenset[str] | None = None,
-    ) -> Self:
+    def _of(cls, axes: Axes, cells: CastVotes, **about_ids: Any) -> Self:
         table = cls()
-        table.item_ids, table.member_names = item_ids, member_names
+        table.item_ids, table.member_names = axes.item_ids, axes.member_names
         state = {f"_{name}": part for name, part in cells._asdict().items()}
-        known = {} if shared_ids is None else {"_shared_ids": shared_ids}
-        vars(table).update(state | known, _labels=labels, _member_ids=member_ids)
+        vars(table).update(state | about_ids, _labels=axes.labels)
         return table
 
     @cached_property
@@ -328,6 +334,23 @@ def warn_of_unaligned(X: Data, y: Any) -> None:
         )
 
 
+def _ids_of_votes(
+    argument: str, names: Any, columns: list[Any], is_cast: Mask, labels: Any
+) -> tuple[Indices, Array]:
+    """Read the ids in one column or several, all of which a vote must fill."""
+    parts = [read_ids(argument, column) for column in columns]
+    for column, (codes, _) in zip(columns, parts, strict=True):
+        if (is_orphan := is_cast & (codes < 0)).any():
+            row = int(is_orphan.argmax())
+            raise ValueError(
+                f"{is_orphan.sum():,} votes have no {argument} id, the first being "
+                f"{show(as_array(labels)[row])} in row {row} of frame. Fill in the "
+                f"column {show(column.name)}, with a word such as 'none' where a part "
+                "of an id does not apply, or leave those rows out."
+            )
+    return join_ids(parts) if isinstance(names, list) else parts[0]
+
+
 def _without_blank_rows(table: Any, n_votes: Indices) -> Any:
     blank = [r for r in np.flatnonzero(n_votes == 0) if is_blank_id(table.item_ids[r])]
     if not blank:
@@ -374,28 +397,3 @@ def _check_members(wide: Data, names: list[str], n_votes: list[int]) -> None:
             "columns have shifted: read it with pandas' index_col=False, and then set "
             "the index. If the column is no member, drop it."
         )
-
-
-def _named_columns(frame: Data, **wanted: Any) -> list[Any]:
-    table = as_frame(frame)
-    if table is None:
-        raise TypeError(
-            f"frame must be a pandas or polars DataFrame or an Arrow Table; got "
-            f"{show(frame)}."
-        )
-    header = Spellings(table.columns)  # "Item " is the column "item"
-    for argument, name in wanted.items():
-        if header[name] >= header.missing:
-            raise ValueError(
-                f"{argument}={show(name)} is not a column of frame, which has "
-                f"{listing(table.columns)}."
-            )
-    positions = [header[name] for name in wanted.values()]
-    if len(set(positions)) < len(positions):
-        raise ValueError(
-            f"{', '.join(list(wanted)[:-1])} and {list(wanted)[-1]} must be "
-            f"{'three' if len(wanted) == 3 else 'four'} columns; got "
-            f"{listing(wanted.values())}."
-        )
-    columns = list(table.iter_columns())
-    return [columns[position] for position in positions]

@@ -301,9 +301,10 @@ def test_labels_indexed_by_item_in_another_order_are_noticed(use):
 
 def test_items_are_selected_by_id_as_the_error_advises():
     _, votes = photos()
-    with pytest.raises(TypeError, match=r"np\.isin\(votes\.item_ids"):
+    with pytest.raises(TypeError, match="item in ids for item in"):
         votes[["p3", "p5"]]
-    assert list(votes[np.isin(votes.item_ids, ["p3", "p5"])].item_ids) == ["p3", "p5"]
+    ids = ["p3", "p5"]
+    assert list(votes[[item in ids for item in votes.item_ids]].item_ids) == ids
 
 
 def test_a_long_frame_at_predict_is_sent_to_from_long():
