@@ -11,6 +11,7 @@ from skcombine.inspection._plots.members import MemberDisplay
 from skcombine.inspection._plots.reject_curve import RejectCurveDisplay
 from skcombine.inspection._rate import estimate_rate
 from skcombine.inspection._report import ensemble_report
+from skcombine.inspection._tables import item_table, member_table
 
 __all__ = [
     "CostCurveDisplay",
@@ -22,7 +23,9 @@ __all__ = [
     "ensemble_report",
     "estimate_rate",
     "explain",
+    "item_table",
     "krippendorff_alpha",
     "member_outputs",
+    "member_table",
     "pairwise_diversity",
 ]

@@ -1,0 +1,146 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_iris
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import recall_score
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from skcombine import Combiner, SoftVoteCombiner, VoteTable, VotingCombiner, rules
+from skcombine.exceptions import QualityWarning
+from skcombine.inspection import ensemble_report, item_table, member_table
+
+
+def crowd(n_items=600, rare=0.25):
+    """Four honest raters, a constant one, a random one and a contrary one."""
+    rng = np.random.default_rng(0)
+    y = 1 * (rng.random(n_items) < rare)
+    rights = rng.random((n_items, 7)) < [0.95, 0.9, 0.85, 0.8, 1, 0.5, 0.1]
+    votes = np.where(rights, y[:, None], 1 - y[:, None]).astype(float)
+    votes[:, 4] = 0
+    votes[rng.random(votes.shape) < 0.2] = np.nan
+    return pd.DataFrame(votes, np.arange(n_items) + 100, range(10, 17)), y
+
+
+def keywords():
+    rng = np.random.default_rng(0)
+    y, named = rng.integers(2, size=800), np.array([0, 0, 1, 1])
+    fires = rng.random((800, 4)) < np.where(y[:, None] == named, 0.4, 0.05)
+    return np.where(fires, named, np.nan), y
+
+
+def vote_on(X, **arguments):
+    return VotingCombiner("precomputed", classes=[0, 1], **arguments).fit(X)
+
+
+def as_long(wide):
+    long = wide.rename_axis("item").reset_index().melt("item", var_name="rater")
+    long = long.astype({"rater": int})
+    return VoteTable.from_long(long, item="item", member="rater", label="value")
+
+
+def test_items_by_hand():
+    X = [[0, 0, 1], [1, None, None], [None, None, None], [0, 0, 0]]
+    assert item_table(vote_on(X[:2]), X, [None, np.nan, None, 1.0]) == {
+        "item": [0, 1, 2, 3],
+        "answer": [0, 1, None, 1],
+        "support": pytest.approx([2 / 3, 1 / 3, 0, 1]),
+        "n_votes": [3, 1, 0, 3],
+        "source": ["votes", "votes", "votes", "label"],
+        "priority": pytest.approx([2 / 5 / 3, 1 / 3, 1, 0]),
+    }
+
+
+def test_items_follow_a_posterior_and_its_abstentions():
+    X, _ = crowd()
+    model = Combiner("precomputed", rules.DawidSkene(), classes=[0, 1], alpha=0.9)
+    items, top = item_table(model.fit(X), X), model.predict_proba(X).max(axis=1)
+    assert items["answer"] == model.predict(X).tolist()
+    assert -1 in items["answer"]
+    np.testing.assert_allclose(items["priority"], (1 - top) / X.count(axis=1))
+
+
+@pytest.mark.parametrize("read", [pd.DataFrame, VoteTable.from_wide, as_long])
+def test_ids_come_back_as_given(read):
+    wide, _ = crowd(50)
+    model = vote_on(X := read(wide))
+    assert item_table(model, X)["item"] == [*range(100, 150)]
+    assert member_table(model, X)["member"] == [*range(10, 17)]
+
+
+def test_members_of_a_later_table_are_matched_by_id():
+    wide, y = crowd()
+    later = as_long(wide[[12, 10]].assign(new=y).rename(columns={"new": 99}))
+    members = member_table(vote_on(as_long(wide)), later, y)
+    assert members["member"] == [12, 10, 99]
+    assert members["n_votes"] == [wide[12].count(), wide[10].count(), 600]
+
+
+def test_members_by_labels_match_scikit_learn():
+    X, y = crowd()
+    members = pd.DataFrame(member_table(vote_on(X), X, y)).set_index("member")
+    for name, votes in X.items():
+        true, cast = y[votes.notna()], votes.dropna()
+        youden = recall_score(true, cast, average=None).sum() - 1
+        others = X.drop(columns=name).loc[cast.index]
+        agreement = others.eq(cast, axis=0).sum().sum() / others.count().sum()
+        expected = [len(cast), np.mean(true == cast), agreement, youden]
+        assert members.loc[name].tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("labelled", ["none", "few", "doubtful"])
+def test_estimates_are_near_the_truth(labelled):
+    X, y = crowd()
+    doubt = (X[[10, 11, 12, 13]].mean(axis=1) - 0.5).abs().to_numpy().argsort()
+    rows = {"none": [], "few": range(15), "doubtful": doubt[:80]}[labelled]
+    some = np.where(np.isin(np.arange(len(y)), rows), y, np.nan)
+    found, exact = (member_table(vote_on(X), X, labels) for labels in (some, y))
+    for column in "accuracy", "informativeness":
+        np.testing.assert_allclose(found[column], exact[column], atol=0.07)
+
+
+def test_votes_that_nothing_checks_show_nothing():
+    X = [[0, None], [None, 1], [1, None]]
+    members = member_table(vote_on(X), X)
+    assert members["accuracy"] == members["agreement"] == [None, None]
+
+
+def test_keyword_rules_are_judged_by_the_rows_they_pick():
+    X, y = keywords()
+    assert min(member_table(vote_on(X), X, y)["informativeness"]) > 0.6
+    with pytest.warns(QualityWarning, match="keyword rules") as caught:
+        assert member_table(vote_on(X), X)["accuracy"] == [None] * 4
+    assert len(caught) == 1
+
+
+def test_too_many_classes_to_estimate():
+    X = np.arange(3000).repeat(3).reshape(-1, 3)
+    model = VotingCombiner("precomputed", classes=range(3000)).fit(X)
+    with pytest.warns(QualityWarning, match="too many classes"):
+        assert member_table(model, X)["accuracy"] == [None] * 3
+    assert member_table(model, X, X[:, 0])["informativeness"] == [1, 1, 1]
+
+
+def test_live_members_in_a_pipeline():
+    X, y = load_iris(return_X_y=True, as_frame=True)
+    members = [("linear", LogisticRegression()), ("bayes", GaussianNB())]
+    model = make_pipeline(StandardScaler(), SoftVoteCombiner(members)).fit(X, y)
+    items = item_table(model, X[::-2])
+    assert items["item"] == [*range(149, 0, -2)]
+    assert items["answer"] == model.predict(X[::-2]).tolist()
+    table = member_table(model, X, y)
+    assert table["member"] == ["linear", "bayes"]
+    assert table["accuracy"][1] == pytest.approx(GaussianNB().fit(X, y).score(X, y))
+
+
+@pytest.mark.parametrize("table", [item_table, member_table])
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [([0, -1], "y has '-1', but the classes"), ({0: 1}, "align"), ([0], "align")],
+)
+def test_bad_labels(table, y, message):
+    X = VoteTable.from_wide([[0, 1], [1, 1]])
+    with pytest.raises(ValueError, match=message):
+        table(vote_on(X), X, y)
