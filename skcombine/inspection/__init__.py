@@ -4,6 +4,7 @@ from skcombine.inspection._agreement import krippendorff_alpha
 from skcombine.inspection._comparison import compare_rules
 from skcombine.inspection._diversity import diversity, pairwise_diversity
 from skcombine.inspection._explain import explain
+from skcombine.inspection._mean import estimate_mean
 from skcombine.inspection._member_outputs import member_outputs
 from skcombine.inspection._plots.cost_curve import CostCurveDisplay
 from skcombine.inspection._plots.diversity import DiversityDisplay
@@ -21,6 +22,7 @@ __all__ = [
     "compare_rules",
     "diversity",
     "ensemble_report",
+    "estimate_mean",
     "estimate_rate",
     "explain",
     "item_table",

@@ -1,5 +1,6 @@
 """Reading a table of votes without a combiner, and counting the votes on each row."""
 
+import math
 from collections.abc import Hashable, Iterator
 from decimal import Decimal
 from typing import Any
@@ -46,6 +47,8 @@ def read_votes(votes: Data) -> SparseTable:
 
 def meaning_of(label: Any) -> Hashable:
     """Give what all spellings of a label share, or None if it is no label."""
+    if type(label) is float:  # continuous scores are all distinct, so this is hot
+        return None if math.isnan(label) else label
     spellings = Spellings([])
     if spellings[label] == spellings.missing:
         return None
