@@ -38,9 +38,17 @@ def _positions(header: Spellings, argument: str, names: Any) -> list[int]:
     is_list = isinstance(names, list) and names and argument in ("item", "member")
     for name in (listed := names if is_list else [names]):
         if not isinstance(name, Hashable) or header[name] >= header.missing:
-            hint = " Only item and member take several columns, as a list of names."
             raise ValueError(
                 f"{argument}={show(name)} is not a column of frame, which has "
-                f"{listing(header.classes)}.{'' if isinstance(name, str) else hint}"
+                f"{listing(header.classes)}. {_advice(name)}"
             )
     return [header[name] for name in listed]
+
+
+def _advice(name: Any) -> str:
+    if isinstance(name, str | int):
+        return (
+            "If that is not the file's header, read it with another separator or skip "
+            "the rows above the header: in pandas, sep= and skiprows=."
+        )
+    return "Only item and member take several columns, as a list of names."

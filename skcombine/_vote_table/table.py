@@ -342,11 +342,12 @@ def _ids_of_votes(
     for column, (codes, _) in zip(columns, parts, strict=True):
         if (is_orphan := is_cast & (codes < 0)).any():
             row = int(is_orphan.argmax())
+            filler = " (with a word such as 'none' where it does not apply)"
             raise ValueError(
                 f"{is_orphan.sum():,} votes have no {argument} id, the first being "
                 f"{show(as_array(labels)[row])} in row {row} of frame. Fill in the "
-                f"column {show(column.name)}, with a word such as 'none' where a part "
-                "of an id does not apply, or leave those rows out."
+                f"column {show(column.name)}{filler if parts[1:] else ''}, or leave "
+                "those rows out."
             )
     return join_ids(parts) if isinstance(names, list) else parts[0]
 

@@ -116,7 +116,7 @@ def test_a_list_of_one_column_and_a_column_named_by_a_tuple():
         ({"item": []}, "as a list of names"),
         ({"item": ("batch", "n")}, "as a list of names"),
         ({"label": ["label", "n"]}, "Only item and member"),
-        ({"item": ["batch", "m"]}, "item='m' is not a column"),
+        ({"item": ["batch", "m"]}, "item='m' is not a column.* sep= and skiprows="),
         ({"item": ["n", "rater"]}, "one of its own"),
         ({"item": ["n", "label"]}, "one of its own"),
         ({"item": "batch"}, r"as in item=\['batch', 'number'\]"),
