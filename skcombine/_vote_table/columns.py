@@ -3,15 +3,13 @@
 from collections.abc import Hashable
 from typing import Any
 
-import narwhals.stable.v2 as nw
-
 from skcombine._inputs import as_frame
 from skcombine._labels import Spellings
 from skcombine._messages import listing, show
 from skcombine._types import Data
 
 
-def named_columns(frame: Data, **wanted: Any) -> dict[str, list[nw.Series[Any]]]:
+def named_columns(frame: Data, **wanted: Any) -> dict[str, list[Any]]:
     """Give each argument's columns. Only item and member may have several."""
     table = as_frame(frame)
     if table is None:
