@@ -66,6 +66,7 @@ from skcombine.rules._base import Rule, abilities_of, own_classes
 
 _MOST_MEMBERS = 500  # each stage reads all the members before it
 _USUAL_MAX_CHANGED = 0.01
+_FEWEST_ROWS_FOR_BUDGET = 30  # fewer can show no change where one answer in ten does
 
 
 class CascadeClassifier(Wrapper):
@@ -218,7 +219,7 @@ class CascadeClassifier(Wrapper):
         """Give each row its class or `reject_label_`, asking members only as needed."""
         answers, inner = self._view().predict(X), final_estimator(self.estimator_)
         if isinstance(inner, CrossValidatedWrapper):
-            return inner._within_budget(answers)  # noqa: SLF001
+            return inner._within_budget(answers, "fit")  # noqa: SLF001
         return answers
 
     def _view(self) -> View:
@@ -382,6 +383,12 @@ class CascadeClassifier(Wrapper):
                 f"budget={self.budget} cannot be kept, as {share_new:.0%} of the rows "
                 "have a member that the combiner was not fitted with, and so need "
                 "every member. Fit it with all of them, or raise the budget."
+            )
+        if n_rows < _FEWEST_ROWS_FOR_BUDGET:
+            warn(
+                f"The budget and changed_share_ rest on only {n_rows} held-out rows, "
+                "so both may be far off. Give more rows, or raise holdout.",
+                QualityWarning,
             )
         stages, changed = learner.within_budget(left, seed)
         self.changed_share_ = changed * (1 - share_new)

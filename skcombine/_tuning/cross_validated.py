@@ -189,7 +189,7 @@ class CrossValidatedWrapper(DecidingWrapper):
                 setattr(new, name, value)
         return new
 
-    def _within_budget(self, answers: Array) -> Array:
+    def _within_budget(self, answers: Array, method: str = "refit_rule") -> Array:
         """Pass the answers on, and warn if far too many of them are abstentions."""
         if self.min_coverage is not None and len(answers) >= _FEWEST_ROWS_TO_WATCH:
             share = is_rejected(answers, self.reject_label_).mean()
@@ -199,7 +199,7 @@ class CrossValidatedWrapper(DecidingWrapper):
                     f"min_coverage={self.min_coverage} allows {allowed:.1%}. A member "
                     "may be broken, or the rows unlike those of fit. To find out, call "
                     "inspection.ensemble_report(model, X, reference=earlier_X). If the "
-                    "change is here to stay, call refit_rule on new labelled rows.",
+                    f"change is here to stay, call {method} on new labelled rows.",
                     QualityWarning,
                 )
         return answers

@@ -24,7 +24,7 @@ from skcombine._costs import (
 from skcombine._decision import LeastCost, fit_least_cost, weighted_quantile
 from skcombine._inputs import index_of
 from skcombine._interop import final_estimator
-from skcombine._labels import Codec
+from skcombine._labels import Codec, distinct
 from skcombine._lead import TIE_SLACK
 from skcombine._members.estimators import holds_trained
 from skcombine._members.splits import check_cv
@@ -246,6 +246,15 @@ class LeastCostClassifierCV(CrossValidatedWrapper):
         warn_of_cost_order(self.error_cost, final_estimator(self.estimator).classes)
         if combiner.__sklearn_is_fitted__():
             self._cost_matrix(combiner.classes_)
+            present, known = set(distinct(y).tolist()), set(combiner.classes_.tolist())
+            if present < known:  # an unknown class has a message of its own
+                absent = sorted(known - present)
+                warn(
+                    f"y has no row of {listing(absent)}, so the cost model learns that "
+                    "such rows do not occur, and will miss them whatever that costs. "
+                    "Give rows of every class, in their usual shares.",
+                    QualityWarning,
+                )
         elif not (
             combiner.classes is None
             or is_word(combiner.classes, "votes")

@@ -299,3 +299,18 @@ def test_rows_with_a_new_member_go_to_the_whole_rule_and_cost_in_full(goal):
     assert not is_changed[is_new].any()
     assert is_changed.any()
     assert 0.33 < cascade.cost_share_ < 0.55
+
+
+def test_a_budget_learned_from_a_handful_of_rows_warns():
+    cascade = CascadeClassifier(VotingCombiner(models()), budget=1.5, random_state=0)
+    with pytest.warns(QualityWarning, match="only 12 held-out rows"):
+        cascade.fit(*blobs(40))
+
+
+def test_the_warning_of_too_many_abstentions_names_a_method_that_a_cascade_has():
+    X, y = blobs(600)
+    tuned = WRAPPERS["tuned"](Combiner(models(), rule=rules.SoftVote()))
+    cascade = CascadeClassifier(tuned, random_state=0).fit(X, y)
+    hard = X[cascade.predict(X) == cascade.reject_label_]
+    with pytest.warns(QualityWarning, match="call fit on new labelled rows"):
+        cascade.predict(np.resize(hard, (200, 3)))

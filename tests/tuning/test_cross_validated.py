@@ -311,3 +311,15 @@ def test_a_cascade_notices_a_refit_inside_its_wrapper():
     cascade.estimator_.estimator_.refit_rule(*LATER)
     with pytest.warns(QualityWarning, match="was refitted after"):
         cascade.predict(LATER[0])
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_cost_model_warns_when_the_new_rows_lack_a_class(freeze):
+    X, y = make_classification(600, n_informative=5, n_classes=3, random_state=0)
+    vote = SoftVoteCombiner([("bayes", GaussianNB())]).fit(X[:200], y[:200])
+    model = LeastCostClassifierCV(
+        FrozenEstimator(vote) if freeze else vote, error_cost={2: 3}
+    ).fit(X[200:400], y[200:400])
+    common = 400 + np.flatnonzero(y[400:] != 2)
+    with pytest.warns(QualityWarning, match="y has no row of 2"):
+        model.refit_rule(X[common], y[common])
