@@ -162,5 +162,7 @@ class Tally:
         support = {}
         for meaning, share in sorted(self.shares.items(), key=lambda item: -item[1]):
             spelling = self.spelling(meaning)
-            support[spelling if isinstance(spelling, Hashable) else meaning] = share
+            # True and 1 are two answers, but one key.
+            is_key = isinstance(spelling, Hashable) and spelling not in support
+            support[spelling if is_key else meaning] = share
         return support

@@ -296,6 +296,8 @@ class FreeFormCombiner(MemberParamsMixin):
             return None
         names, fitted = self._names(X), vars(self).get("member_names_")
         n_members = len(names) if names else count_members(X)
+        if not n_members:  # every row is empty
+            return None
         if is_word(self.weights, "learned"):
             weights = np.asarray(self.weights_)
         elif fitted and is_word(self.estimators, "precomputed"):

@@ -52,10 +52,12 @@ class Sampler:
         self.trials = {m: trial_for(member) for m, (_, member) in self.members.items()}
         self.errors: dict[str, Exception] = {}
         self.has_reply = False
+        self.next_draw: dict[str, int] | None = None
 
     def run(self, max_draws: int, probability: float | None) -> list[list[Ballot]]:
         """Give each row's ballots, in the order of its samples."""
         limit, rows = max_draws * len(self.members), np.arange(len(self.ballots))
+        self.next_draw = {} if max_draws > 1 else None
         if probability is None:
             self._draw(rows, np.full(len(rows), limit))
         else:
@@ -108,7 +110,7 @@ class Sampler:
                 name, member = self.members[positions[turn]]
                 on_error, own = self.reader.on_error, turns == turn
                 call = partial(ask, name, member, level="label", on_error=on_error)
-                with numbered_draws(draws[own]):
+                with numbered_draws(draws[own].tolist(), self.next_draw):
                     run_trial(trial, take_rows(self.X, asked[own]), call)
 
         def fill(turn: int) -> None:
@@ -127,9 +129,13 @@ class Sampler:
         name, member = self.members[position]
         is_whole = np.array_equal(rows, np.arange(len(self.ballots)))
         X = self.X if is_whole else take_rows(self.X, rows)
-        trial = self.trials[position]
+        if (trial := self.trials[position]) and trial.has_given_up:
+            return None
         try:
-            with numbered_draws(draws), trial.in_force() if trial else nullcontext():
+            with (
+                numbered_draws(draws.tolist(), self.next_draw),
+                trial.in_force() if trial else nullcontext(),
+            ):
                 given = ask(name, member, X, "label", self.reader.on_error)
         except MemberError as failure:
             self.errors.setdefault(*failure.args)

@@ -15,7 +15,7 @@ from skcombine._interop import final_estimator, final_input
 from skcombine._labels import is_missing
 from skcombine._members.ask_once import ask_once, cut_from, trials_on
 from skcombine._members.calls import interruptible
-from skcombine._members.draws import draw_numbers, numbered_draws
+from skcombine._members.draws import first_draws
 from skcombine._members.estimators import is_trained, parts_of
 from skcombine._members.judge import Judge
 from skcombine._members.trial import Trial
@@ -165,7 +165,7 @@ def run_trial(trial: Trial, X: Data, call: Callable[[Data], object]) -> None:
     with trial.lock, trial.in_force(), add_note(note), suppress(MemberError):
         try:
             if not trial.is_over and (n_rows := count_rows(X)) > _SMALL_BATCH:
-                with numbered_draws(np.array(draw_numbers(n_rows)[:_TRIAL_ROWS])):
+                with first_draws(_TRIAL_ROWS, n_rows):
                     call(take_rows(X, np.arange(_TRIAL_ROWS)))
         finally:
             trial.is_over = True

@@ -141,6 +141,8 @@ class Judge(VersionedMixin):
             self._ask(replies, {}, found)
         else:
             self._ask(replies, trial.verdicts if trial else {}, found)
+            if trial:
+                trial.has_given_up = len(found) < len(replies.row_of)
             replies.warn_of_losses(repr(self))
             warn_of_lost_votes(repr(self), list(map(found.get, replies.keys)))
         votes = [found[key].label if key in found else None for key in replies.keys]

@@ -45,8 +45,12 @@ class Replies:
         self._write_error: OSError | None = None
         self._has_warned = False
         self._rows = rows_of(X)
-        self._draws = draw_numbers(len(self._rows))
-        self.keys = list(map(self._key_of, self._rows, self._draws))
+        keys = list(map(self._key_of, self._rows))
+        self._draws = draw_numbers(keys)
+        self.keys = [
+            f"{key}-{draw}" if draw else key
+            for key, draw in zip(keys, self._draws, strict=True)
+        ]
         self.row_of = dict(zip(self.keys, self._rows, strict=True))
 
     def find(self) -> dict[str, Any]:
@@ -114,9 +118,9 @@ class Replies:
                 return {key: reply}
         return {}
 
-    def _key_of(self, row: Any, draw: int) -> str:
+    def _key_of(self, row: Any) -> str:
         try:
-            key = digest([self._cache_key, row])
+            return digest([self._cache_key, row])
         except Exception as error:  # it holds a lock, a lambda or itself
             if self._stores:
                 raise ValueError(
@@ -125,8 +129,7 @@ class Replies:
                     f"({error}). Make both of text, numbers, lists and dicts, or set "
                     "memory=None."
                 ) from None
-            key = str(id(row))
-        return f"{key}-{draw}" if draw else key
+            return str(id(row))
 
 
 class _LocalStore:

@@ -16,7 +16,7 @@ class Trial:
 
     def __init__(self, judge: Any) -> None:
         self.judge, self.lock = judge, threading.Lock()
-        self.is_over = False
+        self.is_over = self.has_given_up = False
         self.verdicts: dict[str, Verdict] = {}
         self.replies: Any = None  # keeps the rows alive, since a key may be a row's id
 

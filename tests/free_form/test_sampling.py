@@ -135,3 +135,42 @@ def test_a_members_abstention_is_no_answer():
 def test_unfit_members_are_named(members, message):
     with pytest.raises(ValueError, match=message):
         FreeFormCombiner(members, max_draws=9, stop_probability=0.9).predict(["q"])
+
+
+@pytest.mark.parametrize("stop_probability", [None, 0.95])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda judge: lambda X: [judge.predict([row])[0] for row in X],
+        lambda judge: lambda X: [*judge.predict(X[:6]), *judge.predict(X[6:])],
+        lambda judge: FrozenEstimator(FreeFormCombiner([("inner", judge)])),
+        lambda judge: FrozenEstimator(
+            FreeFormCombiner([("inner", judge)], max_draws=2)
+        ),
+    ],
+    ids=["row by row", "in chunks", "in a vote", "in a vote that draws"],
+)
+def test_a_wrapped_judge_does_not_pass_one_reply_off_as_many(
+    wrap, stop_probability, tmp_path
+):
+    fresh = count()
+    judge = Judge(lambda _: next(fresh), memory=tmp_path, cache_key="counter")
+    vote = FreeFormCombiner(
+        [("wrapped", wrap(judge))], max_draws=5, stop_probability=stop_probability
+    )
+    support = vote.predict_support(list("abcdefg"))
+    assert [[*shares.values()] for shares in support] == [[0.2] * 5] * 7
+    assert judge.usage["calls"] in (35, 70)
+    paid = judge.usage["calls"]
+    assert vote.predict_support(list("abcdefg")) == support
+    assert judge.usage["calls"] == paid
+
+
+def test_a_judge_that_gave_up_is_left_out_of_the_later_rounds():
+    dead = Judge(lambda _: 1 / 0, on_error="missing", n_concurrent=1)
+    members = [("live", lambda X: ["a"] * len(X)), ("dead", dead)]
+    vote = FreeFormCombiner(members, max_draws=20, stop_probability=0.95)
+    with pytest.warns(MemberWarning, match="gave up") as caught:
+        assert set(vote.predict(list(range(100)))) == {"a"}
+    assert len(caught) == 1
+    assert dead.usage["calls"] <= 55

@@ -172,3 +172,17 @@ def test_it_clones_pickles_and_can_be_searched():
 def test_bad_input_is_named(arguments, X, y, message):
     with pytest.raises(ValueError, match=message):
         stored(**arguments).fit(X, list(y)).score(X, list(y))
+
+
+def test_true_and_one_each_keep_their_share():
+    support = FreeFormCombiner("precomputed").predict_support([[True, 1, True, True]])
+    assert support == [{True: 0.75, "1": 0.25}]
+
+
+@pytest.mark.filterwarnings("ignore:weights='learned' gives equal")
+@pytest.mark.parametrize("weights", [[1, 2], "learned"])
+def test_an_empty_row_is_rejected_under_weights_even_when_it_comes_alone(weights):
+    vote = FreeFormCombiner("precomputed", weights=weights, reject_label="?")
+    vote.fit([["a", "b"]], ["b"])
+    assert vote.predict([[], ["c", "c"]]).tolist() == ["?", "c"]
+    assert vote.predict([[]]).tolist() == ["?"]

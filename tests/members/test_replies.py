@@ -32,16 +32,16 @@ def counting_judge(memory=None, start=0):
 
 def test_equal_rows_share_a_call_only_within_a_draw():
     judge = counting_judge()
-    with numbered_draws(np.array([0, 1, 1, 0])):
+    with numbered_draws(np.array([0, 1, 1, 0]), {}):
         assert judge.predict(list("aaab")).tolist() == [0, 1, 1, 2]
     assert judge.predict(list("aaab")).tolist() == [3, 3, 3, 4]
 
 
 def test_each_draw_is_stored_by_itself_and_a_plain_reply_is_the_first(tmp_path):
     counting_judge(tmp_path).predict(["a"])
-    with numbered_draws(np.array([1, 0, 2])):
+    with numbered_draws(np.array([1, 0, 2]), {}):
         assert counting_judge(tmp_path, 10).predict(["a"] * 3).tolist() == [10, 0, 11]
-    with numbered_draws(np.array([3, 2, 1])):
+    with numbered_draws(np.array([3, 2, 1]), {}):
         assert counting_judge(tmp_path, 20).predict(["a"] * 3).tolist() == [20, 11, 10]
 
 
@@ -53,7 +53,7 @@ def old_folder(tmp_path):
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_replies_that_0_2_stored_are_found_as_the_first_draw(old_folder, spelling):
     judge = counting_judge(spelling(old_folder), 10)
-    with numbered_draws(np.repeat([0, 1], 7)):
+    with numbered_draws(np.repeat([0, 1], 7), {}):
         assert judge.predict(ROWS * 2).tolist() == [*range(7), *range(10, 17)]
     assert judge.predict([datetime(2020, 1, 2, 3)]).tolist() == [4]
 
