@@ -14,7 +14,6 @@ from skcombine._types import Floats, Indices, Mask
 from skcombine.inspection._votes import tally
 from skcombine.rules._dawid_skene import DawidSkene
 
-_ENOUGH_LABELS = 30
 # To be called uninformative, a member must have met this many items outside its
 # commonest class, and be surely under the first informativeness.
 _FEWEST_CHANCES, _LITTLE, _CLEAR = 10, 0.2, 0.3
@@ -28,12 +27,18 @@ class Records:
     """
 
     def __init__(
-        self, votes: OutputTable, truth: Indices, reads_silence: bool, n_kinds: int = 3
+        self,
+        votes: OutputTable,
+        truth: Indices,
+        reads_silence: bool,
+        n_kinds: int = 3,
+        enough_labels: int = 30,
     ) -> None:
         rows, members, codes = votes.triples()
         shape = len(votes.member_names), votes.n_classes
         is_known = truth[rows] >= 0
-        self.is_by_labels = _has_enough_labels(votes, truth)
+        self._votes = votes
+        self.is_by_labels = _has_enough_labels(votes, truth, enough_labels)
         are_keywords = len(keyword_members(votes, np.ones(len(votes)))) > 0
         self._reads_silence = reads_silence or are_keywords
         self._prior = np.bincount(truth[truth >= 0], minlength=shape[1]).astype(float)
@@ -75,9 +80,8 @@ class Records:
             sparse.coo_array((shares, (members, classes)), shape=shape).toarray()
             for classes in (true, voted)
         )
-        is_judged = self._n / self._n
-        self._right = np.bincount(members, shares * (true == voted), n_members)
-        self._right = self._right * is_judged
+        right = np.bincount(members, shares * (true == voted), n_members)
+        self._right = np.where(n > 0, right, np.nan)
         by_chance = self._true[members, true] * self._voted[members, voted]
         ratios = np.bincount(members, shares**2 / by_chance.clip(1e-300), n_members)
         self._chi_square = self._n * (ratios - 1)
@@ -106,7 +110,10 @@ class Records:
         follows = stats.chi2.sf(self._chi_square, freedom.clip(1)) < _SIGNIFICANCE
         usual = self._usual_share()
         noise = np.sqrt(usual * (1 - usual) / self._n)
-        picks_rows = self._names_one_class() & (self._right > usual + 3 * noise)
+        picks_rows = (self._right > usual + 3 * noise) | _is_borne_out(self._votes)
+        picks_rows &= self._names_one_class()
+        if self._reads_silence:
+            error = np.where(self._names_one_class(), noise / (1 - usual), error)
         # Estimates mean little unless some members clearly bear each other out.
         is_sure = self.is_by_labels | (np.sum(follows & (found > _CLEAR)) >= 2)
         return is_sure & (np.abs(found) + 2 * error < _LITTLE) & ~follows & ~picks_rows
@@ -126,19 +133,39 @@ class Records:
         return np.where((usual > 0) & (usual < 1), usual, np.nan)
 
 
-def _has_enough_labels(votes: OutputTable, truth: Indices) -> Mask:
+def other_votes(votes: OutputTable) -> tuple[Indices, Indices]:
+    """Count, for each vote, the others on its item that match it, and all others."""
+    rows, _, codes = votes.triples()
+    cells = rows * votes.n_classes + codes
+    _, cell, n_alike = np.unique(cells, return_inverse=True, return_counts=True)
+    return n_alike[cell] - 1, votes.votes_per_row()[rows] - 1
+
+
+def _is_borne_out(votes: OutputTable) -> Mask:
+    """Mark the one-class members whose class the others name more on their items."""
+    (_, members, codes), (n_same, n_others) = votes.triples(), other_votes(votes)
+    own = np.bincount(members)[members]
+    usual = (np.bincount(codes)[codes] - own).clip(0) / (len(codes) - own).clip(1)
+    excess, variance = (
+        np.bincount(members, each * (n_others > 0), len(votes.member_names))
+        for each in (n_same / n_others.clip(1) - usual, usual * (1 - usual))
+    )
+    return excess > 3 * np.sqrt(variance)
+
+
+def _has_enough_labels(votes: OutputTable, truth: Indices, enough: int) -> Mask:
     """Mark the members whose labelled votes are all that they cast, or can stand in."""
     (rows, members, _), n_members = votes.triples(), len(votes.member_names)
     n_known = np.bincount(members, truth[rows] >= 0, n_members)
     is_whole = n_known == np.bincount(members, minlength=n_members)
-    if is_whole.all() or n_known.max() < _ENOUGH_LABELS:
+    if is_whole.all() or n_known.max() < enough:
         return is_whole
     (voted,) = np.nonzero(n_votes := votes.votes_per_row())
     shares = tally(votes)[voted].multiply(1 / n_votes[voted, None])
     # On items chosen for their doubt, even good members look no better than chance.
     if is_unlike_the_rest(shares, truth[voted] >= 0):
         return is_whole
-    return is_whole | (n_known >= _ENOUGH_LABELS)
+    return is_whole | (n_known >= enough)
 
 
 def _dawid_skene(votes: OutputTable, truth: Indices, n_kinds: int) -> DawidSkene | None:

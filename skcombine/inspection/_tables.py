@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 from skcombine._inputs import as_frame, check_same_length, index_of
 from skcombine._labels import Codec, as_array
 from skcombine._messages import listing, show, warn
-from skcombine._types import Array, Data, Floats, Indices
+from skcombine._types import Data, Floats, Indices
 from skcombine._view import View, unwrap
 from skcombine._vote_table.ids import id_text
 from skcombine._vote_table.table import VoteTable, member_ids_in, warn_of_unaligned
 from skcombine.exceptions import QualityWarning
 from skcombine.inspection._predictions import Predictions
-from skcombine.inspection._records import Records
+from skcombine.inspection._records import Records, other_votes
 from skcombine.rules._base import abilities_of
 from skcombine.rules._dawid_skene import DawidSkene
 
@@ -71,7 +71,7 @@ def item_table(
     >>> [round(priority, 2) for priority in items["priority"]]
     [0.07, 0.13, 0.33, 0.0]
     """  # noqa: E501
-    predictions, truth = read_with_labels(unwrap(estimator), X, y)
+    predictions, truth = _read(unwrap(estimator), X, y)
     view, is_labelled = predictions.view, truth >= 0
     n_votes = predictions.votes.votes_per_row()
     codes = np.where(is_labelled, truth, predictions.answers)
@@ -150,7 +150,7 @@ def member_table(
     >>> [round(value, 2) for value in members["informativeness"]]
     [1.0, 0.67, 0.0]
     """  # noqa: E501
-    predictions, truth = read_with_labels(unwrap(estimator), X, y)
+    predictions, truth = _read(unwrap(estimator), X, y)
     votes, rule = predictions.votes, predictions.view.rule
     records = Records(votes, truth, abilities_of(rule).reads_silence)
     if records.obstacle:
@@ -160,10 +160,10 @@ def member_table(
             "with the labels of randomly drawn items: 30 for each member's votes.",
             QualityWarning,
         )
-    (rows, members, _), ids = votes.triples(), _member_ids(predictions)
+    members, ids = votes.triples()[1], _member_ids(predictions)
     n_same, n_others = (
-        np.bincount(members, on_row - 1, predictions.n_members)
-        for on_row in (_votes_alike(predictions), votes.votes_per_row()[rows])
+        np.bincount(members, on_row, predictions.n_members)
+        for on_row in other_votes(votes)
     )
     columns = {
         "n_votes": np.bincount(members, minlength=predictions.n_members),
@@ -177,7 +177,7 @@ def member_table(
     }
 
 
-def read_with_labels(view: View, X: Data, y: Any) -> tuple[Predictions, Indices]:
+def _read(view: View, X: Data, y: Any) -> tuple[Predictions, Indices]:
     """Check y before any member is asked, and encode it with -1 for no label."""
     source, codec = view.source(X), Codec(view.panel.classes)
     labels = np.full(source.n_rows, np.nan) if y is None else as_array(y)
@@ -204,13 +204,6 @@ def _priority(predictions: Predictions, n_votes: Indices) -> Floats:
     if not (predictions.engine.is_log or isinstance(rule, DawidSkene)):
         top = (n_votes * top + 1) / (n_votes + predictions.n_classes)
     return np.where(n_votes > 0, (1 - top).clip(0) / n_votes.clip(1), 1.0)
-
-
-def _votes_alike(predictions: Predictions) -> Array:
-    """Count, for each vote, those on its item that name the same class."""
-    rows, _, codes = predictions.votes.triples()
-    cells = rows * predictions.n_classes + codes
-    return np.bincount(cells)[cells]
 
 
 def _item_ids(predictions: Predictions, X: Data) -> list[Any]:

@@ -144,3 +144,39 @@ def test_bad_labels(table, y, message):
     X = VoteTable.from_wide([[0, 1], [1, 1]])
     with pytest.raises(ValueError, match=message):
         table(vote_on(X), X, y)
+
+
+def accused(model, X, y=None):
+    return ensemble_report(model, X, y).to_dict()["uninformative"]
+
+
+@pytest.mark.parametrize("n_labels", [0, 50, 1500])
+def test_report_names_the_constant_and_the_random_rater(n_labels):
+    X, y = crowd(1500)
+    y = np.where(np.arange(1500) % 30 < n_labels / 50, y, np.nan) if n_labels else None
+    assert accused(vote_on(X), X, y) == ["14", "15"]
+    assert ": 14, 15. See" in " ".join(str(ensemble_report(vote_on(X), X, y)).split())
+
+
+def test_report_spares_members_that_had_no_chance_to_show_their_worth():
+    for X, y in crowd(25), crowd(300, rare=0.01), keywords():
+        assert accused(vote_on(X), X, y) == []
+    X, y = crowd()
+    assert (
+        accused(vote_on(X[[10, 15]]), X[[10, 15]]) == []
+    )  # either may be the good one
+
+
+def test_report_spares_a_keyword_rule_among_raters_and_swapped_classes():
+    X, y = crowd()
+    X[14] = np.where(X[11] == 1, 1, np.nan)
+    assert accused(vote_on(X), X, y) == ["15"]
+    y = np.arange(900) % 3
+    X = np.c_[y, y, np.array([0, 2, 1])[y]]
+    assert accused(VotingCombiner("precomputed").fit(X, y), X, y) == []
+
+
+def test_report_spares_probabilities_that_never_cross_a_half():
+    _, y = crowd()
+    X = np.c_[0.1 + 0.3 * y, 0.1 + 0.8 * y]
+    assert accused(SoftVoteCombiner("precomputed_binary").fit(X, y), X, y) == []

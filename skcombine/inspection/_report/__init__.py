@@ -1,6 +1,8 @@
 """One screen on whether an ensemble is worth its members."""
 
 import copy
+import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from skcombine.inspection._report.measures import (
     Findings,
     findings_of,
     labelled_findings_of,
+    uninformative_members,
 )
 
 
@@ -36,7 +39,7 @@ class _Report:
 
     def to_dict(self) -> dict[str, Any]:
         """Give every number, under the keys that `ensemble_report` describes."""
-        return {"changes": []} | copy.deepcopy(self._findings)
+        return {"changes": [], "uninformative": []} | copy.deepcopy(self._findings)
 
     def __repr__(self) -> str:
         return as_text(self._page(name_width=24))
@@ -131,6 +134,7 @@ def ensemble_report(
     | `best_member`, `best_scoring_member`, `majority` | a dict each |
     | `members` | a dict for each member, in the order of `member_names_` |
     | `near_copies` | a dict for each such pair, the highest `agreement` first |
+    | `uninformative` | the names of the members whose votes say next to nothing |
     | `changes` | a dict for each change since `reference`; empty without one |
 
     | in each of `changes` | value |
@@ -191,6 +195,12 @@ def ensemble_report(
     To allow for few votes, accuracies are ranked by the lower end of their 95% Wilson
     interval, and other scores as if each member had 30 more votes at the mean score.
 
+    A member is uninformative if its informativeness (see `member_table`) is within 0.2
+    of zero by two standard errors, its votes pass a chi-square test of independence
+    from the class, and at least ten of its rows are outside their commonest class.
+    Stored votes count here even on rows with no label. A member is never named if it
+    gives scores or confidences, or names one class on rows where that class is common.
+
     Two members are near-copies if their `agreement` is at least 0.95, their
     `shared_errors` at least 2/3 and Cohen's kappa at least 0.8. If the rule uses
     probabilities, these must instead have a correlation of at least 0.95 within the
@@ -237,6 +247,7 @@ def ensemble_report(
     if y is None:
         parts = [Predictions(view, view.source(X))]
         findings = findings_of(parts[0])
+        judged = parts[0], np.full(parts[0].n_rows, -1)
     else:
         labelled, y, unlabelled = _labelled_part(X, y)
         parts = [evaluation := Evaluation(estimator, labelled, y)]
@@ -244,6 +255,8 @@ def ensemble_report(
         findings["n_unlabelled"] = len(unlabelled)
         if reference is not None and len(unlabelled):
             parts.append(Predictions(view, view.source(take_rows(X, unlabelled))))
+        judged = _all_evidence(evaluation, X, unlabelled)
+    findings["uninformative"] = uninformative_members(*judged)
     if reference is None:
         return _Report(findings)
     earlier = _read_reference(view, reference)
@@ -262,6 +275,21 @@ def _labelled_part(X: Data, y: ArrayLike) -> tuple[Data, ArrayLike, Indices]:
         raise ValueError("y has no label on any row. Give some, or pass y=None.")
     rows = np.flatnonzero(is_labelled)
     return take_rows(X, rows), labels[rows], np.flatnonzero(~is_labelled)
+
+
+def _all_evidence(
+    evaluation: Evaluation, X: Data, unlabelled: Indices
+) -> tuple[Predictions, Indices]:
+    """Add the unlabelled rows, with the class -1, if that takes no call to a member."""
+    known, view = evaluation.truth.astype(np.intp), evaluation.view
+    known[known >= evaluation.n_classes] = -1
+    if view.members or not len(unlabelled):
+        return evaluation, known
+    truth = np.insert(known, unlabelled - np.arange(len(unlabelled)), -1)
+    # The report is on the labelled rows, so a fault in the others must not stop it.
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+        return Predictions(view, view.source(X)), truth
+    return evaluation, known
 
 
 def _read_reference(view: View, reference: Data) -> Batch:

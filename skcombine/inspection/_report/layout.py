@@ -45,6 +45,7 @@ def page_of(findings: Findings, name_width: int) -> list[Block]:
         _classes(findings),
         _members(findings),
         " ".join(_notes(findings)),
+        *_uninformative(findings),
         _near_copies(findings["near_copies"]),
         _majority(findings),
     ]
@@ -58,6 +59,8 @@ def _with_short_names(findings: Findings, width: int) -> Findings:
         member["name"] = short_name(member["name"], width)
     for pair in (findings["near_copies"] or [])[:_MOST_PAIRS]:
         pair["members"] = [short_name(name, width) for name in pair["members"]]
+    names = findings.get("uninformative", [])  # releases before 0.3 had none
+    findings["uninformative"] = [short_name(name, width) for name in names]
     for label, of_class in findings["per_class"].items():
         of_class["name"] = short_name(label, width)
     return findings
@@ -88,6 +91,20 @@ def _without_labels(findings: Findings) -> Iterator[Block]:
     yield (
         '"agreement" is the share of the other votes on a member\'s rows that match '
         "its own. Members can agree and still be wrong, so pass y to see who is right."
+    )
+    yield from _uninformative(findings)
+
+
+def _uninformative(findings: Findings) -> Iterator[str]:
+    if not (names := findings["uninformative"]):
+        return
+    shown = ", ".join(names[:_MOST_MEMBERS])
+    if len(names) > _MOST_MEMBERS:
+        shown += f" and {len(names) - _MOST_MEMBERS:,} more"
+    basis = ", as far as the others' votes show" * (findings["accuracy"] is None)
+    yield (
+        f"The votes of {count(len(names), 'member')} carry next to no information "
+        f"about the answer{basis}: {shown}. See inspection.member_table."
     )
 
 

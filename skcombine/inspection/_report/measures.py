@@ -1,5 +1,6 @@
 """The numbers of a report, in the layout that `ensemble_report` documents."""
 
+from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,13 +11,14 @@ from skcombine._types import Data, Floats, Indices
 from skcombine.inspection._agreement import agreement_with_others, nominal_alpha
 from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._predictions import Predictions
+from skcombine.inspection._records import Records
 from skcombine.inspection._rendering import plain_alpha
 from skcombine.inspection._report.near_copies import near_copies
 from skcombine.inspection._report.scores import scores_of
 from skcombine.inspection._shares import share, wilson_interval
 from skcombine.inspection._votes import tally
 from skcombine.metrics import make_reject_scorer
-from skcombine.rules._base import engine_of
+from skcombine.rules._base import abilities_of, engine_of
 from skcombine.rules._vote import Vote
 from skcombine.theory import majority_accuracy, majority_bounds
 
@@ -79,6 +81,23 @@ def findings_of(predictions: Predictions) -> Findings:
             for i, (rows, votes) in enumerate(predictions.member_votes)
         ],
     }
+
+
+def uninformative_members(predictions: Predictions, truth: Indices) -> list[str]:
+    """Name the members whose outputs plainly say next to nothing about the class."""
+    outputs = predictions.outputs
+    # Scores and confidences can tell rows apart even where the vote never changes.
+    is_bare = np.array([np.isnan(c).all() for c in predictions.member_confidence])
+    if not outputs.holds_votes:
+        is_bare &= np.array(outputs.panel.levels or "score") == "label"
+    if not is_bare.any():
+        return []
+    reads_silence = abilities_of(predictions.view.rule).reads_silence
+    # A few dozen labels alone could convict nobody, so the other rows count too.
+    records = Records(
+        predictions.votes, truth, reads_silence, n_kinds=1, enough_labels=300
+    )
+    return [*compress(predictions.names, is_bare & records.are_uninformative())]
 
 
 def _n_distinct_members(predictions: Predictions) -> int:

@@ -97,6 +97,7 @@ def test_every_key_and_value_of_a_small_case():
     found = ensemble_report(*binary_vote(oracle, alpha="unanimity")).to_dict()
     assert found == {
         "changes": [],
+        "uninformative": [],
         "combiner": "VotingCombiner",
         "n_rows": 10,
         "n_classes": 2,
