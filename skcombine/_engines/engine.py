@@ -72,6 +72,10 @@ class Engine(ABC):
         """How many rows with no support this engine has met so far."""
         return sum(self._defaulted)
 
+    def n_lost_confidences(self, table: OutputTable) -> int:
+        """Count the votes whose confidence it would read, if the table has none."""
+        return 0
+
     def support(self, table: OutputTable, n_jobs: int | None = None) -> Floats:
         """Give the (rows, classes) support."""
         support = np.empty((len(table), self.n_classes))

@@ -46,6 +46,11 @@ class TermEngine(SoftmaxEngine):
         scores -= scores.max(axis=0)
         return scores
 
+    def n_lost_confidences(self, table: OutputTable) -> int:
+        if "rank" not in self.coefficients or table.cast_confidence() is not None:
+            return 0
+        return int(table.as_votes().sum_cast(1.0 * self.scales["rank"]).sum())
+
     def _total(self, block: OutputTable) -> Floats:
         parts = parts_of(block, self.scales, self.is_ordered)
         total = np.zeros((self.n_classes, len(block)))

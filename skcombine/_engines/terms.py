@@ -25,6 +25,9 @@ POOL_ADDEND = 0.001  # it is far rarer that all members make that mistake
 LOG_SCALE, SCORE_SCALE, FURTHEST_SCORE = 0.25, 0.5, 3.0
 TIED_PROBABILITY = 1e-6  # wider than single precision's rounding
 _N_QUANTILES = 31  # one less than a power of two, for the search in `_ranks`
+_TRIMS = 1, 4, 9, 13  # of those quantiles, at each end
+_SCALE_ROWS = 10_000
+_CLEAR_GAIN = 0.05  # in correlation with the truth
 
 
 class Part(NamedTuple):
@@ -35,7 +38,7 @@ class Part(NamedTuple):
 
 
 def measure(
-    table: OutputTable, weight: Floats, levels: Array, fills_gaps: bool
+    table: OutputTable, truth: Indices, weight: Floats, levels: Array, fills_gaps: bool
 ) -> Named:
     """Take each member's scales from the validation rows, and mark its kinds of term.
 
@@ -55,7 +58,7 @@ def measure(
         quantiles = _quantiles(members, stated, weight[rows], len(levels))
         scales |= {"quantiles": quantiles, "rank": quantiles[:, 0] < quantiles[:, -1]}
     if scales["score"].any():
-        scales |= _centres_and_spreads(table, weight)
+        scales |= _scales_of_scores(table, truth, weight)
     if (midpoints := table.panel.midpoints) is not None and "centre" in scales:
         # Such a scale has no zero to trust, so its top class is found after centring.
         scales["offset"] = scales["centre"] * ~np.isnan(midpoints)[:, None]
@@ -195,23 +198,64 @@ def _parts_of_scores(table: OutputTable, scales: Named) -> dict[str, Part]:
         )
         parts["pool"] = Part(lambda a: a * pooled, lambda r: np.sum(r * pooled)[None])
     if (owners := scales["score"]).any():
-        centred = scores - scores.mean(1, keepdims=True) - scales["centre"][:, :, None]
-        z = centred / scales["spread"][:, None, None]
-        z = z.clip(-FURTHEST_SCORE, FURTHEST_SCORE)
+        z = _standardised(scores, scales)
         parts["score"] = terms(SCORE_SCALE * z, owners).factors()
     return parts
 
 
-def _centres_and_spreads(table: OutputTable, weight: Floats) -> Named:
+def _standardised(scores: Floats, scales: Named) -> Floats:
+    """Put (members, classes, rows) scores on one scale."""
+    centred = scores - scores.mean(1, keepdims=True) - scales["centre"][:, :, None]
+    z: Floats = centred / scales["spread"][:, None, None]
+    return z.clip(-FURTHEST_SCORE, FURTHEST_SCORE)
+
+
+def _scales_of_scores(table: OutputTable, truth: Indices, weight: Floats) -> Named:
+    """Measure each member's scores, without its tails if that clearly fits y better.
+
+    A few huge scores would flatten all the rest, but a rare class lives in a tail.
+    """
+    if len(table) > _SCALE_ROWS:
+        rows = np.sort(np.random.default_rng(0).permutation(len(table))[:_SCALE_ROWS])
+        table, truth, weight = table.block(rows), truth[rows], weight[rows]
     counts = table.is_cast() * weight
     counts /= np.maximum(counts.sum(axis=1, keepdims=True), np.finfo(float).tiny)
     scores = np.nan_to_num(table.by_member)
+    is_true = truth == np.arange(table.n_classes)[:, None]
+
+    def centred(values: Array) -> Floats:
+        offsets: Floats = values - np.sum(values * counts[:, None], 2, keepdims=True)
+        offsets *= np.sqrt(counts[:, None])
+        return offsets / np.linalg.norm(offsets, axis=(1, 2), keepdims=True).clip(1e-9)
+
+    def correlation(scales: Named) -> Array:
+        z = _standardised(scores.transpose(0, 2, 1), scales)
+        return np.asarray(np.sum(centred(z) * centred(is_true), axis=(1, 2)))
+
+    best = _centres_and_spreads(scores, counts)
+    to_beat = correlation(best) + _CLEAR_GAIN + weight.sum() ** -0.5
+    shape = len(scores), table.n_classes, len(table)
+    columns = np.repeat(np.arange(shape[0] * shape[1]), len(table))
+    stated = scores.transpose(0, 2, 1).ravel()
+    shares = np.broadcast_to(counts[:, None], shape).ravel()
+    bounds = _quantiles(columns, stated, shares, shape[0] * shape[1])
+    bounds = bounds.T.reshape(-1, shape[0], 1, shape[1])
+    for trim in _TRIMS:
+        own = _centres_and_spreads(scores.clip(bounds[trim], bounds[~trim]), counts)
+        is_better = (found := correlation(own)) > to_beat
+        to_beat[is_better] = found[is_better]
+        for name, values in own.items():
+            best[name][is_better] = values[is_better]
+    return best
+
+
+def _centres_and_spreads(scores: Floats, counts: Floats) -> Named:
     size = np.abs(scores).max(axis=(1, 2)).clip(1e-300)  # so that no square overflows
-    scores /= size[:, None, None]
+    scores = scores / size[:, None, None]
     scores -= scores.mean(axis=2, keepdims=True)
     centre = np.einsum("mr,mrk->mk", counts, scores)
     variance = np.einsum("mr,mrk->m", counts, (scores - centre[:, None]) ** 2)
-    spread = np.sqrt(variance / table.n_classes)
+    spread = np.sqrt(variance / scores.shape[2])
     spread[spread < 1e-13] = np.inf  # a constant score differs only by rounding
     return {"centre": centre * size[:, None], "spread": spread * size}
 

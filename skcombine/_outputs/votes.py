@@ -29,6 +29,10 @@ from skcombine._types import Array, Codes, Data, Floats
 
 _CELLS_AT_ONCE = 1 << 19
 _MOST_WARNINGS = 3
+_NOT_LABELS = (
+    "If it gives a number for each class, use rules.Auto(level='probability'), or "
+    "level='score' for numbers on another scale."
+)
 _NOT_VOTES = (
     "A column that holds no votes, such as an item id, must be left out of X, and a "
     "table with one row for each vote is read with VoteTable.from_long."
@@ -64,6 +68,7 @@ class VoteReader:
             raise ValueError(
                 f"Member {name!r} gave an output of shape {prediction.values.shape} "
                 f"for {len(out)} rows. It must give one label for each row."
+                + (f" {_NOT_LABELS}" if prediction.values.ndim == 2 else "")
             )
         labels, confidence = prediction.values.reshape(-1), None
         self.codec.encode(labels, out)
@@ -172,6 +177,8 @@ class VoteReader:
                 "A stored table holds plain labels. Give their confidences in a second "
                 "one, as in VoteTable.from_wide(labels, confidence=confidences)."
             )
+        if all(isinstance(value, dict | list) for value in values):
+            return _NOT_LABELS
         if all(isinstance(value, float) and 0 < value < 1 for value in values):
             return (
                 "These look like probabilities. Pool them with SoftVoteCombiner, or "

@@ -16,6 +16,7 @@ from skcombine._outputs.scores import are_probabilities
 from skcombine._outputs.table import OutputTable
 from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.rules._base import Abilities, BlockwiseRule
+from skcombine.rules._naive_bayes import warn_of_telling_silence
 
 _TRUST = "vote", "rank", "probability", "log", "score"
 _ORDER = "above", "below", "distance"
@@ -95,8 +96,10 @@ class Auto(BlockwiseRule):
             len(levels) * table.n_classes**2 <= _MOST_TABLE_CELLS
         )
         rows = _rows_to_fit(table, weight, reads_silence, has_tables)
+        if not reads_silence:
+            warn_of_telling_silence(table.as_votes(), truth, weight)
         table, truth, weight = table.block(rows), truth[rows], weight[rows]
-        scales = measure(table, weight, np.array(levels), not reads_silence)
+        scales = measure(table, truth, weight, np.array(levels), not reads_silence)
         fitted = _Likelihood(table, truth, weight, scales, has_tables).best()
         self.levels_, self._scales_, self._bias_ = levels, scales, fitted.pop("bias")
         self._coefficients_ = fitted

@@ -200,15 +200,19 @@ class NaiveBayes(PosteriorRule):
         self, table: OutputTable, truth: Indices, weight: Floats
     ) -> None:
         super()._warn_of_record(table, truth, weight)
-        if not self._reads_silence and (
-            names := _telling_silence(table, truth, weight)
-        ):
-            warn(
-                f"How often {listing(names)} give no vote depends on the true class, "
-                "so their silence says something, which is now ignored. To use it, set "
-                "silence='evidence'.",
-                QualityWarning,
-            )
+        if not self._reads_silence:
+            warn_of_telling_silence(table, truth, weight)
+
+
+def warn_of_telling_silence(table: OutputTable, truth: Indices, weight: Floats) -> None:
+    """Warn if the gaps that a rule ignores depend on the class."""
+    if names := _telling_silence(table, truth, weight):
+        warn(
+            f"How often {listing(names)} give no vote depends on the true class, "
+            "so their silence says something, which is now ignored. To use it, set "
+            "silence='evidence'.",
+            QualityWarning,
+        )
 
 
 def _confusion_matrices(table: OutputTable, truth: Indices, weight: Floats) -> Floats:

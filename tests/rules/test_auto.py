@@ -259,7 +259,8 @@ def test_a_member_that_never_gives_scores_changes_nothing(level):
 def test_silence():
     y = np.arange(200) % 2
     votes = np.where(y[:, None] * (np.arange(200) % 10 > 1)[:, None], [1, 1], -1)
-    assert not supporter(votes, y, 2)([[-1, -1]]).any()
+    with pytest.warns(UserWarning, match="'x1' give no vote depends on the true class"):
+        assert not supporter(votes, y, 2)([[-1, -1]]).any()
     assert supporter(votes, y, 2, silence="evidence")([[-1, -1]])[0, 0] > 0.7
 
 
@@ -377,3 +378,46 @@ def test_bad_arguments_and_outputs():
     for other in votes[:, :2], np.eye(3)[votes]:
         with pytest.raises(ValueError, match="fitted on labels from 3 members"):
             supporter(votes, y, 3)(other)
+
+
+@pytest.mark.parametrize(
+    "distort",
+    [lambda s: np.exp(6 * s), lambda s: np.vstack([[1e9, -1e9, 1e9], s[1:]])],
+    ids=["long tail", "one stray row"],
+)
+def test_a_few_huge_scores_do_not_flatten_the_rest(distort):
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=1500)
+    scores = 1.5 * y[:, None] + random.normal(size=(1500, 3))
+    best = np.mean((scores.mean(axis=1) > 0.75)[300:] == y[300:])
+    X = distort(scores)
+    combiner = Combiner("precomputed_binary", rules.Auto()).fit(X[:300], y[:300])
+    assert combiner.score(X[300:], y[300:]) > best - 0.05
+
+
+def test_predict_warns_when_the_confidences_are_gone():
+    votes, y = panel([0.7, 0.6, 0.6], 200)
+    said = pd.DataFrame(votes, columns=list("abc"))
+    sure = said.eq(y, axis=0) + np.random.default_rng(0).normal(size=votes.shape)
+    sure.iloc[0] = np.nan
+    table = VoteTable.from_wide(said, confidence=sure)
+    combiner = Combiner("precomputed", rules.Auto()).fit(table, y)
+    combiner.predict(table[:1])
+    with pytest.warns(UserWarning, match="with confidences, but these have none"):
+        combiner.predict(said[:1])
+    combiner.refit_rule(said, y).predict(said)
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        Judge(str, parse=lambda reply: {reply[0]: 1.0}),
+        lambda X: np.array([[x[0] == "a", x[0] == "b"] for x in X]) * 0.8 + 0.1,
+    ],
+)
+def test_probabilities_read_as_labels_point_to_the_level(member):
+    X, y = ["a1", "b1", "a2", "b2"], list("abab")
+    with pytest.raises(ValueError, match=r"Auto\(level='probability'\)"):
+        Combiner([("m", member)], rules.Auto()).fit(X, y)
+    combiner = Combiner([("m", member)], rules.Auto(level="probability")).fit(X, y)
+    assert combiner.predict(X).tolist() == y
