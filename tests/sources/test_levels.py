@@ -33,10 +33,9 @@ def named(table, names):
 
 
 def first_column(X):
-    return np.where(X[:, 1] > 2, None, (X[:, 0] > 0).astype(int))
+    return np.where(X[:, 1] * 1000 % 10 < 1, None, (X[:, 0] > 0).astype(int))
 
 
-@pytest.mark.filterwarnings("ignore:How often 'f' give no vote")
 def test_each_live_member_gives_its_richest_output():
     X, y = noisy_data()
     search = GridSearchCV(LogisticRegression(), {"C": [1]}, cv=2)
