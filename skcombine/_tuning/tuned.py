@@ -118,6 +118,11 @@ class TunedAlphaClassifierCV(AlphaMixin, CrossValidatedWrapper):
         """Give each row its class, or `reject_label_` if it falls short of `alpha_`."""
         return self._within_budget(super().predict(X))
 
+    def _view(self) -> View:
+        # Defined beside predict, or an outer combiner would take that for a user's own
+        # and ask the members twice.
+        return super()._view()
+
     def _check_arguments(self) -> None:
         check_goal(self.reject_cost, self.error_cost, self.min_coverage)
         check_cv(self.cv)

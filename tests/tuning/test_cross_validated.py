@@ -323,3 +323,20 @@ def test_a_cost_model_warns_when_the_new_rows_lack_a_class(freeze):
     common = 400 + np.flatnonzero(y[400:] != 2)
     with pytest.warns(QualityWarning, match="y has no row of 2"):
         model.refit_rule(X[common], y[common])
+
+
+def test_a_tuned_combiner_inside_another_asks_its_members_once():
+    asked = []
+
+    class Counted(GaussianNB):
+        def predict_proba(self, X):
+            asked.append(len(X))
+            return super().predict_proba(X)
+
+    X, y = make_classification(200, random_state=0)
+    inner = SoftVoteCombiner([("bayes", Counted())])
+    tuned = TunedAlphaClassifierCV(inner, min_coverage=0.9).fit(X, y)
+    outer = SoftVoteCombiner([("tuned", FrozenEstimator(tuned))], alpha=0.1).fit(X, y)
+    asked.clear()
+    outer.predict(X[:50])
+    assert asked == [50]
