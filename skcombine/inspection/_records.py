@@ -73,7 +73,8 @@ class Records:
         places = members, true * k + voted
         table = sparse.coo_array((cells[3], places), shape=(n_members, k * k))
         table.sum_duplicates()
-        members, counts, (true, voted) = table.row, table.data, np.divmod(table.col, k)
+        members, counts = table.row.astype(np.intp), table.data
+        true, voted = np.divmod(table.col.astype(np.intp), k)
         n = np.bincount(members, counts, n_members)
         self._n, shares = np.where(n > 0, n, np.nan), counts / n[members]
         self._true, self._voted = (
