@@ -173,10 +173,11 @@ def test_report_spares_a_keyword_rule_among_raters_and_swapped_classes():
     assert accused(vote_on(X), X, y) == ["15"]
     y = np.arange(900) % 3
     X = np.c_[y, y, np.array([0, 2, 1])[y]]
-    assert accused(VotingCombiner("precomputed").fit(X, y), X, y) == []
+    assert accused(VotingCombiner("precomputed", classes=range(3)).fit(X), X, y) == []
 
 
 def test_report_spares_probabilities_that_never_cross_a_half():
     _, y = crowd()
     X = np.c_[0.1 + 0.3 * y, 0.1 + 0.8 * y]
-    assert accused(SoftVoteCombiner("precomputed_binary").fit(X, y), X, y) == []
+    model = SoftVoteCombiner("precomputed_binary", classes=[0, 1]).fit(X)
+    assert accused(model, X, y) == []
