@@ -17,7 +17,7 @@ from skcombine._guards.free_form import (
 from skcombine._interop import final_estimator, steps_before
 from skcombine._labels import code_type, with_reject_label
 from skcombine._lead import Lead
-from skcombine._messages import show, warn
+from skcombine._messages import show
 from skcombine._outputs.panel import Panel
 from skcombine._outputs.poll import Poll, Rehearsal
 from skcombine._outputs.table import OutputTable
@@ -27,8 +27,6 @@ from skcombine._stopping.imitation import Stages, follow
 from skcombine._stopping.in_turn import UNSETTLED, ask_in_turn, early_exit
 from skcombine._types import Array, Codes, Data, Floats, Indices, Mask
 from skcombine.rules._base import Rule, abilities_of, contributors, engine_of
-
-_MANY_VOTES = 20  # a live member may well leave a few without a confidence
 
 
 @dataclass(frozen=True)
@@ -129,12 +127,7 @@ class View:
             engine = self.engine(table := source.read_needed(self.panel))
             answers, is_whole = self._decided(engine, table, self.labels), True
         self._warn_of_defaults(engine, len(table))
-        if engine.n_lost_confidences(table) >= (_MANY_VOTES if self.members else 1):
-            warn(
-                "The rule was fitted on votes with confidences, but these have none, "
-                "so each counts as a middling one. Give them as in fit, in a VoteTable "
-                "or as Answers, or call refit_rule on votes without them."
-            )
+        engine.warn_of_changes(table, bool(self.members))
         is_users = isinstance(decision, Threshold) and not decision.is_tuned
         if is_whole and is_users and decision.floors is not None:
             warn_of_too_few_votes(engine, table, decision.floors)

@@ -349,7 +349,10 @@ class Training:
     def _with_midpoints(self, table: OutputTable) -> OutputTable:
         members = map(self.members.get, self.panel.names)
         is_free = np.array([not hasattr(m, "decision_function") for m in members])
-        self.panel = self.panel._replace(midpoints=find_midpoints(table, is_free))
+        truth = self.truth if table.rows_of_X is None else self.truth[table.rows_of_X]
+        self.panel = self.panel._replace(
+            midpoints=find_midpoints(table, truth, is_free)
+        )
         return around_midpoints(replace(table, panel=self.panel))
 
     def _warn_of(self, validation: Validation, fitted: Collection[str]) -> None:

@@ -72,9 +72,8 @@ class Engine(ABC):
         """How many rows with no support this engine has met so far."""
         return sum(self._defaulted)
 
-    def n_lost_confidences(self, table: OutputTable) -> int:
-        """Count the votes whose confidence it would read, if the table has none."""
-        return 0
+    def warn_of_changes(self, table: OutputTable, is_live: bool) -> None:  # noqa: B027
+        """Warn, in predict, of outputs that are plainly not like those of fit."""
 
     def support(self, table: OutputTable, n_jobs: int | None = None) -> Floats:
         """Give the (rows, classes) support."""

@@ -1,6 +1,7 @@
 """Predicting from the terms of `Auto`, and writing them in ONNX."""
 
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -10,8 +11,11 @@ from skcombine._engines.evidence import TableEvidence, WeightEvidence
 from skcombine._engines.graph import ROUNDING, GraphSupport, Operators
 from skcombine._engines.posterior import SoftmaxEngine
 from skcombine._engines.terms import Named, order_shapes, parts_of
+from skcombine._messages import listing, warn
 from skcombine._outputs.table import OutputTable
 from skcombine._types import Floats, Mask
+
+_MANY_VOTES = 20
 
 
 class TermEngine(SoftmaxEngine):
@@ -46,10 +50,30 @@ class TermEngine(SoftmaxEngine):
         scores -= scores.max(axis=0)
         return scores
 
-    def n_lost_confidences(self, table: OutputTable) -> int:
-        if "rank" not in self.coefficients or table.cast_confidence() is not None:
-            return 0
-        return int(table.as_votes().sum_cast(1.0 * self.scales["rank"]).sum())
+    def warn_of_changes(self, table: OutputTable, is_live: bool) -> None:
+        if "rank" in self.coefficients and table.cast_confidence() is None:
+            n_lost = table.as_votes().sum_cast(1.0 * self.scales["rank"]).sum()
+            if n_lost >= (_MANY_VOTES if is_live else 1):  # a live one may skip a few
+                warn(
+                    "The rule was fitted on votes with confidences, but these have "
+                    "none, so each counts as a middling one. Give them as in fit, in a "
+                    "VoteTable or as Answers, or call refit_rule on votes without them."
+                )
+        if "offset" in self.scales and (names := self._shrunk_members(table)):
+            warn(
+                f"The scores of {listing(names)} all lie from 0 to 1, far from those "
+                "of fit, so they push every row the same way. Give them on the scale "
+                "of fit, or call refit_rule on such scores."
+            )
+
+    def _shrunk_members(self, table: OutputTable) -> list[str]:
+        """Name the lone columns of scores that seem to have become probabilities."""
+        scores, midpoints = table.by_member[:, :, 1], np.array(table.panel.midpoints)
+        usual = self.scales["offset"][:, 1] + midpoints  # NaN for any other member
+        is_far = np.abs(usual - 0.5) > 0.5 + self.scales["spread"]
+        n_inside = np.sum((scores > 0) & (scores < 1), axis=1)
+        is_shrunk = (n_inside >= _MANY_VOTES) & ~np.any(np.abs(scores - 0.5) > 0.5, 1)
+        return list(compress(table.member_names, is_far & is_shrunk))
 
     def _total(self, block: OutputTable) -> Floats:
         parts = parts_of(block, self.scales, self.is_ordered)

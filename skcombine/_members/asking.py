@@ -74,6 +74,7 @@ def choose_method(name: str, member: Any, level: str) -> str:
         "Give a classifier, a function of X, or 'drop'."
         if level == "label" or not hasattr(member, "predict")
         else "Wrap it in CalibratedClassifierCV, or combine labels with VotingCombiner."
+        " rules.Auto() takes any member, and Stack(level='score') any with scores."
     )
     raise ValueError(
         f"Member {name!r} ({show(member)}) has no {' or '.join(METHODS[level])} "

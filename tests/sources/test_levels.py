@@ -118,3 +118,19 @@ def test_refit_rule_settles_the_levels_anew():
     assert list(model.rule_.levels_) == ["probability", "score"]
     model.set_params(rule=rules.Vote()).refit_rule(X[200:], y[200:])
     assert set(np.unique(model.predict_support(X))) == {0, 0.5, 1}
+
+
+def test_a_members_vote_turns_between_the_classes_on_a_shifted_scale():
+    shifted = MARGINS + 3.5
+    assert shifted.min() < 0
+    votes = member_outputs(auto("precomputed_binary").fit(shifted, Y), shifted)
+    assert np.mean(votes == VOTES) > 0.9
+
+
+@pytest.mark.parametrize("top", [10, 100])
+def test_scores_that_have_become_probabilities(top):
+    model = auto("precomputed_binary").fit(top * PROBA, Y)
+    model.predict((top * PROBA)[Y == 0])
+    with pytest.warns(UserWarning, match="'x0', 'x1', 'x2' all lie from 0 to 1"):
+        model.predict(PROBA)
+    assert model.refit_rule(PROBA, Y).score(PROBA, Y) > 0.9
