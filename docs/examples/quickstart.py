@@ -13,7 +13,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from skcombine import NaiveBayesCombiner, VotingCombiner, WeightedVoteCombiner
+from skcombine import (
+    Combiner,
+    NaiveBayesCombiner,
+    VotingCombiner,
+    WeightedVoteCombiner,
+    rules,
+)
 from skcombine.metrics import (
     coverage_score,
     make_reject_scorer,
@@ -37,7 +43,9 @@ def scaled(model):
 
 print("Accuracy on unseen digits")
 kinds = [VotingClassifier, VotingCombiner, WeightedVoteCombiner, NaiveBayesCombiner]
-for name, model in members + [(kind.__name__, kind(members)) for kind in kinds]:
+ensembles = [(kind.__name__, kind(members)) for kind in kinds]
+ensembles.append(("rules.Auto", Combiner(members, rules.Auto())))
+for name, model in members + ensembles:
     print(
         f"  {name:<22}{scaled(model).fit(X_train, y_train).score(X_test, y_test):.1%}"
     )
@@ -45,7 +53,7 @@ for name, model in members + [(kind.__name__, kind(members)) for kind in kinds]:
 print("\nSearching alpha, where an abstention costs a fifth of an error")
 with tempfile.TemporaryDirectory() as cache:  # so that no alpha refits the members
     search = GridSearchCV(
-        scaled(WeightedVoteCombiner(members, memory=cache)),
+        scaled(Combiner(members, rules.Auto(), memory=cache)),
         {"model__alpha": [None, 0.5, 0.7, 0.8, 0.9, 0.99]},
         scoring=make_reject_scorer(reject_cost=0.2),
         cv=3,
