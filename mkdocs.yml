@@ -53,6 +53,7 @@ nav:
       - pitfalls.md
   - Reference:
       - api.md
+      - compatibility.md
       - glossary.md
       - accuracy.md
       - speed.md

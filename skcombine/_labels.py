@@ -14,7 +14,7 @@ import numpy as np
 from sklearn.utils.validation import column_or_1d
 
 from skcombine._arguments import is_word
-from skcombine._messages import listing, show
+from skcombine._messages import NO_MULTILABEL, NO_REGRESSION, listing, show
 from skcombine._types import Array, Codes, Mask
 
 
@@ -161,9 +161,12 @@ def _one_kind(array: Array, name: str, is_list: bool) -> Array:
         raise _missing_label(name, values, next(filter(is_missing, values)))
     kinds = {kind_of(value): value for value in seen}
     if None in kinds or len(kinds) > 1:
+        is_multilabel = isinstance(kinds.get(None), list | tuple | set)
         raise ValueError(
             f"Unknown label type: {name} must be all text or all numbers, one label "
             f"a row; got {' and '.join(map(show, kinds.values()))}."
+            + f" {NO_MULTILABEL}"
+            * is_multilabel
         )
     if "number" in kinds or is_list:
         return exact_array(values)
@@ -185,7 +188,7 @@ def _check_whole(array: Array, name: str) -> None:
         raise ValueError(
             f"Unknown label type: {name} is continuous, with values such as "
             f"{show(array[is_continuous.argmax()])}. Give class labels: whole numbers "
-            "or text."
+            f"or text. {NO_REGRESSION}"
         )
 
 

@@ -13,6 +13,17 @@ from skcombine.exceptions import InputWarning
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 80
 
+NO_REGRESSION = (
+    "Regression is out of scope: use scikit-learn's VotingRegressor or "
+    "StackingRegressor."
+)
+NO_MULTILABEL = (
+    "Multilabel targets are out of scope. Give y a column for each label, and fit one "
+    "combiner for each column of y, on the members or the stored predictions for that "
+    "label. scikit-learn's MultiOutputClassifier does so only if no member is already "
+    "trained or stored, since it gives every label the same members and the same X."
+)
+
 
 def show(value: object) -> str:
     """Write a value briefly, and as the user would type it."""

@@ -42,8 +42,14 @@ def _learns_in_batches(combiner: Any) -> bool:
     except ValueError:
         return False
     members = active_members(combiner.estimators).values()
-    return (can.learns_in_batches or not can.learns) and all(
+    if (can.learns_in_batches or not can.learns) and all(
         is_trained(member) or hasattr(member, "partial_fit") for member in members
+    ):
+        return True
+    raise AttributeError(  # scikit-learn shows this as the cause of its own error
+        "partial_fit needs members that are trained or have partial_fit, and a rule "
+        "that learns nothing or in batches, such as rules.NaiveBayes. Otherwise, keep "
+        "the rows and call refit_rule or fit on them all."
     )
 
 

@@ -18,7 +18,7 @@ from skcombine._labels import (
     merge_classes,
 )
 from skcombine._members.estimators import is_trained
-from skcombine._messages import listing, show, warn
+from skcombine._messages import NO_MULTILABEL, listing, show, warn
 from skcombine._outputs.votes import classes_in_votes
 from skcombine._sources import Source
 from skcombine._types import Array, Indices, Mask
@@ -185,11 +185,7 @@ def refuse_label_columns(y: Any) -> None:
     if len(shape) == 2 and shape[1] > 1:
         raise ValueError(
             f"y should be a 1d array with one label per row; got shape {shape}. If "
-            "it is one-hot, give each row's class. For multilabel data, fit one "
-            "combiner for each column of y, on the members or the stored predictions "
-            "for that label. scikit-learn's MultiOutputClassifier does so only if no "
-            "member is already trained or stored, since it gives every label the same "
-            "members and the same X."
+            f"it is one-hot, give each row's class. {NO_MULTILABEL}"
         )
 
 

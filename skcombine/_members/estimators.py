@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skcombine._arguments import is_word
 from skcombine._estimator import Estimator
-from skcombine._messages import listing, show
+from skcombine._messages import NO_REGRESSION, listing, show
 
 Estimators: TypeAlias = (
     Sequence[tuple[str, Any]] | Literal["precomputed", "precomputed_binary"]
@@ -111,6 +111,8 @@ def _check_member(name: str, member: Any) -> None:
         raise ValueError(
             f"Member {name!r} ({show(member)}) is a {tags.estimator_type}; it should "
             "be a classifier."
+            + f" {NO_REGRESSION}"
+            * (tags.estimator_type == "regressor")
         )
     inner = member.estimator if is_frozen(member) else None
     if isinstance(inner, BaseEstimator) and hasattr(inner, "fit"):

@@ -103,6 +103,7 @@ class ScoreReader:
                 "With estimators='precomputed', X must be dense scores of shape (rows, "
                 f"members, {n_classes}) or (rows, members x {n_classes}), for the "
                 f"classes {listing(self.classes)}; got shape {shape}. {self._way_out()}"
+                " If X holds labels, use a rule that reads them, such as rules.Auto."
             )
         return table
 
@@ -359,7 +360,10 @@ def _check_scores(name: str, scores: Floats, is_probability: bool) -> None:
             if is_probability
             else "Scores must be finite"
         )
+        is_score = is_probability and np.isfinite(scores[row]).all()
         raise ValueError(
             f"Member {name!r} has the score {show(scores[row, column])} at position "
             f"{row}. {wanted}; a missing vote is NaN for every class."
+            + " For scores on any scale, fit rules.Auto(level='score')."
+            * int(is_score)
         )

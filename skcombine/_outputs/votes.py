@@ -259,11 +259,16 @@ def as_vote_table(X: Data) -> Data:
         )
     table = as_array(X) if as_frame(X) is None else X
     if len(table.shape) != 2 or not table.shape[1]:
+        way_out = (
+            "Labels are read here. If X has a score for each class, fit rules.Auto on "
+            "it, or give the labels: np.asarray(classes)[X.argmax(axis=2)]."
+            if len(table.shape) == 3
+            else "Reshape your data, padding short rows with None. In the plain vote, "
+            "share_of='cast' then keeps the padding from counting against an answer."
+        )
         raise ValueError(
             "With estimators='precomputed', X must be a table with a row for each item "
-            f"and a column for each member; got shape {table.shape}. Reshape your "
-            "data, padding short rows with None. In the plain vote, share_of='cast' "
-            "then keeps the padding from counting against an answer."
+            f"and a column for each member; got shape {table.shape}. {way_out}"
         )
     return table
 

@@ -262,7 +262,8 @@ class VoteTable(VersionedMixin):
     def __array__(self, *_: Any, **__: Any) -> Array:
         raise TypeError(
             "A VoteTable is sparse, and is the X of a 'precomputed' combiner of labels "
-            "only. For a dense table, call such a combiner's transform."
+            "only, such as Combiner('precomputed', rules.Auto()). For a dense table, "
+            "call such a combiner's transform."
         )
 
     def __repr__(self) -> str:
