@@ -18,7 +18,7 @@ NO_REGRESSION = (
     "StackingRegressor."
 )
 NO_MULTILABEL = (
-    "Multilabel targets are out of scope. Give y a column for each label, and fit one "
+    "A multilabel y is out of scope. Give y a column for each label, and fit one "
     "combiner for each column of y, on the members or the stored predictions for that "
     "label. scikit-learn's MultiOutputClassifier does so only if no member is already "
     "trained or stored, since it gives every label the same members and the same X."

@@ -385,18 +385,19 @@ def comparison(name):
 # After fitting
 
 
+def assert_exports(model):
+    pytest.importorskip("skl2onnx", exc_type=ImportError)  # it lags behind scikit-learn
+    from onnxruntime import InferenceSession
+
+    new = task(3).new
+    session = InferenceSession(to_onnx(model, new).SerializeToString())
+    labels, probabilities = session.run(None, {"X": new})
+    assert_array_equal(labels, model.predict(new))
+    assert_allclose(probabilities, model.predict_proba(new), atol=1e-4)
+
+
 def onnx_of(kind):
-    def check(name):
-        pytest.importorskip("skl2onnx", exc_type=ImportError)
-        from onnxruntime import InferenceSession
-
-        model, new = wrapped(name, kind) if kind else whole(name), task(3).new
-        session = InferenceSession(to_onnx(model, new).SerializeToString())
-        labels, probabilities = session.run(None, {"X": new})
-        assert_array_equal(labels, model.predict(new))
-        assert_allclose(probabilities, model.predict_proba(new), atol=1e-4)
-
-    return check
+    return lambda name: assert_exports(wrapped(name, kind) if kind else whole(name))
 
 
 def pickling(name):
@@ -520,6 +521,32 @@ def test_a_cell(feature, name):
         feature.check(name)
     words = f"{refusal.value} {refusal.value.__cause__}"
     assert WAYS_OUT[feature.refusals[name]] in words
+
+
+@pytest.mark.parametrize("kind", WRAPPERS)
+def test_a_stack_of_wrappers_on_sparse_votes_can_be_inspected(kind):
+    t = task(3)
+    seen, new = map(VoteTable.from_wide, with_gaps(t)[1])
+    inner = WRAPPERS[kind](Combiner("precomputed", rules.Auto(), cv=FOLDS))
+    cascade = CascadeClassifier(inner, max_changed=0, random_state=0).fit(seen, t.y)
+    answers = cascade.estimator_.predict(with_gaps(t)[1][1])
+    assert_array_equal(pickle.loads(pickle.dumps(cascade)).predict(new), answers)
+    assert_array_equal(inspection.explain(cascade, new).to_dict()["answer"], answers)
+    assert_array_equal(inspection.item_table(cascade, new)["answer"], answers)
+    found = inspection.ensemble_report(cascade, new, t.truth).to_dict()
+    same(found["coverage"], np.mean(answers != REJECT))
+
+
+def test_a_cascade_goes_outside_and_exports_what_is_inside():
+    t = task(3)
+    cascade = CascadeClassifier(t.combiner("Vote"), random_state=0)
+    for wrap in WRAPPERS.values():
+        with pytest.raises(ValueError, match=r"CascadeClassifier\(\w+\(combiner"):
+            wrap(cascade).fit(t.X, t.y)
+    pytest.importorskip("skl2onnx", exc_type=ImportError)
+    with pytest.raises(ValueError, match="export its estimator_"):
+        to_onnx(cascade.fit(t.X, t.y), t.new)
+    assert_exports(cascade.estimator_)
 
 
 def test_every_public_rule_has_a_row():

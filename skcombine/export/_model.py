@@ -142,7 +142,8 @@ def _exportable_view(estimator: Any) -> View:
         raise ValueError(
             f"{type(final).__name__} cannot be exported. estimator must be a fitted "
             "combiner, any of its wrappers but CascadeClassifier, or a "
-            "Pipeline, refitted search or FrozenEstimator around one."
+            "Pipeline, refitted search or FrozenEstimator around one. Of a cascade, "
+            "export its estimator_, which asks every member."
         )
     if not view.members:
         raise ValueError(
