@@ -177,7 +177,10 @@ class VoteReader:
                 "A stored table holds plain labels. Give their confidences in a second "
                 "one, as in VoteTable.from_wide(labels, confidence=confidences)."
             )
-        if all(isinstance(value, dict | list) for value in values):
+        if all(
+            isinstance(value, dict) or (isinstance(value, list) and len(value) > 1)
+            for value in values
+        ):
             return _NOT_LABELS
         if all(isinstance(value, float) and 0 < value < 1 for value in values):
             return (
