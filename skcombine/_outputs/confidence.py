@@ -16,7 +16,7 @@ class Answer(NamedTuple):
     `rules.Auto`, `CascadeClassifier` and `FreeFormCombiner` use the confidence, and a
     rule of your own finds it in `outputs.confidence`. The other rules use the label.
 
-    Parameters
+    Attributes
     ----------
     label : str, number or None
         The vote, or None for no vote.
