@@ -203,7 +203,7 @@ class _Comparison:
         if sizes[column := sizes.argmax()]:
             pair = old[:, column], new[:, column]
             moments = {
-                "spread of": [float(values.std()) for values in pair],
+                "spread of": [float(np.std(values - values[0])) for values in pair],
                 "mean": [float(values.mean()) for values in pair],
             }
             moved = max(moments, key=lambda moment: np.ptp(moments[moment]))
