@@ -233,8 +233,8 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin):
     ) -> Self:
         """Learn the rule anew from these rows, and leave the members as they are.
 
-        The rule is built from the current arguments. If this fails, the combiner stays
-        as it was.
+        The rule is built from the current arguments, and a member that is now "drop"
+        is left out. If this fails, the combiner stays as it was.
 
         Parameters
         ----------

@@ -41,6 +41,7 @@ from skcombine._members.asking import check_method, refuse_hidden_failures
 from skcombine._members.cache import check_memory
 from skcombine._members.estimators import (
     check_estimators,
+    dropped_names,
     holds_trained,
     is_precomputed,
     is_trained,
@@ -153,7 +154,7 @@ class Training:
 
     def refit_rule(self, before: Fitted, y: Any, sample_weight: Any) -> Fitted:
         """Learn the rule from the outputs of the members as they are."""
-        self._resume(before, y, fits_members=False)
+        self._resume(_without_dropped(before, self.combiner), y, fits_members=False)
         self.routed = Routed(sample_weight, {}, {})
         self._count_classes(sample_weight)
         self.panel = self.source.settled(self.panel)
@@ -370,3 +371,14 @@ class Training:
             for name, member in self.members.items()
         }
         return self._record()
+
+
+def _without_dropped(fitted: Fitted, combiner: Any) -> Fitted:
+    """Leave out the fitted members that have been set to "drop" since."""
+    dropped = dropped_names(combiner.estimators)
+    if dropped.isdisjoint(fitted.members):
+        return fitted
+    check_estimators(combiner.estimators, ())  # refuses dropping them all
+    members = {name: m for name, m in fitted.members.items() if name not in dropped}
+    panel = fitted.panel._replace(names=list(members), levels=None, midpoints=None)
+    return fitted._replace(panel=panel, members=members)

@@ -40,6 +40,11 @@ def active_members(estimators: Any) -> dict[str, Any]:
     return {name: member for name, member in pairs if not is_word(member, "drop")}
 
 
+def dropped_names(estimators: Any) -> set[str]:
+    """Name the members that are dropped."""
+    return {name for name, member in named_pairs(estimators) if is_word(member, "drop")}
+
+
 def copy_estimators(estimators: Any) -> Any:
     """Copy the list for `clone`, sharing the trained members."""
     if _is_pair(estimators):

@@ -18,7 +18,12 @@ from skcombine._interop import final_estimator, final_input
 from skcombine._labels import is_rejected
 from skcombine._members.ask_once import asking_once
 from skcombine._members.calls import interruptible
-from skcombine._members.estimators import active_members, holds_trained, is_trained
+from skcombine._members.estimators import (
+    active_members,
+    dropped_names,
+    holds_trained,
+    is_trained,
+)
 from skcombine._members.routing import route
 from skcombine._members.seeding import draw_seed
 from skcombine._members.splits import Split, is_splitter, make_splits
@@ -184,10 +189,11 @@ class CrossValidatedWrapper(DecidingWrapper):
                 f"estimator was replaced by {show(self.estimator)} after fit, so it "
                 "has no fitted members to keep. Call fit."
             )
+        dropped = dropped_names(new.estimators) & {*old.named_estimators}
         for name, value in vars(old).items():
             if name.endswith("_") or name in ("estimators", "classes"):
                 setattr(new, name, value)
-        return new
+        return new.set_params(**dict.fromkeys(dropped, "drop"))
 
     def _within_budget(self, answers: Array, method: str = "refit_rule") -> Array:
         """Pass the answers on, and warn if far too many of them are abstentions."""

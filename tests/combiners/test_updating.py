@@ -12,6 +12,7 @@ from sklearn.naive_bayes import BernoulliNB, GaussianNB
 
 from skcombine import (
     Combiner,
+    LeastCostClassifierCV,
     NaiveBayesCombiner,
     SoftVoteCombiner,
     VoteTable,
@@ -187,3 +188,18 @@ def test_updates_that_need_a_new_fit():
     stored = Combiner("precomputed").fit(STEPS, Y).set_params(rule=rules.SoftVote())
     with pytest.raises(ValueError, match="another kind of stored output"):
         stored.refit_rule(STEPS, Y)
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_refit_rule_leaves_out_a_member_that_was_dropped_since(is_wrapped):
+    X, y = noisy_data(400)
+    members = [(name, FrozenEstimator(m.fit(X[:200], y[:200]))) for name, m in pool()]
+    X, y, name = X[200:], y[200:], "estimator__bayes" if is_wrapped else "bayes"
+
+    def fitted(members):
+        model = Combiner(members, rules.Auto())
+        return (LeastCostClassifierCV(model) if is_wrapped else model).fit(X, y)
+
+    model = fitted(members).set_params(**{name: "drop"}).refit_rule(X, y)
+    expected = fitted(members[::2]).predict_proba(X)
+    assert_allclose(model.predict_proba(X), expected, atol=1e-6)
