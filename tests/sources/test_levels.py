@@ -38,7 +38,7 @@ def first_column(X):
 
 def test_each_live_member_gives_its_richest_output():
     X, y = noisy_data()
-    search = GridSearchCV(LogisticRegression(), {"C": [1]}, cv=2)
+    search = GridSearchCV(LogisticRegression(), {"max_iter": [100]}, cv=2)
     members = [("search", search), ("ridge", RidgeClassifier()), ("f", first_column)]
     model = auto(members).fit(X, y)
     assert list(model.rule_.levels_) == ["probability", "score", "label"]
