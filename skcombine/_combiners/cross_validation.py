@@ -14,7 +14,7 @@ from skcombine._combiners.classes import check_target
 from skcombine._combiners.training import Training
 from skcombine._combiners.validation import Validation
 from skcombine._inputs import count_rows, cut_fold, cut_params, take_rows
-from skcombine._interop import final_input, last_step
+from skcombine._interop import final_input, is_transformer, last_step
 from skcombine._members.estimators import holds_trained, is_frozen, is_pairwise
 from skcombine._members.fitting import FoldFit, fit_and_ask, fit_on_fold
 from skcombine._members.seeding import draw_seed, seeded
@@ -33,6 +33,7 @@ class Fold(NamedTuple):
     taught: Indices
     tested: Indices
     class_counts: Floats  # of the training rows
+    class_weights: Floats | None = None  # for the rule alone, in place of a sampler
 
     def part(self, places: Indices) -> Validation:
         """Select the taught or the tested places."""
@@ -42,7 +43,11 @@ class Fold(NamedTuple):
         """Give a fitted copy of a rule, and the outputs to test it on."""
         rule = clone(rule)
         if abilities_of(rule).learns:
-            self.part(self.taught).teach(rule)
+            taught = self.part(self.taught)
+            if self.class_weights is not None:
+                weight = taught.weight * self.class_weights[taught.truth]
+                taught = taught._replace(sample_weight=weight)
+            taught.teach(rule)
         return rule, self.part(self.tested).table_for(rule)
 
 
@@ -67,6 +72,7 @@ class OutOfFold:
             _fit_steps(steps, X, self.labels, train, self.seed)
             for train, _ in (() if steps is None else self.splits)
         ]
+        self.is_sampled = has_sampler(steps)
         self.fits: dict[str, list[FoldFit]] = {}
 
     def prepare(self, rule: Rule, fold: int = 0) -> Training:
@@ -105,10 +111,20 @@ class OutOfFold:
             if self.fits:
                 validations[fold] = whole.on(given.whole)
             elif fold:  # the steps make the stored outputs
-                validations[fold] = self.prepare(training.rule, fold).validate(
-                    {}, [], {}
-                )
-        return divide(validations, self.splits, training, self.groups, self.seed)
+                own = self.prepare(training.rule, fold)
+                validations[fold] = own.validate({}, [], {})
+        folds = divide(validations, self.splits, training, self.groups, self.seed)
+        weights = self._sampled_mix(training.panel.classes) if self.is_sampled else None
+        return [fold._replace(class_weights=weights) for fold in folds]
+
+    def _sampled_mix(self, classes: Array) -> Floats:
+        """Weigh the classes so that held-out rows have the mix that a sampler makes."""
+        sampled = np.concatenate([given.y_train for given in self.inputs])
+        before, after = (
+            np.bincount(classes.searchsorted(y), minlength=len(classes)) / len(y)
+            for y in (self.labels, sampled)
+        )
+        return after / np.where(before > 0, before, 1)
 
 
 def divide(
@@ -166,9 +182,13 @@ def steps_of(estimator: Any) -> list[Any]:
     if not isinstance(estimator, Pipeline):
         return []
     *before, last = (step for _, step in estimator.steps)
-    return [step for step in before if step not in (None, "passthrough")] + steps_of(
-        last
-    )
+    own = [step for step in before if step not in (None, "passthrough")]
+    return own + steps_of(last)
+
+
+def has_sampler(estimator: Any) -> bool:
+    """Tell whether a step changes which rows the end of a Pipeline is fitted on."""
+    return not all(map(is_transformer, steps_of(estimator)))
 
 
 class Given(NamedTuple):

@@ -11,7 +11,7 @@ from sklearn.model_selection import PredefinedSplit
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skcombine._arguments import check_sample_weight, is_number, is_word
-from skcombine._combiners.cross_validation import Fold, divide, ending_in
+from skcombine._combiners.cross_validation import Fold, divide, ending_in, has_sampler
 from skcombine._combiners.training import Training
 from skcombine._estimator import is_defined_below
 from skcombine._interop import final_estimator, final_input
@@ -66,10 +66,10 @@ class CrossValidatedWrapper(DecidingWrapper):
     ) -> Self:
         """Learn the rule and the decision anew, and leave the members as they are.
 
-        Both follow the current arguments, and a Pipeline's steps stay as they are.
-        Around a frozen combiner only the decision is learned. A `cv` that needs groups
-        or lists the rows of `fit` gives way to five folds. If this fails, the
-        classifier stays as it was.
+        Both follow the current arguments. A Pipeline's steps stay as they are, and its
+        samplers are not run. Around a frozen combiner only the decision is learned. A
+        `cv` that needs groups or lists the rows of `fit` gives way to five folds. If
+        this fails, the classifier stays as it was.
 
         Parameters
         ----------
@@ -139,7 +139,7 @@ class CrossValidatedWrapper(DecidingWrapper):
         splits = make_splits(self.cv, X, y, routed.splitter, seed)
         _refuse_weightless(weight[np.concatenate([test for _, test in splits])])
         data = template, X, y, routed.members["estimator"], splits
-        if _can_share_folds(combiner, self.cv):
+        if _can_share_folds(template, self.cv):
             # Splitters do not compare equal, but they print their arguments.
             cvs = self.cv, final_estimator(self.estimator).cv
             is_same = len({str(5 if cv is None else cv) for cv in cvs}) == 1
@@ -211,17 +211,19 @@ class CrossValidatedWrapper(DecidingWrapper):
         return answers
 
 
-def _can_share_folds(combiner: Any, cv: Any) -> bool:
+def _can_share_folds(estimator: Any, cv: Any) -> bool:
     """Tell whether fitting the combiner on each fold would nest its members' fits.
 
-    A subclass's own `fit` has to run. And a rule that learns from the training rows
-    is unlike one that learns from folds, so neither can stand in for the other.
+    A subclass's own `fit` has to run. And a rule that learns from the training rows,
+    or from a sampler's, is unlike one that learns from the folds' test rows.
     """
+    combiner = final_estimator(estimator)
     return (
         abilities_of(rule_of(combiner)).learns
         and not all(map(is_trained, active_members(combiner.estimators).values()))
         and not is_defined_below(combiner, "fit", "_view")
         and not (is_word(cv, "train") or is_word(combiner.cv, "train"))
+        and not has_sampler(estimator)
     )
 
 
