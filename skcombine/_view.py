@@ -11,9 +11,7 @@ from skcombine._decision import Decision, Threshold
 from skcombine._engines.engine import Engine
 from skcombine._estimator import Ensemble, refuse_free_form
 from skcombine._guards.answers import warn_of_default_answers, warn_of_too_few_votes
-from skcombine._guards.free_form import (
-    refuse_too_many_answers,
-)
+from skcombine._guards.free_form import refuse_too_many_answers
 from skcombine._interop import final_estimator, steps_before
 from skcombine._labels import code_type, with_reject_label
 from skcombine._lead import Lead
@@ -95,8 +93,7 @@ class View:
 
     def support(self, table: OutputTable) -> Floats:
         """Give the rule's (rows, classes) support."""
-        self.check_size(table)
-        return self.engine(table).support(table, self.combiner.n_jobs)
+        return self._checked_engine(table).support(table, self.combiner.n_jobs)
 
     def lead(self, table: OutputTable) -> Lead:
         """Find which class is ahead on each row, and how clearly."""
@@ -104,8 +101,7 @@ class View:
 
     def proba(self, table: OutputTable) -> Floats:
         """Give the probabilities that the decision rests on."""
-        self.check_size(table)
-        proba = self.engine(table).probabilities(table, self.combiner.n_jobs)
+        proba = self._checked_engine(table).probabilities(table, self.combiner.n_jobs)
         return self.decision.recalibrated(proba)
 
     def answers(self, table: OutputTable) -> Codes:
@@ -147,6 +143,12 @@ class View:
             left = replace(table.block(rows), whole_X=table.X, rows_of_X=rows)
             answers[rows] = self._decided(engine, left, self._codes)
         return answers.astype(self._codes.dtype), table, engine
+
+    def _checked_engine(self, table: OutputTable) -> Engine:
+        self.check_size(table)
+        engine = self.engine(table)
+        engine.warn_of_changes(table, bool(self.members))
+        return engine
 
     def _early_answers(self, poll: Poll) -> Indices:
         if isinstance(self.plan, Stages):

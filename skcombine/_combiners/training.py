@@ -25,10 +25,7 @@ from skcombine._combiners.classes import (
 from skcombine._combiners.mixins import ADDED_ARGUMENTS
 from skcombine._combiners.validation import Validation, out_of_fold
 from skcombine._decision import floors_at
-from skcombine._guards.free_form import (
-    USE_FREE_FORM,
-    refuse_too_many_answers,
-)
+from skcombine._guards.free_form import USE_FREE_FORM, refuse_too_many_answers
 from skcombine._guards.misreading import (
     warn_of_inverted_scores,
     warn_of_light_weights,

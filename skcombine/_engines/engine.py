@@ -73,7 +73,7 @@ class Engine(ABC):
         return sum(self._defaulted)
 
     def warn_of_changes(self, table: OutputTable, is_live: bool) -> None:  # noqa: B027
-        """Warn, in predict, of outputs that are plainly not like those of fit."""
+        """Warn of outputs that are plainly not like those of fit."""
 
     def support(self, table: OutputTable, n_jobs: int | None = None) -> Floats:
         """Give the (rows, classes) support."""

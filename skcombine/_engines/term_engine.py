@@ -1,5 +1,6 @@
 """Predicting from the terms of `Auto`, and writing them in ONNX."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import compress
 
@@ -13,9 +14,10 @@ from skcombine._engines.posterior import SoftmaxEngine
 from skcombine._engines.terms import Named, order_shapes, parts_of
 from skcombine._messages import listing, warn
 from skcombine._outputs.table import OutputTable
-from skcombine._types import Floats, Mask
+from skcombine._types import Array, Floats, Mask
 
 _MANY_VOTES = 20
+_ROWS_TO_SAMPLE = 10_000
 
 
 class TermEngine(SoftmaxEngine):
@@ -59,21 +61,37 @@ class TermEngine(SoftmaxEngine):
                     "none, so each counts as a middling one. Give them as in fit, in a "
                     "VoteTable or as Answers, or call refit_rule on votes without them."
                 )
-        if "offset" in self.scales and (names := self._shrunk_members(table)):
-            warn(
-                f"The scores of {listing(names)} all lie from 0 to 1, far from those "
-                "of fit, so they push every row the same way. Give them on the scale "
-                "of fit, or call refit_rule on such scores."
-            )
+        if len(table) < _MANY_VOTES:
+            return
+        sample = table.block(slice(None, None, 1 + len(table) // _ROWS_TO_SAMPLE))
+        for kind, names in self._rescaled_members(sample):
+            if names:
+                warn(
+                    f"The {kind} of {listing(names)} seem to be on another scale than "
+                    "in fit, which pushes every row the same way. Give them on the "
+                    f"scale of fit, or call refit_rule on such {kind}."
+                )
 
-    def _shrunk_members(self, table: OutputTable) -> list[str]:
-        """Name the lone columns of scores that seem to have become probabilities."""
-        scores, midpoints = table.by_member[:, :, 1], np.array(table.panel.midpoints)
-        usual = self.scales["offset"][:, 1] + midpoints  # NaN for any other member
-        is_far = np.abs(usual - 0.5) > 0.5 + self.scales["spread"]
-        n_inside = np.sum((scores > 0) & (scores < 1), axis=1)
-        is_shrunk = (n_inside >= _MANY_VOTES) & ~np.any(np.abs(scores - 0.5) > 0.5, 1)
-        return list(compress(table.member_names, is_far & is_shrunk))
+    def _rescaled_members(self, table: OutputTable) -> Iterator[tuple[str, list[str]]]:
+        """Check the numbers whose scale only fit shows: confidences and lone scores."""
+        scales, names = self.scales, table.member_names
+        is_known = scales["n_votes"] >= _MANY_VOTES
+        if (
+            "rank" in self.coefficients
+            and (stated := table.cast_confidence()) is not None
+        ):
+            members = table.as_votes().triples()[1]
+            is_changed = _is_rescaled(scales["quantiles"], members, stated)
+            yield (
+                "confidences",
+                [*compress(names, is_changed & is_known & scales["rank"])],
+            )
+        if "offset" in scales:
+            members = np.repeat(np.arange(len(names)), len(table))
+            stated = table.by_member[:, :, 1].ravel()
+            is_changed = _is_rescaled(scales["score quantiles"], members, stated)
+            is_lone = ~np.isnan(np.array(table.panel.midpoints))
+            yield "scores", [*compress(names, is_changed & is_known & is_lone)]
 
     def _total(self, block: OutputTable) -> Floats:
         parts = parts_of(block, self.scales, self.is_ordered)
@@ -155,3 +173,21 @@ class TermEngine(SoftmaxEngine):
             z = op("Min", op("Max", z, -terms.FURTHEST_SCORE), terms.FURTHEST_SCORE)
             added.append(graph.weighted_sum(z, terms.SCORE_SCALE * fitted["score"]))
         return added
+
+
+def _is_rescaled(quantiles: Floats, members: Array, stated: Floats) -> Mask:
+    """Mark the members whose numbers have grown severalfold, or have become shares.
+
+    Other ways to shrink cannot be told from a batch of one class, or of hard rows.
+    """
+
+    def count(is_marked: Mask) -> Array:
+        return np.bincount(members[is_marked], minlength=len(quantiles))
+
+    n_huge = count(np.abs(stated) > 3 * np.abs(quantiles).max(axis=1)[members])
+    has_grown = n_huge >= np.maximum(count(~np.isnan(stated)) / 10, _MANY_VOTES / 4)
+    were_shares = np.mean(np.abs(quantiles - 0.5) <= 0.5, axis=1) > 0.5
+    are_shares = (count((stated > 0) & (stated < 1)) >= _MANY_VOTES) & (
+        count(np.abs(stated - 0.5) > 0.5) == 0
+    )
+    return has_grown | (are_shares & ~were_shares)

@@ -62,6 +62,10 @@ def measure(
     if (midpoints := table.panel.midpoints) is not None and "centre" in scales:
         # Such a scale has no zero to trust, so its top class is found after centring.
         scales["offset"] = scales["centre"] * ~np.isnan(midpoints)[:, None]
+        stated = table.by_member[members, rows, 1]
+        scales["score quantiles"] = _quantiles(
+            members, stated, weight[rows], len(levels)
+        )
     return scales
 
 

@@ -13,10 +13,7 @@ from sklearn.utils.metadata_routing import MetadataRouter
 
 from skcombine._arguments import is_word
 from skcombine._combiners.base import Combiner
-from skcombine._combiners.classes import (
-    refuse_label_columns,
-    with_declared,
-)
+from skcombine._combiners.classes import refuse_label_columns, with_declared
 from skcombine._combiners.mixins import AbstainingMixin
 from skcombine._decision import threshold_at
 from skcombine._estimator import Ensemble, refuse_free_form

@@ -18,9 +18,7 @@ from skcombine._arguments import (
 from skcombine._combiners.base import Combiner
 from skcombine._combiners.classes import with_declared
 from skcombine._decision import Decision, LeastCost, Threshold
-from skcombine._guards.free_form import (
-    refuse_too_many_answers,
-)
+from skcombine._guards.free_form import refuse_too_many_answers
 from skcombine._inputs import count_rows, cut_fold, cut_params, describe_columns
 from skcombine._interop import final_estimator, last_step
 from skcombine._members.calls import interruptible

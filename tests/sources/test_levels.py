@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 
 from skcombine import Combiner, Judge, VoteTable, rules
+from skcombine.exceptions import InputWarning
 from skcombine.inspection import ensemble_report, explain, member_outputs
 from tests.pools import noisy_data
 
@@ -131,6 +132,37 @@ def test_a_members_vote_turns_between_the_classes_on_a_shifted_scale():
 def test_scores_that_have_become_probabilities(top):
     model = auto("precomputed_binary").fit(top * PROBA, Y)
     model.predict((top * PROBA)[Y == 0])
-    with pytest.warns(UserWarning, match="'x0', 'x1', 'x2' all lie from 0 to 1"):
+    with pytest.warns(UserWarning, match="'x0', 'x1', 'x2' seem to be on another"):
         model.predict(PROBA)
     assert model.refit_rule(PROBA, Y).score(PROBA, Y) > 0.9
+
+
+@pytest.mark.parametrize("method", ["predict", "predict_proba", "predict_support"])
+def test_scores_that_have_grown(method):
+    grades = (10 * PROBA).round()
+    answer = getattr(auto("precomputed_binary").fit(grades[:50], Y[:50]), method)
+    for healthy in grades, grades[Y == 0], grades[Y == 1]:
+        answer(healthy)
+    with pytest.warns(InputWarning, match="The scores of 'x1' seem to be on another"):
+        answer(grades * [1, 10, 1])
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 100), (100, 1), (10, 100)])
+def test_confidences_on_another_scale(before, after):
+    def votes(*factors, rows=slice(None)):
+        sure = BOTH.max(axis=2) * factors
+        return VoteTable.from_wide(VOTES[rows], confidence=sure[rows])
+
+    model = auto("precomputed").fit(votes(before, 1, 1), Y)
+    model.predict(votes(before, 1, 1, rows=np.abs(MARGINS[:, 0]) < 0.3))
+    with pytest.warns(InputWarning, match="The confidences of 'x0' seem to be on"):
+        model.predict(changed := votes(after, 1, 1))
+    expected = model.predict(votes(before, 1, 1))
+    assert_array_equal(model.refit_rule(changed, Y).predict(changed), expected)
+
+
+def test_a_long_tail_is_not_another_scale():
+    odds = np.exp(3 * MARGINS)
+    for start in range(0, 300, 50):
+        rows = slice(start, start + 50)
+        assert auto("precomputed_binary").fit(odds[rows], Y[rows]).score(odds, Y) > 0.7
