@@ -12,11 +12,13 @@ from skcombine._decision import LeastCost, Outcome, fit_least_cost, weighted_qua
 from skcombine._inputs import check_same_length
 from skcombine._labels import Codec, check_labels, check_same_kind, distinct
 from skcombine._lead import TIE_SLACK
+from skcombine._members.estimators import active_members, is_trained
 from skcombine._messages import listing, warn
 from skcombine._types import Array, Codes, Data, Floats, Indices, Mask
 from skcombine._view import unwrap
 from skcombine._vote_table.table import warn_of_unaligned
 from skcombine.inspection._predictions import Predictions
+from skcombine.rules._base import abilities_of
 
 _FEWEST_TO_RECALIBRATE = 30
 
@@ -38,6 +40,16 @@ class Evaluation(Predictions):
     def is_right(self) -> Mask:
         """The rows that the ensemble gets right when it has to answer."""
         return self.forced == self.truth
+
+    @property
+    def may_be_training_rows(self) -> bool:
+        """Whether something was fitted on labels with just these counts by class."""
+        members = active_members(self.view.combiner.estimators).values()
+        has_learned = abilities_of(self.view.rule).learns or not all(
+            map(is_trained, members)
+        )
+        counts = np.bincount(self.truth, minlength=self.n_classes)
+        return has_learned and np.array_equal(counts, self.view.panel.class_counts)
 
     @cached_property
     def right_rows(self) -> list[Indices]:

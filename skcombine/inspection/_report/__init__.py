@@ -32,10 +32,14 @@ from skcombine.inspection._report.measures import (
 class _Report:
     """Prints as text, renders as HTML in a notebook, and has `to_dict`."""
 
-    _n_reference = 0  # its rows; a report pickled before 0.3 has none
+    # A report that was pickled before 0.3 lacks these.
+    _n_reference, _may_be_in_sample = 0, False
 
-    def __init__(self, findings: Findings, n_reference: int = 0) -> None:
+    def __init__(
+        self, findings: Findings, n_reference: int, may_be_in_sample: bool
+    ) -> None:
         self._findings, self._n_reference = findings, n_reference
+        self._may_be_in_sample = may_be_in_sample
 
     def to_dict(self) -> dict[str, Any]:
         """Give every number, under the keys that `ensemble_report` describes."""
@@ -58,7 +62,7 @@ class _Report:
                 member["n_votes"] = round(member["coverage"] * findings["n_rows"])
                 member["score"] = member["selective_accuracy"]
                 member["ensemble_score_without"] = member["ensemble_accuracy_without"]
-        page = page_of(findings, name_width)
+        page = page_of(findings, name_width, self._may_be_in_sample)
         if self._n_reference:
             page[1:1] = blocks_of(findings["changes"], self._n_reference, name_width)
         return page
@@ -243,7 +247,7 @@ def ensemble_report(
             f"scoring={show(scoring)} needs the true labels; got y=None. Pass y, "
             "or leave scoring out."
         )
-    view = unwrap(estimator)
+    view, may_be_in_sample = unwrap(estimator), False
     if y is None:
         parts = [Predictions(view, view.source(X))]
         findings = findings_of(parts[0])
@@ -253,15 +257,16 @@ def ensemble_report(
         parts = [evaluation := Evaluation(estimator, labelled, y)]
         findings = labelled_findings_of(evaluation, labelled, scoring)
         findings["n_unlabelled"] = len(unlabelled)
+        may_be_in_sample = evaluation.may_be_training_rows
         if reference is not None and len(unlabelled):
             parts.append(Predictions(view, view.source(take_rows(X, unlabelled))))
         judged = _all_evidence(evaluation, X, unlabelled)
     findings["uninformative"] = uninformative_members(*judged)
     if reference is None:
-        return _Report(findings)
+        return _Report(findings, 0, may_be_in_sample)
     earlier = _read_reference(view, reference)
     changes = changes_between(earlier, Batch(*parts))
-    return _Report(findings | {"changes": changes}, earlier.n_rows)
+    return _Report(findings | {"changes": changes}, earlier.n_rows, may_be_in_sample)
 
 
 def _labelled_part(X: Data, y: ArrayLike) -> tuple[Data, ArrayLike, Indices]:

@@ -18,6 +18,7 @@ from skcombine.inspection._report.measures import Findings, ranking
 _SIGNIFICANCE = 0.05
 _NO_GAIN = 1e-9
 _FORCED = "answering every row"
+_IN_SAMPLE = "If fit saw these rows, they flatter it, so use others."
 _MOST_PAIRS = _MOST_CLASSES_NAMED = 3
 _MOST_MEMBERS = 12  # text leaves out the middle of a longer table
 _DOMINANT = 0.8  # a class with this share of the rows makes accuracy a poor guide
@@ -25,7 +26,7 @@ _SPARSE = 0.1  # below this coverage, shares of all rows are too small to read
 _FORMS = {"name": "", "n_rows": ",", "n_votes": ",", "n_answers": ","}  # else a share
 
 
-def page_of(findings: Findings, name_width: int) -> list[Block]:
+def page_of(findings: Findings, name_width: int, may_be_in_sample: bool) -> list[Block]:
     """Lay the findings out, with names cut to a width."""
     if by_cost := findings.get("by_cost"):
         findings = findings | by_cost | {"n_unlabelled": findings["n_unlabelled"]}
@@ -39,7 +40,7 @@ def page_of(findings: Findings, name_width: int) -> list[Block]:
         return [Heading(title), *_without_labels(findings)]
     blocks = [
         " ".join(_alarms(findings)),
-        " ".join(_verdict(findings)),
+        " ".join([*_verdict(findings), *[_IN_SAMPLE] * may_be_in_sample]),
         " ".join(_terms(findings)),
         _scores(findings),
         _classes(findings),

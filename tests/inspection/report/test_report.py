@@ -6,14 +6,18 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.naive_bayes import GaussianNB
 
 from skcombine import (
+    Combiner,
     NaiveBayesCombiner,
     SoftVoteCombiner,
     VotingCombiner,
     WeightedVoteCombiner,
+    rules,
 )
 from skcombine.inspection import ensemble_report
+from skcombine.theory import simulate_votes
 from tests.inspection.ensembles import (
     KINDS,
     STORED,
@@ -309,3 +313,21 @@ def test_a_report_stands_alone():
     text = repr(report)
     report.to_dict()["members"].clear()
     assert str(pickle.loads(pickle.dumps(report))) == text
+
+
+@pytest.mark.parametrize(
+    ("estimators", "rule", "is_said"),
+    [
+        ("precomputed", rules.Auto(), True),
+        ([("bayes", GaussianNB())], rules.Vote(), True),
+        ("precomputed", rules.Vote(), False),
+    ],
+)
+def test_the_rows_of_fit_are_pointed_out(estimators, rule, is_said):
+    X, y = simulate_votes([0.6] * 25, 120, n_classes=4, random_state=0)
+    model = Combiner(estimators, rule).fit(X[:60], y[:60])
+    seen, new = (
+        ensemble_report(model, X[r], y[r]) for r in np.split(np.arange(120), 2)
+    )
+    assert ("If fit saw these rows" in " ".join(str(seen).split())) == is_said
+    assert "flatter" not in str(new)
