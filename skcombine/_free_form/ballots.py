@@ -107,7 +107,8 @@ class BallotReader:
         except TypeError:
             raise TypeError(
                 f"Answers such as {show(meaning)} cannot be counted. Give a normalize "
-                "that returns text, a number, a tuple or a frozenset."
+                "that returns text, a number, a tuple or a frozenset. But if a column "
+                "holds a list of answers for each question, give just that column as X."
             ) from None
         return meaning
 

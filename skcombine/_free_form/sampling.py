@@ -17,6 +17,7 @@ from skcombine._lead import TIE_SLACK
 from skcombine._members.asking import MemberError, ask, run_trial, trial_for
 from skcombine._members.calls import interruptible
 from skcombine._members.draws import numbered_draws
+from skcombine._members.verdicts import warn_of_lost_votes
 from skcombine._messages import show, warn
 from skcombine._parallel import in_threads
 from skcombine._types import Data, Indices
@@ -57,7 +58,11 @@ class Sampler:
     def run(self, max_draws: int, probability: float | None) -> list[list[Ballot]]:
         """Give each row's ballots, in the order of its samples."""
         limit, rows = max_draws * len(self.members), np.arange(len(self.ballots))
-        self.next_draw = {} if max_draws > 1 else None
+        trials = [*filter(None, self.trials.values())]
+        if max_draws > 1:
+            self.next_draw = {}
+            for trial in trials:
+                trial.drawn = []
         if probability is None:
             self._draw(rows, np.full(len(rows), limit))
         else:
@@ -72,6 +77,12 @@ class Sampler:
                     [self._wanted(int(r), limit, probability) for r in rows]
                 )
                 rows, wanted = rows[wanted > 0], wanted[wanted > 0]
+        for trial in trials:
+            warn_of_lost_votes(repr(trial.judge), trial.drawn or [], "draw")
+        self._report_errors()
+        return self.ballots
+
+    def _report_errors(self) -> None:
         for name, error in self.errors.items():
             if not self.has_reply:
                 raise error
@@ -80,7 +91,6 @@ class Sampler:
                 "count as missing (on_error='missing').",
                 MemberWarning,
             )
-        return self.ballots
 
     def _wanted(self, row: int, limit: int, probability: float) -> int:
         for ballot in self.ballots[row]:

@@ -144,7 +144,11 @@ class Judge(VersionedMixin):
             if trial:
                 trial.has_given_up = len(found) < len(replies.row_of)
             replies.warn_of_losses(repr(self))
-            warn_of_lost_votes(repr(self), list(map(found.get, replies.keys)))
+            verdicts = [*map(found.get, replies.keys)]
+            if trial and trial.drawn is not None:
+                trial.drawn += verdicts
+            else:
+                warn_of_lost_votes(repr(self), verdicts)
         votes = [found[key].label if key in found else None for key in replies.keys]
         if set(map(type, votes)) in ({bool}, {int}, {float}):
             with suppress(OverflowError):

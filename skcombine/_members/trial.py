@@ -19,6 +19,8 @@ class Trial:
         self.is_over = self.has_given_up = False
         self.verdicts: dict[str, Verdict] = {}
         self.replies: Any = None  # keeps the rows alive, since a key may be a row's id
+        # If a batch is drawn in rounds, the verdicts wait here for one warning.
+        self.drawn: list[Verdict | None] | None = None
 
     @contextmanager
     def in_force(self) -> Iterator[None]:

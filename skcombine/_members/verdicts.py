@@ -54,18 +54,22 @@ def _look_up(labels: Mapping[Any, Any], reply: Any) -> Any:
         ) from None
 
 
-def warn_of_lost_votes(judge: str, verdicts: list[Verdict | None]) -> None:
+def warn_of_lost_votes(
+    judge: str, verdicts: list[Verdict | None], unit: str = "row"
+) -> None:
     """Count the rows whose call failed, whose reply is unparsed, or never asked."""
     failed = {n: v for n, v in enumerate(verdicts) if v and v.fault == "failed"}
     unparsed = {n: v for n, v in enumerate(verdicts) if v and v.fault == "unparsed"}
-    of_all, problems = f"of {len(verdicts)} rows, whose votes are missing.", []
+    of_all, problems = f"of {len(verdicts)} {unit}s, whose votes are missing.", []
     if n_unasked := verdicts.count(None):
         problems.append(
             f"{judge} gave up, since it failed on rows from all over the batch and "
             f"succeeded on none. It was not asked about {n_unasked} {of_all}"
         )
     if failed:
-        problems.append(f"{judge} failed on {len(failed)} {of_all}{_first(failed)}")
+        problems.append(
+            f"{judge} failed on {len(failed)} {of_all}{_first(failed, unit)}"
+        )
     if unparsed:
         counts = Counter(show(verdict.reply) for verdict in unparsed.values())
         sample = ", ".join(reply for reply, _ in counts.most_common(3))
@@ -73,15 +77,17 @@ def warn_of_lost_votes(judge: str, verdicts: list[Verdict | None]) -> None:
             f"{judge} could not parse the replies on {len(unparsed)} {of_all} They "
             f"include {sample}. Change parse to read them, or to give NaN where no "
             "vote is meant. To replace stored replies, such as empty ones, set "
-            f"reask=True.{_first(unparsed)}"
+            f"reask=True.{_first(unparsed, unit)}"
         )
     if problems:
         warn("\n".join(problems), MemberWarning)
 
 
-def _first(verdicts: dict[int, Verdict]) -> str:
-    for row, verdict in verdicts.items():
+def _first(verdicts: dict[int, Verdict], unit: str) -> str:
+    for n, verdict in verdicts.items():
         if (error := verdict.error) is not None:
             text = "\n".join([str(error), *getattr(error, "__notes__", ())])
-            return f" The first error, on row {row}, was {type(error).__name__}: {text}"
+            return (
+                f" The first error, on {unit} {n}, was {type(error).__name__}: {text}"
+            )
     return ""

@@ -186,3 +186,10 @@ def test_an_empty_row_is_rejected_under_weights_even_when_it_comes_alone(weights
     vote.fit([["a", "b"]], ["b"])
     assert vote.predict([[], ["c", "c"]]).tolist() == ["?", "c"]
     assert vote.predict([[]]).tolist() == ["?"]
+
+
+def test_a_column_of_lists_is_given_by_itself():
+    frame = pd.DataFrame({"answers": [["b", "a", "a"], ["c"]]})
+    with pytest.raises(TypeError, match="give just that column as X"):
+        stored().predict(frame)
+    assert stored().predict(frame["answers"]).tolist() == ["a", "c"]
