@@ -6,6 +6,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import indexable
 from sklearn.utils.validation import validate_data
@@ -110,6 +111,24 @@ def check_columns(estimator: Any, X: Data) -> None:
 def take_rows(X: Data, rows: Indices) -> Data:
     """Select rows, whatever the container."""
     return take(indexable(X)[0], rows)
+
+
+def replace_rows(X: Data, rows: Indices, new: Data) -> Data:
+    """Copy an array or a frame with other values on some rows; leave anything else."""
+    parts = [X, new]
+    if sparse.issparse(X):
+        both: Data = sparse.vstack(parts, format="csr")
+    elif isinstance(X, np.ndarray):
+        both = np.concatenate(parts)
+    elif as_frame(X) is not None:
+        both = nw.concat(map(nw.from_native, parts)).to_native()
+        if nw.dependencies.is_pandas_dataframe(X):  # it drops categories that differ
+            both = both.astype(X.select_dtypes("category").dtypes)
+    else:
+        return X
+    order = np.arange(count_rows(X))
+    order[rows] = len(order) + np.arange(len(rows))
+    return take_rows(both, order)
 
 
 def cut_fold(

@@ -13,7 +13,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from skcombine._combiners.classes import check_target
 from skcombine._combiners.training import Training
 from skcombine._combiners.validation import Validation
-from skcombine._inputs import count_rows, cut_fold, cut_params, take_rows
+from skcombine._inputs import count_rows, cut_fold, cut_params, replace_rows, take_rows
 from skcombine._interop import final_input, is_transformer, last_step
 from skcombine._members.estimators import holds_trained, is_frozen, is_pairwise
 from skcombine._members.fitting import FoldFit, fit_and_ask, fit_on_fold
@@ -69,8 +69,8 @@ class OutOfFold:
         check_cv(combiner.cv)
         self.splits = make_splits(combiner.cv, X, self.labels, self.groups, self.seed)
         self.inputs = [
-            _fit_steps(steps, X, self.labels, train, self.seed)
-            for train, _ in (() if steps is None else self.splits)
+            _fit_steps(steps, X, self.labels, split, self.seed)
+            for split in (() if steps is None else self.splits)
         ]
         self.is_sampled = has_sampler(steps)
         self.fits: dict[str, list[FoldFit]] = {}
@@ -89,8 +89,8 @@ class OutOfFold:
             where = f" on fold {fold + 1} of {len(self.splits)}"
             fit = partial(fit_on_fold, X=self.X, y=self.labels)
             if self.inputs:
-                X, y, whole = self.inputs[fold]
-                fit = partial(fit_and_ask, X=X, y=y, X_test=take_rows(whole, test))
+                X, y, X_test, _ = self.inputs[fold]
+                fit = partial(fit_and_ask, X=X, y=y, X_test=X_test)
             for task in tasks:
                 params = cut_params(task.params, train, len(self.labels))
                 own = task._replace(params=params, split=(train, test), where=where)
@@ -213,19 +213,29 @@ class Intake(BaseEstimator):
         return get_routing_for_object(self.combiner)
 
 
-class _Transformed(NamedTuple):
+class Transformed(NamedTuple):
     """What the steps that were fitted on one fold make of the data."""
 
     X_train: Data
     y_train: Array
-    whole: Data
+    X_test: Data
+    whole: Data  # for a rule, which learns from some rows and is tested on others
+
+    @classmethod
+    def by(cls, steps: Any, given: Given, X: Data, split: Split) -> Self:
+        """Pass all of X through the steps, which handed on ``given`` in their fit."""
+        (train, test), whole = split, final_input(steps, X)
+        X_test = take_rows(whole, test)
+        # A target encoder keeps a row's label out of it in fit, but not in transform.
+        if not has_sampler(steps):
+            whole = replace_rows(whole, train, given.X)
+        return cls(given.X, given.y, X_test, whole)
 
 
 def _fit_steps(
-    steps: Any, X: Data, y: Array, train: Indices, seed: int | None
-) -> _Transformed:
-    X_train, whole = cut_fold(X, train, np.arange(len(y)), is_pairwise(steps))
+    steps: Any, X: Data, y: Array, split: Split, seed: int | None
+) -> Transformed:
+    X_train, whole = cut_fold(X, split[0], np.arange(len(y)), is_pairwise(steps))
     with add_note("Raised by the Pipeline's steps, on a fold."):
-        steps = seeded("steps", clone(steps), seed).fit(X_train, y[train])
-        X_train, y_train, _ = last_step(steps)[1].given_
-        return _Transformed(X_train, y_train, final_input(steps, whole))
+        steps = seeded("steps", clone(steps), seed).fit(X_train, y[split[0]])
+        return Transformed.by(steps, last_step(steps)[1].given_, whole, split)

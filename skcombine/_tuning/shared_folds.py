@@ -8,13 +8,14 @@ import numpy as np
 from skcombine._combiners.cross_validation import (
     Fold,
     Intake,
+    Transformed,
     divide,
     ending_in,
     steps_of,
 )
 from skcombine._combiners.training import Training
-from skcombine._inputs import cut_fold, cut_params, take_rows
-from skcombine._interop import final_estimator, final_input, last_step
+from skcombine._inputs import cut_fold, cut_params
+from skcombine._interop import final_estimator, last_step
 from skcombine._members.ask_once import cut_from
 from skcombine._members.asking import MemberError, ask
 from skcombine._members.estimators import fresh_copy, holds_trained, is_pairwise
@@ -27,7 +28,7 @@ from skcombine._view import unwrap
 
 
 class SharedFolds(NamedTuple):
-    """An unfitted combiner, or a Pipeline that ends in one, with its data."""
+    """An unfitted combiner, or a Pipeline of transformers and one, with its data."""
 
     template: Any
     X: Data
@@ -44,11 +45,11 @@ class SharedFolds(NamedTuple):
             *run_calls(calls, n_jobs, holds_trained(self.template)), strict=True
         )
         steps, combiner, given = self._fit_steps(self.X, self.y, self.params)
-        training = _prepared(combiner, final_input(steps, self.X), self.y, given.params)
+        training = _prepared(combiner, *given)
         # Groups that only the combiner was given are not kept apart by these splits.
         is_shared = has_same_cv and {*training.routed.splitter} <= {*self.splitter}
         if is_shared:
-            members, _ = _prepared(combiner, *given).fit_members([])
+            members, _ = training.fit_members([])
         else:
             members = unwrap(combiner.fit(given.X, given.y, **given.params)).members
         by_member = {name: [fold[name] for fold in answers] for name in answers[0]}
@@ -76,8 +77,8 @@ class SharedFolds(NamedTuple):
             training, whole = _prepared(combiner, *given), None
             members, _ = training.fit_members([], where)
             if has_steps:  # so even a trained member gets other rows on each fold
-                whole, members = final_input(steps, X_test), training.members | members
-                X_test = take_rows(whole, test)
+                *_, X_test, whole = Transformed.by(steps, given, X_test, (train, test))
+                members = training.members | members
             answers: dict[str, Any] = {}
             options = training.rule.level, combiner.on_error, where
             for name, member in members.items():
