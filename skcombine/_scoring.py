@@ -1,13 +1,17 @@
 """Applying a scikit-learn scorer to answers that are already known."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import check_scoring, get_scorer_names
 
-from skcombine._messages import show
+from skcombine._messages import add_note, listing, show
 from skcombine._types import Array, Data, Floats
+
+_MOST_CLASSES_TO_TRY = 1000
 
 
 def check_scorer(scoring: Any) -> None:
@@ -19,6 +23,20 @@ def check_scorer(scoring: Any) -> None:
             f"scorer, as from make_scorer; got {show(scoring)}."
         )
     check_scoring(scoring=scoring)  # refuses a bare metric
+
+
+def try_named_scorer(scoring: Any, classes: Array) -> None:
+    """Refuse a metric that does not suit the classes, before any member is paid for."""
+    if not (isinstance(scoring, str) and 2 <= len(classes) <= _MOST_CLASSES_TO_TRY):
+        return
+    perfect = Replay(classes, classes, classes.copy, lambda: np.eye(len(classes)))
+    note = (
+        f"Found by applying scoring={scoring} to the classes {listing(classes)}. To "
+        "name the positive class, use make_scorer(metric, pos_label=...). For more "
+        "than two classes, use a name such as 'f1_macro' or 'roc_auc_ovr'."
+    )
+    with add_note(note), warnings.catch_warnings(action="ignore"):
+        check_scoring(scoring=scoring)(perfect, classes, classes)
 
 
 class Replay(ClassifierMixin, BaseEstimator):

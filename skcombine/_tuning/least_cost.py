@@ -26,7 +26,8 @@ from skcombine._inputs import index_of
 from skcombine._interop import final_estimator
 from skcombine._labels import Codec, distinct
 from skcombine._lead import TIE_SLACK
-from skcombine._members.estimators import holds_trained
+from skcombine._members.estimators import trained_parts
+from skcombine._members.judge import Judge
 from skcombine._members.splits import check_cv
 from skcombine._messages import listing, show, warn
 from skcombine._outputs.table import OutputTable
@@ -255,10 +256,10 @@ class LeastCostClassifierCV(CrossValidatedWrapper):
                     "Give rows of every class, in their usual shares.",
                     QualityWarning,
                 )
-        elif not (
+        elif not (  # a trained model may know more classes, but a judge knows none
             combiner.classes is None
             or is_word(combiner.classes, "votes")
-            or holds_trained(combiner)
+            or not all(isinstance(part, Judge) for part in trained_parts(combiner))
         ):
             self._cost_matrix(with_declared(None, combiner.classes))
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import re
 import threading
 import time
 import warnings
@@ -13,13 +14,17 @@ from sklearn.frozen import FrozenEstimator
 
 from skcombine import (
     CascadeClassifier,
+    Combiner,
     FreeFormCombiner,
     Judge,
+    LeastCostClassifierCV,
     NaiveBayesCombiner,
     SoftVoteCombiner,
     VotingCombiner,
+    rules,
 )
 from skcombine.exceptions import MemberWarning
+from skcombine.inspection import compare_rules, ensemble_report
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -229,3 +234,24 @@ def test_a_client_of_another_loop_gets_a_remedy_that_works():
         Judge(used.ask, on_error="missing").predict(ROWS[:8])
     judge = Judge(Client().ask)
     assert [judge.predict([0, 1]).tolist() for _ in range(2)] == [[0, 1]] * 2
+
+
+@pytest.mark.parametrize(
+    ("run", "named"),
+    [
+        (lambda vote, y: compare_rules(vote, ROWS, y, scoring="f1"), "pos_label=..."),
+        (lambda vote, y: ensemble_report(vote, ROWS, y, scoring="f1"), "pos_label=..."),
+        (lambda vote, y: ensemble_report(vote, ROWS, reference=5), "reference must be"),
+        (
+            lambda vote, y: LeastCostClassifierCV(
+                vote.set_params(rule=rules.Auto()), error_cost={"ODD": 3}
+            ).fit(ROWS, y),
+            "error_cost names 'ODD'",
+        ),
+    ],
+)
+def test_a_bad_argument_is_refused_before_any_call(run, named):
+    judge, y = Judge(parity, parse={0: "even", 1: "odd"}), ["even", "odd"] * 500
+    with pytest.raises(ValueError, match=re.escape(named)):
+        run(Combiner([("judge", judge)]).fit(ROWS, y), y)
+    assert calls(judge) == [0]

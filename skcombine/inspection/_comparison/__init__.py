@@ -12,11 +12,12 @@ from skcombine._combiners.base import Combiner
 from skcombine._combiners.cross_validation import OutOfFold, steps_to_fit
 from skcombine._estimator import refuse_free_form
 from skcombine._interop import final_estimator, last_step
+from skcombine._labels import distinct
 from skcombine._members.ask_once import asking_once
 from skcombine._members.calls import interruptible
 from skcombine._members.estimators import is_frozen
 from skcombine._messages import show, warn
-from skcombine._scoring import check_scorer
+from skcombine._scoring import check_scorer, try_named_scorer
 from skcombine._types import Data, Seed
 from skcombine.inspection._comparison.answers import Scorer, best_member
 from skcombine.inspection._comparison.contest import Contest, check_rules
@@ -113,6 +114,7 @@ def compare_rules(
     params = {"groups": groups, "sample_weight": sample_weight}
     with _EachWarningOnce(), asking_once(rows), interruptible():
         outputs = OutOfFold(combiner, steps, rows, y, params)
+        try_named_scorer(scoring, distinct(outputs.labels))
         scorer = Scorer(scoring, given.alpha, X, outputs.labels, sample_weight)
         contest = Contest(outputs, clone(given)._next_rule(), rules)  # noqa: SLF001
         answers = contest.answers(scorer)

@@ -2,18 +2,19 @@
 
 import copy
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skcombine._inputs import check_same_length, count_rows, take_rows
-from skcombine._labels import are_labelled, as_array
+from skcombine._labels import are_labelled, as_array, check_labels, distinct
 from skcombine._messages import show
-from skcombine._scoring import check_scorer
+from skcombine._scoring import check_scorer, try_named_scorer
 from skcombine._types import Data, Indices
-from skcombine._view import View, unwrap
+from skcombine._view import unwrap
 from skcombine._vote_table.table import warn_of_unaligned
 from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._predictions import Predictions
@@ -248,12 +249,16 @@ def ensemble_report(
             "or leave scoring out."
         )
     view, may_be_in_sample = unwrap(estimator), False
+    if reference is not None:
+        with _reading_reference():  # before any member is paid for
+            count_rows(reference)
     if y is None:
         parts = [Predictions(view, view.source(X))]
         findings = findings_of(parts[0])
         judged = parts[0], np.full(parts[0].n_rows, -1)
     else:
         labelled, y, unlabelled = _labelled_part(X, y)
+        try_named_scorer(scoring, distinct(check_labels(y)))
         parts = [evaluation := Evaluation(estimator, labelled, y)]
         findings = labelled_findings_of(evaluation, labelled, scoring)
         findings["n_unlabelled"] = len(unlabelled)
@@ -264,7 +269,8 @@ def ensemble_report(
     findings["uninformative"] = uninformative_members(*judged)
     if reference is None:
         return _Report(findings, 0, may_be_in_sample)
-    earlier = _read_reference(view, reference)
+    with _reading_reference():
+        earlier = Batch(Predictions(view, view.source(reference)))
     changes = changes_between(earlier, Batch(*parts))
     return _Report(findings | {"changes": changes}, earlier.n_rows, may_be_in_sample)
 
@@ -297,9 +303,10 @@ def _all_evidence(
     return evaluation, known
 
 
-def _read_reference(view: View, reference: Data) -> Batch:
+@contextmanager
+def _reading_reference() -> Iterator[None]:
     try:
-        return Batch(Predictions(view, view.source(reference)))
+        yield
     except (ValueError, TypeError, LookupError) as error:
         raise ValueError(
             "reference must be an earlier X, in the same form and with the same "
