@@ -357,8 +357,13 @@ class Training:
         self.source.warn_of_input(validation.table)
         if self.learns and self.sample_weight is not None:
             warn_of_light_weights(self.sample_weight, len(self.panel.classes))
-        if is_word(self.combiner.estimators, "precomputed_binary"):
-            warn_of_inverted_scores(validation.table, self.truth, validation.weight)
+        table, truth, _ = validation
+        # A member that is fitted here names its columns, so they cannot be misread.
+        is_live = bool(self.members) and not (fitted or table.holds_votes)
+        if table.n_classes == 2 and (
+            is_live or is_word(self.combiner.estimators, "precomputed_binary")
+        ):
+            warn_of_inverted_scores(table, truth, validation.weight, is_live)
         validation.warn_of_outputs(self.rule, fitted)
 
     def _with_members_updated(self, classes: Array | None) -> Fitted:

@@ -31,16 +31,21 @@ def warn_of_silent_members(votes: OutputTable) -> None:
         )
 
 
-def warn_of_inverted_scores(votes: OutputTable, truth: Indices, weight: Floats) -> None:
+def warn_of_inverted_scores(
+    votes: OutputTable, truth: Indices, weight: Floats, is_live: bool
+) -> None:
     """Warn if each member's one column seems to be for the first of two classes."""
     is_used = np.sign(weight) * (truth >= 0)
     right, wrong = votes.as_votes().right_and_wrong(truth, is_used)
     if np.all(wrong - right > 3 * np.sqrt(wrong + right)):  # standard deviations
         first, second = map(show, votes.classes.tolist())
+        read, remedy = "Each column of X", "pass 1 - X, in fit and in predict"
+        if is_live:
+            read, remedy = "A member's one or last number", "make it give 1 minus that"
         warn(
-            "Every member is wrong on most rows. Each column of X is read as the "
-            f"probability of {second}, the later class in sorted order. If it holds "
-            f"the probability of {first}, pass 1 - X, in fit and in predict."
+            f"Every member is wrong on most rows. {read} is read as the probability "
+            f"of {second}, the later class in sorted order. If it holds the "
+            f"probability of {first}, {remedy}."
         )
 
 

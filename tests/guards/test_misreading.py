@@ -1,6 +1,7 @@
 """Input that is probably misread gets a message whose advice works."""
 
 import io
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -139,3 +140,20 @@ def test_lookalike_classes_are_noticed_with_live_members():
     X, y = np.arange(6.0)[:, None], ["spam", "Spam ", "ham"] * 2
     with pytest.warns(UserWarning, match="differ only in spaces or letter case"):
         VotingCombiner([("tree", DecisionTreeClassifier())]).fit(X, y)
+
+
+@pytest.mark.parametrize("rule", [rules.Auto("probability"), rules.LearnedSoftVote()])
+def test_live_members_that_give_the_first_classs_probability(rule):
+    random = np.random.default_rng(0)
+    is_harmful = random.random(200) < 0.5
+    harm = np.clip(0.3 + 0.4 * is_harmful + random.normal(0, 0.2, (3, 200)), 0, 1)
+    rows, y = np.arange(200), np.where(is_harmful, "harmful", "safe")
+
+    def fitted(numbers):
+        members = [(f"m{n}", own.take) for n, own in enumerate(numbers)]
+        return Combiner(members, rule).fit(rows, y)
+
+    with pytest.warns(UserWarning, match="of 'harmful', make it give 1 minus that"):
+        fitted(harm)
+    with warnings.catch_warnings(action="error"):
+        assert fitted(1 - harm).score(rows, y) > 0.9
