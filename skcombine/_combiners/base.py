@@ -286,10 +286,8 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin):
         self
             The updated combiner.
         """
-        training, batch = (
-            Training(self, self._next_rule(), X),
-            (y, classes, sample_weight),
-        )
+        training = Training(self, self._next_rule(), X)
+        batch = y, classes, sample_weight
         if self.__sklearn_is_fitted__():
             return self._store(training.next_batch(self._fitted(), *batch))
         return self._store(training.first_batch(*batch))
@@ -424,10 +422,8 @@ class Combiner(AbstainingMixin, TransformerMixin, NamedMembersMixin):
     def _store(self, fitted: Fitted) -> Self:
         panel, members, self._rule_, self.reject_label_, columns = fitted
         self.classes_, self.member_names_ = panel.classes, panel.names
-        self._listed_names_, self._class_counts_ = (
-            panel.listed_names,
-            panel.class_counts,
-        )
+        self._listed_names_ = panel.listed_names
+        self._class_counts_ = panel.class_counts
         self._n_pruned_, self._header_ = panel.n_pruned, panel.header
         self._levels_, self._midpoints_ = panel.levels, panel.midpoints
         self.estimators_ = list(members.values())

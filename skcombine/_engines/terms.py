@@ -196,10 +196,8 @@ def _parts_of_scores(table: OutputTable, scales: Named) -> dict[str, Part]:
         plain = terms(scores, owners)
         logs = LOG_SCALE * np.log(scores.clip(0) + ADDEND / n_classes)
         pooled = np.log(plain.mean + POOL_ADDEND / n_classes)
-        parts["probability"], parts["log"] = (
-            plain.factors(),
-            terms(logs, owners).factors(),
-        )
+        parts["probability"] = plain.factors()
+        parts["log"] = terms(logs, owners).factors()
         parts["pool"] = Part(lambda a: a * pooled, lambda r: np.sum(r * pooled)[None])
     if (owners := scales["score"]).any():
         z = _standardised(scores, scales)

@@ -116,10 +116,8 @@ class Imitation:
 
     def _refit(self, stages: Stages, rows: Indices) -> Stages:
         """Learn the same stages' slopes from only these rows."""
-        block, scales = (
-            self.outputs.block(rows),
-            Scales(stages.spreads, stages.quantiles),
-        )
+        block = self.outputs.block(rows)
+        scales = Scales(stages.spreads, stages.quantiles)
         known, slopes = np.ones((len(rows), 1)), [stages.slopes[0][:0]]
         for member in stages.order[:-1]:
             known = np.hstack([known, scales.features(block, member)])

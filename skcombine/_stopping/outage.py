@@ -19,10 +19,8 @@ def warn_of_outage(usual: Array | None, promise: str, poll: Poll) -> None:
     """
     down = list(poll.errors)
     if usual is not None and poll.tallies[1].any():
-        (asked, gaps), (n_before, gaps_before) = (
-            poll.tallies[:, : usual.shape[1]],
-            usual,
-        )
+        asked, gaps = poll.tallies[:, : usual.shape[1]]
+        n_before, gaps_before = usual
         rise = gaps / np.maximum(asked, 1) - gaps_before / np.maximum(n_before, 1)
         for m in np.flatnonzero(rise > _LEAST_RISE).tolist():
             table = asked[m] + n_before[m], gaps[m] + gaps_before[m], asked[m]

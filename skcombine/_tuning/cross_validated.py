@@ -126,10 +126,8 @@ class CrossValidatedWrapper(DecidingWrapper):
         self, template: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
     ) -> None:
         routed = route(self, {"estimator": template}, params, len(y))
-        weight, combiner = (
-            check_sample_weight(routed.weight, len(y)),
-            final_estimator(template),
-        )
+        weight = check_sample_weight(routed.weight, len(y))
+        combiner = final_estimator(template)
         self._check_costs(combiner, y)
         if is_trained(template):
             self.estimator_, view = template, unwrap(template)

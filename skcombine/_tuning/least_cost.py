@@ -196,11 +196,9 @@ class LeastCostClassifierCV(CrossValidatedWrapper):
         truth, weight = truth[is_known], weight[is_known]
         proba = np.concatenate([trial.support for trial in trials])[is_known]
         fitted = fit_least_cost(proba, truth, weight, self._costs_)
-        self._offset_, self._factor_, self._bias_ = (
-            fitted.offset,
-            fitted.factor,
-            fitted.bias,
-        )
+        self._offset_ = fitted.offset
+        self._factor_ = fitted.factor
+        self._bias_ = fitted.bias
         self._cut_ = math.inf if self.reject_cost is None else float(self.reject_cost)
         decision = self._decision()
         answers, expected = decision.cheapest(decision.recalibrated(proba))

@@ -119,11 +119,9 @@ class _Explanation:
     """Prints as text, renders as HTML in a notebook, and has `to_dict`."""
 
     def __init__(self, predictions: Predictions, items: Array | None) -> None:
-        classes, lead, decision = (
-            predictions.classes.tolist(),
-            predictions.lead,
-            predictions.decision,
-        )
+        classes = predictions.classes.tolist()
+        lead = predictions.lead
+        decision = predictions.decision
         view, n_members = predictions.view, predictions.n_members
         self._names, self._items, self._lead = predictions.names, items, lead
         self._votes = np.array([*classes, None], dtype=object)

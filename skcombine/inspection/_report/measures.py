@@ -116,11 +116,9 @@ def labelled_findings_of(evaluation: Evaluation, X: Data, scoring: Any) -> Findi
     findings, scores = findings_of(evaluation), scores_of(evaluation, X, scoring)
     if scoring is not None:
         findings["scoring"] = str(getattr(scoring, "__name__", scoring))
-    truth, n_right, n_rows = (
-        evaluation.truth,
-        evaluation.n_right_alone,
-        evaluation.n_rows,
-    )
+    truth = evaluation.truth
+    n_right = evaluation.n_right_alone
+    n_rows = evaluation.n_rows
     for i, member in enumerate(findings["members"]):
         member |= {
             "accuracy": share(n_right[i], n_rows),
