@@ -349,3 +349,13 @@ def test_bad_input(change, message):
     X, y = gappy_votes(0)
     with pytest.raises(ValueError, match=message):
         compare_rules(**{"estimator": Combiner("precomputed"), "X": X, "y": y} | change)
+
+
+@pytest.mark.parametrize(("accuracy", "is_worth_it"), [(0.5, False), (0.75, True)])
+def test_learning_the_class_mix_is_not_worth_an_ensemble(accuracy, is_worth_it):
+    random = np.random.default_rng(0)
+    y = random.random(600) < 0.2
+    votes = y[:, None] ^ (random.random((600, 9)) > accuracy)
+    table = compare_rules(Combiner("precomputed"), votes, y, rules=[rules.Auto()])
+    assert table.to_dict()["gain_low"][0] > 0
+    assert ("The ensemble is worth it" in str(table)) == is_worth_it

@@ -19,9 +19,14 @@ from skcombine._members.estimators import is_frozen
 from skcombine._messages import show, warn
 from skcombine._scoring import check_scorer, try_named_scorer
 from skcombine._types import Data, Seed
-from skcombine.inspection._comparison.answers import Scorer, best_member
+from skcombine.inspection._comparison.answers import Scorer, best_member, no_member
 from skcombine.inspection._comparison.contest import Contest, check_rules
-from skcombine.inspection._comparison.table import Comparison, caveats, ranked
+from skcombine.inspection._comparison.table import (
+    Comparison,
+    caveats,
+    no_better_than_constant,
+    ranked,
+)
 from skcombine.rules._base import Rule
 
 
@@ -118,13 +123,16 @@ def compare_rules(
         scorer = Scorer(scoring, given.alpha, X, outputs.labels, sample_weight)
         contest = Contest(outputs, clone(given)._next_rule(), rules)  # noqa: SLF001
         answers = contest.answers(scorer)
-        member, chosen = best_member(*contest.member_folds(), scorer)
+        labelled, richest = contest.member_folds()
+        member, chosen = best_member(labelled, richest, scorer)
         columns = ranked(member, answers, scorer, groups)
+        constant = no_member(labelled, scorer)
+        weak = no_better_than_constant(constant, member, answers, scorer, groups)
     is_in_sample = is_word(cv, "train") and bool(outputs.fits)
     best = next(name for name in columns["rule"] if name in answers)
     notes = caveats(member, chosen, scorer, contest.left_out)
     return Comparison(
-        columns, clone(contest.rules[best]), scorer.name, notes, is_in_sample
+        columns, clone(contest.rules[best]), scorer.name, notes, is_in_sample, weak
     )
 
 

@@ -27,6 +27,7 @@ from skcombine.rules import Vote
 from skcombine.rules._base import engine_of, weight_argument
 
 _MOST_CANDIDATES = 50  # members that a scorer is applied to, on each fold
+_NOBODY = -1
 _LARGEST_MARGIN = 15  # beyond it, probabilities round to 1 and lose their order
 
 
@@ -134,6 +135,12 @@ def best_member(
         parts.append(_alone(best, votes, scores, scorer))
         chosen[votes.table.member_names[best]] += 1
     return _joined(parts), chosen
+
+
+def no_member(folds: Sequence[Fold], scorer: Scorer) -> Answers:
+    """Answer as a member that never votes would, which takes no look at a row."""
+    parts = (fold.part(fold.tested) for fold in folds)
+    return _joined([_alone(_NOBODY, votes, votes, scorer) for votes in parts])
 
 
 def _most_accurate(validation: Validation) -> Indices:

@@ -41,6 +41,21 @@ def ranked(
     return {name: c[order].tolist() for name, c in zip(_COLUMNS, columns, strict=True)}
 
 
+def no_better_than_constant(
+    constant: Answers,
+    member: Answers,
+    rules: dict[str, Answers],
+    scorer: Scorer,
+    groups: Any,
+) -> set[str]:
+    """Name the rules that may beat the best member just by knowing the class mix."""
+    if not scorer.if_defined(constant) > scorer.score(member):
+        return set()
+    columns = ranked(constant, rules, scorer, groups)
+    pairs = zip(columns["rule"], columns["gain_low"], strict=True)
+    return {name for name, low in pairs if low <= 0}
+
+
 def _margins(every: list[Answers], scorer: Scorer, groups: Any) -> Floats:
     """Give half the width of each gain's interval, by leaving out a block at a time.
 
@@ -116,9 +131,11 @@ class Comparison:
         metric: str,
         notes: list[str],
         is_in_sample: bool,
+        like_constant: set[str],
     ) -> None:
         self.best_rule, self._columns, self._metric = best_rule, columns, metric
         self._notes, self._is_in_sample = notes, is_in_sample
+        self._like_constant = like_constant
 
     def to_dict(self) -> dict[str, list[Any]]:
         """Give the columns that `compare_rules` describes, best first."""
@@ -159,8 +176,15 @@ class Comparison:
             if row[0] != BEST_MEMBER
         ]
         name, _, gain, _, _ = rows[0]
-        if sure := [row[0] for row in rows if row[3] > 0]:
+        ahead = [row[0] for row in rows if row[3] > 0]
+        if sure := [rule for rule in ahead if rule not in self._like_constant]:
             return f"The ensemble is worth it: {sure[0]} beats {_CLEARLY}."
+        if ahead:
+            return (
+                f"The ensemble is not shown to be worth it: {ahead[0]} beats the best "
+                "member, but so does one answer for every row, and it is not clearly "
+                "better than that. If a class is rare, try scoring='roc_auc_ovr'."
+            )
         if all(row[4] < 0 for row in rows):
             return f"The ensemble is not worth it: every rule loses to {_CLEARLY}."
         found = (
