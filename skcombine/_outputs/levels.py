@@ -9,6 +9,8 @@ from skcombine._outputs.table import OutputTable
 from skcombine._outputs.votes import VoteReader
 from skcombine._types import Array, Floats, Indices, Mask
 
+_CLEAR_GAIN = 0.05  # in sensitivity plus specificity
+
 
 class OneHotReader(VoteReader):
     """Reads a member's labels into a table that has a column for each class."""
@@ -25,7 +27,8 @@ def find_midpoints(table: OutputTable, truth: Indices, is_free: Mask) -> Floats 
     """Find where each lone column of scores turns to the second class; else NaN.
 
     Grades from 0 to 10 turn at 5, and margins at 0, if that lies between the two
-    classes' mean scores. ``is_free`` marks the members whose scale is unknown.
+    classes' mean scores and no long tail misleads. ``is_free`` marks the members whose
+    scale is unknown.
     """
     if table.holds_votes or table.n_classes != 2:
         return None
@@ -42,8 +45,24 @@ def find_midpoints(table: OutputTable, truth: Indices, is_free: Mask) -> Floats 
         np.sign(cut - means[0]) * np.sign(means[1] - cut) > 0 for cut in usual
     ]
     midpoints = np.select(parts_them, usual, means[0] / 2 + means[1] / 2)
-    is_lone &= is_free
-    return np.where(is_lone, midpoints, np.nan) if is_lone.any() else None
+    if not (is_lone := is_lone & is_free).any():
+        return None
+    for member in np.flatnonzero(is_lone):
+        by_class = [second[member, own[member]] for own in shares]
+        midpoints[member] = _despite_tails(midpoints[member], *by_class)
+    return np.where(is_lone, midpoints, np.nan)
+
+
+def _despite_tails(cut: float, first: Floats, second: Floats) -> float:
+    """Cut two classes' scores by rank, if that is clearly better than ``cut``."""
+    if not (n_rarer := min(len(first), len(second))):
+        return cut
+    scores = np.concatenate([first, second])
+    weight = np.repeat([1 / len(first), 1 / len(second)], [len(first), len(second)])
+    order = scores.argsort()
+    median = scores[order[weight[order].cumsum().searchsorted(1 - 1e-9)]]
+    usual, by_rank = (np.mean(second > c) - np.mean(first > c) for c in (cut, median))
+    return median if by_rank - usual > _CLEAR_GAIN + n_rarer**-0.5 else cut
 
 
 def around_midpoints(table: OutputTable) -> OutputTable:

@@ -166,3 +166,9 @@ def test_a_long_tail_is_not_another_scale():
     for start in range(0, 300, 50):
         rows = slice(start, start + 50)
         assert auto("precomputed_binary").fit(odds[rows], Y[rows]).score(odds, Y) > 0.7
+
+
+def test_a_members_vote_turns_at_the_same_rows_on_a_long_tailed_scale():
+    odds = np.exp(4 * MARGINS)
+    votes = member_outputs(auto("precomputed_binary").fit(odds, Y), odds)
+    assert np.mean(votes == VOTES) > 0.9
