@@ -1,6 +1,7 @@
 """Matching true labels to the rows of a table by item id."""
 
 from collections.abc import Set
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -33,9 +34,10 @@ def align_labels(gold: Any, item_ids: Array, shared_ids: Set[str]) -> Array:
             raise ValueError(f"{problem} Key gold by those ids.")
         warn(f"{problem} Their labels are not used.")
     labels = [None if key is None else by_id.get(key) for key in ids]
-    if any(label is None for label in labels):
-        return np.fromiter(labels, object, len(labels))
-    return check_labels(labels, "gold")
+    if all(label is not None for label in labels):
+        with suppress(ValueError):  # free-form answers and grades need not be classes
+            return check_labels(labels, "gold")
+    return np.fromiter(labels, object, len(labels))
 
 
 def with_levels_in_order(gold: Any, columns: tuple[Any, ...]) -> Any:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -21,6 +21,14 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 _DOTTED = re.compile(r"\d+\.\d*[1-9]\d*")
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d[T ][\d:]+)(\.\d+)?(Z|[+-][\d:]+)?")
 _OTHER_WIDTH = re.compile("[\u00a0\u202f\u3000\uff00-\uffef]+")
+
+
+class Ids(NamedTuple):
+    """The ids in a column, in order of first appearance."""
+
+    codes: Indices  # each row's position among them, or -1 where it has none
+    tidy: Array
+    as_given: Array  # for a join with the user's table; often the very same array
 
 
 def id_text(value: Any) -> str:
@@ -75,8 +83,8 @@ def is_blank_id(value: Any) -> bool:
     return is_missing(value) or (isinstance(value, str) and value.strip() == "nan")
 
 
-def read_ids(argument: str, column: nw.Series[Any]) -> tuple[Indices, Array]:
-    """Number ids in order of first appearance, with -1 where one is missing."""
+def read_ids(argument: str, column: nw.Series[Any]) -> Ids:
+    """Number a column's ids, taking the spellings of one id together."""
     try:
         codes, ids = factorize_column(column)
     except TypeError:
@@ -86,7 +94,7 @@ def read_ids(argument: str, column: nw.Series[Any]) -> tuple[Indices, Array]:
             f"For an id of several parts, pass a list of columns as {argument}."
         ) from None
     if ids.dtype.kind in "iu":
-        return codes, ids
+        return Ids(codes, ids, ids)
     if column.dtype == nw.String and _are_tidy(texts := ids.tolist()):
         if "" in texts:
             blank = texts.index("")
@@ -94,26 +102,35 @@ def read_ids(argument: str, column: nw.Series[Any]) -> tuple[Indices, Array]:
             ids = np.delete(ids, blank)
             del texts[blank]
         warn_of_similar_ids(argument, texts)
-        return codes, ids.astype(object, copy=False)
+        ids = ids.astype(object, copy=False)
+        return Ids(codes, ids, ids)
     if getattr(column.dtype, "time_zone", None):  # which NumPy's dates have lost
         ids = as_array(column[np.unique(codes, return_index=True)[1]].to_list())
     refuse_rounded_ids(argument, ids)
-    positions, ids = _merge_spellings(argument, ids)
-    return positions[codes], ids
+    merged = _merge_spellings(argument, ids)
+    return merged._replace(codes=merged.codes[codes])
 
 
-def join_ids(parts: list[tuple[Indices, Array]]) -> tuple[Indices, Array]:
+def join_ids(parts: list[Ids]) -> Ids:
     """Do as `read_ids` for the tuples of several columns that it has read."""
-    (rows,) = np.nonzero(np.all([codes >= 0 for codes, _ in parts], axis=0))
+    (rows,) = np.nonzero(np.all([part.codes >= 0 for part in parts], axis=0))
     joint = np.zeros(len(rows), np.int64)
-    for codes, ids in parts:  # numbering afresh each time keeps the product small
+    for codes, ids, _ in parts:  # numbering afresh each time keeps the product small
         joint, distinct = factorize(joint * len(ids) + codes[rows])
     example = np.empty(len(distinct), np.intp)
     example[joint] = rows
-    tuples = zip(*(ids[codes[example]].tolist() for codes, ids in parts), strict=True)
-    positions = np.full(len(parts[0][0]), -1, np.intp)
+    positions = np.full(len(parts[0].codes), -1, np.intp)
     positions[rows] = joint
-    return positions, np.fromiter(tuples, object, len(example))
+
+    def tuples(columns: Iterable[Array]) -> Array:
+        pairs = zip(columns, parts, strict=True)
+        values = (ids[part.codes[example]].tolist() for ids, part in pairs)
+        return np.fromiter(zip(*values, strict=True), object, len(example))
+
+    tidy = tuples(part.tidy for part in parts)
+    if all(part.as_given is part.tidy for part in parts):
+        return Ids(positions, tidy, tidy)
+    return Ids(positions, tidy, tuples(part.as_given for part in parts))
 
 
 def _are_tidy(texts: list[Any]) -> bool:
@@ -131,20 +148,25 @@ def _are_tidy(texts: list[Any]) -> bool:
     )
 
 
-def _merge_spellings(argument: str, spellings: Array) -> tuple[Indices, Array]:
-    """Give the position of each spelling's id, and each id as it first appears."""
+def _merge_spellings(argument: str, spellings: Array) -> Ids:
+    """Find each spelling's id. Of several spellings, a tidy one counts as given."""
     values = list(spellings) if spellings.dtype.kind in "mM" else spellings.tolist()
     keys = [None if is_blank_id(value) else id_text(value) for value in values]
     first: dict[str, Any] = {}
+    given: dict[str, Any] = {}
     for key, value in zip(keys, values, strict=True):
         if key is not None and key not in first:
             first[key] = tidy_id(value)
+            given[key] = value if isinstance(value, str) else first[key]
+        elif key is not None and isinstance(value, str) and value == first[key]:
+            given[key] = value
     warn_of_similar_ids(argument, first)
     if len(first) < len(keys):
         _warn_of_merged_versions(argument, values)
     position: dict[str | None, int] = {key: index for index, key in enumerate(first)}
     positions = np.array([position.get(key, -1) for key in keys], np.intp)
-    return positions, id_array([*first.values()])
+    tidy = id_array([*first.values()])
+    return Ids(positions, tidy, tidy if given == first else id_array([*given.values()]))
 
 
 def id_array(ids: list[Any]) -> Array:

@@ -24,6 +24,7 @@ from skcombine._vote_table.columns import named_columns
 from skcombine._vote_table.confidence import confidence_columns
 from skcombine._vote_table.factorize import factorize, factorize_column
 from skcombine._vote_table.ids import (
+    Ids,
     id_array,
     id_text,
     is_blank_id,
@@ -85,7 +86,9 @@ class VoteTable(VersionedMixin):
     _codes: Array
     _labels: Array
     _confidence: Floats | None = None
-    _member_ids: Array | None = None  # which a pickle of format 2 lacks
+    # The ids as they were given, which a pickle of format 2 lacks.
+    _member_ids: Array | None = None
+    _item_spellings: Array | None = None  # only if they differ from item_ids
     _item_columns: tuple[Any, ...] = ()
 
     @classmethod
@@ -133,25 +136,26 @@ class VoteTable(VersionedMixin):
         with _refusing_lists(label, said := columns["label"][0]):
             codes, labels = factorize_column(said)
         is_cast = are_labelled(labels)[codes]
-        rows, item_ids = _ids_of_votes("item", item, columns["item"], is_cast, said)
-        members, ids = _ids_of_votes("member", member, columns["member"], is_cast, said)
+        items = _ids_of_votes("item", item, columns["item"], is_cast, said)
+        members = _ids_of_votes("member", member, columns["member"], is_cast, said)
         if not is_cast.any():
             raise ValueError(
                 f"frame holds no votes: the column {show(label)} is empty."
             )
         cast = slice(None) if is_cast.all() else is_cast
-        names = map(id_text if isinstance(member, list) else str, ids.tolist())
-        axes = Axes(item_ids, [*names], labels)
+        names = map(id_text if isinstance(member, list) else str, members.tidy.tolist())
+        axes = Axes(items.tidy, [*names], labels)
         stated = None
         if confidence is not None:
             owner = f"The column {show(confidence)}"
             stated = read_confidence(owner, as_array(columns["confidence"][0]))[cast]
-        votes = rows[cast], members[cast], codes[cast]
+        votes = items.codes[cast], members.codes[cast], codes[cast]
         cells = into_rows(axes, *votes, stated, duplicates)
         return cls._of(
             axes,
             cells,
-            _member_ids=ids,
+            _member_ids=members.as_given,
+            _item_spellings=None if items.as_given is items.tidy else items.as_given,
             _item_columns=tuple(column.name for column in columns["item"]),
             _shared_ids=frozenset(),
         )
@@ -249,12 +253,13 @@ class VoteTable(VersionedMixin):
             )
         if not isinstance(rows, slice):
             rows = np.atleast_1d(np.arange(len(self))[rows])
-        cells = self._votes()[0].of_rows(rows)
+        cells, spellings = self._votes()[0].of_rows(rows), self._item_spellings
         axes = Axes(self.item_ids[rows], self.member_names, self._labels)
         return self._of(
             axes,
             cells,
             _member_ids=self._member_ids,
+            _item_spellings=None if spellings is None else spellings[rows],
             _item_columns=self._item_columns,
             _shared_ids=self._shared_ids,  # a row drawn twice is still one item
         )
@@ -293,14 +298,15 @@ class VoteTable(VersionedMixin):
         cells = self._starts, self._members, self._codes, self._confidence
         return CastVotes(*cells), self._labels
 
-    def _members_as_given(self) -> Array:
-        ids = self.member_names if self._member_ids is None else self._member_ids
-        return np.array(ids, object)
+    def _ids_as_given(self) -> tuple[Array, Array]:
+        items = self.item_ids if self._item_spellings is None else self._item_spellings
+        members = self.member_names if self._member_ids is None else self._member_ids
+        return items, np.array(members, object)
 
 
-def member_ids_in(table: VoteTable) -> Array:
-    """Give the id behind each of a table's member names, in the type it came in."""
-    return table._members_as_given()  # noqa: SLF001
+def ids_in(table: VoteTable) -> tuple[Array, Array]:
+    """Give the ids of the items and of the members, in the form that they came in."""
+    return table._ids_as_given()  # noqa: SLF001
 
 
 def votes_in(table: VoteTable) -> tuple[CastVotes, Array]:
@@ -326,7 +332,12 @@ def warn_of_unaligned(X: Data, y: Any) -> None:
     """Warn if y is indexed by a VoteTable's items, but in another order."""
     if not isinstance(X, VoteTable) or (index := index_of(y)) is None:
         return
-    keys, ids = [*map(id_text, index)], [*map(id_text, X.item_ids)]
+
+    def key(item: Any) -> Hashable:  # a MultiIndex may have its levels in any order
+        is_joint = isinstance(item, tuple) and len(item) > 1
+        return tuple(sorted(map(id_text, item))) if is_joint else id_text(item)
+
+    keys, ids = [*map(key, index)], [*map(key, X.item_ids)]
     if keys != ids and set(keys) == set(ids):
         warn(
             "y is read by position, but its index lists the VoteTable's items in "
@@ -337,11 +348,11 @@ def warn_of_unaligned(X: Data, y: Any) -> None:
 
 def _ids_of_votes(
     argument: str, names: Any, columns: list[Any], is_cast: Mask, labels: Any
-) -> tuple[Indices, Array]:
+) -> Ids:
     """Read the ids in one column or several, all of which a vote must fill."""
     parts = [read_ids(argument, column) for column in columns]
-    for column, (codes, _) in zip(columns, parts, strict=True):
-        if (is_orphan := is_cast & (codes < 0)).any():
+    for column, ids in zip(columns, parts, strict=True):
+        if (is_orphan := is_cast & (ids.codes < 0)).any():
             row = int(is_orphan.argmax())
             filler = " (with a word such as 'none' where it does not apply)"
             raise ValueError(

@@ -11,7 +11,7 @@ from skcombine._messages import listing, show, warn
 from skcombine._types import Data, Floats, Indices
 from skcombine._view import View, unwrap
 from skcombine._vote_table.ids import id_text
-from skcombine._vote_table.table import VoteTable, member_ids_in, warn_of_unaligned
+from skcombine._vote_table.table import VoteTable, ids_in, warn_of_unaligned
 from skcombine.exceptions import QualityWarning
 from skcombine.inspection._predictions import Predictions
 from skcombine.inspection._records import Records, other_votes
@@ -208,7 +208,7 @@ def _priority(predictions: Predictions, n_votes: Indices) -> Floats:
 
 def _item_ids(predictions: Predictions, X: Data) -> list[Any]:
     if isinstance(predictions.X, VoteTable):
-        ids = predictions.X.item_ids
+        ids, _ = ids_in(predictions.X)
         return list(ids) if ids.dtype.kind in "mM" else ids.tolist()
     return [*range(predictions.n_rows)] if index_of(X) is None else X.index.tolist()
 
@@ -218,7 +218,7 @@ def _member_ids(predictions: Predictions) -> dict[int, Any]:
     X, names = predictions.X, predictions.names
     if isinstance(X, VoteTable):
         position = {id_text(name): i for i, name in enumerate(names)}
-        given = zip(map(id_text, X.member_names), member_ids_in(X), strict=True)
+        given = zip(map(id_text, X.member_names), ids_in(X)[1], strict=True)
         return {position[key]: member for key, member in given if key in position}
     frame = None if predictions.view.members else as_frame(X)
     columns = {} if frame is None else {str(name): name for name in frame.columns}

@@ -181,3 +181,30 @@ def test_report_spares_probabilities_that_never_cross_a_half():
     X = np.c_[0.1 + 0.3 * y, 0.1 + 0.8 * y]
     model = SoftVoteCombiner("precomputed_binary", classes=[0, 1]).fit(X)
     assert accused(model, X, y) == []
+
+
+@pytest.mark.parametrize("form", ["{}.0", " r{}", "r\u00a0{}", "e\u0301{}"])
+@pytest.mark.parametrize("item", ["photo", ["batch", "photo"]])
+def test_text_ids_join_back_as_they_were_spelled(form, item):
+    ids = [form.format(n) for n in range(3)]
+    frame = pd.DataFrame(
+        [("may", photo, rater, "cat") for photo in ids for rater in ids],
+        columns=["batch", "photo", "rater", "answer"],
+    )
+    votes = VoteTable.from_long(frame, item=item, member="rater", label="answer")[::-1]
+    vote = VotingCombiner("precomputed", classes=["cat", "dog"]).fit(votes)
+    items = ids if item == "photo" else [("may", photo) for photo in ids]
+    assert item_table(vote, votes)["item"] == items[::-1]
+    assert member_table(vote, votes, ["cat"] * 3)["member"] == ids
+
+
+def test_labels_whose_index_has_its_levels_in_another_order():
+    frame = pd.DataFrame({"batch": "may", "photo": [1, 2], "by": "a", "said": [0, 1]})
+    votes = VoteTable.from_long(
+        frame, item=["batch", "photo"], member="by", label="said"
+    )
+    y = frame.set_index(["photo", "batch"])["said"][::-1]
+    vote = VotingCombiner("precomputed", classes=[0, 1]).fit(votes)
+    with pytest.warns(UserWarning, match="y is read by position"):
+        item_table(vote, votes, y)
+    assert item_table(vote, votes, votes.align(y))["answer"] == [0, 1]

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from skcombine import Combiner, VoteTable, VotingCombiner, rules
-from skcombine._vote_table.table import member_ids_in
+from skcombine._vote_table.table import ids_in
 from skcombine.inspection import explain
 from tests.vote_table.test_table import long
 
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 def test_members_keep_their_ids_through_cutting_and_pickling(ids):
     wide = VoteTable.from_wide(pd.DataFrame([["a", "b"], ["a", None]], columns=ids))
     for votes in wide, long([(0, ids[0], "a"), (1, ids[1], "b")]):
-        kept = member_ids_in(pickle.loads(pickle.dumps(votes[1:])))
+        _, kept = ids_in(pickle.loads(pickle.dumps(votes[1:])))
         assert kept.dtype == object
         assert [(type(i), i) for i in kept] == [(type(i), i) for i in ids]
         assert votes.member_names == [*map(str, ids)]
@@ -31,7 +31,7 @@ def test_a_table_saved_without_member_ids_gives_its_names():
     state = long([(0, 7, "a"), (1, 3, "b")]).__getstate__()
     del state["_member_ids"]
     (old := VoteTable()).__setstate__(state | {"_format_version": 2})
-    assert member_ids_in(old[:1]).tolist() == ["7", "3"]
+    assert ids_in(old[:1])[1].tolist() == ["7", "3"]
 
 
 def paired(rows, **options):
@@ -53,7 +53,7 @@ def test_several_columns_give_the_answers_of_one_joined_column(library):
     )
     joined = long(zip(map(str, items), map(str, members), label, strict=True))
     assert votes.item_ids.tolist() == [*dict.fromkeys(items)]
-    assert member_ids_in(votes).tolist() == [*dict.fromkeys(members)]
+    assert ids_in(votes)[1].tolist() == [*dict.fromkeys(members)]
     assert votes.member_names == joined.member_names
     vote = VotingCombiner("precomputed", classes=["x", "y"]).fit(joined)
     assert vote.transform(votes).tolist() == vote.transform(joined).tolist()
