@@ -10,6 +10,7 @@ from scipy import sparse
 
 from skcombine._inputs import index_of
 from skcombine._labels import Spellings, code_type
+from skcombine._outputs.confidence import Answer
 from skcombine._outputs.panel import Panel
 from skcombine._outputs.table import OutputTable, SparseTable
 from skcombine._types import Array, Data, Indices
@@ -49,6 +50,8 @@ def meaning_of(label: Any) -> Hashable:
     """Give what all spellings of a label share, or None if it is no label."""
     if type(label) is float:  # continuous scores are all distinct, so this is hot
         return None if math.isnan(label) else label
+    if isinstance(label, Answer):
+        return meaning_of(label.label)
     spellings = Spellings([])
     if spellings[label] == spellings.missing:
         return None

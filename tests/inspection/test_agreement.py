@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from sklearn.exceptions import UndefinedMetricWarning
 
-from skcombine import VoteTable
+from skcombine import Answer, VoteTable
 from skcombine.inspection import krippendorff_alpha
 
 LEVELS = ["nominal", "ordinal", "interval"]
@@ -94,3 +94,8 @@ def test_one_label_is_undefined(level):
 def test_bad_input(votes, level, message):
     with pytest.raises(ValueError, match=message):
         krippendorff_alpha(votes, level=level)
+
+
+def test_a_confidence_is_no_part_of_the_label():
+    said = {m: [Answer("xy"[n % 2], n + m / 10) for n in range(6)] for m in range(3)}
+    assert krippendorff_alpha(pd.DataFrame(said)) == 1
