@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import MetadataRouter
 
 from skcombine._arguments import check_sample_weight, is_word
 from skcombine._estimator import Ensemble, Estimator, is_defined_below
-from skcombine._inputs import check_same_length
+from skcombine._inputs import check_same_length, count_rows
 from skcombine._interop import side_by_side
 from skcombine._labels import as_array, check_labels, check_same_kind, is_rejected
 from skcombine._members.estimators import (
@@ -61,9 +61,11 @@ class AbstainingMixin(ClassifierMixin):
             The share of all rows that got the right answer.
         """
         warn_of_unaligned(X, y)
-        answers, truth = self.predict(X), check_labels(y)
-        check_same_length(len(answers), len(truth))
+        self._check_fitted()
+        truth = check_labels(y)  # before any member is paid for
+        check_same_length(count_rows(X), len(truth))
         check_same_kind("y", truth[0], "classes_", self.classes_[0])
+        answers = self.predict(X)
         abstains = is_rejected(answers, self.reject_label_)
         if abstains.any():
             warn(

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from contextlib import nullcontext
+from copy import copy
 from functools import lru_cache, partial
 from typing import Any
 
@@ -52,13 +53,14 @@ class Sampler:
         self.n_drawn = np.zeros(len(self.ballots), np.intp)
         self.trials = {m: trial_for(member) for m, (_, member) in self.members.items()}
         self.errors: dict[str, Exception] = {}
-        self.has_reply = False
+        self.has_reply = self.may_stop = False
         self.next_draw: dict[str, int] | None = None
 
     def run(self, max_draws: int, probability: float | None) -> list[list[Ballot]]:
         """Give each row's ballots, in the order of its samples."""
         limit, rows = max_draws * len(self.members), np.arange(len(self.ballots))
         trials = [*filter(None, self.trials.values())]
+        self.may_stop = probability is not None
         if max_draws > 1:
             self.next_draw = {}
             for trial in trials:
@@ -92,14 +94,24 @@ class Sampler:
                 MemberWarning,
             )
 
-    def _wanted(self, row: int, limit: int, probability: float) -> int:
-        for ballot in self.ballots[row]:
+    def _try(self, position: int, rows: Indices, X: Data) -> None:
+        """Read the answers on the first of these rows, so that errors come early."""
+        given = ask(*self.members[position], X, "label", self.reader.on_error)
+        reader = copy(self.reader)  # the whole batch will count the failures
+        for row, answer in zip(rows.tolist(), given.values.tolist(), strict=False):
+            self._check_equal_votes(reader.read(row, [(position, answer)]))
+
+    def _check_equal_votes(self, ballots: list[Ballot]) -> None:
+        for ballot in ballots if self.may_stop else ():
             if ballot.confidence is not None:
                 raise ValueError(
                     "stop_probability needs equal votes, but member "
                     f"{self.members[ballot.member][0]!r} gave an Answer with a "
                     "confidence. Give plain answers, or set stop_probability=None."
                 )
+
+    def _wanted(self, row: int, limit: int, probability: float) -> int:
+        self._check_equal_votes(self.ballots[row])
         counts = Counter(ballot.meaning for ballot in self.ballots[row])
         first, second, *_ = *sorted(counts.values(), reverse=True), 0, 0
         n_left = limit - int(self.n_drawn[row])
@@ -117,9 +129,8 @@ class Sampler:
 
         def try_first(turn: int) -> None:
             if trial := self.trials[positions[turn]]:
-                name, member = self.members[positions[turn]]
-                on_error, own = self.reader.on_error, turns == turn
-                call = partial(ask, name, member, level="label", on_error=on_error)
+                own = turns == turn
+                call = partial(self._try, positions[turn], asked[own])
                 with numbered_draws(draws[own].tolist(), self.next_draw):
                     run_trial(trial, take_rows(self.X, asked[own]), call)
 

@@ -1,5 +1,6 @@
 """Stored free-form answers: a table, a `VoteTable`, or rows of unequal length."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
@@ -13,6 +14,8 @@ from skcombine._messages import show
 from skcombine._outputs.confidence import Answer
 from skcombine._types import Data
 from skcombine._vote_table.table import VoteTable, refuse_long_frame, votes_in
+
+_NOT_AN_ANSWER = re.compile(r"(?i)id|(question|prompt|problem|task|item)([\W_]*id)?")
 
 
 def stored_rows(X: Data) -> Iterator[Iterable[tuple[int, Any]]]:
@@ -53,6 +56,7 @@ def _cells(X: Data) -> Iterator[Any]:
         raise TypeError("X is a sparse matrix. Give sparse answers as a VoteTable.")
     if (frame := as_frame(X)) is not None:
         refuse_long_frame(X)
+        _refuse_questions(frame.columns)
         yield from frame.iter_rows()
         return
     for position, row in enumerate(X if isinstance(X, list | tuple) else as_array(X)):
@@ -70,4 +74,16 @@ def _cells(X: Data) -> Iterator[Any]:
                 "With estimators='precomputed', each row of X must be a list of the "
                 f"answers to one question; row {position} is {show(row)}. For a single "
                 "question, pass [answers]."
+            )
+
+
+def _refuse_questions(columns: list[Any]) -> None:
+    """Refuse a column that names the rows, since as an answer it would win each tie."""
+    for name in columns:
+        if _NOT_AN_ANSWER.fullmatch(str(name).strip()):
+            raise ValueError(
+                f"Every column of X counts as an answer, but {show(name)} seems to "
+                "name the question. If each row is one question, leave that column "
+                "out. If each row is one sample, gather a question's answers: in "
+                f"pandas, X.groupby({show(name)}, sort=False)['answer'].agg(list)."
             )

@@ -193,3 +193,16 @@ def test_a_column_of_lists_is_given_by_itself():
     with pytest.raises(TypeError, match="give just that column as X"):
         stored().predict(frame)
     assert stored().predict(frame["answers"]).tolist() == ["a", "c"]
+
+
+def test_a_column_of_questions_is_no_answer():
+    log = pd.DataFrame({"Question": [*"bbbaa"], "answer": ["14", "12", "12", "7", "7"]})
+    with pytest.raises(ValueError, match="'Question' seems to name the question"):
+        stored().predict(log)
+    gathered = log.groupby("Question", sort=False)["answer"].agg(list)
+    assert stored().predict(gathered).tolist() == ["12", "7"]
+
+
+def test_true_answers_that_are_no_classes_can_be_aligned():
+    votes = VoteTable.from_wide([[0.5, 0.5], [3, 3], ["x", "x"]])
+    assert stored().score(votes, votes.align({2: "y", 1: 3, 0: 0.5})) == 2 / 3

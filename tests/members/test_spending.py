@@ -13,6 +13,7 @@ import pytest
 from sklearn.frozen import FrozenEstimator
 
 from skcombine import (
+    Answer,
     CascadeClassifier,
     Combiner,
     FreeFormCombiner,
@@ -241,6 +242,7 @@ def test_a_client_of_another_loop_gets_a_remedy_that_works():
     [
         (lambda vote, y: compare_rules(vote, ROWS, y, scoring="f1"), "pos_label=..."),
         (lambda vote, y: ensemble_report(vote, ROWS, y, scoring="f1"), "pos_label=..."),
+        (lambda vote, y: vote.score(ROWS, y[1:]), "inconsistent numbers"),
         (lambda vote, y: ensemble_report(vote, ROWS, reference=5), "reference must be"),
         (
             lambda vote, y: LeastCostClassifierCV(
@@ -255,3 +257,19 @@ def test_a_bad_argument_is_refused_before_any_call(run, named):
     with pytest.raises(ValueError, match=re.escape(named)):
         run(Combiner([("judge", judge)]).fit(ROWS, y), y)
     assert calls(judge) == [0]
+
+
+@pytest.mark.parametrize(
+    ("reply", "options", "named"),
+    [
+        (Answer("a", -0.5), {}, "has the confidence -0.5"),
+        ("three", {"normalize": float}, "Raised by normalize"),
+        ({"answer": 3}, {}, "cannot be counted"),
+        (Answer("a", 0.5), {"stop_probability": 0.95}, "needs equal votes"),
+    ],
+)
+def test_an_answer_that_cannot_be_counted_is_found_in_the_trial(reply, options, named):
+    judge = Judge(lambda _: reply)
+    with pytest.raises((ValueError, TypeError), match=named):
+        FreeFormCombiner([("judge", judge)], max_draws=10, **options).predict(ROWS)
+    assert calls(judge) == [5]
