@@ -15,6 +15,7 @@ from skcombine._combiners.training import Training
 from skcombine._combiners.validation import Validation
 from skcombine._inputs import count_rows, cut_fold, cut_params, replace_rows, take_rows
 from skcombine._interop import final_input, is_transformer, last_step
+from skcombine._labels import distinct
 from skcombine._members.estimators import holds_trained, is_frozen, is_pairwise
 from skcombine._members.fitting import FoldFit, fit_and_ask, fit_on_fold
 from skcombine._members.seeding import draw_seed, seeded
@@ -25,6 +26,8 @@ from skcombine._parallel import run_calls
 from skcombine._types import Array, Data, Floats, Indices
 from skcombine.rules._base import Rule, abilities_of
 
+_LEAST_MIXED = 0.75  # the Gini impurity within folds, over that of all their rows
+
 
 class Fold(NamedTuple):
     """The places in a `Validation` that a rule learns from, and is tested on."""
@@ -33,7 +36,8 @@ class Fold(NamedTuple):
     taught: Indices
     tested: Indices
     class_counts: Floats  # of the training rows
-    class_weights: Floats | None = None  # for the rule alone, in place of a sampler
+    # Of each class's taught rows, if the rule's real fit gets fewer or another mix.
+    shares_kept: Floats | None = None
 
     def part(self, places: Indices) -> Validation:
         """Select the taught or the tested places."""
@@ -43,12 +47,19 @@ class Fold(NamedTuple):
         """Give a fitted copy of a rule, and the outputs to test it on."""
         rule = clone(rule)
         if abilities_of(rule).learns:
-            taught = self.part(self.taught)
-            if self.class_weights is not None:
-                weight = taught.weight * self.class_weights[taught.truth]
-                taught = taught._replace(sample_weight=weight)
-            taught.teach(rule)
+            self.part(self._kept()).teach(rule)
         return rule, self.part(self.tested).table_for(rule)
+
+    def _kept(self) -> Indices:
+        if self.shares_kept is None or self.shares_kept.min() == 1:
+            return self.taught
+        places = np.random.default_rng(0).permutation(self.taught)
+        truth = self.validation.truth[places]
+        n_kept = np.ceil(
+            np.bincount(truth, None, len(self.shares_kept)) * self.shares_kept
+        )
+        kept = [places[truth == code][: int(n)] for code, n in enumerate(n_kept)]
+        return np.sort(np.concatenate(kept))
 
 
 class OutOfFold:
@@ -72,7 +83,6 @@ class OutOfFold:
             _fit_steps(steps, X, self.labels, split, self.seed)
             for split in (() if steps is None else self.splits)
         ]
-        self.is_sampled = has_sampler(steps)
         self.fits: dict[str, list[FoldFit]] = {}
 
     def prepare(self, rule: Rule, fold: int = 0) -> Training:
@@ -114,17 +124,40 @@ class OutOfFold:
                 own = self.prepare(training.rule, fold)
                 validations[fold] = own.validate({}, [], {})
         folds = divide(validations, self.splits, training, self.groups, self.seed)
-        weights = self._sampled_mix(training.panel.classes) if self.is_sampled else None
-        return [fold._replace(class_weights=weights) for fold in folds]
+        shares = self._sampled_mix(training.panel.classes) if self.inputs else None
+        return [fold._replace(shares_kept=shares) for fold in folds]
+
+    @property
+    def is_oversampled(self) -> bool:
+        """Whether the steps add rows, as copies or blends of the given ones."""
+        pairs = zip(self.inputs, self.splits, strict=False)
+        return any(len(given.y_train) > len(train) for given, (train, _) in pairs)
 
     def _sampled_mix(self, classes: Array) -> Floats:
-        """Weigh the classes so that held-out rows have the mix that a sampler makes."""
-        sampled = np.concatenate([given.y_train for given in self.inputs])
+        """Give the share of each class to keep, for the mix that the steps hand on."""
         before, after = (
-            np.bincount(classes.searchsorted(y), minlength=len(classes)) / len(y)
-            for y in (self.labels, sampled)
+            np.bincount(classes.searchsorted(np.concatenate(y)), None, len(classes))
+            for y in (
+                [self.labels[train] for train, _ in self.splits],
+                [given.y_train for given in self.inputs],
+            )
         )
-        return after / np.where(before > 0, before, 1)
+        growth = after / np.maximum(before, 1)
+        return growth / growth.max()
+
+
+def give_away_classes(splits: list[Split], y: Array) -> bool:
+    """Tell whether a row's fold says much about its class, as a lone group's does.
+
+    Members then lean against the classes that they were not shown. A rule can learn
+    that from some of the folds, and it holds on the others but on no new row.
+    """
+    codes, tests = distinct(y).searchsorted(y), [test for _, test in splits]
+
+    def impurity(rows: Indices) -> float:
+        return float(len(rows) - np.sum(np.bincount(codes[rows]) ** 2) / len(rows))
+
+    return sum(map(impurity, tests)) < _LEAST_MIXED * impurity(np.concatenate(tests))
 
 
 def divide(
@@ -186,9 +219,15 @@ def steps_of(estimator: Any) -> list[Any]:
     return own + steps_of(last)
 
 
-def has_sampler(estimator: Any) -> bool:
-    """Tell whether a step changes which rows the end of a Pipeline is fitted on."""
-    return not all(map(is_transformer, steps_of(estimator)))
+def may_change_rows(estimator: Any) -> bool:
+    """Tell whether a sampler, or a Pipeline's own `fit`, picks the last step's rows."""
+    if not isinstance(estimator, Pipeline):
+        return False
+    return (
+        type(estimator).fit is not Pipeline.fit
+        or not all(map(is_transformer, steps_of(estimator)))
+        or may_change_rows(estimator.steps[-1][1])
+    )
 
 
 class Given(NamedTuple):
@@ -207,6 +246,7 @@ class Intake(BaseEstimator):
 
     def fit(self, X: Data, y: Array, **params: Any) -> Self:
         self.given_ = Given(X, np.asarray(y), params)
+        self.classes_ = distinct(self.given_.y)  # which a Pipeline shows as its own
         return self
 
     def get_metadata_routing(self) -> Any:
@@ -222,12 +262,12 @@ class Transformed(NamedTuple):
     whole: Data  # for a rule, which learns from some rows and is tested on others
 
     @classmethod
-    def by(cls, steps: Any, given: Given, X: Data, split: Split) -> Self:
+    def by(cls, steps: Any, given: Given, X: Data, y: Array, split: Split) -> Self:
         """Pass all of X through the steps, which handed on ``given`` in their fit."""
         (train, test), whole = split, final_input(steps, X)
         X_test = take_rows(whole, test)
         # A target encoder keeps a row's label out of it in fit, but not in transform.
-        if not has_sampler(steps):
+        if np.array_equal(given.y, y[train]):  # else a sampler has changed the rows
             whole = replace_rows(whole, train, given.X)
         return cls(given.X, given.y, X_test, whole)
 
@@ -238,4 +278,4 @@ def _fit_steps(
     X_train, whole = cut_fold(X, split[0], np.arange(len(y)), is_pairwise(steps))
     with add_note("Raised by the Pipeline's steps, on a fold."):
         steps = seeded("steps", clone(steps), seed).fit(X_train, y[split[0]])
-        return Transformed.by(steps, last_step(steps)[1].given_, whole, split)
+        return Transformed.by(steps, last_step(steps)[1].given_, whole, y, split)

@@ -32,7 +32,7 @@ from skcombine._members.estimators import (
 )
 from skcombine._members.routing import route
 from skcombine._members.seeding import draw_seed, seeded
-from skcombine._messages import add_note, show, warn
+from skcombine._messages import add_note, listing, show, warn
 from skcombine._outputs.panel import Panel
 from skcombine._outputs.poll import Rehearsal
 from skcombine._outputs.table import OutputTable
@@ -222,6 +222,7 @@ class CascadeClassifier(Wrapper):
 
     def _view(self) -> View:
         view = self._inner_view()
+        self._check_members(view.panel.names)
         is_tuned = final_estimator(self.estimator_) is not view.combiner
         decision: Decision = Threshold(self._alpha_, lambda: self._floors_, is_tuned)
         if self._least_cost_:
@@ -234,6 +235,16 @@ class CascadeClassifier(Wrapper):
         return replace(
             view, rule=self._rule_, decision=decision, plan=plan, check_poll=check
         )
+
+    def _check_members(self, names: list[str]) -> None:
+        """Refuse a frozen estimator that has lost members since fit."""
+        asked = [names[m] for m in self._plan_["order"] if m < len(names)]
+        n_members = 0 if self._tallies_ is None else self._tallies_.shape[1]
+        if asked != self.order_ or len(names) < n_members:
+            raise ValueError(
+                "The frozen estimator has other members than when this cascade was "
+                f"fitted: it now has {listing(names)}. Fit the cascade again."
+            )
 
     def _migrate(self, version: int) -> None:
         if self.__sklearn_is_fitted__():  # format 2 kept only the floors

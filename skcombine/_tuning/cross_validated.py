@@ -11,7 +11,14 @@ from sklearn.model_selection import PredefinedSplit
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skcombine._arguments import check_sample_weight, is_number, is_word
-from skcombine._combiners.cross_validation import Fold, divide, ending_in, has_sampler
+from skcombine._combiners.cross_validation import (
+    Fold,
+    divide,
+    ending_in,
+    give_away_classes,
+    may_change_rows,
+    steps_of,
+)
 from skcombine._combiners.training import Training
 from skcombine._estimator import is_defined_below
 from skcombine._interop import final_estimator, final_input
@@ -52,6 +59,13 @@ class Trial(NamedTuple):
     rows: Indices
     outputs: OutputTable
     support: Any  # in the form that the wrapper decides from
+
+    def on(self, X: Data) -> Self:
+        """Show the same rows as other steps transform them."""
+        if self.outputs.whole_X is None:  # the outputs are stored
+            return self
+        outputs = replace(self.outputs, whole_X=X, rows_of_X=self.rows)
+        return self._replace(outputs=outputs)
 
 
 class CrossValidatedWrapper(DecidingWrapper):
@@ -137,14 +151,20 @@ class CrossValidatedWrapper(DecidingWrapper):
         splits = make_splits(self.cv, X, y, routed.splitter, seed)
         _refuse_weightless(weight[np.concatenate([test for _, test in splits])])
         data = template, X, y, routed.members["estimator"], splits
-        if _can_share_folds(template, self.cv):
+        if _can_share_folds(template, self.cv) and not give_away_classes(splits, y):
             # Splitters do not compare equal, but they print their arguments.
             cvs = self.cv, final_estimator(self.estimator).cv
             is_same = len({str(5 if cv is None else cv) for cv in cvs}) == 1
             shared = SharedFolds(*data, routed.splitter, seed)
             self.estimator_, folds = shared.fit(is_same, self.n_jobs)
-            return self._learn(self._try_rule(folds), y, weight)
-        return self._learn(self._try_whole_fits(*data), y, weight)
+            trials = self._try_rule(folds)
+        else:
+            trials = self._try_whole_fits(*data)
+        if self.min_coverage is not None and steps_of(template):
+            # The final rule is run on these too, and knows only its own steps' columns.
+            final = final_input(self.estimator_, X)
+            trials = [trial.on(final) for trial in trials]
+        return self._learn(trials, y, weight)
 
     def _learn(self, trials: list[Trial], y: Array, weight: Floats) -> None:
         rows = np.concatenate([trial.rows for trial in trials])
@@ -221,7 +241,7 @@ def _can_share_folds(estimator: Any, cv: Any) -> bool:
         and not all(map(is_trained, active_members(combiner.estimators).values()))
         and not is_defined_below(combiner, "fit", "_view")
         and not (is_word(cv, "train") or is_word(combiner.cv, "train"))
-        and not has_sampler(estimator)
+        and not may_change_rows(estimator)
     )
 
 

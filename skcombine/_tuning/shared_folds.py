@@ -1,5 +1,6 @@
 """Fitting a combiner so that its rule and a decision learn from the same folds."""
 
+import warnings
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from skcombine._interop import final_estimator, last_step
 from skcombine._members.ask_once import cut_from
 from skcombine._members.asking import MemberError, ask
 from skcombine._members.estimators import fresh_copy, holds_trained, is_pairwise
-from skcombine._members.splits import Split
+from skcombine._members.splits import Split, make_splits
 from skcombine._messages import add_note
 from skcombine._parallel import run_calls
 from skcombine._tuning.base import rule_of
@@ -58,6 +59,13 @@ class SharedFolds(NamedTuple):
             combiner._store(training.learn(validation))  # noqa: SLF001
         validations = [validation if X is None else validation.on(X) for X in inputs]
         folds = divide(validations, self.splits, training, self.splitter, self.seed)
+        if not is_shared:  # a hold-out leaves the rule few rows, so try it on as few
+            cv, splitter = combiner.cv, training.routed.splitter
+            with warnings.catch_warnings(action="ignore"):  # its fit has given them
+                own = make_splits(cv, given.X, given.y, splitter, training.seed)
+            n_tested = len(np.unique(np.concatenate([test for _, test in own])))
+            shares = np.full(len(training.panel.classes), n_tested / len(self.y))
+            folds = [fold._replace(shares_kept=shares) for fold in folds]
         return ending_in(steps, combiner), folds
 
     def _ask_on_fold(self, fold: int) -> tuple[dict[str, Any], Data]:
@@ -77,7 +85,8 @@ class SharedFolds(NamedTuple):
             training, whole = _prepared(combiner, *given), None
             members, _ = training.fit_members([], where)
             if has_steps:  # so even a trained member gets other rows on each fold
-                *_, X_test, whole = Transformed.by(steps, given, X_test, (train, test))
+                split = train, test
+                *_, X_test, whole = Transformed.by(steps, given, X_test, self.y, split)
                 members = training.members | members
             answers: dict[str, Any] = {}
             options = training.rule.level, combiner.on_error, where

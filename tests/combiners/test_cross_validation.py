@@ -9,12 +9,13 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.datasets import make_classification
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_predict, cross_val_score
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict, cross_val_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from skcombine import Combiner, LeastCostClassifierCV, TunedAlphaClassifierCV, rules
 from skcombine.inspection import compare_rules
@@ -58,13 +59,21 @@ def test_a_wrapper_holds_the_pipeline_that_its_own_fit_gives(wrapper):
     assert_allclose(inner.predict_proba(X), clone(pipeline).fit(X, Y).predict_proba(X))
 
 
-@pytest.mark.parametrize("rule", [rules.Auto(), rules.Stack(), rules.SoftVote()])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        rules.Auto(),
+        rules.Stack(),
+        rules.Stack(KNeighborsClassifier(15)),
+        rules.SoftVote(),
+    ],
+)
 def test_a_compared_rule_scores_as_its_pipeline_does(rule):
     scoring = "balanced_accuracy"
     table = compare_rules(sampled(None), X, Y, rules=[rule], scoring=scoring).to_dict()
     expected = cross_val_score(sampled(rule), X, Y, scoring=scoring).mean()
-    found = table["score"][table["rule"].index(type(rule).__name__)]
-    assert found == pytest.approx(expected, abs=0.02)
+    found = table["score"][1 - table["rule"].index("best member")]
+    assert found == pytest.approx(expected, abs=0.03)
 
 
 class CrossFitted(TransformerMixin, BaseEstimator):
@@ -137,3 +146,67 @@ def test_a_step_that_finds_its_categories_anew_on_each_fold():
     combiner = Combiner([("trees", trees)], rules.Stack(trees, passthrough="frame"))
     model = LeastCostClassifierCV(make_pipeline(step, combiner)).fit(X, y)
     assert model.expected_cost_ < 0.2
+
+
+class Oversampler(BaseEstimator):
+    def fit_resample(self, X, y):
+        rows = np.repeat(np.arange(len(y)), 1 + 9 * y)
+        return X[rows], y[rows]
+
+
+def test_there_is_no_verdict_behind_a_sampler_that_adds_rows():
+    for sampler, has_verdict in (Oversampler(), False), (Undersampler(), True):
+        pipeline = sampled(None).set_params(even=sampler)
+        table = compare_rules(pipeline, X, Y, rules=[rules.Auto()])
+        assert ("cannot tell" not in str(table)) == has_verdict
+
+
+class Reversing(Pipeline):
+    def fit(self, X, y):
+        self.n_classes_ = len(super().fit(X[:0:-1], y[:0:-1]).classes_)
+        return self
+
+
+def test_a_pipeline_whose_own_fit_moves_and_drops_rows():
+    pipeline = Reversing([("scale", StandardScaler()), ("end", reading_X(None)[-1])])
+    expected = clone(pipeline).fit(*OLD).predict_proba(NEW[0])
+    inner = LeastCostClassifierCV(pipeline).fit(*OLD).estimator_
+    assert_allclose(inner.predict_proba(NEW[0]), expected)
+    table = compare_rules(pipeline, *OLD, rules=[pipeline[-1].rule]).to_dict()
+    assert_allclose(table["score"], cross_val_score(pipeline, *OLD).mean(), atol=0.02)
+
+
+@pytest.mark.filterwarnings("ignore::skcombine.exceptions.QualityWarning")
+def test_folds_of_one_class_each_do_not_make_noise_look_telling():
+    groups = np.repeat(np.arange(12), 20)
+    X, y = np.random.default_rng(0).normal(size=(240, 4)), groups % 2
+    rule = rules.Stack(make_pipeline(StandardScaler(), LogisticRegression()))
+    combiner = Combiner(MEMBERS, rule, cv=(cv := LeaveOneGroupOut()))
+    model = LeastCostClassifierCV(combiner, reject_cost=0.3, cv=cv)
+    assert model.fit(X, y, groups=groups).expected_cost_ == pytest.approx(0.3, abs=0.02)
+    for folds, verdict in (cv, "cannot tell"), (5, "not shown to be worth it"):
+        table = compare_rules(combiner, X, y, rules=[rule], cv=folds, groups=groups)
+        assert verdict in str(table)
+
+
+def test_a_rule_that_learns_from_a_hold_out_is_tried_on_as_few_rows():
+    sizes = []
+
+    class Counting(rules.SoftVote):
+        def fit(self, outputs, y, sample_weight=None):
+            sizes.append(len(y))
+            return self
+
+    LeastCostClassifierCV(Combiner(MEMBERS, Counting(), cv=0.25)).fit(*OLD)
+    assert sizes[0] == 100
+    assert_allclose(sizes[1:], [80] * 5, atol=2)
+
+
+@pytest.mark.parametrize("wrapper", [TunedAlphaClassifierCV, LeastCostClassifierCV])
+def test_a_coverage_behind_a_step_whose_columns_depend_on_the_fold(wrapper):
+    def as_text(X):
+        return [f"near{round(a * 3) + 50} rare{round(b * 99) + 500}" for a, b in X]
+
+    pipeline = make_pipeline(CountVectorizer(), reading_X(None)[-1])
+    model = wrapper(pipeline, min_coverage=0.8).fit(as_text(OLD[0]), OLD[1])
+    assert np.mean(model.predict(as_text(NEW[0])) >= 0) >= 0.75

@@ -340,3 +340,13 @@ def test_a_tuned_combiner_inside_another_asks_its_members_once():
     asked.clear()
     outer.predict(X[:50])
     assert asked == [50]
+
+
+@pytest.mark.parametrize("dropped", ["bayes", "linear"])
+def test_a_cascade_refuses_a_frozen_wrapper_that_has_dropped_a_member(dropped):
+    wrapper = LeastCostClassifierCV(Combiner(members(), rules.Auto())).fit(*OLD)
+    cascade = CascadeClassifier(FrozenEstimator(wrapper), random_state=0).fit(*NEW)
+    wrapper.set_params(**{f"estimator__{dropped}": "drop"}).refit_rule(*NEW)
+    with pytest.raises(ValueError, match="Fit the cascade again"):
+        cascade.predict(X)
+    assert np.mean(cascade.fit(*NEW).predict(X) == wrapper.predict(X)) > 0.95

@@ -9,7 +9,11 @@ from sklearn.base import clone
 
 from skcombine._arguments import is_word
 from skcombine._combiners.base import Combiner
-from skcombine._combiners.cross_validation import OutOfFold, steps_to_fit
+from skcombine._combiners.cross_validation import (
+    OutOfFold,
+    give_away_classes,
+    steps_to_fit,
+)
 from skcombine._estimator import refuse_free_form
 from skcombine._interop import final_estimator, last_step
 from skcombine._labels import distinct
@@ -128,12 +132,39 @@ def compare_rules(
         columns = ranked(member, answers, scorer, groups)
         constant = no_member(labelled, scorer)
         weak = no_better_than_constant(constant, member, answers, scorer, groups)
-    is_in_sample = is_word(cv, "train") and bool(outputs.fits)
     best = next(name for name in columns["rule"] if name in answers)
     notes = caveats(member, chosen, scorer, contest.left_out)
     return Comparison(
-        columns, clone(contest.rules[best]), scorer.name, notes, is_in_sample, weak
+        columns,
+        clone(contest.rules[best]),
+        scorer.name,
+        notes,
+        _obstacle(outputs),
+        weak,
     )
+
+
+def _obstacle(outputs: OutOfFold) -> str | None:
+    """Say why the scores would not hold on new rows, and what to do about it."""
+    if not outputs.fits:
+        return None
+    if is_word(outputs.combiner.cv, "train"):
+        return (
+            "with cv='train', the members are scored on rows that they were fitted on. "
+            "Use cv=5."
+        )
+    if give_away_classes(outputs.splits, outputs.labels):
+        return (
+            "the folds differ so much in their classes that a rule can tell a row's "
+            "class from its fold. Use cv=5, which evens them out."
+        )
+    if outputs.is_oversampled:
+        return (
+            "a sampler adds rows, which in a real fit leak across the combiner's "
+            "folds, so a rule that learns will do worse than here. Give each member a "
+            "Pipeline with the sampler instead."
+        )
+    return None
 
 
 def _plain_copy(given: Combiner, **changes: Any) -> Combiner:

@@ -130,11 +130,11 @@ class Comparison:
         best_rule: Rule,
         metric: str,
         notes: list[str],
-        is_in_sample: bool,
+        obstacle: str | None,
         like_constant: set[str],
     ) -> None:
         self.best_rule, self._columns, self._metric = best_rule, columns, metric
-        self._notes, self._is_in_sample = notes, is_in_sample
+        self._notes, self._obstacle = notes, obstacle
         self._like_constant = like_constant
 
     def to_dict(self) -> dict[str, list[Any]]:
@@ -165,10 +165,9 @@ class Comparison:
         ]
 
     def _verdict(self) -> str:
-        if self._is_in_sample:
+        if self._obstacle:
             return (
-                "This cannot tell whether the ensemble is worth it: with cv='train', "
-                "the members are scored on rows that they were fitted on. Use cv=5."
+                f"This cannot tell whether the ensemble is worth it: {self._obstacle}"
             )
         rows = [
             row
