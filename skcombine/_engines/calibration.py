@@ -8,6 +8,7 @@ import numpy as np
 from scipy import optimize, sparse, special
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
+from skcombine._optimize import minimize
 from skcombine._outputs.table import OutputTable
 from skcombine._types import Array, Codes, Floats, Indices, Mask
 
@@ -222,15 +223,15 @@ def best_factors(
             [scale * (by_factor + 2 * penalty * drift), by_bias + 2 * on_bias * bias]
         )
 
-    fitted = optimize.minimize(
+    fitted = minimize(
         loss_and_gradient,
         np.concatenate([start / scale, np.zeros(n_classes)]),
-        jac=True,
-        method="L-BFGS-B",
         bounds=[(0, None)] * n_terms + [(None, None)] * n_classes,
-        options={"maxiter": 500, "ftol": 1e-9 if is_wide else 1e-15, "gtol": 1e-8},
+        maxiter=500,
+        ftol=1e-9 if is_wide else 1e-15,
+        gtol=1e-8,
     )
-    return scale * fitted.x[:n_terms], fitted.x[n_terms:]
+    return scale * fitted[:n_terms], fitted[n_terms:]
 
 
 def _slope_of(

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
+from skcombine._optimize import minimize
 from skcombine._outputs.poll import Poll, is_given
 from skcombine._outputs.table import OutputTable
 from skcombine._stopping.conformal import can_bound, just_above, risks_of, rows_to_hold
@@ -207,14 +208,7 @@ def _regress(features: Floats, answers: Indices, start: Floats) -> tuple[Floats,
         gradient = by_feature @ errors.T + slopes / _PRIOR_VARIANCE
         return value / n_rows, gradient.ravel() / n_rows
 
-    found = optimize.minimize(
-        loss,
-        start.ravel(),
-        jac=True,
-        method="L-BFGS-B",
-        options={"maxiter": 100, "gtol": 1e-4},
-    )
-    slopes = found.x.reshape(start.shape)
+    slopes = minimize(loss, start.ravel(), maxiter=100, gtol=1e-4).reshape(start.shape)
     tops = special.softmax(features @ slopes, axis=1).max(axis=1)
     return slopes, float(np.sum(1 - tops) / n_rows)
 

@@ -10,6 +10,7 @@ from skcombine._arguments import check_option, is_word
 from skcombine._engines.calibration import affordable_rows
 from skcombine._engines.term_engine import TermEngine
 from skcombine._engines.terms import Named, Part, measure, order_shapes, parts_of
+from skcombine._optimize import minimize
 from skcombine._outputs.outputs import Outputs
 from skcombine._outputs.panel import Panel
 from skcombine._outputs.scores import are_probabilities
@@ -274,15 +275,10 @@ class _Likelihood:
         lowest = np.where(self._flat(is_free), -np.inf, 0)
         # With more rows, more steps would go to what only the penalties tell apart.
         tolerance = min(1e-6, (5e-8 * self.weight.sum()) ** 2)
-        found = optimize.minimize(
-            loss_and_gradient,
-            self._flat(start) / scale,
-            jac=True,
-            method="L-BFGS-B",
-            bounds=optimize.Bounds(lowest, self._flat(highest)),
-            options={"maxiter": 300, "ftol": tolerance},
-        )
-        fitted = named(found.x)
+        bounds = optimize.Bounds(lowest, self._flat(highest))
+        first = self._flat(start) / scale
+        found = minimize(loss_and_gradient, first, bounds, maxiter=300, ftol=tolerance)
+        fitted = named(found)
         fitted["bias"] += fitted.pop("prior") * self.log_prior
         return fitted
 
