@@ -44,6 +44,7 @@ from skcombine._members.estimators import (
     is_trained,
     named_copy,
     named_pairs,
+    needs_fitting,
 )
 from skcombine._members.fitting import Folds, MemberFit, fit_members, updated_member
 from skcombine._members.judge import check_cache_keys
@@ -88,7 +89,7 @@ class Training:
         """Check everything, fit the members, then let the rule learn from them."""
         self.prepare(y, params)
         splits: list[Split] = []
-        if self.learns and not all(map(is_trained, self.members.values())):
+        if self.learns and needs_fitting(self.members):
             cv, splitter = self.combiner.cv, self.routed.splitter
             splits = make_splits(cv, self.X, self.labels, splitter, self.seed)
         fitted, folds = self.fit_members(splits)
@@ -193,7 +194,7 @@ class Training:
         self, before: Fitted, y: Any, classes: Any, sample_weight: Any
     ) -> Fitted:
         """Count the members' votes on a batch, and only then let them learn from it."""
-        fits_members = not all(map(is_trained, before.members.values()))
+        fits_members = needs_fitting(before.members)
         self._resume(before, y, fits_members, classes)
         self._count_classes(sample_weight, earlier=before.panel.class_counts)
         check_rule(self.rule, self.panel)
@@ -218,7 +219,7 @@ class Training:
         """Settle the members, the classes and the columns, as the first call must."""
         combiner, self.members = self.combiner, self._checked_members()
         self.source = source_of(combiner, self.rule, self.members, self.X)
-        self._check_target(y, not all(map(is_trained, self.members.values())))
+        self._check_target(y, needs_fitting(self.members))
         classes = settle_classes(self.source, self.members, self.labels, declared)
         warn_of_lookalikes(classes)
         self.reject_label = choose_reject_label(combiner.reject_label, classes)

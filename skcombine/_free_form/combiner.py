@@ -327,8 +327,8 @@ class FreeFormCombiner(MemberParamsMixin):
             }
             if not members:
                 raise ValueError("Every member that has a weight above 0 is 'drop'.")
-            sampler = Sampler(members, X, reader, self.n_jobs)
-            yield from sampler.run(int(self.max_draws), self.stop_probability)
+            sampler = Sampler(members, X, reader, self.n_jobs, self.stop_probability)
+            yield from sampler.run(int(self.max_draws))
         reader.report()
 
     def _tallies(self, X: Data, reader: BallotReader) -> Iterator[Tally]:

@@ -47,25 +47,26 @@ class Sampler:
         X: Data,
         reader: BallotReader,
         n_jobs: int | None,
+        stop_probability: float | None,
     ) -> None:
         self.members, self.X, self.reader, self.n_jobs = members, X, reader, n_jobs
+        self.stop_probability = stop_probability
         self.ballots: list[list[Ballot]] = [[] for _ in range(count_rows(X))]
         self.n_drawn = np.zeros(len(self.ballots), np.intp)
         self.trials = {m: trial_for(member) for m, (_, member) in self.members.items()}
         self.errors: dict[str, Exception] = {}
-        self.has_reply = self.may_stop = False
+        self.has_reply = False
         self.next_draw: dict[str, int] | None = None
 
-    def run(self, max_draws: int, probability: float | None) -> list[list[Ballot]]:
+    def run(self, max_draws: int) -> list[list[Ballot]]:
         """Give each row's ballots, in the order of its samples."""
         limit, rows = max_draws * len(self.members), np.arange(len(self.ballots))
         trials = [*filter(None, self.trials.values())]
-        self.may_stop = probability is not None
         if max_draws > 1:
             self.next_draw = {}
             for trial in trials:
                 trial.drawn = []
-        if probability is None:
+        if (probability := self.stop_probability) is None:
             self._draw(rows, np.full(len(rows), limit))
         else:
             # Members differ, so the first few may not settle a row for all of them.
@@ -102,7 +103,9 @@ class Sampler:
             self._check_equal_votes(reader.read(row, [(position, answer)]))
 
     def _check_equal_votes(self, ballots: list[Ballot]) -> None:
-        for ballot in ballots if self.may_stop else ():
+        if self.stop_probability is None:
+            return
+        for ballot in ballots:
             if ballot.confidence is not None:
                 raise ValueError(
                     "stop_probability needs equal votes, but member "

@@ -40,6 +40,11 @@ def active_members(estimators: Any) -> dict[str, Any]:
     return {name: member for name, member in pairs if not is_word(member, "drop")}
 
 
+def needs_fitting(members: dict[str, Any]) -> bool:
+    """Tell whether any of these members is not trained yet."""
+    return not all(map(is_trained, members.values()))
+
+
 def dropped_names(estimators: Any) -> set[str]:
     """Name the members that are dropped."""
     return {name for name, member in named_pairs(estimators) if is_word(member, "drop")}

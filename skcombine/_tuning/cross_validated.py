@@ -30,6 +30,7 @@ from skcombine._members.estimators import (
     dropped_names,
     holds_trained,
     is_trained,
+    needs_fitting,
 )
 from skcombine._members.routing import route
 from skcombine._members.seeding import draw_seed
@@ -238,7 +239,7 @@ def _can_share_folds(estimator: Any, cv: Any) -> bool:
     combiner = final_estimator(estimator)
     return (
         abilities_of(rule_of(combiner)).learns
-        and not all(map(is_trained, active_members(combiner.estimators).values()))
+        and needs_fitting(active_members(combiner.estimators))
         and not is_defined_below(combiner, "fit", "_view")
         and not (is_word(cv, "train") or is_word(combiner.cv, "train"))
         and not may_change_rows(estimator)

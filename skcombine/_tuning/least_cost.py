@@ -254,10 +254,11 @@ class LeastCostClassifierCV(CrossValidatedWrapper):
                     "Give rows of every class, in their usual shares.",
                     QualityWarning,
                 )
-        elif not (  # a trained model may know more classes, but a judge knows none
-            combiner.classes is None
-            or is_word(combiner.classes, "votes")
-            or not all(isinstance(part, Judge) for part in trained_parts(combiner))
+        elif (
+            combiner.classes is not None
+            and not is_word(combiner.classes, "votes")
+            # A trained model may know more classes, but a judge knows none.
+            and all(isinstance(part, Judge) for part in trained_parts(combiner))
         ):
             self._cost_matrix(with_declared(None, combiner.classes))
 

@@ -12,7 +12,7 @@ from skcombine._decision import LeastCost, Outcome, fit_least_cost, weighted_qua
 from skcombine._inputs import check_same_length
 from skcombine._labels import Codec, check_labels, check_same_kind, distinct
 from skcombine._lead import TIE_SLACK
-from skcombine._members.estimators import active_members, is_trained
+from skcombine._members.estimators import active_members, needs_fitting
 from skcombine._messages import listing, warn
 from skcombine._types import Array, Codes, Data, Floats, Indices, Mask
 from skcombine._view import unwrap
@@ -44,10 +44,8 @@ class Evaluation(Predictions):
     @property
     def may_be_training_rows(self) -> bool:
         """Whether something was fitted on labels with just these counts by class."""
-        members = active_members(self.view.combiner.estimators).values()
-        has_learned = abilities_of(self.view.rule).learns or not all(
-            map(is_trained, members)
-        )
+        members = active_members(self.view.combiner.estimators)
+        has_learned = abilities_of(self.view.rule).learns or needs_fitting(members)
         counts = np.bincount(self.truth, minlength=self.n_classes)
         return has_learned and np.array_equal(counts, self.view.panel.class_counts)
 
