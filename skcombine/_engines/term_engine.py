@@ -61,7 +61,8 @@ class TermEngine(SoftmaxEngine):
                     "none, so each counts as a middling one. Give them as in fit, in a "
                     "VoteTable or as Answers, or call refit_rule on votes without them."
                 )
-        if len(table) < _MANY_VOTES:
+        has_scales = "rank" in self.coefficients or "offset" in self.scales
+        if not has_scales or len(table) < _MANY_VOTES:
             return
         sample = table.block(slice(None, None, 1 + len(table) // _ROWS_TO_SAMPLE))
         for kind, names in self._rescaled_members(sample):

@@ -258,7 +258,8 @@ def ensemble_report(
         judged = parts[0], np.full(parts[0].n_rows, -1)
     else:
         labelled, y, unlabelled = _labelled_part(X, y)
-        try_named_scorer(scoring, distinct(check_labels(y)))
+        if scoring is not None:
+            try_named_scorer(scoring, distinct(check_labels(y)))
         parts = [evaluation := Evaluation(estimator, labelled, y)]
         findings = labelled_findings_of(evaluation, labelled, scoring)
         findings["n_unlabelled"] = len(unlabelled)
