@@ -1,26 +1,22 @@
 """Cross-validating rules on out-of-fold outputs, with one fit of a member on a fold."""
 
-import copy
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
-from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.base import clone
 
 from skcombine._combiners.classes import check_target
+from skcombine._combiners.steps import fit_steps
 from skcombine._combiners.training import Training
 from skcombine._combiners.validation import Validation
-from skcombine._inputs import count_rows, cut_fold, cut_params, replace_rows, take_rows
-from skcombine._interop import final_input, is_transformer, last_step
+from skcombine._inputs import count_rows, cut_params
 from skcombine._labels import distinct
-from skcombine._members.estimators import holds_trained, is_frozen, is_pairwise
+from skcombine._members.estimators import holds_trained
 from skcombine._members.fitting import FoldFit, fit_and_ask, fit_on_fold
-from skcombine._members.seeding import draw_seed, seeded
+from skcombine._members.seeding import draw_seed
 from skcombine._members.splits import Split, check_cv, make_splits
-from skcombine._messages import add_note
 from skcombine._outputs.table import OutputTable
 from skcombine._parallel import run_calls
 from skcombine._types import Array, Data, Floats, Indices
@@ -80,7 +76,7 @@ class OutOfFold:
         check_cv(combiner.cv)
         self.splits = make_splits(combiner.cv, X, self.labels, self.groups, self.seed)
         self.inputs = [
-            _fit_steps(steps, X, self.labels, split, self.seed)
+            fit_steps(steps, X, self.labels, split, self.seed)
             for split in (() if steps is None else self.splits)
         ]
         self.fits: dict[str, list[FoldFit]] = {}
@@ -192,90 +188,3 @@ def divide(
         fold(validations[0], (every_row, known[test]), place[test])
         for _, test in make_splits(5, None, training.labels[known], groups, seed)
     ]
-
-
-def steps_to_fit(estimator: Any, X: Data) -> tuple[Any, Data]:
-    """Copy the steps before a combiner; if all are frozen, apply them to X instead."""
-    if all(map(is_frozen, steps_of(estimator))):
-        return None, final_input(estimator, X)
-    return ending_in(clone(estimator), Intake()), X
-
-
-def ending_in(estimator: Any, last: Any) -> Any:
-    """Put another step at the end of nested Pipelines, and share the steps before."""
-    if not isinstance(estimator, Pipeline):
-        return last
-    twin, (name, end) = copy.copy(estimator), estimator.steps[-1]
-    twin.steps = [*estimator.steps[:-1], (name, ending_in(end, last))]
-    return twin
-
-
-def steps_of(estimator: Any) -> list[Any]:
-    """List the steps before the last, samplers too, through nested Pipelines."""
-    if not isinstance(estimator, Pipeline):
-        return []
-    *before, last = (step for _, step in estimator.steps)
-    own = [step for step in before if step not in (None, "passthrough")]
-    return own + steps_of(last)
-
-
-def may_change_rows(estimator: Any) -> bool:
-    """Tell whether a sampler, or a Pipeline's own `fit`, picks the last step's rows."""
-    if not isinstance(estimator, Pipeline):
-        return False
-    return (
-        type(estimator).fit is not Pipeline.fit
-        or not all(map(is_transformer, steps_of(estimator)))
-        or may_change_rows(estimator.steps[-1][1])
-    )
-
-
-class Given(NamedTuple):
-    """What a Pipeline hands to the fit of its last step."""
-
-    X: Data
-    y: Array
-    params: dict[str, Any]
-
-
-class Intake(BaseEstimator):
-    """Stands in for a combiner at the end of a Pipeline, and keeps what it is given."""
-
-    def __init__(self, combiner: Any = None) -> None:
-        self.combiner = combiner
-
-    def fit(self, X: Data, y: Array, **params: Any) -> Self:
-        self.given_ = Given(X, np.asarray(y), params)
-        self.classes_ = distinct(self.given_.y)  # which a Pipeline shows as its own
-        return self
-
-    def get_metadata_routing(self) -> Any:
-        return get_routing_for_object(self.combiner)
-
-
-class Transformed(NamedTuple):
-    """What the steps that were fitted on one fold make of the data."""
-
-    X_train: Data
-    y_train: Array
-    X_test: Data
-    whole: Data  # for a rule, which learns from some rows and is tested on others
-
-    @classmethod
-    def by(cls, steps: Any, given: Given, X: Data, y: Array, split: Split) -> Self:
-        """Pass all of X through the steps, which handed on ``given`` in their fit."""
-        (train, test), whole = split, final_input(steps, X)
-        X_test = take_rows(whole, test)
-        # A target encoder keeps a row's label out of it in fit, but not in transform.
-        if np.array_equal(given.y, y[train]):  # else a sampler has changed the rows
-            whole = replace_rows(whole, train, given.X)
-        return cls(given.X, given.y, X_test, whole)
-
-
-def _fit_steps(
-    steps: Any, X: Data, y: Array, split: Split, seed: int | None
-) -> Transformed:
-    X_train, whole = cut_fold(X, split[0], np.arange(len(y)), is_pairwise(steps))
-    with add_note("Raised by the Pipeline's steps, on a fold."):
-        steps = seeded("steps", clone(steps), seed).fit(X_train, y[split[0]])
-        return Transformed.by(steps, last_step(steps)[1].given_, whole, y, split)

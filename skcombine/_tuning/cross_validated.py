@@ -11,14 +11,8 @@ from sklearn.model_selection import PredefinedSplit
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skcombine._arguments import check_sample_weight, is_number, is_word
-from skcombine._combiners.cross_validation import (
-    Fold,
-    divide,
-    ending_in,
-    give_away_classes,
-    may_change_rows,
-    steps_of,
-)
+from skcombine._combiners.cross_validation import Fold, divide, give_away_classes
+from skcombine._combiners.steps import ending_in, may_change_rows, steps_of
 from skcombine._combiners.training import Training
 from skcombine._estimator import is_defined_below
 from skcombine._interop import final_estimator, final_input

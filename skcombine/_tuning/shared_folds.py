@@ -6,14 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skcombine._combiners.cross_validation import (
-    Fold,
-    Intake,
-    Transformed,
-    divide,
-    ending_in,
-    steps_of,
-)
+from skcombine._combiners.cross_validation import Fold, divide
+from skcombine._combiners.steps import Intake, Transformed, ending_in, steps_of
 from skcombine._combiners.training import Training
 from skcombine._inputs import cut_fold, cut_params
 from skcombine._interop import final_estimator, last_step

@@ -9,11 +9,8 @@ from sklearn.base import clone
 
 from skcombine._arguments import is_word
 from skcombine._combiners.base import Combiner
-from skcombine._combiners.cross_validation import (
-    OutOfFold,
-    give_away_classes,
-    steps_to_fit,
-)
+from skcombine._combiners.cross_validation import OutOfFold, give_away_classes
+from skcombine._combiners.steps import steps_to_fit
 from skcombine._estimator import refuse_free_form
 from skcombine._interop import final_estimator, last_step
 from skcombine._labels import distinct
