@@ -73,7 +73,7 @@ def test_a_compared_rule_scores_as_its_pipeline_does(rule):
     table = compare_rules(sampled(None), X, Y, rules=[rule], scoring=scoring).to_dict()
     expected = cross_val_score(sampled(rule), X, Y, scoring=scoring).mean()
     found = table["score"][1 - table["rule"].index("best member")]
-    assert found == pytest.approx(expected, abs=0.03)
+    assert found == pytest.approx(expected, abs=0.02)
 
 
 class CrossFitted(TransformerMixin, BaseEstimator):
