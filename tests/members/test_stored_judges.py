@@ -1,0 +1,87 @@
+"""Judges, vote tables and replies that a release stored still open whole."""
+
+import pickle
+import shutil
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose, assert_equal
+
+from skcombine import Combiner, FreeFormCombiner, Judge, rules
+from skcombine.inspection import item_table, member_table
+from tests.pickles import judges
+
+each_release = pytest.mark.parametrize("release", ["0.2", "0.3"])
+
+
+def folder_of(release):
+    return Path(judges.__file__).with_name(f"release_{release}")
+
+
+def load(release, name):
+    return pickle.loads((folder_of(release) / f"{name}.pickle").read_bytes())
+
+
+@each_release
+def test_a_judge(release):
+    judge, fresh = load(release, "judge"), judges.objects()["judge"]
+    assert vars(judge) == vars(fresh)
+    for model in judge, load(release, "jury"):
+        assert model.predict(judges.QUESTIONS).tolist() == ["odd", "even", "odd"]
+    assert judge.usage["calls"] == 3
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        ("0.2", "table-long"),
+        ("0.2", "table-wide"),
+        ("0.3", "table-long"),
+        ("0.3", "table-wide"),
+        ("0.3", "table-confidence"),
+    ],
+)
+def test_a_vote_table(release, name):
+    stored, fresh = load(release, name), judges.objects()[name]
+    assert stored.member_names == fresh.member_names
+    assert stored.item_ids.tolist() == fresh.item_ids.tolist()
+    gold = {fresh.item_ids[1]: "y"}
+    assert stored.align(gold).tolist() == fresh.align(gold).tolist()
+    vote = FreeFormCombiner("precomputed")
+    assert vote.predict_support(stored[::-1]) == vote.predict_support(fresh[::-1])
+    if release == "0.3":  # 0.2 did not keep the ids as they were given
+        crowd = Combiner("precomputed", rules.Vote(), classes=["x", "y"]).fit(fresh)
+        for table, ids in (item_table, "item"), (member_table, "member"):
+            assert_equal(table(crowd, stored)[ids], table(crowd, fresh)[ids])
+
+
+@each_release
+def test_a_wide_table_still_knows_its_shared_ids(release):
+    with pytest.raises(ValueError, match="more than one row"):
+        load(release, "table-wide")[:2].align({5: "x"})
+
+
+def test_free_form_combiners():
+    live = load("0.3", "free-form-live")
+    assert live.predict(judges.QUESTIONS).tolist() == ["1", "2", "3"]
+    assert_allclose(live.weights_, judges.objects()["free-form-live"].weights_)
+    stored = load("0.3", "free-form-stored")
+    assert stored.predict(judges.WIDE[["bo", "ann"]]).tolist() == ["x", "y", "x"]
+
+
+@each_release
+@pytest.mark.parametrize("key", ["path", "memory"])
+def test_replies_are_found_with_no_call(release, key, tmp_path):
+    replies = shutil.copytree(folder_of(release) / "replies", tmp_path / "replies")
+    judge = Judge(repr, memory=replies, cache_key=key)
+    assert judge.predict(judges.ROWS).tolist() == [0, 1, 2]
+    assert judge.usage["calls"] == 0
+
+
+def test_draws_are_found_with_no_call(tmp_path):
+    replies = shutil.copytree(folder_of("0.3") / "replies", tmp_path / "replies")
+    judge = Judge(repr, memory=replies, cache_key=("draws", 1))
+    vote = FreeFormCombiner([("a", judge)], max_draws=3)
+    assert list(vote.predict_support(judges.QUESTIONS[:1])[0]) == [3, 4, 5]
+    assert judge.usage["calls"] == 0
