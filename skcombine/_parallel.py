@@ -1,76 +1,77 @@
 """Spreading work over threads or joblib's workers, and showing its progress."""
 
+import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
-from functools import partial
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any
 
 from joblib import cpu_count
 from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 
-#: The errors so far in each group of work that the running code is a part of.
-_ERRORS: ContextVar[tuple[list[Exception], ...]] = ContextVar("errors", default=())
+#: The errors so far in each group of threads that the running code is a part of.
+_ERRORS: ContextVar[tuple[list[BaseException], ...]] = ContextVar("errors", default=())
 
 
 class Stopped(BaseException):
     """Ends work whose result is no longer wanted; no ``on_error`` may swallow it."""
 
 
-def stop_if_another_failed() -> None:
-    """Raise `Stopped` if work that runs beside this has raised."""
-    if any(_ERRORS.get()):
-        raise Stopped
-
-
-def _failing_together(work: Iterable[Callable[[], Any]]) -> list[Callable[[], Any]]:
-    """Ready calls for other threads; one that is stopped raises the first error."""
-    errors: list[Exception] = []
-
-    def run(call: Callable[[], Any]) -> Any:
-        _ERRORS.set((*_ERRORS.get(), errors))
-        try:
-            stop_if_another_failed()
-            return call()
-        except Exception as error:
-            errors.append(error)
-            raise
-        except Stopped:
-            if not errors:  # the error is in a group further out
-                raise
-        raise errors[0]
-
-    return [partial(copy_context().run, run, call) for call in work]
-
-
 def in_threads(
-    work: Callable[[int], None], items: Sequence[int], n_jobs: int | None
-) -> None:
-    """Call ``work`` on each item; joblib's start-up would outlast a small batch."""
-    if n_jobs is None or n_jobs == 1 or len(items) <= 1:
-        for item in items:
-            work(item)
-        return
+    work: Callable[[Any], Any],
+    items: Sequence[Any],
+    n_jobs: int | None,
+    verbose: bool = False,
+    always: bool = False,
+) -> list[Any]:
+    """Give ``work(item)`` for each item, computed in up to ``n_jobs`` threads.
+
+    After an error or an interrupt no more items start, here or in the threads that
+    ``work`` starts with this function. An error waits for the items under way, since
+    they may be paid for. An interrupt does not, and the threads do not hold up an exit.
+    Work for one thread stays in the calling thread, unless ``always`` is set.
+    """
+    n_threads = n_jobs or 1
+    if n_threads < 0:
+        n_threads = max(cpu_count() + 1 + n_threads, 1)
+    n_threads = min(n_threads, len(items))
+    if n_threads <= 1 and not always:
+        return list(_with_progress(map(work, items), len(items), verbose))
+
+    results: list[Any] = [None] * len(items)
+    errors: list[BaseException] = []
+    groups = (*_ERRORS.get(), errors)
     config = get_config()  # it is kept for each thread
+    waiting: SimpleQueue[int | None] = SimpleQueue()
+    finished: SimpleQueue[int] = SimpleQueue()
+    for position in [*range(len(items)), *[None] * n_threads]:
+        waiting.put(position)
 
-    def run(item: int) -> None:
+    def work_through_items() -> None:
+        _ERRORS.set(groups)
         with config_context(**config):
-            work(item)
+            for position in iter(waiting.get, None):
+                try:
+                    if not any(groups):
+                        results[position] = work(items[position])
+                except BaseException as error:
+                    errors.append(error)
+                finished.put(position)
 
-    pool = ThreadPoolExecutor(
-        n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
-    )
     try:
-        calls = _failing_together(partial(run, item) for item in items)
-        for done in [pool.submit(call) for call in calls]:
-            done.result()
-    except Exception:
-        pool.shutdown(cancel_futures=True)  # what is under way may be paid for
+        for _ in range(n_threads):
+            context = copy_context()
+            Thread(target=context.run, args=[work_through_items], daemon=True).start()
+        list(_with_progress((finished.get() for _ in items), len(items), verbose))
+    except BaseException as interrupt:
+        errors.append(interrupt)
         raise
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    if any(groups):
+        raise errors[0] if errors else Stopped
+    return results
 
 
 def run_calls(
@@ -80,22 +81,23 @@ def run_calls(
     verbose: bool = False,
 ) -> list[Any]:
     """Run calls on joblib; ``in_place`` keeps what may hold a lock in this process."""
-    options: dict[str, Any] = {"n_jobs": n_jobs}
-    if in_place:  # otherwise both are left to the user's parallel_config
-        options |= {"require": "sharedmem", "prefer": "threads"}
-        work = _failing_together(work)
-    calls = [delayed(call)() for call in work]
-    if not verbose:
-        return Parallel(**options)(calls)
+    if in_place:
+        # The user's parallel_config may supply the number of threads.
+        n_jobs = Parallel(n_jobs, require="sharedmem", prefer="threads").n_jobs
+        return in_threads(operator.call, work, n_jobs, verbose)
     try:
-        parallel = Parallel(**options, return_as="generator")
+        parallel = Parallel(n_jobs, return_as="generator" if verbose else "list")
     except ValueError:  # this backend only reports at the end
-        parallel = Parallel(**options)
-    return list(_with_progress(parallel(calls), len(calls)))
+        parallel = Parallel(n_jobs)
+    results = parallel([delayed(call)() for call in work])
+    return list(_with_progress(results, len(work), verbose))
 
 
-def _with_progress(results: Iterable[Any], total: int) -> Iterator[Any]:
+def _with_progress(results: Iterable[Any], total: int, verbose: bool) -> Iterator[Any]:
     """Pass results through, under a bar, or with plain lines if tqdm is absent."""
+    if not verbose:
+        yield from results
+        return
     try:
         from tqdm.auto import tqdm
     except ImportError:

@@ -34,7 +34,11 @@ from skcombine._guards.misreading import (
 from skcombine._inputs import check_columns, count_rows
 from skcombine._labels import check_labels, choose_reject_label
 from skcombine._members.ask_once import asking_once
-from skcombine._members.asking import check_method, refuse_hidden_failures
+from skcombine._members.asking import (
+    check_cache_keys,
+    check_method,
+    refuse_hidden_failures,
+)
 from skcombine._members.cache import check_memory
 from skcombine._members.estimators import (
     check_estimators,
@@ -47,7 +51,6 @@ from skcombine._members.estimators import (
     needs_fitting,
 )
 from skcombine._members.fitting import Folds, MemberFit, fit_members, updated_member
-from skcombine._members.judge import check_cache_keys
 from skcombine._members.routing import Routed, route
 from skcombine._members.seeding import draw_seed, seeded
 from skcombine._members.splits import Split, check_cv, make_splits

@@ -194,7 +194,8 @@ class Engine(ABC):
         block_rows: int,
     ) -> None:
         if len(table) <= block_rows:
-            return fill(slice(None), table)
+            fill(slice(None), table)
+            return
         task_rows = block_rows * max(1, _ROWS_A_TASK // block_rows)
 
         def fill_span(first: int) -> None:
@@ -202,7 +203,7 @@ class Engine(ABC):
                 rows = slice(start, start + block_rows)
                 fill(rows, table.block(rows))
 
-        return in_threads(fill_span, range(0, len(table), task_rows), n_jobs)
+        in_threads(fill_span, range(0, len(table), task_rows), n_jobs)
 
 
 def rows_in_block(cells_per_row: int) -> int:

@@ -23,14 +23,13 @@ from skcombine._free_form.sampling import Sampler
 from skcombine._free_form.stored import count_members, stored_names, stored_rows
 from skcombine._free_form.weights import learn_weights
 from skcombine._inputs import check_same_length, count_rows, take_rows
-from skcombine._members.asking import choose_method
+from skcombine._members.asking import check_cache_keys, choose_method
 from skcombine._members.estimators import (
     Estimators,
     check_estimators,
     is_trained,
     named_pairs,
 )
-from skcombine._members.judge import check_cache_keys
 from skcombine._messages import listing, show, warn
 from skcombine._types import Array, Data
 from skcombine._vote_table.ids import id_text

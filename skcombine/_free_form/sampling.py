@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from copy import copy
 from functools import lru_cache, partial
 from typing import Any
@@ -13,12 +13,10 @@ from scipy.special import bdtr
 from skcombine._free_form.ballots import Ballot, BallotReader
 from skcombine._inputs import count_rows, take_rows
 from skcombine._interop import final_estimator
+from skcombine._judges.calls import numbered_draws
 from skcombine._labels import is_missing
 from skcombine._lead import TIE_SLACK
-from skcombine._members.asking import MemberError, ask, run_trial, trial_for
-from skcombine._members.calls import interruptible
-from skcombine._members.draws import numbered_draws
-from skcombine._members.verdicts import warn_of_lost_votes
+from skcombine._members.asking import MemberError, ask, batch_for
 from skcombine._messages import show, warn
 from skcombine._parallel import in_threads
 from skcombine._types import Data, Indices
@@ -53,7 +51,7 @@ class Sampler:
         self.stop_probability = stop_probability
         self.ballots: list[list[Ballot]] = [[] for _ in range(count_rows(X))]
         self.n_drawn = np.zeros(len(self.ballots), np.intp)
-        self.trials = {m: trial_for(member) for m, (_, member) in self.members.items()}
+        self.trials = {m: batch_for(member) for m, (_, member) in self.members.items()}
         self.errors: dict[str, Exception] = {}
         self.has_reply = False
         self.next_draw: dict[str, int] | None = None
@@ -65,7 +63,7 @@ class Sampler:
         if max_draws > 1:
             self.next_draw = {}
             for trial in trials:
-                trial.drawn = []
+                trial.defers_report = True
         if (probability := self.stop_probability) is None:
             self._draw(rows, np.full(len(rows), limit))
         else:
@@ -81,7 +79,7 @@ class Sampler:
                 )
                 rows, wanted = rows[wanted > 0], wanted[wanted > 0]
         for trial in trials:
-            warn_of_lost_votes(repr(trial.judge), trial.drawn or [], "draw")
+            trial.report("draw")
         self._report_errors()
         return self.ballots
 
@@ -134,16 +132,18 @@ class Sampler:
             if trial := self.trials[positions[turn]]:
                 own = turns == turn
                 call = partial(self._try, positions[turn], asked[own])
-                with numbered_draws(draws[own].tolist(), self.next_draw):
-                    run_trial(trial, take_rows(self.X, asked[own]), call)
+                with (
+                    numbered_draws(draws[own].tolist(), self.next_draw),
+                    suppress(MemberError),
+                ):
+                    trial.try_first(take_rows(self.X, asked[own]), call)
 
         def fill(turn: int) -> None:
             own = turns == turn
             answers[own] = self._ask(positions[turn], asked[own], draws[own])
 
-        with interruptible():
-            in_threads(try_first, np.unique(turns).tolist(), self.n_jobs)
-            in_threads(fill, np.unique(turns).tolist(), self.n_jobs)
+        in_threads(try_first, np.unique(turns).tolist(), self.n_jobs)
+        in_threads(fill, np.unique(turns).tolist(), self.n_jobs)
         pairs = list(zip(positions[turns].tolist(), answers.tolist(), strict=True))
         for row, start, count in zip(rows, starts, counts, strict=True):
             self.ballots[row] += self.reader.read(row, pairs[start : start + count])
@@ -153,8 +153,7 @@ class Sampler:
         name, member = self.members[position]
         is_whole = np.array_equal(rows, np.arange(len(self.ballots)))
         X = self.X if is_whole else take_rows(self.X, rows)
-        if (trial := self.trials[position]) and trial.has_given_up:
-            return None
+        trial = self.trials[position]
         try:
             with (
                 numbered_draws(draws.tolist(), self.next_draw),

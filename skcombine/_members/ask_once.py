@@ -16,7 +16,6 @@ import numpy as np
 
 from skcombine._inputs import count_rows, take_rows
 from skcombine._members.estimators import is_trained
-from skcombine._members.trial import Trial
 from skcombine._outputs.panel import Prediction
 from skcombine._types import Data, Indices
 
@@ -66,10 +65,11 @@ class _Origin(NamedTuple):
     rows: Indices
     n_rows: int
     replies: dict[Hashable, _Replies]
-    trials: dict[Hashable, Trial]
+    batches: dict[Hashable, Any]
 
 
-_ORIGINS: ContextVar[Mapping[int, _Origin]] = ContextVar(
+#: By the id of each X that is known, so that other calls can skip this module.
+ORIGINS: ContextVar[Mapping[int, _Origin]] = ContextVar(
     "origins", default=MappingProxyType({})
 )
 
@@ -78,7 +78,7 @@ _ORIGINS: ContextVar[Mapping[int, _Origin]] = ContextVar(
 def asking_once(X: Data) -> Iterator[None]:
     """Within this block, ask no trained member twice about a row of X."""
     n_rows = count_rows(X)
-    origin = _ORIGINS.get().get(id(X)) or _Origin(np.arange(n_rows), n_rows, {}, {})
+    origin = ORIGINS.get().get(id(X)) or _Origin(np.arange(n_rows), n_rows, {}, {})
     with _noted(X, origin):
         yield
 
@@ -86,7 +86,7 @@ def asking_once(X: Data) -> Iterator[None]:
 @contextmanager
 def cut_from(X: Data, rows: Indices, part: Data) -> Iterator[None]:
     """Within this block, know ``part`` as those rows of X."""
-    origin = _ORIGINS.get().get(id(X))
+    origin = ORIGINS.get().get(id(X))
     with _noted(part, origin and origin._replace(rows=origin.rows[rows])):
         yield
 
@@ -95,7 +95,7 @@ def ask_once(
     member: Any, role: Hashable, X: Data, ask: Callable[[Data], Prediction]
 ) -> Prediction:
     """Call ``ask`` on the rows of X that the member has not answered in this role."""
-    origin = _ORIGINS.get().get(id(X))
+    origin = ORIGINS.get().get(id(X))
     if origin is None or not is_trained(member):
         return ask(X)
     replies = origin.replies.setdefault(
@@ -104,16 +104,16 @@ def ask_once(
     return replies.on(X, origin.rows, ask)
 
 
-def trials_on(X: Data) -> dict[Hashable, Trial]:
-    """Give the judges' trials, which all parts that are cut from one X share."""
-    origin = _ORIGINS.get().get(id(X))
-    return {} if origin is None else origin.trials
+def batches_on(X: Data) -> dict[Hashable, Any]:
+    """Give the judges' batches, which all parts that are cut from one X share."""
+    origin = ORIGINS.get().get(id(X))
+    return {} if origin is None else origin.batches
 
 
 @contextmanager
 def _noted(part: Data, origin: _Origin | None) -> Iterator[None]:
-    token = _ORIGINS.set({**_ORIGINS.get(), **({id(part): origin} if origin else {})})
+    token = ORIGINS.set({**ORIGINS.get(), **({id(part): origin} if origin else {})})
     try:
         yield
     finally:
-        _ORIGINS.reset(token)
+        ORIGINS.reset(token)

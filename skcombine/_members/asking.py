@@ -1,6 +1,6 @@
 """Asking live members for their outputs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
 from copy import copy
 from dataclasses import replace
@@ -13,13 +13,9 @@ from skcombine._estimator import Ensemble, Estimator
 from skcombine._inputs import count_rows, take_rows
 from skcombine._interop import final_estimator, final_input
 from skcombine._labels import is_missing
-from skcombine._members.ask_once import ask_once, cut_from, trials_on
-from skcombine._members.calls import interruptible
-from skcombine._members.draws import first_draws
+from skcombine._members.ask_once import ORIGINS, ask_once, batches_on, cut_from
 from skcombine._members.estimators import is_trained, parts_of
-from skcombine._members.judge import Judge
-from skcombine._members.trial import Trial
-from skcombine._messages import add_note, show, warn
+from skcombine._messages import show, warn
 from skcombine._outputs.confidence import as_outputs_array
 from skcombine._outputs.levels import around_midpoints
 from skcombine._outputs.panel import Panel, Prediction
@@ -40,9 +36,6 @@ METHODS = {
     "probability": ("predict_proba",),
     "score": ("predict_proba", "decision_function"),
 }
-
-_TRIAL_ROWS = 5
-_SMALL_BATCH = 20  # a trial would slow it down, and could save little
 
 
 class MemberError(Exception):
@@ -103,7 +96,7 @@ def refuse_hidden_failures(on_error: str, members: Iterable[Any]) -> None:
     settings = [
         part.on_error
         for part in parts
-        if isinstance(part, Judge | Estimator) and hasattr(part, "on_error")
+        if (is_judge(part) or isinstance(part, Estimator)) and hasattr(part, "on_error")
     ]
     if "missing" in (on_error, *settings):
         raise ValueError(
@@ -153,23 +146,30 @@ def ask(
     return Prediction(values, method, classes, None, score_header(given))
 
 
-def trial_for(member: Any) -> Trial | None:
-    """Make a trial for the judge that gives a member's answers, if one does."""
-    judge = final_estimator(getattr(member, "__self__", member))
-    return Trial(judge) if isinstance(judge, Judge) else None
+def is_judge(part: Any) -> bool:
+    """Tell a `Judge`, whose module lies above this one, from anything else."""
+    return hasattr(type(part), "_new_batch")
 
 
-def run_trial(trial: Trial, X: Data, call: Callable[[Data], object]) -> None:
-    """Make the call on the first few rows, unless the judge was asked before."""
-    note = f"Found by trying each judge on the first {_TRIAL_ROWS} rows."
-    # An error that is to be a missing vote comes up again in the whole batch.
-    with trial.lock, trial.in_force(), add_note(note), suppress(MemberError):
-        try:
-            if not trial.is_over and (n_rows := count_rows(X)) > _SMALL_BATCH:
-                with first_draws(_TRIAL_ROWS, n_rows):
-                    call(take_rows(X, np.arange(_TRIAL_ROWS)))
-        finally:
-            trial.is_over = True
+def batch_for(member: Any) -> Any:
+    """Open a batch for the judge that gives a member's answers; None if none does."""
+    final = final_estimator(getattr(member, "__self__", member))
+    return final._new_batch() if is_judge(final) else None  # noqa: SLF001
+
+
+def check_cache_keys(members: dict[str, Any]) -> None:
+    """Refuse two members that would read each other's stored replies."""
+    owners: dict[str, str] = {}
+    for name, member in members.items():
+        parts = (getattr(part, "__self__", part) for part in parts_of(member))
+        for judge in filter(is_judge, parts):
+            key = judge._cache_id()  # noqa: SLF001
+            if key and owners.setdefault(key, name) != name:
+                raise ValueError(
+                    f"Members {owners[key]!r} and {name!r} both have "
+                    f"cache_key={show(judge.cache_key)}, so one would be given the "
+                    "other's replies. Give each Judge a cache_key of its own."
+                )
 
 
 class Asker(Poll):
@@ -191,7 +191,11 @@ class Asker(Poll):
         self.errors: dict[str, Exception] = {}
         self.has_answer = False
         self.last_cut: tuple[Indices | None, Data] = None, X
-        self.trials = trials_on(X)
+        self.batches = {
+            index: batches_on(X).setdefault((id(batch.judge), self.names[index]), batch)
+            for index, batch in enumerate(map(batch_for, members))
+            if batch
+        }
 
     def ask(self, members: Sequence[int], rows: Indices | None = None) -> None:
         """Ask the members at these positions, side by side, about some or all rows."""
@@ -243,41 +247,42 @@ class Asker(Poll):
 
     def _try_judges(self, members: Sequence[int], X: Data) -> None:
         """Put a few rows to each judge not yet asked, so that errors come early."""
-        trials = {m: trial for m in members if (trial := self._trial(m))}
-
-        self._for_each(
-            lambda m: run_trial(trials[m], X, partial(self._try, m)), list(trials)
-        )
-
-    def _trial(self, index: int) -> Trial | None:
-        new = trial_for(self.members[index])
-        return new and self.trials.setdefault((id(new.judge), self.names[index]), new)
+        if judges := [index for index in members if index in self.batches]:
+            in_threads(
+                lambda m: self.batches[m].try_first(X, partial(self._try, m)),
+                judges,
+                self.n_jobs,
+            )
 
     def _try(self, index: int, X: Data) -> None:
         name, reader = self.names[index], copy(self.readers[index])
-        given = ask(name, self.members[index], X, reader.level, self.on_error)
-        is_strict = getattr(reader, "handle_unknown", None) != "missing"
-        if is_strict and not all(map(is_missing, given.values.ravel().tolist())):
-            blank = np.empty_like(self.by_member[index, :_TRIAL_ROWS])
-            # So few scores may all be 0 or 1 by chance, and must not be warned of.
-            reader.read(name, given._replace(is_by_row=True), blank)
+        with suppress(MemberError):  # it comes up again in the whole batch
+            given = ask(name, self.members[index], X, reader.level, self.on_error)
+            is_strict = getattr(reader, "handle_unknown", None) != "missing"
+            if is_strict and not all(map(is_missing, given.values.ravel().tolist())):
+                blank = np.empty_like(self.by_member[index, : count_rows(X)])
+                # So few scores may all be 0 or 1 by chance, and must not be warned of.
+                reader.read(name, given._replace(is_by_row=True), blank)
 
     def _ask_about(self, X: Data, rows: Indices | None, members: Sequence[int]) -> None:
         def fill(index: int) -> None:
             name, member = self.names[index], self.members[index]
-            level, trial = self.readers[index].level, self._trial(index)
+            level, batch = self.readers[index].level, self.batches.get(index)
             call = partial(ask, name, member, level=level, on_error=self.on_error)
             given: Prediction | MemberError
             try:
-                with trial.in_force() if trial else nullcontext():
-                    given = ask_once(member, (name, level), X, call)
+                with batch.in_force() if batch else nullcontext():
+                    if id(X) in ORIGINS.get():
+                        given = ask_once(member, (name, level), X, call)
+                    else:
+                        given = call(X)
             except MemberError as failure:
                 given = failure
             self.read(index, given, slice(None) if rows is None else rows)
 
         self._try_judges(members, X)
-        self._for_each(fill, members)
-
-    def _for_each(self, work: Callable[[int], None], members: Sequence[int]) -> None:
-        with nullcontext() if self.n_jobs is None else interruptible():
-            in_threads(work, members, self.n_jobs)
+        if self.n_jobs is None:
+            for index in members:
+                fill(index)
+        else:
+            in_threads(fill, members, self.n_jobs)

@@ -12,7 +12,6 @@ from skcombine._labels import plain_copy
 from skcombine._members.ask_once import cut_from
 from skcombine._members.asking import MemberError, ask, choose_method, own_level
 from skcombine._members.cache import NoKeyError, environment, fingerprint, remembered
-from skcombine._members.calls import interruptible
 from skcombine._members.estimators import (
     fresh_copy,
     holds_trained,
@@ -97,8 +96,7 @@ def fit_members(
         for task, key in zip(tasks, keys, strict=True)
     ]
     members = [task.member for task in final_fits]
-    with interruptible():
-        results = run_calls(calls, n_jobs, holds_trained(members), verbose)
+    results = run_calls(calls, n_jobs, holds_trained(members), verbose)
     names = [task.name for task in final_fits]
     return dict(zip(names, results, strict=False)), {
         name: results[len(names) + index :: len(names)]

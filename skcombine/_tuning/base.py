@@ -28,7 +28,6 @@ from skcombine._inputs import (
 from skcombine._interop import final_estimator, final_input, last_step
 from skcombine._labels import Codec, check_labels, check_same_kind, distinct
 from skcombine._members.ask_once import asking_once, cut_from
-from skcombine._members.calls import interruptible
 from skcombine._members.estimators import (
     fresh_copy,
     holds_trained,
@@ -93,7 +92,7 @@ class Wrapper(AbstainingMixin, Ensemble, ABC):
             if frozen := _frozen_steps(template):
                 X = final_input(Pipeline([*frozen, ("end", "passthrough")]), X)
                 template.steps[:-1] = [(name, "passthrough") for name, _ in frozen]
-            with asking_once(X), interruptible():
+            with asking_once(X):
                 self._choose(template, X, labels, fit_params, seed)
             if frozen:
                 self.estimator_.steps[:-1] = frozen

@@ -21,7 +21,6 @@ from skcombine._decision import Decision, LeastCost, Threshold
 from skcombine._guards.free_form import refuse_too_many_answers
 from skcombine._inputs import count_rows, cut_fold, cut_params, describe_columns
 from skcombine._interop import final_estimator, last_step
-from skcombine._members.calls import interruptible
 from skcombine._members.estimators import (
     active_members,
     fresh_copy,
@@ -201,7 +200,7 @@ class CascadeClassifier(Wrapper):
         """
         if not isinstance(final_estimator(self.estimator), Wrapper):
             return super().fit(X, y, **fit_params)  # type: ignore[arg-type]
-        with self._fresh_fit(), interruptible():
+        with self._fresh_fit():
             self._check_arguments()
             labels = None if y is None else checked_labels(X, y)
             vars(self).update(describe_columns(X))

@@ -18,7 +18,6 @@ from skcombine._estimator import is_defined_below
 from skcombine._interop import final_estimator, final_input
 from skcombine._labels import is_rejected
 from skcombine._members.ask_once import asking_once
-from skcombine._members.calls import interruptible
 from skcombine._members.estimators import (
     active_members,
     dropped_names,
@@ -97,7 +96,7 @@ class CrossValidatedWrapper(DecidingWrapper):
         self._check_fitted()
         if is_trained(self.estimator):
             return self.fit(X, y, sample_weight=sample_weight)
-        with self._all_or_nothing(), interruptible():
+        with self._all_or_nothing():
             self._check_arguments()
             labels, seed = checked_labels(X, y), draw_seed(self.random_state)
             combiner = self._successor(self._template(X, labels, seed))

@@ -26,8 +26,8 @@ from skcombine._inputs import index_of
 from skcombine._interop import final_estimator
 from skcombine._labels import Codec, distinct
 from skcombine._lead import TIE_SLACK
+from skcombine._members.asking import is_judge
 from skcombine._members.estimators import trained_parts
-from skcombine._members.judge import Judge
 from skcombine._members.splits import check_cv
 from skcombine._messages import listing, show, warn
 from skcombine._outputs.table import OutputTable
@@ -258,7 +258,7 @@ class LeastCostClassifierCV(CrossValidatedWrapper):
             combiner.classes is not None
             and not is_word(combiner.classes, "votes")
             # A trained model may know more classes, but a judge knows none.
-            and all(isinstance(part, Judge) for part in trained_parts(combiner))
+            and all(map(is_judge, trained_parts(combiner)))
         ):
             self._cost_matrix(with_declared(None, combiner.classes))
 

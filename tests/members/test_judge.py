@@ -31,7 +31,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from skcombine import Judge, NaiveBayesCombiner, VotingCombiner
-from skcombine._members.calls import interruptible
 
 ROWS = [str(number) for number in range(20)]
 LABELS = ["even", "odd"] * 10
@@ -263,8 +262,8 @@ def test_an_interrupt_returns_at_once_and_starts_no_more_calls(
     def predict():
         if not in_worker:
             judge.predict(ROWS)
-        with ThreadPoolExecutor() as pool, interruptible():
-            pool.submit(judge.predict, ROWS).result()
+        jury = [("judge", judge), ("other", lambda X: LABELS)]
+        VotingCombiner(jury, classes=["even", "odd"], n_jobs=2).fit(ROWS).predict(ROWS)
 
     judge.on_error, before = "missing", calling_threads()
     main = threading.main_thread().ident

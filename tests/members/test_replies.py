@@ -16,8 +16,9 @@ import pytest
 from scipy import sparse
 
 from skcombine import Judge
-from skcombine._members.draws import numbered_draws
-from skcombine._members.replies import digest
+from skcombine._judges.calls import numbered_draws
+from skcombine._judges.replies import digest
+from skcombine._migrations_judges import describe_as_0_2
 from skcombine.exceptions import QualityWarning
 from tests.members.stored_rows import ROWS
 
@@ -61,7 +62,7 @@ def test_replies_that_0_2_stored_are_found_as_the_first_draw(old_folder, spellin
 @pytest.mark.parametrize("kind", [pd.Series, pl.Series, sparse.csr_matrix])
 def test_a_reply_under_a_key_of_0_2_that_varies_by_version_is_found(tmp_path, kind):
     row = kind([0, 1])
-    old_key = digest(["k", row], portable=False)
+    old_key = digest(["k", row], describe_as_0_2)
     counting_judge(tmp_path, 7).predict([row])
     (entry,) = tmp_path.glob("joblib/*/*")
     entry.rename(entry.with_name(old_key))

@@ -6,6 +6,7 @@ import re
 import threading
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import numpy as np
@@ -60,15 +61,6 @@ def test_usage_counts_calls_reuse_failures_and_unparsed_replies(tmp_path):
     assert judge.usage == {"calls": 5, "stored": 3, "failed": 2, "unparsed": 2}
     assert joblib.hash(judge) == before
     assert not any(pickle.loads(pickle.dumps(judge)).usage.values())
-
-
-def test_a_judge_saved_in_format_2_loads_and_counts():
-    state = Judge(parity).__getstate__() | {"_format_version": 2}
-    del state["reask"]
-    judge = Judge.__new__(Judge)
-    judge.__setstate__(state)
-    assert judge.predict([2, 3]).tolist() == [0, 1]
-    assert (repr(judge), calls(judge)) == ("Judge(parity)", [2])
 
 
 @pytest.mark.parametrize("on_error", ["raise", "missing"])
@@ -273,3 +265,23 @@ def test_an_answer_that_cannot_be_counted_is_found_in_the_trial(reply, options, 
     with pytest.raises((ValueError, TypeError), match=named):
         FreeFormCombiner([("judge", judge)], max_draws=10, **options).predict(ROWS)
     assert calls(judge) == [5]
+
+
+def test_an_interrupt_in_one_combiner_spares_the_judge_of_another():
+    is_asking, is_interrupted = threading.Event(), threading.Event()
+
+    def wait(row):
+        is_asking.set()
+        is_interrupted.wait(60)
+        return row % 2
+
+    def interrupt(X):
+        is_asking.wait(60)
+        raise KeyboardInterrupt
+
+    with ThreadPoolExecutor() as pool:
+        other = pool.submit(Judge(wait).predict, ROWS)
+        with pytest.raises(KeyboardInterrupt):
+            jury(interrupt, parity_of_all, n_jobs=2).predict(ROWS)
+        is_interrupted.set()
+        assert other.result().tolist() == LABELS

@@ -15,7 +15,6 @@ from skcombine._estimator import refuse_free_form
 from skcombine._interop import final_estimator, last_step
 from skcombine._labels import distinct
 from skcombine._members.ask_once import asking_once
-from skcombine._members.calls import interruptible
 from skcombine._members.estimators import is_frozen
 from skcombine._messages import show, warn
 from skcombine._scoring import check_scorer, try_named_scorer
@@ -118,7 +117,7 @@ def compare_rules(
     combiner.cv, combiner.alpha = cv, None
     steps, rows = steps_to_fit(estimator, X)
     params = {"groups": groups, "sample_weight": sample_weight}
-    with _EachWarningOnce(), asking_once(rows), interruptible():
+    with _EachWarningOnce(), asking_once(rows):
         outputs = OutOfFold(combiner, steps, rows, y, params)
         try_named_scorer(scoring, distinct(outputs.labels))
         scorer = Scorer(scoring, given.alpha, X, outputs.labels, sample_weight)

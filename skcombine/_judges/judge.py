@@ -1,33 +1,21 @@
 """A member made from a function of one row, such as a call to a language model."""
 
 import inspect
-import random
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
 from skcombine._arguments import check_count, check_flag, check_option
 from skcombine._estimator import VersionedMixin
-from skcombine._members.calls import Calls, wait_for
-from skcombine._members.estimators import parts_of
-from skcombine._members.replies import Replies, check_store, digest
-from skcombine._members.trial import trial_of
-from skcombine._members.verdicts import (
-    Verdict,
-    is_worth_asking_again,
-    parsed,
-    warn_of_lost_votes,
-)
+from skcombine._judges.calls import Batch, batch_in_force
+from skcombine._judges.replies import Replies, digest
 from skcombine._messages import show
+from skcombine._migrations_judges import migrate_judge
 from skcombine._types import Array, Data
-
-_MOST_FAILURES = 50
-_COUNTING = threading.Lock()
 
 
 class Judge(VersionedMixin):
@@ -116,8 +104,8 @@ class Judge(VersionedMixin):
         They are the `calls` made, the `stored` replies reused, the calls that `failed`
         and the replies that were `unparsed`. Calls in other processes are not counted.
         """
-        zeros = dict.fromkeys(["calls", "stored", "failed", "unparsed"], 0)
-        return zeros | vars(self).get("_usage", {})
+        counts = vars(self).get("_usage", Counter())
+        return {key: counts[key] for key in ("calls", "stored", "failed", "unparsed")}
 
     def predict(self, X: Data) -> Array:
         """Give each row's label, calling the function where no reply is stored.
@@ -132,24 +120,9 @@ class Judge(VersionedMixin):
         ndarray of shape (n_rows,)
             The labels, with None for a missing vote.
         """
-        self._check_arguments()
-        replies = Replies(X, self.memory, self.cache_key)
-        trial = trial_of(self)
-        found: dict[str, Verdict] = {}
-        if trial and not trial.is_over:  # the whole batch will give the warnings
-            trial.replies, found = replies, trial.verdicts
-            self._ask(replies, {}, found)
-        else:
-            self._ask(replies, trial.verdicts if trial else {}, found)
-            if trial:
-                trial.has_given_up = len(found) < len(replies.row_of)
-            replies.warn_of_losses(repr(self))
-            verdicts = [*map(found.get, replies.keys)]
-            if trial and trial.drawn is not None:
-                trial.drawn += verdicts
-            else:
-                warn_of_lost_votes(repr(self), verdicts)
-        votes = [found[key].label if key in found else None for key in replies.keys]
+        replies = self._check_arguments()
+        batch = batch_in_force(self) or self._new_batch()
+        votes = batch.labels(X, replies)
         if set(map(type, votes)) in ({bool}, {int}, {float}):
             with suppress(OverflowError):
                 return np.array(votes, dtype=type(votes[0]))
@@ -173,9 +146,18 @@ class Judge(VersionedMixin):
         return state
 
     def _migrate(self, version: int) -> None:
-        self.reask = False
+        migrate_judge(vars(self))
 
-    def _check_arguments(self) -> None:
+    def _new_batch(self) -> Batch:
+        """Open a batch. Combiners know a judge by this method."""
+        return Batch(self, vars(self).setdefault("_usage", Counter()))
+
+    def _cache_id(self) -> str | None:
+        """Give what is equal for two judges that would share their stored replies."""
+        return None if self.cache_key is None else digest(self.cache_key)
+
+    def _check_arguments(self) -> Replies:
+        """Refuse bad arguments, and give the stored replies."""
         if not callable(self.function):
             raise ValueError(
                 f"function must be a function of one row; got {show(self.function)}."
@@ -189,98 +171,7 @@ class Judge(VersionedMixin):
         check_count("n_concurrent", self.n_concurrent)
         check_option("on_error", self.on_error, ["raise", "missing"])
         check_flag("reask", self.reask)
-        check_store(self.memory, self.cache_key)
-
-    def _ask(
-        self, replies: Replies, tried: dict[str, Verdict], verdicts: dict[str, Verdict]
-    ) -> None:
-        """Fill in the verdicts by key, parsing each reply as it arrives."""
-        stops, caller = self.on_error == "raise", threading.current_thread().name
-        n_errors, has_succeeded = 0, False
-
-        def keep(key: str, verdict: Verdict) -> None:
-            nonlocal has_succeeded
-            verdicts[key] = verdict
-            if stops and verdict.error is not None:
-                verdict.error.add_note(f"Raised on row {replies.keys.index(key)}.")
-                raise verdict.error
-            has_succeeded |= verdict.error is None and not verdict.is_stored
-
-        def has_hope() -> bool:
-            return has_succeeded or n_errors < _MOST_FAILURES
-
-        with Calls(partial(self._call, replies, caller), stops) as calls:
-            for key, verdict in self._known(replies, tried):
-                keep(key, verdict)
-            unasked = [key for key in replies.row_of if key not in verdicts]
-            order = unasked if stops else _sample_first(unasked)
-            for key, reply, error in calls.outcomes(order, self.n_concurrent, has_hope):
-                if not isinstance(error, Exception | None):
-                    raise error
-                failure = Verdict(error=error, fault="failed")
-                keep(key, self._parse(reply) if error is None else failure)
-                n_errors += verdicts[key].error is not None
-
-    def _known(
-        self, replies: Replies, tried: dict[str, Verdict]
-    ) -> Iterator[tuple[str, Verdict]]:
-        """Give the verdicts that need no call: a trial's, and the stored replies'."""
-        yield from ((key, tried[key]) for key in tried if key in replies.row_of)
-        for key, reply in replies.find().items():
-            if key not in tried:
-                verdict = self._parse(reply)
-                if not (self.reask and is_worth_asking_again(self.parse, verdict)):
-                    self._count("stored")
-                    yield key, verdict._replace(is_stored=True)
-
-    def _call(self, replies: Replies, caller: str, key: str) -> Any:
-        self._count("calls")
-        try:
-            reply = self.function(replies.row_of[key])
-            if inspect.isawaitable(reply):
-                reply = wait_for(reply, caller)
-        except Exception:
-            self._count("failed")
-            raise
-        replies.store(key, reply)
-        return reply
-
-    def _parse(self, reply: Any) -> Verdict:
-        if (verdict := parsed(self.parse, reply)).fault:
-            self._count("unparsed")
-        return verdict
-
-    def _count(self, name: str) -> None:
-        with _COUNTING:
-            usage = vars(self).setdefault("_usage", {})
-            usage[name] = usage.get(name, 0) + 1
-
-
-def _sample_first(keys: list[str]) -> list[str]:
-    """Start on keys from all over, so that one bad stretch is not taken for all."""
-    if len(keys) <= _MOST_FAILURES:
-        return keys
-    ends = [len(keys) * n // _MOST_FAILURES for n in range(_MOST_FAILURES + 1)]
-    pick = random.Random(0).randrange  # even steps could keep time with the bad rows
-    return list(dict.fromkeys([keys[pick(*span)] for span in pairwise(ends)] + keys))
-
-
-def check_cache_keys(members: dict[str, Any]) -> None:
-    """Refuse two members that would read each other's stored replies."""
-    owners: dict[str, str] = {}
-    for name, member in members.items():
-        for key in (judge.cache_key for judge in _judges_in(member)):
-            if key is not None and owners.setdefault(digest(key), name) != name:
-                raise ValueError(
-                    f"Members {owners[digest(key)]!r} and {name!r} both have "
-                    f"cache_key={show(key)}, so one would be given the other's "
-                    "replies. Give each Judge a cache_key of its own."
-                )
-
-
-def _judges_in(member: Any) -> list[Judge]:
-    parts = (p.__self__ if inspect.ismethod(p) else p for p in parts_of(member))
-    return [part for part in parts if isinstance(part, Judge)]
+        return Replies(self.memory, self.cache_key)
 
 
 def _name_of(function: Any) -> str:

@@ -1,0 +1,1 @@
+"""Members that are functions of one row, and votes on free-form answers."""
