@@ -7,6 +7,7 @@ from skcombine._combiners.naive_bayes import NaiveBayesCombiner
 from skcombine._combiners.soft_vote import SoftVoteCombiner
 from skcombine._combiners.voting import VotingCombiner
 from skcombine._combiners.weighted_vote import WeightedVoteCombiner
+from skcombine._data.vote_table import VoteTable
 from skcombine._estimator import publish
 from skcombine._free_form.combiner import FreeFormCombiner
 from skcombine._judges.judge import Judge
@@ -17,7 +18,6 @@ from skcombine._tuning.certified import CertifiedAlphaClassifier
 from skcombine._tuning.least_cost import LeastCostClassifierCV
 from skcombine._tuning.tuned import TunedAlphaClassifierCV
 from skcombine._version import __version__
-from skcombine._vote_table.table import VoteTable
 
 __all__ = [
     "Answer",

@@ -1,8 +1,20 @@
-"""Labels on the way in and on the way out; in between there are only codes."""
+"""Checking labels, turning them into codes, and telling which values are the same.
+
+Three kinds of value are compared here. Each forgives surrounding spaces, and a whole
+number's being stored as an integer or as a float.
+
+- A vote is matched with known classes, so `Spellings` also forgives letter case and a
+  number's notation, as long as only one class fits.
+- A free-form answer has no classes to be matched with. `answer_text` forgives case.
+- Two ids that differ in case may be two items, so `id_text` keeps them apart. It
+  forgives only what typing and saving do.
+"""
 
 import re
 import unicodedata
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
@@ -156,33 +168,27 @@ def check_same_kind(name: str, label: object, other_name: str, other: object) ->
 def _one_kind(array: Array, name: str, is_list: bool) -> Array:
     """Keep text as text, and give numbers that are held as objects a real dtype."""
     values = array.tolist()
-    seen = _distinct_or_all(values)
+    seen = values
+    with suppress(TypeError):  # a list among them is refused below
+        seen = list(dict.fromkeys(values))
     if any(map(is_missing, seen)):
-        raise _missing_label(name, values, next(filter(is_missing, values)))
+        raise _missing_label(name, values)
     kinds = {kind_of(value): value for value in seen}
     if None in kinds or len(kinds) > 1:
         is_multilabel = isinstance(kinds.get(None), list | tuple | set)
+        advice = f" {NO_MULTILABEL}" if is_multilabel else ""
         raise ValueError(
             f"Unknown label type: {name} must be all text or all numbers, one label "
-            f"a row; got {' and '.join(map(show, kinds.values()))}."
-            + f" {NO_MULTILABEL}"
-            * is_multilabel
+            f"a row; got {' and '.join(map(show, kinds.values()))}.{advice}"
         )
     if "number" in kinds or is_list:
         return exact_array(values)
     return array if array.dtype.kind == "U" else array.astype(object)
 
 
-def _distinct_or_all(values: list[Any]) -> list[Any]:
-    try:
-        return list(dict.fromkeys(values))
-    except TypeError:
-        return values
-
-
 def _check_whole(array: Array, name: str) -> None:
     if np.isnan(array).any():
-        raise _missing_label(name, array.tolist(), np.nan)
+        raise _missing_label(name, array.tolist())
     is_continuous = np.isinf(array) | (array != np.floor(array))
     if is_continuous.any():
         raise ValueError(
@@ -192,11 +198,12 @@ def _check_whole(array: Array, name: str) -> None:
         )
 
 
-def _missing_label(name: str, values: list[Any], example: object) -> ValueError:
+def _missing_label(name: str, values: list[Any]) -> ValueError:
     rows = [row for row, value in enumerate(values) if is_missing(value)]
     return ValueError(
         f"{name} has missing labels (NaN, None or blank): {len(rows)} in all, the "
-        f"first being {show(example)} at position {rows[0]}. Leave those rows out."
+        f"first being {show(values[rows[0]])} at position {rows[0]}. Leave those "
+        "rows out."
     )
 
 
@@ -241,6 +248,64 @@ def is_rejected(labels: Array, reject_label: Any) -> Mask:
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,4})?")
 _TRUTH_VALUES = {"true": 1, "false": 0}
+_WHOLE_AS_TEXT = re.compile(r"(-?\d+)\.0+")
+_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d[T ][\d:]+)(\.\d+)?(Z|[+-][\d:]+)?")
+_OTHER_WIDTH = re.compile("[\u00a0\u202f\u3000\uff00-\uffef]+")
+
+
+def _int_if_whole(value: Any) -> Any:
+    # A table's reader gives 7 or 7.0, depending on the rest of the column.
+    is_whole = isinstance(value, float | np.floating) and value.is_integer()
+    return int(value) if is_whole else value
+
+
+def answer_text(answer: Any) -> Any:
+    """Write a free-form answer so that "Paris" is "paris ", and 7.0 is "7"."""
+    return str(_int_if_whole(answer)).strip().casefold() if kind_of(answer) else answer
+
+
+def tidy_id(value: Any) -> Any:
+    """Undo what typing and saving do to an id, and keep its type otherwise."""
+    if not isinstance(value, str):
+        return _int_if_whole(value)
+    text = value.strip()
+    if not text.isascii():  # NFKC throughout would also make 10² the id 102
+        text = _OTHER_WIDTH.sub(lambda m: unicodedata.normalize("NFKC", m[0]), text)
+        text = unicodedata.normalize("NFC", text)
+    whole = "." in text and _WHOLE_AS_TEXT.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def id_text(value: Any) -> str:
+    """Write an id so that 7, 7.0 and " 7" are the same, as are a date's many types."""
+    if isinstance(value, tuple):
+        texts = ["" if is_blank_id(part) else id_text(part) for part in value]
+        if len(texts) == 1:  # pandas makes a plain index of a list of one column
+            return texts[0]
+        # The quotes keep the parts apart.
+        return f"({', '.join(t if _INTEGER.fullmatch(t) else repr(t) for t in texts)})"
+    if isinstance(value, timedelta | np.timedelta64):
+        return str(np.timedelta64(getattr(value, "asm8", value), "ns"))
+    text = str(tidy_id(value))
+    if match := _MOMENT.fullmatch(text):
+        whole, fraction, zone = match.groups("")
+        fraction = fraction.rstrip("0").rstrip(".")  # datetime would lose nanoseconds
+        with suppress(ValueError):  # it only looks like a time
+            moment = datetime.fromisoformat(whole + zone)
+            if zone:
+                return f"{moment.astimezone(UTC).replace(tzinfo=None)}{fraction}Z"
+            return f"{moment}{fraction}".removesuffix(" 00:00:00")
+    return text
+
+
+def is_blank_id(value: Any) -> bool:
+    """Recognise a missing id, also as the text that `astype(str)` makes of NaN."""
+    if isinstance(value, tuple):
+        return all(map(is_blank_id, value))
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return bool(np.isnat(value))
+    return is_missing(value) or (isinstance(value, str) and value.strip() == "nan")
 
 
 def trimmed(label: Any) -> Hashable:
@@ -280,13 +345,11 @@ class Spellings(dict[Any, int]):
     def __missing__(self, vote: Any) -> int:
         if isinstance(vote, float) and vote != vote:
             return self.missing  # no NaN equals another, so storing it is no use
-        meanings = self.meanings(vote)
+        meanings, code = self.meanings(vote), self.unknown
         if len(meanings) == 1:
             code = meanings[0]
         elif not meanings and (is_missing(vote) or _is_nan_as_text(vote)):
             code = self.missing
-        else:
-            code = self.unknown
         self[vote] = code
         return code
 
@@ -298,10 +361,8 @@ class Spellings(dict[Any, int]):
                     return found
         return []
 
-    @staticmethod
-    def meaning(label: Any) -> Hashable:
-        """Give what all spellings of one label have in common."""
-        return _by_value(label)
+    #: Gives what all spellings of one label have in common.
+    meaning = staticmethod(_by_value)
 
     def lookalikes(self) -> list[Any]:
         """List the classes that differ only in spacing or letter case from another."""

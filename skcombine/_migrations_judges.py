@@ -11,6 +11,13 @@ def migrate_judge(state: dict[str, Any]) -> None:
     state.setdefault("reask", False)
 
 
+def migrate_vote_table(state: dict[str, Any]) -> None:
+    """Add what format 2 lacks: confidences, and the members' ids as they were given."""
+    state.setdefault("_confidence", None)
+    if state.get("_member_ids") is None:  # format 3 passed the lack on
+        state["_member_ids"] = np.array(state["member_names"], object)
+
+
 def reply_folder_of_0_2(written: Path) -> Path:
     """Give the folder that 0.2 wrote to under a ``joblib.Memory`` of a Path."""
     return written.parent

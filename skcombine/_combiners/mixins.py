@@ -10,6 +10,7 @@ from sklearn.utils import Bunch, Tags
 from sklearn.utils.metadata_routing import MetadataRouter
 
 from skcombine._arguments import check_sample_weight, is_word
+from skcombine._data.vote_table import warn_of_unaligned
 from skcombine._estimator import Ensemble, Estimator, is_defined_below
 from skcombine._inputs import check_same_length, count_rows
 from skcombine._interop import side_by_side
@@ -26,7 +27,6 @@ from skcombine._members.estimators import (
 from skcombine._members.routing import make_router
 from skcombine._messages import warn
 from skcombine._types import Data, Floats
-from skcombine._vote_table.table import warn_of_unaligned
 from skcombine.exceptions import QualityWarning
 from skcombine.rules._vote import Vote
 

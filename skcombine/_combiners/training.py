@@ -24,6 +24,7 @@ from skcombine._combiners.classes import (
 )
 from skcombine._combiners.mixins import ADDED_ARGUMENTS
 from skcombine._combiners.validation import Validation, out_of_fold
+from skcombine._data.vote_table import refuse_long_frame, warn_of_unaligned
 from skcombine._decision import floors_at
 from skcombine._guards.free_form import USE_FREE_FORM, refuse_too_many_answers
 from skcombine._guards.misreading import (
@@ -62,7 +63,6 @@ from skcombine._sources import Source, source_of
 from skcombine._sources.live import LiveSource
 from skcombine._sources.vote_table import columns_named
 from skcombine._types import Array, Data, Floats, Indices
-from skcombine._vote_table.table import refuse_long_frame, warn_of_unaligned
 from skcombine.rules._base import Rule, abilities_of, check_rule, updated
 from skcombine.rules._weighted_vote import WeightedVote
 

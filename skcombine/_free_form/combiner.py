@@ -18,11 +18,13 @@ from skcombine._arguments import (
     is_word,
 )
 from skcombine._combiners.mixins import MemberParamsMixin
+from skcombine._data.vote_table import VoteTable, warn_of_unaligned
 from skcombine._free_form.ballots import Ballot, BallotReader, Tally
 from skcombine._free_form.sampling import Sampler
 from skcombine._free_form.stored import count_members, stored_names, stored_rows
 from skcombine._free_form.weights import learn_weights
 from skcombine._inputs import check_same_length, count_rows, take_rows
+from skcombine._labels import id_text
 from skcombine._members.asking import check_cache_keys, choose_method
 from skcombine._members.estimators import (
     Estimators,
@@ -32,8 +34,6 @@ from skcombine._members.estimators import (
 )
 from skcombine._messages import listing, show, warn
 from skcombine._types import Array, Data
-from skcombine._vote_table.ids import id_text
-from skcombine._vote_table.table import VoteTable, warn_of_unaligned
 
 
 class FreeFormCombiner(MemberParamsMixin):

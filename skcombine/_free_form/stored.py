@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from skcombine._data.vote_table import VoteTable, refuse_long_frame, votes_in
 from skcombine._inputs import as_frame, header_of
 from skcombine._labels import as_array, is_missing
 from skcombine._messages import show
 from skcombine._outputs.confidence import Answer
 from skcombine._types import Data
-from skcombine._vote_table.table import VoteTable, refuse_long_frame, votes_in
 
 _NOT_AN_ANSWER = re.compile(r"(?i)id|(question|prompt|problem|task|item)([\W_]*id)?")
 

@@ -3,12 +3,12 @@
 from typing import Any
 
 from skcombine._arguments import is_word
+from skcombine._data.vote_table import VoteTable
 from skcombine._sources.base import Source
 from skcombine._sources.live import LiveSource
 from skcombine._sources.stored import TableSource
 from skcombine._sources.vote_table import VoteTableSource
 from skcombine._types import Data
-from skcombine._vote_table.table import VoteTable
 from skcombine.rules._base import Rule
 
 __all__ = ["Source", "source_of"]

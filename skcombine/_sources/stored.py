@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from skcombine._arguments import is_word
+from skcombine._data.vote_table import refuse_long_frame
 from skcombine._inputs import as_frame, describe_columns
 from skcombine._labels import Codec, as_array
 from skcombine._members.asking import Reader
@@ -24,7 +25,6 @@ from skcombine._outputs.table import OutputTable
 from skcombine._outputs.votes import LiteralVoteReader, as_vote_table, columns_of
 from skcombine._sources.base import Roster, Source, reader_for
 from skcombine._types import Array, Data, Mask
-from skcombine._vote_table.table import refuse_long_frame
 
 _ROWS_TO_TELL = 10_000
 

@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from skcombine._data.ids import warn_of_similar_ids
+from skcombine._data.vote_table import VoteTable, is_bulk, votes_in
+from skcombine._labels import id_text
 from skcombine._messages import listing, warn
 from skcombine._outputs.panel import Panel
 from skcombine._outputs.table import OutputTable, SparseTable
@@ -12,9 +15,6 @@ from skcombine._outputs.votes import VoteReader
 from skcombine._sources.base import Roster
 from skcombine._sources.stored import TableSource
 from skcombine._types import Array, Codes
-from skcombine._vote_table.ids import id_text, warn_of_similar_ids
-from skcombine._vote_table.repeats import is_bulk
-from skcombine._vote_table.table import VoteTable, votes_in
 from skcombine.rules._base import abilities_of
 
 

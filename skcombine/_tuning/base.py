@@ -15,6 +15,7 @@ from skcombine._arguments import is_word
 from skcombine._combiners.base import Combiner
 from skcombine._combiners.classes import refuse_label_columns, with_declared
 from skcombine._combiners.mixins import AbstainingMixin
+from skcombine._data.vote_table import warn_of_unaligned
 from skcombine._decision import threshold_at
 from skcombine._estimator import Ensemble, refuse_free_form
 from skcombine._guards.leaks import warn_of_leaks
@@ -45,7 +46,6 @@ from skcombine._outputs.votes import classes_in_votes
 from skcombine._sources import source_of
 from skcombine._types import Array, Data, Floats, Seed
 from skcombine._view import View, unwrap
-from skcombine._vote_table.table import warn_of_unaligned
 from skcombine.exceptions import QualityWarning
 from skcombine.rules._base import Rule, own_classes
 

@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 
 from skcombine._arguments import check_option
+from skcombine._data.vote_table import votes_in
 from skcombine._labels import kind_of
 from skcombine._messages import listing, warn
 from skcombine._outputs.votes import warn_of_placeholders
 from skcombine._types import Array, Codes, Data, Floats, Indices
-from skcombine._vote_table.table import votes_in
 from skcombine.inspection._votes import as_sparse_table, read_votes, tally
 
 

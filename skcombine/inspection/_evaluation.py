@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from skcombine._arguments import check_sample_weight
+from skcombine._data.vote_table import warn_of_unaligned
 from skcombine._decision import LeastCost, Outcome, fit_least_cost, weighted_quantile
 from skcombine._inputs import check_same_length
 from skcombine._labels import Codec, check_labels, check_same_kind, distinct
@@ -16,7 +17,6 @@ from skcombine._members.estimators import active_members, needs_fitting
 from skcombine._messages import listing, warn
 from skcombine._types import Array, Codes, Data, Floats, Indices, Mask
 from skcombine._view import unwrap
-from skcombine._vote_table.table import warn_of_unaligned
 from skcombine.inspection._predictions import Predictions
 from skcombine.rules._base import abilities_of
 

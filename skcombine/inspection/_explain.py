@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from skcombine._data.vote_table import VoteTable
 from skcombine._decision import LeastCost
 from skcombine._inputs import index_of
 from skcombine._types import Array, Codes, Data, Floats, Indices
 from skcombine._view import unwrap
-from skcombine._vote_table.table import VoteTable
 from skcombine.inspection._predictions import Predictions
 from skcombine.inspection._rendering import (
     Block,

@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from skcombine._arguments import check_open_share
+from skcombine._data.vote_table import VoteTable, warn_of_unaligned
 from skcombine._inputs import as_frame
 from skcombine._labels import as_array
 from skcombine._messages import show, warn
 from skcombine._outputs.table import OutputTable
 from skcombine._types import Data, Floats, Indices
-from skcombine._vote_table.table import VoteTable, warn_of_unaligned
 from skcombine.exceptions import InputWarning, QualityWarning
 from skcombine.inspection._correction import (
     ENOUGH_RARE,

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from skcombine._arguments import check_open_share
+from skcombine._data.vote_table import warn_of_unaligned
 from skcombine._labels import check_labels, distinct, kind_of
 from skcombine._messages import listing, show, warn
 from skcombine._outputs.table import OutputTable
 from skcombine._types import Array, Data, Floats, Indices
-from skcombine._vote_table.table import warn_of_unaligned
 from skcombine.inspection._correction import ENOUGH_RARE, corrected_mean, labelled_rows
 from skcombine.inspection._shares import wilson_interval
 from skcombine.inspection._votes import meaning_of, read_votes

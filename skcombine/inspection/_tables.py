@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skcombine._data.vote_table import VoteTable, ids_in, warn_of_unaligned
 from skcombine._inputs import as_frame, check_same_length, index_of
-from skcombine._labels import Codec, as_array
+from skcombine._labels import Codec, as_array, id_text
 from skcombine._messages import listing, show, warn
 from skcombine._types import Data, Floats, Indices
 from skcombine._view import View, unwrap
-from skcombine._vote_table.ids import id_text
-from skcombine._vote_table.table import VoteTable, ids_in, warn_of_unaligned
 from skcombine.exceptions import QualityWarning
 from skcombine.inspection._predictions import Predictions
 from skcombine.inspection._records import Records, other_votes

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from skcombine._data.vote_table import VoteTable, refuse_long_frame, votes_in
 from skcombine._inputs import index_of
 from skcombine._labels import Spellings, code_type
 from skcombine._outputs.confidence import Answer
 from skcombine._outputs.panel import Panel
 from skcombine._outputs.table import OutputTable, SparseTable
 from skcombine._types import Array, Data, Indices
-from skcombine._vote_table.table import VoteTable, refuse_long_frame, votes_in
 
 _VOTES_AT_ONCE = 1 << 18
 

@@ -50,10 +50,14 @@ def test_a_vote_table(release, name):
     assert stored.align(gold).tolist() == fresh.align(gold).tolist()
     vote = FreeFormCombiner("precomputed")
     assert vote.predict_support(stored[::-1]) == vote.predict_support(fresh[::-1])
-    if release == "0.3":  # 0.2 did not keep the ids as they were given
-        crowd = Combiner("precomputed", rules.Vote(), classes=["x", "y"]).fit(fresh)
-        for table, ids in (item_table, "item"), (member_table, "member"):
-            assert_equal(table(crowd, stored)[ids], table(crowd, fresh)[ids])
+    crowd = Combiner("precomputed", rules.Vote(), classes=["x", "y"]).fit(fresh)
+    items, members = item_table(crowd, stored), member_table(crowd, stored)
+    if release == "0.2":  # it did not keep the ids as they were given
+        assert_equal(items["item"], fresh.item_ids.tolist())
+        assert_equal(members["member"], fresh.member_names)
+    else:
+        assert_equal(items["item"], item_table(crowd, fresh)["item"])
+        assert_equal(members["member"], member_table(crowd, fresh)["member"])
 
 
 @each_release

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from skcombine import Combiner, VoteTable, VotingCombiner, rules
-from skcombine._vote_table.table import ids_in
+from skcombine._data.vote_table import ids_in
 from skcombine.inspection import explain
 from tests.vote_table.test_table import long
 
@@ -25,13 +25,6 @@ def test_members_keep_their_ids_through_cutting_and_pickling(ids):
         assert kept.dtype == object
         assert [(type(i), i) for i in kept] == [(type(i), i) for i in ids]
         assert votes.member_names == [*map(str, ids)]
-
-
-def test_a_table_saved_without_member_ids_gives_its_names():
-    state = long([(0, 7, "a"), (1, 3, "b")]).__getstate__()
-    del state["_member_ids"]
-    (old := VoteTable()).__setstate__(state | {"_format_version": 2})
-    assert ids_in(old[:1])[1].tolist() == ["7", "3"]
 
 
 def paired(rows, **options):

@@ -126,7 +126,7 @@ def test_repeats():
         ([], {}, "holds no votes"),
         ([(2.0**53, "ann", "a")], {}, "stored as a float"),
         ([(1, "ann", "a")], {"item": "task"}, "item='task' is not a column"),
-        ([(1, "ann", "a")], {"item": "rater"}, "must be three columns"),
+        ([(1, "ann", "a")], {"item": "rater"}, "one of its own"),
         ([(1, "ann", "a")], {"duplicates": "mean"}, "duplicates must be"),
     ],
 )
@@ -444,11 +444,11 @@ TICKS = {"item": [1, 1, 2], "rater": [*"xyx"], "label": [["a", "b"], ["b"], ["a"
 
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_lists_of_ticks_are_refused(library):
-    with pytest.raises(TypeError, match=r"(?s)'label' holds .* a table for each box"):
+    with pytest.raises(TypeError, match="a table for each box"):
         VoteTable.from_long(library(TICKS), **COLUMNS)
-    with pytest.raises(TypeError, match=r"(?s)'label' holds .* a table for each box"):
+    with pytest.raises(TypeError, match="a table for each box"):
         VoteTable.from_wide(library(TICKS))
-    with pytest.raises(TypeError, match="item column 'label' holds lists"):
+    with pytest.raises(TypeError, match="pass a list of columns"):
         VoteTable.from_long(library(TICKS), item="label", member="rater", label="item")
 
 

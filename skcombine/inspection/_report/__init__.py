@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skcombine._data.vote_table import warn_of_unaligned
 from skcombine._inputs import check_same_length, count_rows, take_rows
 from skcombine._labels import are_labelled, as_array, check_labels, distinct
 from skcombine._messages import show
 from skcombine._scoring import check_scorer, try_named_scorer
 from skcombine._types import Data, Indices
 from skcombine._view import unwrap
-from skcombine._vote_table.table import warn_of_unaligned
 from skcombine.inspection._evaluation import Evaluation
 from skcombine.inspection._predictions import Predictions
 from skcombine.inspection._rendering import Block, as_html, as_text

@@ -1,0 +1,1 @@
+"""Reading what members said, and the ids of stored votes."""

@@ -1,1 +1,0 @@
-"""`VoteTable`, and reading the ids of its items and members."""
