@@ -9,7 +9,7 @@ from skcombine._combiners.voting import VotingCombiner
 from skcombine._combiners.weighted_vote import WeightedVoteCombiner
 from skcombine._data.vote_table import VoteTable
 from skcombine._estimator import publish
-from skcombine._free_form.combiner import FreeFormCombiner
+from skcombine._judges.free_form import FreeFormCombiner
 from skcombine._judges.judge import Judge
 from skcombine._members.label_encoded import LabelEncodedClassifier
 from skcombine._outputs.confidence import Answer

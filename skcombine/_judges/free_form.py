@@ -19,11 +19,16 @@ from skcombine._arguments import (
 )
 from skcombine._combiners.mixins import MemberParamsMixin
 from skcombine._data.vote_table import VoteTable, warn_of_unaligned
-from skcombine._free_form.ballots import Ballot, BallotReader, Tally
-from skcombine._free_form.sampling import Sampler
-from skcombine._free_form.stored import count_members, stored_names, stored_rows
-from skcombine._free_form.weights import learn_weights
-from skcombine._inputs import check_same_length, count_rows, take_rows
+from skcombine._inputs import check_same_length, count_rows, header_of, take_rows
+from skcombine._judges.ballots import (
+    Ballot,
+    BallotReader,
+    Tally,
+    learn_weights,
+    stored_cells,
+    stored_rows,
+)
+from skcombine._judges.sampling import Sampler
 from skcombine._labels import id_text
 from skcombine._members.asking import check_cache_keys, choose_method
 from skcombine._members.estimators import (
@@ -133,23 +138,21 @@ class FreeFormCombiner(MemberParamsMixin):
         self
             The fitted combiner.
         """
-        reader, weights = self._checked_reader(X), None
-        names = self._names(X)
-        if is_word(self.weights, "learned"):
-            truth = [] if y is None else _read_truth(reader, X, y)
+        self._check_arguments(X)
+        names, weights = self._names(X), None
+        if self._learns:
+            truth = [] if y is None else self._read_truth(X, y)
             known = np.flatnonzero([meaning is not None for meaning in truth])
             if not len(known):
                 raise ValueError("weights='learned' needs true answers: fit(X, y).")
-            n_members = len(names) if names else count_members(X)
-            rows = self._ballots(take_rows(X, known), reader, None)
+            rows = self._ballots(take_rows(X, known), None)
             labelled = zip(rows, (truth[row] for row in known), strict=True)
-            weights = learn_weights(labelled, n_members)
+            weights = learn_weights(labelled, _count_members(names, X))
         elif self.weights is not None:
-            weights = self._given_weights(
-                names, len(names) if names else count_members(X)
-            )
-        self.weights_, self.member_names_ = weights, names
-        self._has_learned_ = is_word(self.weights, "learned")
+            weights = self._given_weights(names, X)
+        self.weights_ = weights
+        self.member_names_ = names
+        self._has_learned_ = self._learns
         return self
 
     def predict(self, X: Data) -> Array:
@@ -166,10 +169,10 @@ class FreeFormCombiner(MemberParamsMixin):
             The answers as objects, with `reject_label` where there is none.
         """
         answers = []
-        for tally in self._tallies(X, self._checked_reader(X)):
+        for tally in self._tallies(X):
             won = tally.winner(self.alpha)
             answers.append(self.reject_label if won is None else tally.spelling(won))
-        return np.fromiter(answers, object, len(answers))
+        return np.fromiter(answers, object)
 
     def predict_support(self, X: Data) -> list[dict[Any, float]]:
         """Give each answer's share of the answers to its row.
@@ -184,7 +187,7 @@ class FreeFormCombiner(MemberParamsMixin):
         list of dict
             For each row, the shares by answer, from the largest down.
         """
-        return [tally.support() for tally in self._tallies(X, self._checked_reader(X))]
+        return [tally.support() for tally in self._tallies(X)]
 
     def score(
         self, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -205,29 +208,35 @@ class FreeFormCombiner(MemberParamsMixin):
         float
             The share of all rows that got the right answer.
         """
-        reader = self._checked_reader(X)
-        truth = _read_truth(reader, X, y)
+        self._check_arguments(X)
+        truth = self._read_truth(X, y)
         if None in truth:
             raise ValueError(
                 f"y has no true answer in row {truth.index(None)}. Leave such rows out."
             )
         weight = check_sample_weight(sample_weight, len(truth))
-        winners = [tally.winner(self.alpha) for tally in self._tallies(X, reader)]
+        winners = [tally.winner(self.alpha) for tally in self._tallies(X)]
         is_right = [won == true for won, true in zip(winners, truth, strict=True)]
         return float(np.average(is_right, weights=weight))
 
     def __sklearn_is_fitted__(self) -> bool:
-        return not is_word(self.weights, "learned") or vars(self).get(
-            "_has_learned_", False
-        )
+        return not self._learns or getattr(self, "_has_learned_", False)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
-        tags.requires_fit = tags.target_tags.required = is_word(self.weights, "learned")
+        tags.requires_fit = tags.target_tags.required = self._learns
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _checked_reader(self, X: Data) -> BallotReader:
+    @property
+    def _learns(self) -> bool:
+        return is_word(self.weights, "learned")
+
+    @property
+    def _is_stored(self) -> bool:
+        return is_word(self.estimators, "precomputed")
+
+    def _check_arguments(self, X: Data) -> None:
         """Refuse bad arguments before any member is asked."""
         if not (self.normalize is None or callable(self.normalize)):
             raise ValueError(
@@ -239,32 +248,27 @@ class FreeFormCombiner(MemberParamsMixin):
             check_number("alpha", self.alpha, lambda x: 0 < x <= 1, "a share in (0, 1]")
         check_option("on_error", self.on_error, ["raise", "missing"])
         check_n_jobs(self.n_jobs)
-        self._check_draws()
-        if not is_word(self.estimators, "precomputed"):
-            self._check_members()
-        count_rows(X)
-        return BallotReader(self.normalize, self.on_error)
-
-    def _check_draws(self) -> None:
         is_repeated = check_count("max_draws", self.max_draws) > 1
         if stops := self.stop_probability is not None:
-            wanted = "above 0.5 and at most 1, such as 0.95"
             check_number(
                 "stop_probability",
                 self.stop_probability,
                 lambda x: 0.5 < x <= 1,
-                wanted,
+                "above 0.5 and at most 1, such as 0.95",
             )
         if stops and self.weights is not None:
             raise ValueError(
                 "stop_probability needs equal votes, so it cannot be used with "
                 f"weights={show(self.weights)}. Set one of the two to None."
             )
-        if (stops or is_repeated) and is_word(self.estimators, "precomputed"):
+        if not self._is_stored:
+            self._check_members()
+        elif stops or is_repeated:
             raise ValueError(
                 "max_draws and stop_probability are for live members. With "
                 "estimators='precomputed' every answer counts, so leave them out."
             )
+        count_rows(X)
 
     def _check_members(self) -> None:
         if not named_pairs(self.estimators):
@@ -282,10 +286,19 @@ class FreeFormCombiner(MemberParamsMixin):
             choose_method(name, member, "label")
         check_cache_keys(members)
 
-    def _names(self, X: Data) -> list[str] | None:
-        return [name for name, _ in named_pairs(self.estimators)] or stored_names(X)
+    def _read_truth(self, X: Data, y: Any) -> list[Any]:
+        warn_of_unaligned(X, y)
+        truth = BallotReader(self.normalize, self.on_error).read_truth(y)
+        check_same_length(count_rows(X), len(truth))
+        return truth
 
-    def _given_weights(self, names: list[str] | None, n_members: int) -> Array:
+    def _names(self, X: Data) -> list[str] | None:
+        if not self._is_stored:
+            return [name for name, _ in named_pairs(self.estimators)]
+        return list(X.member_names) if isinstance(X, VoteTable) else header_of(X)
+
+    def _given_weights(self, names: list[str] | None, X: Data) -> Array:
+        n_members = _count_members(names, X)
         return check_weights("weights", self.weights, n_members, "member", names or ())
 
     def _weights_for(self, X: Data) -> list[float] | None:
@@ -293,16 +306,16 @@ class FreeFormCombiner(MemberParamsMixin):
         self._check_fitted()
         if self.weights is None:
             return None
-        names, fitted = self._names(X), vars(self).get("member_names_")
-        n_members = len(names) if names else count_members(X)
+        names, fitted = self._names(X), getattr(self, "member_names_", None)
+        n_members = _count_members(names, X)
         if not n_members:  # every row is empty
             return None
-        if is_word(self.weights, "learned"):
-            weights = np.asarray(self.weights_)
-        elif fitted and is_word(self.estimators, "precomputed"):
-            weights = self._given_weights(fitted, len(fitted))
+        if self._learns:
+            weights: Any = self.weights_
+        elif fitted and self._is_stored:
+            weights = self._given_weights(fitted, X)
         else:
-            return self._given_weights(names, n_members).tolist()
+            return self._given_weights(names, X).tolist()
         if names and fitted:
             return _by_name(weights, fitted, names, isinstance(X, VoteTable))
         if len(weights) != n_members:
@@ -312,10 +325,10 @@ class FreeFormCombiner(MemberParamsMixin):
             )
         return weights.tolist()
 
-    def _ballots(
-        self, X: Data, reader: BallotReader, weights: list[float] | None
-    ) -> Iterator[list[Ballot]]:
-        if is_word(self.estimators, "precomputed"):
+    def _ballots(self, X: Data, weights: list[float] | None) -> Iterator[list[Ballot]]:
+        """Give each row's ballots, asking no member whose weight is 0."""
+        reader = BallotReader(self.normalize, self.on_error)
+        if self._is_stored:
             yield from starmap(reader.read, enumerate(stored_rows(X)))
         else:
             members = {
@@ -326,20 +339,27 @@ class FreeFormCombiner(MemberParamsMixin):
             }
             if not members:
                 raise ValueError("Every member that has a weight above 0 is 'drop'.")
-            sampler = Sampler(members, X, reader, self.n_jobs, self.stop_probability)
-            yield from sampler.run(int(self.max_draws))
+            yield from Sampler(self, members, X).run(reader)
         reader.report()
 
-    def _tallies(self, X: Data, reader: BallotReader) -> Iterator[Tally]:
+    def _tallies(self, X: Data) -> Iterator[Tally]:
+        self._check_arguments(X)
         weights = self._weights_for(X)
-        return (Tally(row, weights) for row in self._ballots(X, reader, weights))
+        return (Tally(row, weights) for row in self._ballots(X, weights))
 
 
-def _read_truth(reader: BallotReader, X: Data, y: Any) -> list[Any]:
-    warn_of_unaligned(X, y)
-    truth = reader.read_truth(y)
-    check_same_length(count_rows(X), len(truth))
-    return truth
+def _count_members(names: list[str] | None, X: Data) -> int:
+    """Count the members, for weights that must each belong to one."""
+    if names is not None:
+        return len(names)
+    lengths = set(map(len, stored_cells(X)))
+    if len(lengths - {0}) > 1:
+        raise ValueError(
+            f"weights needs to know whose each answer is, but the rows of X hold from "
+            f"{min(lengths)} to {max(lengths)} answers. Give each member its own place "
+            "in every row, with None where it gave no answer."
+        )
+    return max(lengths)
 
 
 def _by_name(

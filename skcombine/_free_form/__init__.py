@@ -1,1 +1,0 @@
-"""The vote on questions that each have answers of their own."""
