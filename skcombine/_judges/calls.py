@@ -111,12 +111,15 @@ class Batch:
     def try_first(self, X: Data, check: Callable[[Data], object]) -> None:
         """Call ``check`` on the first few rows, once, so that errors come early."""
         _, draws, next_draw = _CONTEXT.get()
+        n_rows = count_rows(X)
+        # The rows get the draws that they will have in the batch, and use up none.
+        first_draws = draws[:_TRIAL_ROWS] if len(draws) == n_rows else ()
         with (
             self.trial_lock,
-            _within(batch=self, draws=draws[:_TRIAL_ROWS], next_draw=copy(next_draw)),
+            _within(batch=self, draws=first_draws, next_draw=copy(next_draw)),
             add_note(f"Found by trying each judge on the first {_TRIAL_ROWS} rows."),
         ):
-            self.is_trial = not self.is_tried and count_rows(X) > _SMALL_BATCH
+            self.is_trial = not self.is_tried and n_rows > _SMALL_BATCH
             self.is_tried = True
             try:
                 if self.is_trial:
@@ -124,6 +127,7 @@ class Batch:
             finally:
                 self.is_trial = False
 
+    @_within(batch=None)  # the function or parse may ask this very judge
     def labels(self, X: Data, replies: Replies) -> list[Any]:
         """Give each row's label or None, making the calls that are still needed."""
         rows = rows_of(X)

@@ -38,6 +38,7 @@ class Judge(VersionedMixin):
         for a rule on probabilities, a dict by class or a list in the classes' order.
         A reply is unparsed if this raises, or is a function and gives None. Such
         replies are counted in a warning. A function gives NaN to abstain on purpose.
+        It may run outside the calling thread, on one reply at a time.
     n_concurrent : int, default=8
         The most calls that one `predict` has under way at a time.
     on_error : {"raise", "missing"}, default="raise"

@@ -7,7 +7,7 @@ holds.
 
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -74,21 +74,17 @@ ORIGINS: ContextVar[Mapping[int, _Origin]] = ContextVar(
 )
 
 
-@contextmanager
-def asking_once(X: Data) -> Iterator[None]:
+def asking_once(X: Data) -> AbstractContextManager[None]:
     """Within this block, ask no trained member twice about a row of X."""
     n_rows = count_rows(X)
-    origin = ORIGINS.get().get(id(X)) or _Origin(np.arange(n_rows), n_rows, {}, {})
-    with _noted(X, origin):
-        yield
+    new = _Origin(np.arange(n_rows), n_rows, {}, {})
+    return _noted(X, ORIGINS.get().get(id(X), new))
 
 
-@contextmanager
-def cut_from(X: Data, rows: Indices, part: Data) -> Iterator[None]:
+def cut_from(X: Data, rows: Indices, part: Data) -> AbstractContextManager[None]:
     """Within this block, know ``part`` as those rows of X."""
     origin = ORIGINS.get().get(id(X))
-    with _noted(part, origin and origin._replace(rows=origin.rows[rows])):
-        yield
+    return _noted(part, origin and origin._replace(rows=origin.rows[rows]))
 
 
 def ask_once(

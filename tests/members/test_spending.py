@@ -285,3 +285,9 @@ def test_an_interrupt_in_one_combiner_spares_the_judge_of_another():
             jury(interrupt, parity_of_all, n_jobs=2).predict(ROWS)
         is_interrupted.set()
         assert other.result().tolist() == LABELS
+
+
+def test_parse_may_ask_the_same_judge_again():
+    judge = Judge(lambda row: row - 2 if row > 1 else row)
+    judge.parse = lambda reply: reply if reply < 2 else judge.predict([reply])[0]
+    assert jury(judge).predict([4, 5]).tolist() == [0, 1]

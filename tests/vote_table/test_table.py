@@ -3,6 +3,7 @@
 import io
 import itertools
 import pickle
+import sys
 import tracemalloc
 
 import numpy as np
@@ -482,6 +483,14 @@ def test_many_text_ids_are_numbered_as_a_dict_would(library, prefix):
         vote = VotingCombiner("precomputed", classes=expected).fit(votes)
         assert vote.predict(votes).tolist() == expected
         assert np.count_nonzero(vote.predict_support(votes)) == len(expected)
+
+
+def test_text_ids_need_no_pyarrow(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    columns = {"item": [*"qpq"], "rater": [*"xxy"], "label": ["a", "b", None]}
+    votes = VoteTable.from_long(pl.DataFrame(columns), **COLUMNS)
+    assert votes.item_ids.tolist() == ["q", "p"]
+    assert dense(votes) == [["a", None], ["b", None]]
 
 
 def test_votes_of_new_members_are_not_left_unused_in_silence():
