@@ -161,18 +161,16 @@ def unlabelled(folder):
     def scores_of(rule):
         return scores(partial(Study.support, rule=rule))
 
-    seeds = [scores_of(rules.DawidSkene(random_state=s)) for s in range(N_SEEDS)]
     found = {"plain vote": scores_of(rules.Vote())}
     if crowdkit:
         found["crowd-kit DawidSkene"] = scores(crowdkit_support)
     found["DawidSkene(n_components=1)"] = scores_of(rules.DawidSkene(n_components=1))
-    found["DawidSkene"] = np.mean(seeds, axis=0)
+    found["DawidSkene"] = scores_of(rules.DawidSkene())
     accuracies, losses = (
         {name: np.array(row)[:, part] for name, row in found.items()} for part in (0, 1)
     )
-    show(f"accuracy with no labels, over {N_SEEDS} seeds", accuracies, studies)
+    show("accuracy with no labels", accuracies, studies)
     show("log loss", losses, studies, digits=2)
-    print(f"  each seed's mean accuracy: {np.mean(seeds, axis=1)[:, 0].round(1)}")
     verdict("mean accuracy of 83.9 or more", accuracies["DawidSkene"].mean() >= 83.9)
     verdict("mean log loss under 0.6", losses["DawidSkene"].mean() < 0.6)
 
@@ -342,15 +340,11 @@ def judges(folder):
         if crowdkit:
             accuracy, _ = study.scores(crowdkit_support(study), study.draw(0, 0)[1])
             rows["crowd-kit DawidSkene"] = [accuracy, *blank]
-        seeded = [rules.DawidSkene(random_state=seed) for seed in range(N_SEEDS)]
-        seeds = np.array([study.accuracy(rule, 0) for rule in seeded])
-        with_labels = (study.accuracy(rules.DawidSkene(), n) for n in budgets[1:])
-        rows["DawidSkene()"] = [seeds.mean(), *with_labels]
+        rows["DawidSkene()"] = [study.accuracy(rules.DawidSkene(), n) for n in budgets]
         for rule in learned:
             rows[repr(rule)] = [np.nan, *(study.accuracy(rule, n) for n in budgets[1:])]
         title = f"{name}: accuracy on the other items, over {N_DRAWS} draws of labels"
         show(title, rows, (f"{n} labels" for n in budgets), mean=False)
-        print(f"  DawidSkene with 0 labels is the mean of the seeds {seeds.round(1)}\n")
 
 
 if __name__ == "__main__":

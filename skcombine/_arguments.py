@@ -9,6 +9,8 @@ import numpy as np
 from skcombine._messages import listing, show
 from skcombine._types import Floats, Mask
 
+_MOST_CELLS = 250_000_000
+
 
 def is_number(value: object) -> bool:
     """Tell a real number from anything else, booleans included."""
@@ -37,6 +39,16 @@ def check_flag(name: str, value: object) -> None:
     """Refuse a value that is neither True nor False."""
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False; got {show(value)}.")
+
+
+def check_instance(name: str, value: object, method: str, way_out: str) -> None:
+    """Refuse what is neither None nor an estimator with this method."""
+    is_estimator = hasattr(value, "fit") and not isinstance(value, type)
+    if value is not None and not (is_estimator and hasattr(value, method)):
+        raise ValueError(
+            f"{name} must be an instance of an estimator that has {method}, or None; "
+            f"got {show(value)}. {way_out}"
+        )
 
 
 def check_number(
@@ -87,6 +99,15 @@ def require_each(is_allowed: Mask, values: Floats, wanted: str) -> None:
         position = is_allowed.argmin()
         raise ValueError(
             f"{wanted}; got {show(values[position])} at position {position}."
+        )
+
+
+def check_cells(n_cells: int, what: str, way_out: str) -> None:
+    """Refuse to hold too many numbers for ``what``, and say what to do instead."""
+    if n_cells > _MOST_CELLS:
+        raise ValueError(
+            f"{what} would take {n_cells:,} numbers, over the limit of "
+            f"{_MOST_CELLS:,}. {way_out}"
         )
 
 

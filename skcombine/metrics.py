@@ -400,6 +400,15 @@ class _RejectScorer:
         return True
 
 
+def _roc_auc(scores: Floats, is_positive: Mask, weight: Any = 1) -> float:
+    """Equal `roc_auc_score`, for loops that its checks would make ten times as slow."""
+    _, rank = np.unique(scores, return_inverse=True)
+    positives = np.bincount(rank, weight * is_positive)
+    negatives = np.bincount(rank, weight * ~is_positive)
+    beaten = negatives.cumsum() - negatives / 2
+    return positives @ beaten / (positives.sum() * negatives.sum())
+
+
 def _reject_label_of(estimator: Any, truth: Array) -> Any:
     """Find the label of an abstention, looking inside wrappers of any kind."""
     if hasattr(estimator, "reject_label_"):

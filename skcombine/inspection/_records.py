@@ -6,13 +6,12 @@ from contextlib import suppress
 import numpy as np
 from scipy import sparse, stats
 
-from skcombine._engines.keyword_vote import keyword_members
 from skcombine._guards.sampling import is_unlike_the_rest
 from skcombine._outputs.outputs import as_outputs
 from skcombine._outputs.table import OutputTable
 from skcombine._types import Floats, Indices, Mask
 from skcombine.inspection._votes import tally
-from skcombine.rules._dawid_skene import DawidSkene
+from skcombine.rules._dawid_skene import DawidSkene, keyword_members
 
 # To be called uninformative, a member must have met this many items outside its
 # commonest class, and be surely under the first informativeness.

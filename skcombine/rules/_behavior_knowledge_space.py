@@ -1,22 +1,21 @@
 """Behavior knowledge space: look up what the truth was when members voted this way."""
 
-import warnings
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.utils import gen_batches
 
-from skcombine._arguments import check_not_negative
-from skcombine._messages import warn
-from skcombine._outputs.outputs import Outputs, as_outputs
+from skcombine._arguments import check_cells, check_not_negative
+from skcombine._outputs.outputs import Outputs
 from skcombine._outputs.panel import Panel
-from skcombine._outputs.table import OutputTable, select_rows
+from skcombine._outputs.table import OutputTable
 from skcombine._types import Floats, Indices
 from skcombine.rules._base import Abilities, Rule, check_rule
 from skcombine.rules._naive_bayes import NaiveBayes
 
-_MOST_CELLS = 100_000_000
 _MOST_PAIRS = 1 << 21  # of a row and a pattern, held at once
 _BLOCK_ROWS = 1 << 17
 
@@ -35,8 +34,9 @@ class BehaviorKnowledgeSpace(Rule):
     validation vote, or that is new in a `VoteTable`, is ignored.
 
     The fitted state grows with the validation rows, since it holds each distinct
-    pattern's votes and a count for each class. More than 100 million such numbers are
-    refused, and the limit of `NaiveBayes` applies too.
+    pattern's votes and a count for each class. More than 250 million such numbers are
+    refused. The limit of `NaiveBayes` applies too, and so do its warnings about the
+    votes, whose advice is for that rule.
 
     Parameters
     ----------
@@ -64,43 +64,43 @@ class BehaviorKnowledgeSpace(Rule):
         """Count the classes for each pattern of votes, and return self."""
         table, truth, weight = self._check_fit(outputs, y, sample_weight)
         rows = np.flatnonzero(table.shared_rows() & (weight > 0))
-        starts, cells = _cells_of(table.block(rows))
-        _, firsts, pattern = np.unique(
-            _number_patterns(starts, cells), return_index=True, return_inverse=True
-        )
-        starts, kept = select_rows(starts, firsts)
-        n_patterns, n_classes = len(firsts), table.n_classes
-        if (size := len(kept) + n_patterns * n_classes) > _MOST_CELLS:
-            raise ValueError(
-                f"{n_patterns:,} patterns of votes and {n_classes:,} classes need "
-                f"{size:,} numbers, over the limit of {_MOST_CELLS:,}. Fit on fewer "
-                "rows, or use NaiveBayes, which keeps no patterns."
-            )
-        self._bayes_ = _fit_naive_bayes(outputs, truth, weight)
-        self._counts_ = np.zeros((n_patterns, n_classes))
-        np.add.at(self._counts_, (pattern, truth[rows]), weight[rows])
+        owners, cells = _sorted_votes(table.block(rows))
+        pattern = np.empty(len(rows), np.intp)  # the first row with the same votes
+        for alike, votes in _dense_batches(owners, cells):
+            prefix = np.zeros(len(alike), np.intp)
+            for column in votes.T:
+                prefix = np.unique_inverse(column * len(alike) + prefix).inverse_indices
+            pattern[alike] = alike[np.unique_all(prefix).indices[prefix]]
+        is_first = pattern[owners] == owners
+        firsts, pattern = np.unique(pattern, return_inverse=True)
         # One sorted key for each vote of each pattern: the patterns with a given vote
         # are a run of keys, and whether one pattern has it is a binary search.
-        owners = np.repeat(np.arange(n_patterns), np.diff(starts))
-        self._keys_ = np.sort(cells[kept] * n_patterns + owners)
-        self._voters_ = np.unique(cells // n_classes)
+        keys = np.sort((cells * len(firsts) + pattern[owners])[is_first])
+        check_cells(
+            len(keys) + len(firsts) * table.n_classes,
+            f"{len(firsts):,} patterns of votes and their classes",
+            "Fit on fewer rows, or use NaiveBayes, which keeps no patterns.",
+        )
+        self._bayes_ = NaiveBayes(calibration="discount").fit(outputs, truth, weight)
+        self._keys_ = keys
+        self._counts_ = np.zeros((len(firsts), table.n_classes))
+        np.add.at(self._counts_, (pattern, truth[rows]), weight[rows])
+        self._voters_ = np.unique(cells // table.n_classes)
         return self
 
     def support(self, outputs: Outputs) -> Floats:
         """Give the smoothed class shares, or zeros on a row with no vote."""
         table = self._check_support(outputs)
-        support = np.empty((len(table), table.n_classes))
-        for start in range(0, len(table), _BLOCK_ROWS):
-            rows = slice(start, start + _BLOCK_ROWS)
-            block = table.block(rows)
-            posterior = self._bayes_.support(as_outputs(block))
-            starts, cells = _cells_of(block)
+        support = self._bayes_.support(outputs)
+        for batch in gen_batches(len(table), _BLOCK_ROWS):
+            owners, cells = _sorted_votes(table.block(batch))
             is_known = np.isin(cells // table.n_classes, self._voters_)
-            starts = np.concatenate([[0], np.cumsum(is_known)])[starts]
-            counts = self._matching_counts(starts, cells[is_known])
-            totals = counts.sum(axis=1, keepdims=True) + self.smoothing
-            counts += self.smoothing * posterior
-            support[rows] = np.divide(counts, totals, out=posterior, where=totals > 0)
+            for rows, votes in _dense_batches(owners[is_known], cells[is_known]):
+                posterior = support[batch][rows]
+                counts = self._matching_counts(votes) + self.smoothing * posterior
+                totals = counts.sum(axis=1, keepdims=True)
+                np.divide(counts, totals, out=posterior, where=totals > 0)
+                support[batch][rows] = posterior
         return support
 
     def _declared(self) -> Abilities:
@@ -110,87 +110,55 @@ class BehaviorKnowledgeSpace(Rule):
         check_not_negative("smoothing", self.smoothing)
         check_rule(NaiveBayes(), panel)
 
-    def _matching_counts(self, starts: Indices, cells: Indices) -> Floats:
-        """For each row, add up the counts of the patterns that have all its votes.
+    def _matching_counts(self, votes: Indices) -> Floats:
+        """For each row of votes, add up the counts of the patterns that have them all.
 
         The rows' first votes are matched, then their second, and so on. Rows that
         begin alike share one list of the patterns left, so on a full table each step
-        looks at a pattern no more than once for each class.
+        looks at a pattern no more than once for each class. One product of all rows
+        with all patterns would take quadratic time.
         """
-        n_patterns, lengths = len(self._counts_), np.diff(starts)
-        counts = np.zeros((len(lengths), self._counts_.shape[1]))
-        rows = np.flatnonzero(lengths)
-        prefix, depth = np.zeros(len(rows), np.intp), 0
-        matches: Any = None  # (prefixes, patterns), sparse
-        while len(rows):
-            parents, cell, prefix = _extend(prefix, cells[starts[rows] + depth])
-            if matches is None:
-                matches = self._patterns_with(cell)
-            elif len(rows) > 1 and np.diff(matches.indptr)[parents].sum() > _MOST_PAIRS:
-                for half in np.array_split(rows, 2):
-                    half_starts, kept = select_rows(starts, half)
-                    counts[half] = self._matching_counts(half_starts, cells[kept])
-                break
-            else:
-                matches = matches[parents]
-                keys = (
-                    cell.repeat(np.diff(matches.indptr)) * n_patterns + matches.indices
-                )
-                found = self._keys_.take(self._keys_.searchsorted(keys), mode="clip")
-                matches.data = found == keys
-                matches.eliminate_zeros()
-            depth += 1
-            is_done = lengths[rows] == depth
-            if is_done.any():
-                counts[rows[is_done]] = (matches @ self._counts_)[prefix[is_done]]
-            is_open = ~is_done & (np.diff(matches.indptr)[prefix] > 0)
-            rows, prefix = rows[is_open], prefix[is_open]
-        return counts
-
-    def _patterns_with(self, cells: Indices) -> Any:
-        """Mark, for each of some distinct votes, the patterns that have it."""
         n_patterns = len(self._counts_)
-        runs = self._keys_.searchsorted(
-            np.add.outer(cells, [0, 1]).ravel() * n_patterns
-        )
-        starts, kept = select_rows(runs, slice(None, None, 2))
-        marks = np.ones(len(kept), dtype=bool), self._keys_[kept] % n_patterns, starts
-        return sparse.csr_array(marks, shape=(len(cells), n_patterns))
+        width = votes.max() + 1
+        keys = self._keys_
+        prefix = votes[:, 0]  # each row's row in matches
+        ends = np.array([prefix.min(), prefix.max() + 1]) * n_patterns
+        firsts = keys[slice(*keys.searchsorted(ends))]
+        marks = np.ones(len(firsts), dtype=bool), np.divmod(firsts, n_patterns)
+        matches: Any = sparse.csr_array(marks, shape=(width, n_patterns))
+        for column in votes.T[1:]:
+            longer, prefix = np.unique(prefix * width + column, return_inverse=True)
+            parents, cells = np.divmod(longer, width)
+            n_left = np.diff(matches.indptr)[parents]
+            if n_left.sum() > max(_MOST_PAIRS, n_patterns):
+                halves = np.array_split(votes, 2)
+                return np.vstack([self._matching_counts(half) for half in halves])
+            matches = matches[parents]
+            wanted = cells.repeat(n_left) * n_patterns + matches.indices
+            matches.data = keys.take(keys.searchsorted(wanted), mode="clip") == wanted
+            matches.eliminate_zeros()
+        return (matches @ self._counts_)[prefix]
 
 
-def _fit_naive_bayes(outputs: Outputs, truth: Indices, weight: Floats) -> NaiveBayes:
-    # Its warnings about the votes hold here too, but advise arguments of its own.
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        bayes = NaiveBayes(calibration="discount").fit(outputs, truth, weight)
-    for warning in caught:
-        warn(
-            f"{warning.message} For that, change the rule to NaiveBayes.",
-            warning.category,
-        )
-    return bayes
-
-
-def _cells_of(table: OutputTable) -> tuple[Indices, Indices]:
-    """Give where each row starts, and one number for each vote's member and class."""
+def _sorted_votes(table: OutputTable) -> tuple[Indices, Indices]:
+    """Give each vote's row, and one number for its member and class, in that order."""
     rows, members, codes = table.triples()
-    cells = members.astype(np.intp) * table.n_classes + codes.astype(np.intp)
+    cells = members.astype(np.intp) * table.n_classes + codes
     # A long table may list an item's votes in any order.
-    cells = cells[np.argsort(rows * (cells.max(initial=0) + 1) + cells, kind="stable")]
-    return np.searchsorted(rows, np.arange(len(table) + 1)), cells
+    return rows, cells[
+        np.argsort(rows * (cells.max(initial=0) + 1) + cells, kind="stable")
+    ]
 
 
-def _extend(prefix: Indices, cells: Indices) -> tuple[Indices, Indices, Indices]:
-    """Add a vote to each row's prefix: the distinct (old, vote), and each row's new."""
-    width = cells.max() + 1
-    distinct, longer = np.unique(prefix * width + cells, return_inverse=True)
-    return distinct // width, distinct % width, longer
+def _dense_batches(rows: Indices, cells: Indices) -> Iterator[tuple[Indices, Indices]]:
+    """Group sorted votes into rows of like length, and give their (rows, votes) cells.
 
-
-def _number_patterns(starts: Indices, cells: Indices) -> Indices:
-    """Give equal numbers to rows with equal votes, and to no others."""
-    lengths = np.diff(starts)
-    rows, prefix = np.arange(len(lengths)), np.zeros(len(lengths), np.intp)
-    for depth in range(lengths.max(initial=0)):
-        rows = rows[lengths[rows] > depth]
-        prefix[rows] = _extend(prefix[rows], cells[starts[rows] + depth])[2]
-    return lengths * len(lengths) + prefix
+    A shorter row repeats its last vote, which changes no match.
+    """
+    lengths = np.bincount(rows)
+    ends = lengths.cumsum()
+    octaves = np.frexp(lengths)[1]
+    for octave in np.unique(octaves[lengths > 0]):
+        alike = np.flatnonzero(octaves == octave)
+        places = (ends - lengths)[alike, None] + np.arange(lengths[alike].max())
+        yield alike, cells[np.minimum(places, ends[alike, None] - 1)]

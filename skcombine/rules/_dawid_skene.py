@@ -12,36 +12,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize, sparse, special
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
+from sklearn.utils import gen_batches
 
-from skcombine._arguments import check_count, check_not_negative
+from skcombine._arguments import check_cells, check_count, check_not_negative
 from skcombine._engines.calibration import affordable_rows
 from skcombine._engines.engine import Engine, rows_in_block
-from skcombine._engines.keyword_vote import (
-    KeywordVoteEngine,
-    keyword_members,
-    votes_by_class,
-)
 from skcombine._guards.sampling import is_unlike_the_rest
+from skcombine._lead import Lead, lead_in
 from skcombine._messages import listing, warn
 from skcombine._outputs.outputs import Outputs
 from skcombine._outputs.panel import Panel
 from skcombine._outputs.table import OutputTable
-from skcombine._types import Floats, Indices, Mask, Seed
+from skcombine._types import Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
 from skcombine.rules._base import ADDS_UP, Abilities, BlockwiseRule
 
-_MOST_TABLE_CELLS = 25_000_000
-_MOST_ROW_CELLS = 250_000_000
-
-_IMAGINED_VOTES = 6  # steady an accuracy, and each row of a confusion matrix
-_IMAGINED_VOTES_PER_CLASS = 5  # steady the thinner rows of a model with several kinds
-_IMAGINED_ROWS = 10
+_PSEUDO_VOTES = 6  # steady an accuracy, and each row of a confusion matrix
+_PSEUDO_VOTES_PER_CLASS = 5  # steady the thinner rows of a model with several kinds
+_PSEUDO_ROWS = 10
 _LEAST_GAIN = 1e-3  # in log likelihood per vote; kinds that gain less only blur classes
 _DAMPING = 0.35
-_SAME_FIT = 0.1  # the share of rows on which two fits may differ and count as one
-_OVERTURNED = 1 / 3
-_LEAST_ODDS = 100  # in favour of a fit that was passed over, to warn of it
+_FEWER = "Use fewer of these, or rules.Vote()."
 
 
 class DawidSkene(BlockwiseRule):
@@ -59,7 +50,8 @@ class DawidSkene(BlockwiseRule):
     kept if it better predicts the votes on an item left out of the counts. For the same
     reason, a row's log scores are divided by `1 + d * (votes - 1)`, where `d` is 0.35
     unless labelled rows show otherwise. Without labels, the support ranks rows well,
-    but it promises no error rate.
+    but it promises no error rate. Nothing is random: the names of the classes and the
+    order of the rows and members do not change the support.
 
     Labels may be chosen, such as those of the most doubtful items. If the labelled rows
     are plainly unlike the rest, `d` stays 0.35. Labels that were chosen by doubt cannot
@@ -89,8 +81,6 @@ class DawidSkene(BlockwiseRule):
     tol : float, default=0.0001
         A model has settled when one round changes the rows' class probabilities by no
         more than this on average.
-    random_state : int, RandomState or None, default=0
-        Seeds the first split of the items into kinds.
 
     Attributes
     ----------
@@ -120,55 +110,45 @@ class DawidSkene(BlockwiseRule):
 
     requires_y = False
 
-    _tie_order_: Indices | None = None  # set only where the plain vote stands in
-
     def __init__(
-        self,
-        n_components: int = 3,
-        max_iter: int = 100,
-        tol: float = 1e-4,
-        random_state: Seed = 0,
+        self, n_components: int = 3, max_iter: int = 100, tol: float = 1e-4
     ) -> None:
         self.n_components = n_components
         self.max_iter = max_iter
         self.tol = tol
-        self.random_state = random_state
 
     def fit(
         self, outputs: Outputs, y: Any = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Learn from the votes and any labels (-1 is no label), and return self."""
         table, truth, weight = self._check_fit(outputs, y, sample_weight)
-        self._check_size(len(outputs), "rows", outputs.n_classes, _MOST_ROW_CELLS)
-        crowd = _Crowd(table, truth, weight)
+        n_cells = len(table) * table.n_classes * int(self.n_components)
+        check_cells(n_cells, "DawidSkene's rows x classes x n_components", _FEWER)
+        em = _EM(table, truth, weight, self)
         if len(keywords := keyword_members(table, weight)):
-            self._fit_vote(crowd, [table.member_names[j] for j in keywords])
-        else:
-            self._fit_em(crowd)
-        return self
-
-    def _fit_vote(self, crowd: "_Crowd", keywords: list[str]) -> None:
-        warn(
-            f"The members {listing(keywords)} each vote for one class only, as keyword "
-            "rules do. They are not raters, and DawidSkene cannot learn from them, so "
-            "it uses the plain vote, with ties going to the class that is voted least. "
-            "To learn from when they vote, fit rules.NaiveBayes(silence='evidence') on "
-            "labelled rows.",
-            QualityWarning,
-        )
-        counts, sizes = crowd.count(crowd.as_voted(crowd.weight + crowd.lone_weight))
-        self._describe(counts, counts, sizes)
-        self.n_iter_ = 0
-        self._tie_order_ = counts.sum(axis=(0, 1, 3)).round(6).argsort(kind="stable")
-
-    def _fit_em(self, crowd: "_Crowd") -> None:
-        if not crowd.weight.any():
-            raise ValueError(
-                "DawidSkene learns by comparing votes with each other or with labels, "
-                "but no row has two votes or a label. Have some items rated twice, "
-                "give some labels in y, or use rules.Vote()."
+            warn(
+                f"The members {listing(table.member_names[j] for j in keywords)} each "
+                "vote for one class only, as keyword rules do. They are not raters, "
+                "and DawidSkene cannot learn from them, so it uses the plain vote, "
+                "with ties going to the class that is voted least. To learn from when "
+                "they vote, fit rules.NaiveBayes(silence='evidence') on labelled rows.",
+                QualityWarning,
             )
-        model = self._best_model(crowd)
+            expected = em.as_voted(weight)
+            model = _Model(expected, *em.count(expected))
+            counts = model.counts
+            n_votes = counts.sum(axis=(0, 1, 3)).round(6)
+            self._tie_order_: Indices | None = n_votes.argsort(kind="stable")
+        else:
+            model = em.best_model()
+            self._tie_order_ = None
+            self._evidence_ = _evidence(model.counts)
+            self._bias_ = _log_prior(model.sizes)
+            self._damping_ = em.damping(model)
+            # The lone votes, which EM leaves out, are shared as each alone suggests.
+            shares = special.softmax(self._evidence_ + self._bias_.ravel(), axis=1)
+            lone = shares.T * ((weight - em.weight) @ em.votes)
+            counts = model.counts + lone.reshape(model.counts.shape)
         if model.change > self.tol:
             warn(
                 f"DawidSkene has not settled after max_iter={self.max_iter} rounds: "
@@ -176,51 +156,11 @@ class DawidSkene(BlockwiseRule):
                 f"average, and tol is {self.tol:g}. Raise max_iter or tol.",
                 ConvergenceWarning,
             )
-
-        counts, sizes = model.counts, model.sizes
-        self._describe(counts, counts + crowd.lone_counts(model), sizes)
-        self.n_iter_, self._tie_order_ = model.n_iter, None
-        self._evidence_, self._bias_ = _evidence(counts), np.log(_shares(sizes))
-        self._damping_ = crowd.damping(model)
-
-    def _best_model(self, crowd: "_Crowd") -> "_Model":
-        start = crowd.start()
-        plain = crowd.fit(start.copy(), self.max_iter, self.tol)
-        model = self._with_kinds(crowd, plain, start)
-        if not crowd.is_chosen_by_doubt:
-            return model
-        # On doubtful rows even good members look no better than chance, so a start from
-        # their labels can as well end in the mirror image of the truth.
-        start = crowd.as_voted(crowd.weight)
-        voted = crowd.fit(start.copy(), self.max_iter, self.tol)
-        if plain.distance(voted) <= _SAME_FIT:
-            return model
-        voted = self._with_kinds(crowd, voted, start)
-        is_likelier = crowd.gain(voted, model) > math.log(_LEAST_ODDS)
-        if is_likelier and model.distance(voted) > _SAME_FIT:
-            warn(
-                "The labels speak against the majority of the votes, but the labelled "
-                "rows are not a random sample, so DawidSkene follows the votes. That "
-                "is right if you labelled the rows that it got wrong. If most members "
-                "may be wrong, fit it with the labels of randomly drawn rows only.",
-                QualityWarning,
-            )
-        return voted
-
-    def _with_kinds(self, crowd: "_Crowd", plain: "_Model", start: Floats) -> "_Model":
-        """Fit several kinds of item too, and keep the better model."""
-        if self.n_components == 1:
-            return plain
-        start = crowd.split(start, self.n_components, self.random_state)
-        rival = crowd.fit(start, self.max_iter, self.tol)
-        if crowd.is_chosen_by_doubt and rival.distance(plain) > _OVERTURNED:
-            return plain  # with kinds, EM can creep to the mirror image from any start
-        return rival if crowd.gain(plain, rival, _LEAST_GAIN) > 0 else plain
-
-    def _describe(self, counts: Floats, with_lone: Floats, sizes: Floats) -> None:
-        self.accuracies_ = _accuracies(counts)[0, :-1]
-        self.confusion_matrices_ = with_lone.sum(axis=1).transpose(2, 0, 1)[:-1].copy()
-        self.class_prior_ = _shares(sizes).sum(axis=1)
+        self.n_iter_ = model.n_iter
+        self.accuracies_ = _accuracies(model.counts)[0, :-1]
+        self.class_prior_ = np.exp(_log_prior(model.sizes)).sum(axis=1)
+        self.confusion_matrices_ = np.einsum("tkvm->mtv", counts)[:-1]
+        return self
 
     def _declared(self) -> Abilities:
         return ADDS_UP._replace(
@@ -228,27 +168,18 @@ class DawidSkene(BlockwiseRule):
         )
 
     def _check_arguments(self, panel: Panel) -> None:
-        check_count("n_components", self.n_components)
+        n_kinds = check_count("n_components", self.n_components)
         check_count("max_iter", self.max_iter)
         check_not_negative("tol", self.tol)
-        if not isinstance(self.random_state, np.random.RandomState | None):
-            check_count("random_state", self.random_state, least=0, most=2**32 - 1)
-        n_members, n_classes = len(panel.names), len(panel.classes)
-        self._check_size(n_members, "members", n_classes**2, _MOST_TABLE_CELLS)
-
-    def _check_size(self, count: int, name: str, cells: int, most: int) -> None:
-        needed = count * cells * int(self.n_components)
-        if needed > most:
-            raise ValueError(
-                f"DawidSkene needs {needed:,} numbers for {count:,} {name} with this "
-                f"many classes and n_components={self.n_components}, over the limit "
-                f"of {most:,}. Use fewer {name}, classes or components, or "
-                "rules.Vote()."
-            )
+        check_cells(
+            10 * len(panel.names) * len(panel.classes) ** 2 * n_kinds,
+            "DawidSkene's ten tables of members x classes^2 x n_components",
+            _FEWER,
+        )
 
     def _engine(self, table: OutputTable) -> Engine:
         if self._tie_order_ is not None:
-            return KeywordVoteEngine(self._tie_order_, table)
+            return _KeywordVoteEngine(self._tie_order_, table)
         return _DampedEngine(self._evidence_, self._bias_, self._damping_, table)
 
 
@@ -263,10 +194,28 @@ class _DampedEngine(Engine):
 
     def block_support(self, block: OutputTable) -> Floats:
         votes = _vote_matrix(block, len(self.evidence) // len(self.bias) - 1)
-        n_votes = np.diff(votes.indptr)
-        scores = _pool_kinds(_log_scores(votes, self.evidence, self.bias))
-        scores /= _divisor(self.damping, n_votes)
+        n_votes = block.votes_per_row()
+        scores = _pool_kinds(_log_joint(votes, self.evidence, self.bias))
+        scores /= 1 + self.damping * np.maximum(n_votes - 1, 0)
         return special.softmax(scores, axis=0) * (n_votes > 0)
+
+
+class _KeywordVoteEngine(Engine):
+    """Counts the votes, and gives a tie to the earliest class in ``tie_order``."""
+
+    def __init__(self, tie_order: Indices, table: OutputTable) -> None:
+        super().__init__(table.panel, rows_in_block(table.n_classes))
+        self.tie_order = tie_order
+
+    def block_support(self, block: OutputTable) -> Floats:
+        # One pseudo-vote for each class keeps a lone keyword from looking certain.
+        counts = _tally(block) + 1
+        return counts / counts.sum(axis=0) * block.has_vote()
+
+    def lead_in(self, support: Floats, block: OutputTable) -> Lead:
+        lead = lead_in(support[self.tie_order])
+        lead.winner[:] = self.tie_order[lead.winner]
+        return self._unless_silent(lead, lead.support == 0)
 
 
 class _Model(NamedTuple):
@@ -275,210 +224,252 @@ class _Model(NamedTuple):
     expected: Floats  # (rows, classes, kinds)
     counts: Floats
     sizes: Floats  # (classes, kinds)
-    n_iter: int
-    change: float
+    n_iter: int = 0
+    change: float = 0.0
 
     def distance(self, other: Self) -> float:
         """Give the share of the rows' weight that two models class differently."""
-        ours, theirs = self.expected.sum(axis=2), other.expected.sum(axis=2)
-        return float(np.abs(ours - theirs).sum() / (2 * ours.sum()))
+        gaps = self.expected.sum(axis=2) - other.expected.sum(axis=2)
+        return abs(gaps).sum() / (2 * self.sizes.sum())
 
 
-class _Crowd:
-    """The votes, labels and weights that the models are fitted to and judged on."""
+class _EM:
+    """Fits a rule's models to some votes, labels and weights, and picks the best."""
 
-    def __init__(self, table: OutputTable, truth: Indices, weight: Floats) -> None:
-        self.n_classes = table.n_classes
+    def __init__(
+        self, table: OutputTable, truth: Indices, weight: Floats, rule: DawidSkene
+    ) -> None:
+        self.rule, self.truth = rule, truth
         self.votes = _vote_matrix(table, len(table.member_names))
-        self.n_votes = np.diff(self.votes.indptr)
-        self.truth, self.is_labelled = truth, truth >= 0
+        self.n_votes = table.votes_per_row()
+        self.shares = _tally(table) / np.maximum(self.n_votes, 1)  # (classes, rows)
+        self.is_labelled = truth >= 0
+        is_other = truth != np.arange(table.n_classes)[:, None, None]
+        self.is_ruled_out = self.is_labelled & is_other  # (classes, 1, rows)
         # A lone vote with no label says nothing about who is right, and makes EM drift.
         self.weight = weight * (self.is_labelled | (self.n_votes > 1))
-        self.lone_weight = weight - self.weight
-        self.table = table
-        self.has_labels = bool(self.weight[self.is_labelled].any())
-        self.has_chosen_labels = self.is_chosen_by_doubt = False
-        if self.has_labels:
-            rows = (weight > 0) & (self.n_votes > 0)
-            shares = votes_by_class(table)[rows] / self.n_votes[rows, None]
-            self.has_chosen_labels, self.is_chosen_by_doubt = (
-                is_unlike_the_rest(summary, self.is_labelled[rows])
-                for summary in (shares, shares.max(axis=1, keepdims=True))
-            )
-            self.is_chosen_by_doubt &= self.has_chosen_labels
+
+        rows = (weight > 0) & (self.n_votes > 0)
+        shares, is_labelled = self.shares.T[rows], self.is_labelled[rows]
+        self.are_chosen = is_unlike_the_rest(shares, is_labelled)
+        self.are_doubtful = self.are_chosen and is_unlike_the_rest(
+            shares.max(axis=1, keepdims=True), is_labelled
+        )
 
     def as_voted(self, weight: Floats) -> Floats:
         """Give each row's weight to its label, or share it as its votes are shared."""
-        shares = votes_by_class(self.table)
-        shares[self.is_labelled] = np.eye(self.n_classes)[self.truth[self.is_labelled]]
-        shares *= (weight / np.maximum(shares.sum(axis=1), 1))[:, None]
-        return shares[:, :, None]
+        shares = np.where(self.is_labelled, ~self.is_ruled_out[:, 0], self.shares)
+        return (shares * weight).T[:, :, None].copy()
 
-    def start(self) -> Floats:
-        """Share each row's weight among the classes, in one kind."""
-        if not self.has_labels:
-            return self.as_voted(self.weight)
+    def count(self, expected: Floats) -> tuple[Floats, Floats]:
+        """Give the expected counts of votes, and of rows in each component."""
+        shape = expected.shape[1:]
+        counts = (expected.reshape(len(expected), -1).T @ self.votes).copy()
+        return counts.reshape(*shape, shape[0], -1), np.einsum("rck->ck", expected)
+
+    def best_model(self) -> _Model:
+        """Fit from the labels, unless there are none or they were chosen by doubt."""
+        if not self.weight.any():
+            raise ValueError(
+                "DawidSkene learns by comparing votes with each other or with labels, "
+                "but no row has two votes or a label. Have some items rated twice, "
+                "give some labels in y, or use rules.Vote()."
+            )
+        if not self.weight @ self.is_labelled:
+            return self._plain_or_kinds(self.as_voted(self.weight))
         # A few labels cannot pull EM out of a wrong majority, so they go first: for
         # one round, all the other rows together count as only a few.
-        weight, is_open = self.weight.copy(), ~self.is_labelled
-        weight[is_open] *= _IMAGINED_ROWS / (weight[is_open].sum() + _IMAGINED_ROWS)
-        return self.fit(self.as_voted(weight), 1, 0).expected
+        share = _PSEUDO_ROWS / (self.weight @ ~self.is_labelled + _PSEUDO_ROWS)
+        start = self.as_voted(self.weight * np.where(self.is_labelled, 1, share))
+        model = self._plain_or_kinds(self._fit(start, 1).expected)
+        if not self.are_doubtful:
+            return model
+        # On doubtful rows even good members look no better than chance, so a start from
+        # their labels can as well end in the mirror image of the truth.
+        voted = self._plain_or_kinds(self.as_voted(self.weight))
+        if model.distance(voted) > 0.1 and self._gain(model, voted, 0) > math.log(100):
+            warn(
+                "The labels speak against the majority of the votes, but the labelled "
+                "rows are not a random sample, so DawidSkene follows the votes. That "
+                "is right if you labelled the rows that it got wrong. If most members "
+                "may be wrong, fit it with the labels of randomly drawn rows only.",
+                QualityWarning,
+            )
+        return voted
 
-    def split(self, start: Floats, n_kinds: int, seed: Seed) -> Floats:
-        """Split the start almost evenly, so that only real differences grow into kinds.
+    def damping(self, model: _Model) -> float:
+        """Fit the damping to the labelled rows, drawing it toward the usual value."""
+        is_usable = self.is_labelled & (self.n_votes > 1) & (self.weight > 0)
+        if self.are_chosen or not is_usable.any():
+            return _DAMPING
+        rows = self._sample(is_usable, model)
+        scores = _pool_kinds(self._left_out_joint(model, rows))
+        margins = scores - scores[self.truth[rows], np.arange(len(rows))]
 
-        The chance is in the votes, not the rows: equal rows split alike, so a weight
-        of two is the same as a repeated row, and the order of the rows is immaterial.
-        """
-        shape = self.votes.shape[1], self.n_classes * n_kinds
-        nudges = self.votes @ check_random_state(seed).normal(scale=0.3, size=shape)
-        nudges /= np.sqrt(np.maximum(self.n_votes, 1))[:, None]
-        odds = np.exp(nudges, out=nudges).reshape(-1, self.n_classes, n_kinds)
-        odds *= start / (odds @ np.ones((n_kinds, 1)))
-        return odds
+        def slope(log_ratio: float) -> float:
+            """Differentiate the log loss plus ``2 * log_ratio ** 2``."""
+            divisor = 1 + _DAMPING * math.exp(log_ratio) * (self.n_votes[rows] - 1)
+            mean = (special.softmax(margins / divisor, axis=0) * margins).sum(axis=0)
+            return 4 * log_ratio - mean * (divisor - 1) / divisor**2 @ self.weight[rows]
 
-    def fit(self, expected: Floats, max_iter: int, tol: float) -> _Model:
+        # Any further, and real differences between classes would pass for ties.
+        for end in -8, 8:
+            if slope(end) * end <= 0:
+                return _DAMPING * math.exp(end)
+        return _DAMPING * math.exp(optimize.brentq(slope, -8, 8, xtol=1e-14))
+
+    def _plain_or_kinds(self, start: Floats) -> _Model:
+        """Fit one kind and several from a (rows, classes, 1) start, and keep one."""
+        plain = self._fit(start.copy(), self.rule.max_iter)
+        if self.rule.n_components == 1:
+            return plain
+        # Split the start almost evenly, by how clear the votes for each class are, so
+        # that only real differences grow into kinds. After a wider split, EM drifts.
+        z = self.shares.T - np.average(self.shares, 1, self.weight)
+        z /= np.sqrt(np.average(z**2, 0, self.weight)) + 1e-9
+        split = z.copy()[:, :, None] * np.linspace(-0.1, 0.1, self.rule.n_components)
+        np.exp(split, out=split)
+        split *= start / np.einsum("rck->rc", split)[:, :, None]
+        rival = self._fit(split, self.rule.max_iter)
+        if self.are_doubtful and rival.distance(plain) > 1 / 3:
+            return plain  # with kinds, EM can creep to the mirror image from any start
+        return rival if self._gain(rival, plain, _LEAST_GAIN) > 0 else plain
+
+    def _fit(self, expected: Floats, max_iter: int) -> _Model:
         """Run EM from a start, which is overwritten.
 
         Plain EM crawls where votes are few. So each round carries the counts on in the
         direction of the last, ever further until it overshoots (Nesterov's momentum).
         """
-        step = rows_in_block(expected[0].size)
-        spans = [slice(first, first + step) for first in range(0, len(expected), step)]
+        spans = gen_batches(len(expected), rows_in_block(expected[0].size))
         blocks = [(rows, self.votes[rows]) for rows in spans]
-        by_class = np.einsum("rkm->kr", expected).copy()
-        counts, sizes = ahead = self.count(expected)
+        by_class = np.einsum("rck->cr", expected).copy()
+        now = ahead = self.count(expected)
         n_iter, streak, change = 0, 0, math.inf
-        while n_iter < max_iter and change > tol:
-            evidence, bias = _evidence(ahead[0]), np.log(_shares(ahead[1]))
-            n_iter, change = n_iter + 1, 0.0
+        while n_iter < max_iter and change > self.rule.tol:
+            evidence, bias = _evidence(ahead[0]), _log_prior(ahead[1])
+            n_iter += 1
+            change = 0.0
             for rows, votes in blocks:
-                scores = self._hold_labels(_log_scores(votes, evidence, bias), rows)
+                scores = _log_joint(votes, evidence, bias)
+                np.copyto(scores, -np.inf, where=self.is_ruled_out[..., rows])
                 scores -= scores.max(axis=(0, 1))
                 odds = np.exp(scores, out=scores)
                 odds *= self.weight[rows] / odds.sum(axis=(0, 1))
-                expected[rows], now = odds.transpose(2, 0, 1), odds.sum(axis=1)
-                change += np.abs(now - by_class[:, rows]).sum()
-                by_class[:, rows] = now
-            change /= self.weight.sum() * self.n_classes
+                expected[rows] = odds.transpose(2, 0, 1)
+                pooled = odds.sum(axis=1)
+                change += abs(pooled - by_class[:, rows]).sum()
+                by_class[:, rows] = pooled
+            change /= self.weight.sum() * len(bias)
 
-            before, (counts, sizes) = (counts, sizes), self.count(expected)
-            moves = counts - before[0], sizes - before[1]
-            streak = streak + 1 if np.vdot(counts - ahead[0], moves[0]) > 0 else 0
-            momentum = streak / (streak + 3)
-            ahead = (
-                np.maximum(counts + momentum * moves[0], 0),
-                np.maximum(sizes + momentum * moves[1], 0),
+            before, now = now, self.count(expected)
+            is_on_course = np.vdot(now[0] - ahead[0], now[0] - before[0]) > 0
+            streak = streak + 1 if is_on_course else 0
+            ahead = tuple(  # type: ignore[assignment]
+                np.maximum(new + streak / (streak + 3) * (new - old), 0)
+                for new, old in zip(now, before, strict=True)
             )
-        return _Model(expected, counts, sizes, n_iter, change)
+        return _Model(expected, *now, n_iter, change)
 
-    def gain(self, model: _Model, rival: _Model, toll: float = 0.0) -> float:
-        """Give the rival's lead in left-out log likelihood, less a toll per vote."""
-        rows = self._sample(
-            self.weight > 0, max(model, rival, key=lambda m: m.sizes.size)
+    def _gain(self, model: _Model, other: _Model, toll: float) -> float:
+        """Give a model's lead in left-out log likelihood, less a toll for each vote."""
+        rows = self._sample(self.weight > 0, model)
+        is_possible = ~self.is_ruled_out[..., rows]
+        ours, theirs = (
+            special.logsumexp(self._left_out_joint(each, rows), (0, 1), is_possible)
+            for each in (model, other)
         )
-        gains = np.subtract(*(self._likelihoods(m, rows) for m in (rival, model)))
-        return float((gains - toll * self.n_votes[rows]) @ self.weight[rows])
-
-    def damping(self, model: _Model) -> float:
-        """Fit the damping to the labelled rows, drawing it toward the usual value."""
-        is_usable = self.is_labelled & (self.n_votes > 1) & (self.weight > 0)
-        if self.has_chosen_labels or not is_usable.any():
-            return _DAMPING
-        rows = self._sample(is_usable, model)
-        scores = _pool_kinds(self._left_out_scores(model, rows))
-        margins = scores - scores[self.truth[rows], np.arange(len(rows))]
-
-        def slope(log_ratio: float) -> float:
-            """Differentiate the log loss plus ``2 * log_ratio ** 2``."""
-            divisor = _divisor(_DAMPING * math.exp(log_ratio), self.n_votes[rows])
-            mean = (special.softmax(margins / divisor, axis=0) * margins).sum(axis=0)
-            return 4 * log_ratio - mean * (divisor - 1) / divisor**2 @ self.weight[rows]
-
-        # Any more, and real differences between classes would pass for ties.
-        most = 8.0
-        if slope(most) <= 0 or slope(-most) >= 0:
-            return _DAMPING * math.exp(-most if slope(-most) >= 0 else most)
-        return _DAMPING * math.exp(optimize.brentq(slope, -most, most, xtol=1e-14))
-
-    def lone_counts(self, model: _Model) -> Floats:
-        """Give the expected counts of the lone votes, which EM leaves out."""
-        cast = (self.votes.T @ self.lone_weight).reshape(model.counts.shape[2:])
-        joint = np.exp(_evidence(model.counts).T) * _shares(model.sizes).reshape(-1, 1)
-        return (joint / joint.sum(axis=0)).reshape(model.counts.shape) * cast
-
-    def count(self, expected: Floats) -> tuple[Floats, Floats]:
-        """Give the expected counts of votes, and of rows in each component."""
-        flat, shape = expected.reshape(len(expected), -1), expected.shape[1:]
-        counts = np.ascontiguousarray((self.votes.T @ flat).T)
-        sizes = np.ones(len(flat)) @ flat
-        return counts.reshape(*shape, self.n_classes, -1), sizes.reshape(shape)
-
-    def _hold_labels(self, scores: Floats, rows: slice | Indices) -> Floats:
-        """Rule out all but the true class of each labelled row."""
-        if self.is_labelled[rows].any():
-            is_other = self.truth[rows] != np.arange(self.n_classes)[:, None, None]
-            np.copyto(scores, -np.inf, where=is_other & self.is_labelled[rows])
-        return scores
+        return (ours - theirs - toll * self.n_votes[rows]) @ self.weight[rows]
 
     def _sample(self, is_usable: Mask, model: _Model) -> Indices:
         """Pick the rows to leave out; each vote takes several arrays of components."""
-        n_votes = self.n_votes[is_usable].mean()
-        return affordable_rows(is_usable, 16 * (1 + n_votes) * model.sizes.size)
+        # Ranked by how well the model fits them, the rows' own order is immaterial.
+        fits = self.votes @ _evidence(model.counts)
+        order = np.einsum(
+            "rc,rc->r", fits, model.expected.reshape(fits.shape)
+        ).argsort()
+        n_cells = 16 * (1 + self.n_votes[is_usable].mean()) * model.sizes.size
+        return order[affordable_rows(is_usable[order], n_cells)]
 
-    def _likelihoods(self, model: _Model, rows: Indices) -> Floats:
-        """Give the log probability of each left-out row's votes and label."""
-        scores = self._hold_labels(self._left_out_scores(model, rows), rows)
-        return special.logsumexp(scores, axis=(0, 1))
-
-    def _left_out_scores(self, model: _Model, rows: Indices) -> Floats:
-        """Score rows as `_log_scores` does, but take each out of the counts first."""
+    def _left_out_joint(self, model: _Model, rows: Indices) -> Floats:
+        """Score rows as `_log_joint` does, but take each out of the counts first."""
         votes = self.votes[rows].tocoo()
         codes, members = np.divmod(votes.col, model.counts.shape[-1])
-        own = model.expected[rows] / np.maximum(self.weight[rows], 1)[:, None, None]
-        own = own.transpose(1, 2, 0)[:, :, votes.row]
-        imagined = _imagined_votes(model.counts)
-        alike = np.maximum(model.counts[:, :, codes, members] - own, 0)
-        alike += imagined[:, :, codes, members]
-        cast = np.maximum(model.counts.sum(axis=2)[:, :, members] - own, 0)
-        alike /= cast + imagined.sum(axis=2)[:, :, members]
-        evidence = np.log(alike, out=alike).reshape(model.sizes.size, -1).T
-        cells = votes.data, (votes.row, np.arange(votes.nnz))
-        each_vote = sparse.csr_array(cells, shape=(len(rows), votes.nnz))
-        return _log_scores(each_vote, evidence, np.log(_shares(model.sizes)))
+        own = model.expected[rows].T / np.maximum(self.weight[rows], 1)
+        own = own.swapaxes(0, 1)[..., votes.row]
+        tables = model.counts + _pseudo_counts(model.counts)
+        chances = tables[..., codes, members] - own
+        chances /= tables.sum(axis=2)[..., members] - own
+        evidence = np.log(chances).reshape(model.sizes.size, -1).T
+        cells = votes.row, np.arange(votes.nnz)
+        each_vote = sparse.csr_array((votes.data, cells), shape=(len(rows), votes.nnz))
+        return _log_joint(each_vote, evidence, _log_prior(model.sizes))
+
+
+def keyword_members(table: OutputTable, weight: Floats) -> Indices:
+    """List the members that name one class only, if they cast many of the votes.
+
+    What a keyword rule knows is in when it votes, which EM does not read.
+    """
+    cast = (weight @ _vote_matrix(table, len(table.member_names))).reshape(
+        table.n_classes, -1
+    )
+    shares = cast.sum(axis=1, keepdims=True) / (cast.sum() or 1)
+    is_unlikely = np.prod(shares**cast, axis=0) < 0.001  # for a rater
+    is_keyword = is_unlikely & (np.count_nonzero(cast, axis=0) == 1)
+    if cast[:, is_keyword].sum() <= 0.2 * cast.sum():
+        return np.empty(0, np.intp)
+
+    # If the others can check most of these votes, and agree with them only by chance,
+    # they come from raters who always click the same, whom EM learns to ignore.
+    others = _tally(table, ~is_keyword[table.triples()[1]])
+    suspect = (_tally(table) - others) * weight
+    n_others = others.sum(axis=0)
+    checked = suspect @ (n_others > 0)
+    if checked.sum() >= suspect.sum() / 2:
+        chance = others @ weight / (n_others @ weight)
+        excess = np.vdot(suspect, others / np.maximum(n_others, 1)) - checked @ chance
+        noise = math.sqrt(checked @ (chance * (1 - chance)))
+        is_keyword &= excess >= max(3 * noise, 0.05 * checked @ (1 - chance))
+    return np.flatnonzero(is_keyword)
+
+
+def _tally(table: OutputTable, is_counted: Any = 1) -> Floats:
+    """Count all votes, or the marked ones among `triples`, as (classes, rows)."""
+    rows, _, codes = table.triples()
+    counts = np.zeros((table.n_classes, len(table)))
+    np.add.at(counts, (codes, rows), 1.0 * is_counted)
+    return counts
 
 
 def _vote_matrix(table: OutputTable, n_known: int) -> Any:
     """Mark the votes in a sparse (rows, voted classes x members) matrix."""
     rows, members, codes = table.triples()
     columns = codes.astype(np.intp) * (n_known + 1) + np.minimum(members, n_known)
-    starts = np.concatenate([[0], np.bincount(rows, minlength=len(table)).cumsum()])
+    starts = np.append(0, table.votes_per_row().cumsum())
     shape = len(table), table.n_classes * (n_known + 1)
     return sparse.csr_array((np.ones(len(rows)), columns, starts), shape=shape)
 
 
-def _log_scores(votes: Any, evidence: Floats, bias: Floats) -> Floats:
+def _log_joint(votes: Any, evidence: Floats, bias: Floats) -> Floats:
     """Give the (classes, kinds, rows) log probability of a component and the votes."""
     scores = np.add((votes @ evidence).T, bias.reshape(-1, 1), order="C")
     return scores.reshape(*bias.shape, -1)
 
 
 def _pool_kinds(scores: Floats) -> Floats:
-    return scores[:, 0] if scores.shape[1] == 1 else special.logsumexp(scores, axis=1)
+    """Reduce (classes, kinds, rows) log probabilities to (classes, rows)."""
+    return np.logaddexp.reduce(scores, axis=1)
 
 
-def _divisor(damping: float, n_votes: Indices) -> Floats:
-    return 1 + damping * np.maximum(n_votes - 1.0, 0)
-
-
-def _shares(sizes: Floats) -> Floats:
-    """Give each component's probability, with one imagined row in each class."""
-    return (sizes + 1 / sizes.shape[1]) / (sizes.sum() + len(sizes))
+def _log_prior(sizes: Floats) -> Floats:
+    """Give each component's log probability, with one pseudo-row in each class."""
+    return np.log((sizes + 1 / sizes.shape[1]) / (sizes.sum() + len(sizes)))
 
 
 def _evidence(counts: Floats) -> Floats:
     """Give log P(vote | component), as (voted classes x members, components)."""
-    tables = counts + _imagined_votes(counts)
+    tables = counts + _pseudo_counts(counts)
     tables /= tables.sum(axis=2, keepdims=True)
     return np.log(tables, out=tables).reshape(-1, tables[0, 0].size).T.copy()
 
@@ -487,13 +478,13 @@ def _accuracies(counts: Floats) -> Floats:
     """Give each member's chance to be right and to be wrong, as (2, members)."""
     is_right = np.eye(len(counts))
     tallies = np.tensordot([is_right, 1 - is_right], counts.sum(axis=1))
-    cast = tallies.sum(axis=0) + _IMAGINED_VOTES
+    cast = tallies.sum(axis=0) + _PSEUDO_VOTES
     # The average is over members, not votes, or one busy spammer would set it.
-    average = tallies @ (_IMAGINED_VOTES / cast) + 1
-    return (tallies + _IMAGINED_VOTES * average[:, None] / average.sum()) / cast
+    average = tallies @ (_PSEUDO_VOTES / cast) + 1
+    return (tallies + _PSEUDO_VOTES * average[:, None] / average.sum()) / cast
 
 
-def _imagined_votes(counts: Floats) -> Floats:
+def _pseudo_counts(counts: Floats) -> Floats:
     """Give the prior that is added to the counts: the votes to expect of each member.
 
     With one kind, that is the average member's confusion matrix, moved to the member's
@@ -504,13 +495,13 @@ def _imagined_votes(counts: Floats) -> Floats:
     is_wrong = 1 - np.eye(n_classes, dtype=np.intp)[:, None]
     chances = _accuracies(counts) / [[1], [max(n_classes - 1, 1)]]
     if n_kinds > 1:
-        return _IMAGINED_VOTES_PER_CLASS * n_classes * chances[is_wrong]
+        return _PSEUDO_VOTES_PER_CLASS * n_classes * chances[is_wrong]
 
     cast = counts.sum(axis=2, keepdims=True)
-    average = (counts / (cast + _IMAGINED_VOTES)).sum(axis=3) + chances[is_wrong, -1]
+    average = (counts / (cast + _PSEUDO_VOTES)).sum(axis=3) + chances[is_wrong, -1]
     table = average[..., None] * (chances / chances[:, -1:])[is_wrong]
     table /= table.sum(axis=2, keepdims=True)
     given, foreseen = counts.sum(axis=0), (table * cast).sum(axis=0)
-    table *= (given + _IMAGINED_VOTES) / (foreseen + _IMAGINED_VOTES)
-    table *= _IMAGINED_VOTES / table.sum(axis=2, keepdims=True)
+    table *= (given + _PSEUDO_VOTES) / (foreseen + _PSEUDO_VOTES)
+    table *= _PSEUDO_VOTES / table.sum(axis=2, keepdims=True)
     return table

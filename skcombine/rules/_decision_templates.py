@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from skcombine._arguments import check_cells
 from skcombine._engines.calibration import fit_temperature
 from skcombine._engines.pooling import PoolEngine
 from skcombine._outputs.outputs import Outputs
@@ -14,7 +15,6 @@ from skcombine._outputs.table import OutputTable
 from skcombine._types import Floats, Mask
 from skcombine.rules._base import Abilities, BlockwiseRule
 
-_MOST_CELLS = 250_000_000
 _LEAST_VARIANCE = 1e-6  # below this, rounding in the distances would break ties
 
 
@@ -57,25 +57,26 @@ class DecisionTemplates(BlockwiseRule):
         """Average each class's outputs, fit the temperature, and return self."""
         table, truth, weight = self._check_fit(outputs, y, sample_weight)
         rows = np.flatnonzero(table.shared_rows() & (weight > 0))
-        block, truth, weight = table.block(rows), truth[rows], weight[rows]
-        scores, is_cast = block.by_member, block.is_cast()
+        truth, weight = truth[rows], weight[rows]
+        scores = np.nan_to_num(table.by_member[:, rows])
+        is_cast = table.is_cast()[:, rows]
         n_members, _, n_classes = scores.shape
 
         self.templates_ = np.eye(n_classes)[:, None].repeat(n_members, axis=1)
         for code, template in enumerate(self.templates_):
             own = truth == code
-            sums = weight[own] @ np.nan_to_num(scores[:, own])
+            sums = weight[own] @ scores[:, own]
             totals = (is_cast[:, own] @ weight[own])[:, None]
             np.divide(sums, totals, out=template, where=totals > 0)
 
         # The warmest fit allowed reads the members as independent and Gaussian around
-        # the templates. One imagined row at a typical distance keeps few rows modest.
+        # the templates. One pseudo-row at a typical distance keeps few rows modest.
         distances = _distances(self.templates_, scores, is_cast)
         typical = weight @ distances.mean(axis=1) / weight.sum() if len(rows) else 1
         spread = weight @ distances[np.arange(len(rows)), truth] + typical
         variance = max(spread / (weight.sum() + 1), _LEAST_VARIANCE) / n_classes
-        sharpness = n_members / (2 * variance)
-        self._sharpness_ = float(sharpness) * fit_temperature(
+        sharpness = float(n_members / (2 * variance))
+        self._sharpness_ = sharpness * fit_temperature(
             -sharpness * distances.T, truth, weight, n_members
         )
         return self
@@ -84,13 +85,11 @@ class DecisionTemplates(BlockwiseRule):
         return Abilities(learns=True, has_engine=True)
 
     def _check_arguments(self, panel: Panel) -> None:
-        n_members, n_classes = len(panel.names), len(panel.classes)
-        if n_members * n_classes**2 > _MOST_CELLS:
-            raise ValueError(
-                f"{n_members:,} members and {n_classes:,} classes need templates of "
-                f"{n_members * n_classes**2:,} numbers, over the limit of "
-                f"{_MOST_CELLS:,}. LearnedSoftVote needs far fewer."
-            )
+        check_cells(
+            len(panel.names) * len(panel.classes) ** 2,
+            "Templates of members x classes^2",
+            "LearnedSoftVote needs far fewer.",
+        )
 
     def _engine(self, table: OutputTable) -> PoolEngine:
         return _TemplateEngine(self.templates_, self._sharpness_, table)
@@ -102,13 +101,15 @@ class _TemplateEngine(PoolEngine):
         self.templates, self.sharpness = templates, sharpness
 
     def pool(self, scores: Floats, is_cast: Mask) -> Floats:
-        distances = _distances(self.templates, scores, is_cast)
+        distances = _distances(self.templates, np.nan_to_num(scores), is_cast)
         return special.softmax(-self.sharpness * distances, axis=1)
 
 
 def _distances(templates: Floats, scores: Floats, is_cast: Mask) -> Floats:
-    """Give the (rows, classes) squared distances, averaged over present members."""
-    scores = np.nan_to_num(scores)
+    """Give the (rows, classes) squared distances, averaged over present members.
+
+    ``scores`` is (members, rows, classes), with zeros for a missing member.
+    """
     squares = is_cast.T @ np.einsum("tmk,tmk->mt", templates, templates)
     squares += np.einsum("mrk,mrk->r", scores, scores)[:, None]
     squares -= 2 * np.tensordot(scores, templates, ([0, 2], [1, 2]))

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.metrics import check_scoring
 
-from skcombine._arguments import check_count, is_number, is_word
+from skcombine._arguments import check_count, check_number, is_word
 from skcombine._engines.pooling import MeanEngine
 from skcombine._inputs import take_rows
 from skcombine._lead import TIE_SLACK, lead_in
@@ -20,7 +20,8 @@ from skcombine._outputs.panel import Panel
 from skcombine._outputs.table import OutputTable
 from skcombine._scoring import Replay, check_scorer
 from skcombine._types import Data, Floats, Indices, Mask
-from skcombine.rules._base import ADDS_UP, Abilities, BlockwiseRule
+from skcombine.metrics import _roc_auc
+from skcombine.rules._base import ADDS_UP, Abilities, BlockwiseRule, weight_argument
 
 _MOST_TRIALS = 1_000_000
 _EPSILON = np.finfo(np.float64).eps  # where scikit-learn's log loss clips
@@ -86,21 +87,24 @@ class GreedySelection(BlockwiseRule):
         """Add members one at a time, keep the best step's weights, and return self."""
         table, truth, weight = self._check_fit(outputs, y, sample_weight)
         rows = self._rows_to_learn_from(table, weight)
-        metric = _Metric(self.scoring, table, rows, truth[rows], weight[rows])
+        score_of = self._metric(table, rows, truth[rows], weight[rows])
         scores = np.nan_to_num(table.by_member[:, rows], copy=False)
-        counts, total = np.zeros(len(scores)), np.zeros(scores.shape[1:])
+        counts = np.zeros(len(scores))
+        total = np.zeros_like(scores[0])
         steps, step_scores = [], []
         for _ in range(self.n_steps):
             is_full = np.count_nonzero(counts) == self.max_members
-            candidates = np.flatnonzero(counts) if is_full else np.arange(len(counts))
-            trials = np.array([metric(total + scores[member]) for member in candidates])
+            members = np.flatnonzero(counts) if is_full else np.arange(len(counts))
+            score, likelihood = np.array(
+                [score_of(total + scores[m]) for m in members]
+            ).T
             # On accuracy and its kin most steps tie, and the search would stall.
-            best = _first_best(np.where(_is_best(trials[:, 0]), trials[:, 1], -np.inf))
-            counts[candidates[best]] += 1
-            total += scores[candidates[best]]
+            best = _is_best(np.where(_is_best(score), likelihood, -np.inf)).argmax()
+            counts[members[best]] += 1
+            total += scores[members[best]]
             steps.append(counts / counts.sum())
-            step_scores.append(trials[best, 0])
-        self.weights_: Floats = steps[_first_best(np.array(step_scores))]
+            step_scores.append(score[best])
+        self.weights_: Floats = steps[_is_best(np.array(step_scores)).argmax()]
         return self
 
     def _declared(self) -> Abilities:
@@ -110,12 +114,7 @@ class GreedySelection(BlockwiseRule):
         check_scorer(self.scoring)
         if self.max_members is not None:
             check_count("max_members", self.max_members)
-        n_trials = check_count("n_steps", self.n_steps) * len(panel.names)
-        if n_trials > _MOST_TRIALS:
-            raise ValueError(
-                f"n_steps={show(self.n_steps)} with {len(panel.names):,} members is "
-                f"over the limit of {_MOST_TRIALS:,} trials. Take fewer steps."
-            )
+        check_count("n_steps", self.n_steps, most=_MOST_TRIALS // len(panel.names))
 
     def _engine(self, table: OutputTable) -> MeanEngine:
         return MeanEngine(self.weights_, table)
@@ -128,54 +127,40 @@ class GreedySelection(BlockwiseRule):
         pruned.weights_ = self.weights_[is_kept]
         return pruned
 
+    def _metric(
+        self, table: OutputTable, rows: Indices, truth: Indices, weight: Floats
+    ) -> Callable[[Floats], tuple[float, float]]:
+        """Map summed (rows, classes) probabilities to the score and log likelihood."""
+        scorer = check_scoring(scoring=self.scoring)
+        X = take_rows(table.by_row if table.X is None else table.X, rows)
+        classes = table.classes
+        params = weight_argument(None if (weight == 1).all() else weight)
 
-class _Metric:
-    """Scores a sum of members' probabilities on the validation rows."""
+        def score_of(total: Floats) -> tuple[float, float]:
+            sums = total.sum(axis=1, keepdims=True)
+            proba = np.tile(table.panel.frequencies, (len(total), 1))  # with no vote
+            np.divide(total, sums, out=proba, where=sums > 0)
+            of_truth = np.maximum(proba[np.arange(len(proba)), truth], _EPSILON)
+            likelihood = np.average(np.log(of_truth), weights=weight)
+            # Unlike scikit-learn's, this log loss is defined when y lacks a class.
+            if is_word(self.scoring, "neg_log_loss"):
+                return likelihood, likelihood
+            if is_word(self.scoring, "roc_auc") and len(classes) == 2 and np.ptp(truth):
+                return _roc_auc(proba[:, 1], truth == 1, weight), likelihood
+            blend = _Blend(
+                X, classes, lambda: classes[lead_in(proba.T).winner], lambda: proba
+            )
+            with add_note(
+                f"GreedySelection was applying scoring={show(self.scoring)} to the "
+                "validation rows and their sample_weight, if any. The default scoring "
+                "works on any rows."
+            ):
+                score = scorer(blend, X, classes[truth], **params)
+                wanted = "one finite number, for which y may need every class"
+                check_number("The result of scoring", score, math.isfinite, wanted)
+            return score, likelihood
 
-    def __init__(
-        self,
-        scoring: Any,
-        table: OutputTable,
-        rows: Indices,
-        truth: Indices,
-        weight: Floats,
-    ) -> None:
-        self.scoring, self.scorer = scoring, check_scoring(scoring=scoring)
-        self.truth, self.weight, self.panel = truth, weight, table.panel
-        self.X = take_rows(table.by_row if table.X is None else table.X, rows)
-        self.y = table.classes[truth]
-        self.params = {} if (weight == 1).all() else {"sample_weight": weight}
-
-    def __call__(self, total: Floats) -> tuple[float, float]:
-        """Give the user's score and the negative log loss."""
-        sums = total.sum(axis=1, keepdims=True)
-        proba = np.tile(self.panel.frequencies, (len(total), 1))  # if there is no vote
-        np.divide(total, sums, out=proba, where=sums > 0)
-        of_truth = np.maximum(proba[np.arange(len(proba)), self.truth], _EPSILON)
-        likelihood = float(np.average(np.log(of_truth), weights=self.weight))
-        # Unlike scikit-learn's, this log loss is defined when y lacks a class.
-        if is_word(self.scoring, "neg_log_loss"):
-            return likelihood, likelihood
-        # The scorer takes several times as long, mostly to check its input each time.
-        is_binary = proba.shape[1] == 2 and self.truth.min() < self.truth.max()
-        if is_binary and is_word(self.scoring, "roc_auc"):
-            return _roc_auc(proba[:, 1], self.truth, self.weight), likelihood
-        classes = self.panel.classes
-        blend = _Blend(
-            self.X, classes, lambda: classes[lead_in(proba.T).winner], lambda: proba
-        )
-        given = " and their sample_weight" if self.params else ""
-        with add_note(
-            f"GreedySelection was applying scoring={show(self.scoring)} to the "
-            f"validation rows{given}. The default scoring works on any rows."
-        ):
-            score = self.scorer(blend, self.X, self.y, **self.params)
-            if not (is_number(score) and math.isfinite(score)):
-                raise ValueError(
-                    f"scoring must give one finite number; got {show(score)}. Check "
-                    "that y holds every class that the metric needs."
-                )
-        return score, likelihood
+        return score_of
 
 
 class _Blend(Replay):
@@ -186,17 +171,5 @@ class _Blend(Replay):
         return log_odds[:, 1] if len(self.classes_) == 2 else log_odds
 
 
-def _roc_auc(scores: Floats, truth: Indices, weight: Floats) -> float:
-    """Give the chance that a positive outscores a negative; a tie counts half."""
-    _, rank = np.unique(scores, return_inverse=True)
-    negatives, positives = (np.bincount(rank, weight * (truth == k)) for k in (0, 1))
-    beaten = negatives.cumsum() - negatives / 2
-    return float(positives @ beaten / (positives.sum() * negatives.sum()))
-
-
 def _is_best(scores: Floats) -> Mask:
     return scores >= scores.max() - TIE_SLACK * abs(scores.max())
-
-
-def _first_best(scores: Floats) -> int:
-    return int(_is_best(scores).argmax())

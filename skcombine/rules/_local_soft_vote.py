@@ -8,15 +8,16 @@ from scipy import special
 from sklearn.base import clone
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array, gen_batches
 
-from skcombine._arguments import check_count
+from skcombine._arguments import check_cells, check_count, check_instance
 from skcombine._engines.calibration import affordable_rows, fit_factors
 from skcombine._engines.engine import rows_in_block
 from skcombine._engines.pooling import fill_gaps
 from skcombine._inputs import take_rows
 from skcombine._labels import as_array
-from skcombine._messages import add_note, show
+from skcombine._messages import add_note
 from skcombine._outputs.outputs import Outputs, as_outputs
 from skcombine._outputs.panel import Panel
 from skcombine._outputs.table import OutputTable
@@ -25,7 +26,6 @@ from skcombine.rules._base import Abilities, Rule
 from skcombine.rules._learned_soft_vote import LearnedSoftVote
 
 _MOST_COLUMNS = 1_000
-_MOST_CELLS = 100_000_000
 _MOST_NEIGHBORS = 1_000
 _BLOCK_ROWS = 4_096
 _COST_OF_SEARCH = 800  # in cells per row; the factors are fitted on about 20,000 rows
@@ -110,9 +110,11 @@ class LocalSoftVote(Rule):
         # site is all the cases at one point, so that no tie has to choose among them.
         site_rows, site = _distinct(points)
         traits = np.column_stack([site, truth, filled.values.reshape(len(rows), -1)])
-        case, sites = _distinct(traits[first])[1][origin], points[site_rows]
+        case = _distinct(traits[first])[1][origin]
+        sites = points[site_rows]
 
-        n_classes, group = table.n_classes, _group_codes(table.groups, origins)
+        n_classes = table.n_classes
+        group = _group_codes(table.groups, origins)
         used = affordable_rows(weight > 0, max(_N_TERMS * n_classes, _COST_OF_SEARCH))
         terms = self._held_out_terms(sites, site, records, case, group, block, used)
         self._factors_, self._bias_ = fit_factors(
@@ -123,7 +125,8 @@ class LocalSoftVote(Rule):
             start=np.eye(_N_TERMS)[0],
             penalty=1.0,
         )
-        self._fit_maps(sites, sums := _sum_by(site, records), n_classes)
+        sums = _sum_by(site, records)
+        self._fit_maps(sites, sums, n_classes)
         self._place(sites, sums)
         return self
 
@@ -131,7 +134,8 @@ class LocalSoftVote(Rule):
         """Give the corrected probabilities, or zeros on a row with no vote."""
         table = self._check_support(outputs)
         support = np.zeros((len(table), table.n_classes))
-        X, voted = _rows_seen(table), np.flatnonzero(table.has_vote())
+        X = _rows_seen(table)
+        voted = np.flatnonzero(table.has_vote())
         for start in range(0, len(voted), _BLOCK_ROWS):
             rows = voted[start : start + _BLOCK_ROWS]
             points = self._standardised(self._columns(take_rows(X, rows)))
@@ -145,13 +149,8 @@ class LocalSoftVote(Rule):
 
     def _check_arguments(self, panel: Panel) -> None:
         check_count("n_neighbors", self.n_neighbors, most=_MOST_NEIGHBORS)
-        features = self.features
-        is_usable = hasattr(features, "fit") and hasattr(features, "transform")
-        if features is not None and (not is_usable or isinstance(features, type)):
-            raise ValueError(
-                "features must be an instance of a transformer, or None; got "
-                f"{show(features)}. Wrap a function in FunctionTransformer."
-            )
+        way_out = "Wrap a function in FunctionTransformer."
+        check_instance("features", self.features, "transform", way_out)
 
     def _fit_columns(self, table: OutputTable, rows: Indices, weight: Floats) -> Floats:
         """Fit `features` and the standardisation, and give these rows' points."""
@@ -162,19 +161,17 @@ class LocalSoftVote(Rule):
                 self._features_.fit(X)
         columns = self._columns(X)
         width = 2 * (columns.shape[1] + table.n_classes) + len(table.member_names)
-        if len(rows) * width > _MOST_CELLS:
-            raise ValueError(
-                f"LocalSoftVote would keep {width:,} numbers for each of {len(rows):,} "
-                f"validation rows, over the limit of {_MOST_CELLS:,} in all. Learn "
-                "from fewer rows, as with cv=0.1, or use LearnedSoftVote."
-            )
-        columns = _dense(columns)
-        known = weight[:, None] * ~np.isnan(columns)
-        totals = known.sum(axis=0)
-        self._mean_ = _ratio(np.nansum(known * columns, axis=0), totals)
-        variance = _ratio(np.nansum(known * (columns - self._mean_) ** 2, 0), totals)
-        varies = np.fmax.reduce(columns) > np.fmin.reduce(columns)
-        self._scale_ = np.where(varies & (variance > 0), np.sqrt(variance), np.inf)
+        check_cells(
+            len(rows) * width * 5 // 2,  # fit holds working copies too
+            f"Fitting LocalSoftVote on {len(rows):,} validation rows",
+            "Learn from fewer rows, as with cv=0.1, or use LearnedSoftVote.",
+        )
+        with np.errstate(all="ignore"):  # a column may be all NaN
+            scaler = StandardScaler().fit(_dense(columns), None, weight / weight.mean())
+        self._mean_ = scaler.mean_
+        # The scaler leaves a constant column at 1, but it should count for nothing.
+        varies = scaler.scale_ == np.sqrt(scaler.var_)
+        self._scale_ = np.where(varies, scaler.scale_, np.inf)
         return self._standardised(columns)
 
     def _columns(self, X: Data) -> Data:
@@ -222,7 +219,8 @@ class LocalSoftVote(Rule):
         third = np.random.default_rng(0).permutation(units.max() + 1)[units] % 3
         terms = np.empty((_N_TERMS, len(used), block.n_classes))
         for judged in np.unique(third[used]):
-            rows = used[is_judged := third[used] == judged]
+            is_judged = third[used] == judged
+            rows = used[is_judged]
             others = _sum_by(site, records * (third != judged)[:, None])
             is_seen = others.any(axis=1)
             self._fit_maps(sites[is_seen], others[is_seen], block.n_classes)
@@ -237,7 +235,7 @@ class LocalSoftVote(Rule):
 
     def _fit_maps(self, sites: Floats, sums: Floats, n_classes: int) -> None:
         """Learn each distance, as a linear map."""
-        counts, _, brier = np.split(sums, [n_classes, 2 * n_classes], 1)
+        counts, _, brier = _unpack(sums, n_classes)
         # A column matters if the class depends on it, or which member does best. The
         # second is noisier, and counts half.
         shortfalls = brier - brier.mean(axis=1, keepdims=True)
@@ -263,9 +261,10 @@ class LocalSoftVote(Rule):
 
         For validation rows, ``own`` holds each one's site and its part of those sums.
         """
-        n_classes, is_cast, filled = block.n_classes, block.is_cast(), _filled(block)
+        filled = _filled(block)
+        is_cast = block.is_cast().T
         proba = self._global_.support(filled)
-        terms = np.empty((_N_TERMS, len(block), n_classes))
+        terms = np.empty((_N_TERMS, *proba.shape))
         terms[0] = np.log(np.maximum(proba, np.finfo(np.float64).tiny))
         n_near = min(self.n_neighbors + (own is not None), len(self._sums_))
         step = rows_in_block(n_near * (self._sums_.shape[1] + points.shape[1]))
@@ -281,13 +280,14 @@ class LocalSoftVote(Rule):
                 if own is not None:
                     is_own = near == own[0][rows, None]
                     sums -= is_own[:, :, None] * own[1][rows, None]
-                counts, residuals, brier = np.split(sums, [n_classes, 2 * n_classes], 2)
-                sizes, offsets = counts.sum(axis=2), sites[near] - mapped[rows, None]
-                # Five imagined rows draw each member toward its overall Brier score.
+                counts, residuals, brier = _unpack(sums, block.n_classes)
+                sizes = counts.sum(axis=2)
+                offsets = sites[near] - mapped[rows, None]
+                # Five pseudo-rows draw each member toward its overall Brier score.
                 brier = _mean_of_nearest(
                     brier, sizes, self.n_neighbors, 5, self._brier_
                 )
-                trust = np.where(is_cast[:, rows].T, -20 * brier, -np.inf)
+                trust = np.where(is_cast[rows], -20 * brier, -np.inf)
                 experts = special.softmax(trust, axis=1)[:, None] @ filled.values[rows]
                 out[:, rows] = [
                     experts[:, 0] - proba[rows],
@@ -300,33 +300,38 @@ class LocalSoftVote(Rule):
         return terms
 
 
+def _unpack(sums: Floats, n_classes: int) -> list[Floats]:
+    """Split summed records into class counts, residuals and members' Brier scores."""
+    return np.split(sums, [n_classes, 2 * n_classes], axis=-1)
+
+
 def _mean_of_nearest(
-    sums: Floats, sizes: Floats, n_rows: int, n_imagined: int = 0, prior: Any = 0
+    sums: Floats, sizes: Floats, n_rows: int, n_pseudo: int = 0, prior: Any = 0
 ) -> Floats:
     """Average over the nearest rows, given the sums and sizes of the nearest sites."""
     taken = (n_rows - (sizes.cumsum(axis=1) - sizes)).clip(0, sizes)
-    total = np.einsum("rs,rsv->rv", _ratio(taken, sizes), sums) + n_imagined * prior
-    return _ratio(total, taken.sum(axis=1, keepdims=True) + n_imagined)
+    total = np.einsum("rs,rsv->rv", _ratio(taken, sizes), sums) + n_pseudo * prior
+    return _ratio(total, taken.sum(axis=1, keepdims=True) + n_pseudo)
 
 
 def _kriged_shares(offsets: Floats, counts: Floats) -> Floats:
     """Interpolate the nearest sites' class shares by a Gaussian process.
 
     Unlike a plain mean, this allows for neighbours that crowd on one side of the row.
+    ``offsets`` is (rows, sites, columns), ``counts`` is (rows, sites, classes), and
+    the shares are (rows, classes).
     """
-    sizes, products = counts.sum(axis=2), offsets @ offsets.transpose(0, 2, 1)
-    squares = np.einsum("rss->rs", products)
-    is_there = sizes > 0
-    spread = _ratio((squares * is_there).sum(axis=1), is_there.sum(axis=1))
+    sizes = counts.sum(axis=2, keepdims=True)
+    products = offsets @ offsets.mT
+    squares = np.einsum("rss->rs", products)[:, :, None]
+    spread = _ratio((squares * (sizes > 0)).sum(axis=1), (sizes > 0).sum(axis=1))
     width = 2 * spread[:, None] + _NEGLIGIBLE**2
-    between = squares[:, :, None] + squares[:, None] - 2 * products
     # The noise at a site is 0.1 / size. Multiplying through lets a size be zero.
-    system = sizes[:, :, None] * np.exp(-between / width[:, None])
+    system = sizes * np.exp((2 * products - squares - squares.mT) / width)
     system += 0.1 * np.eye(sizes.shape[1])
-    weights = np.linalg.solve(system, (sizes * np.exp(-squares / width))[:, :, None])
-    mean = _ratio(counts.sum(axis=1), sizes.sum(axis=1, keepdims=True))
-    deviations = _ratio(counts, sizes[:, :, None]) - mean[:, None]
-    return mean + (weights * deviations).sum(axis=1)
+    weights = np.linalg.solve(system, sizes * np.exp(-squares / width))
+    mean = _ratio(counts.sum(axis=1), sizes.sum(axis=1))
+    return mean + (weights * (_ratio(counts, sizes) - mean[:, None])).sum(axis=1)
 
 
 def _closeness(offsets: Floats, counts: Floats) -> Floats:

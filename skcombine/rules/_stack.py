@@ -1,6 +1,5 @@
 """Stacking: a classifier of the user's choice learns from the members' outputs."""
 
-from collections import Counter
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
@@ -11,7 +10,7 @@ from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 
-from skcombine._arguments import check_option, is_word
+from skcombine._arguments import check_instance, check_option, is_word
 from skcombine._engines.pooling import fill_gaps
 from skcombine._inputs import as_frame, take_rows
 from skcombine._messages import add_note, listing, show
@@ -67,11 +66,6 @@ class Stack(Rule):
     array([0., 1., 1., 0.])
     """
 
-    level = "probability"
-
-    _means_: Floats | None = None  # of each member's scores
-    _is_used_: Mask | None = None  # the (members, classes) scores that get a column
-
     def __init__(
         self,
         final_estimator: Any = None,
@@ -81,9 +75,7 @@ class Stack(Rule):
     ) -> None:
         self.final_estimator = final_estimator
         self.passthrough = passthrough
-        # The default must not hide the level that a subclass states.
-        if is_word(self.level, "probability") or not is_word(level, "probability"):
-            self.level = level
+        self.level = level
 
     def fit(
         self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
@@ -94,10 +86,12 @@ class Stack(Rule):
         if table.rows_of_X is not None:  # a seeded forest depends on their order
             rows = rows[np.argsort(table.rows_of_X[rows], kind="stable")]
         seen, codes = np.unique(truth[rows], return_inverse=True)
-        self._means_ = self._is_used_ = None
+        self._means_: Floats | None = None  # of each member's scores
+        self._is_used_: Mask | None = None  # the (members, classes) that get a column
         if self.level == "score":
             self._learn_scales(table.by_member[:, rows], weight[rows])
-        columns, final = self._columns(table, rows), self.final_estimator
+        columns = self._columns(table, rows)
+        final = self.final_estimator
         final = LogisticRegression() if final is None else clone(final, safe=False)
         if len(seen) == 1:  # which most classifiers refuse
             final = DummyClassifier()
@@ -105,7 +99,8 @@ class Stack(Rule):
         given = " with sample_weight, which it must accept" if params else ""
         with add_note(f"Stack was fitting its final_estimator{given}."):
             final.fit(columns, codes, **params)
-        self.final_estimator_, self._seen_classes_ = final, seen
+        self.final_estimator_ = final
+        self._seen_classes_ = seen
         return self
 
     def support(self, outputs: Outputs) -> Floats:
@@ -129,50 +124,50 @@ class Stack(Rule):
                 "passthrough must be True, False or 'frame'; got "
                 f"{show(self.passthrough)}."
             )
-        final = self.final_estimator
-        is_usable = hasattr(final, "fit") and hasattr(final, "predict_proba")
-        if final is not None and (not is_usable or isinstance(final, type)):
-            raise ValueError(
-                "final_estimator must be an instance of a classifier that has "
-                f"predict_proba, or None; got {show(final)}. CalibratedClassifierCV "
-                "gives probabilities to a classifier that has none."
-            )
+        check_instance(
+            "final_estimator",
+            self.final_estimator,
+            "predict_proba",
+            "CalibratedClassifierCV gives probabilities to a classifier that has none.",
+        )
 
     def _learn_scales(self, scores: Floats, weight: Floats) -> None:
         """Find what stands in for a missing member, and which columns say anything."""
-        counts = ~np.isnan(scores) * weight[:, None]
-        totals = np.nansum(scores * counts, axis=1)
-        self._means_ = totals / np.where(counts.any(axis=1), counts.sum(axis=1), 1)
+        masked = np.ma.masked_invalid(scores)
+        self._means_ = np.ma.average(masked, 1, weight).filled(0)
         if scores.shape[2] == 2:
-            swing = np.abs(scores.sum(axis=2) - self._means_.sum(axis=1)[:, None])
+            swing = abs(scores.sum(axis=2) - self._means_.sum(axis=1)[:, None])
             is_free = np.any(swing > _ROUNDING, axis=1)
-            self._is_used_ = np.column_stack([is_free, np.ones_like(is_free)])
+            self._is_used_ = is_free[:, None] | [False, True]
 
     def _columns(self, table: OutputTable, rows: Indices) -> Data:
         """Lay out some rows as the final estimator's X."""
-        scores, is_used = table.by_member[:, rows], self._is_used_
+        scores = table.by_member[:, rows]
         if self._means_ is not None:
             scores = np.where(np.isnan(scores), self._means_[:, None], scores)
-        if is_used is None:
-            first = int(table.n_classes == 2)
-            is_used = np.tile(np.arange(table.n_classes) >= first, (len(scores), 1))
+        is_used = np.ones(scores.shape[::2], dtype=bool)
+        if table.n_classes == 2:
+            is_used &= [False, True] if self._is_used_ is None else self._is_used_
         stacked = np.hstack(list(fill_gaps(scores))).compress(is_used.ravel(), axis=1)
         if not self.passthrough:
             return stacked
-        X: Data = None if table.X is None else take_rows(table.X, rows)
+        if table.X is None:
+            raise ValueError(
+                "passthrough needs live members; got precomputed outputs. Set "
+                "passthrough=False."
+            )
+        X = take_rows(table.X, rows)
         if is_word(self.passthrough, "frame"):
             reader = ScoreReader(table.classes, self.level, None, None)
             names = np.array(reader.column_names(table.member_names))[is_used.ravel()]
             return _joined_frame(names.tolist(), stacked, X)
         if sparse.issparse(X):
-            blocks: Any = [stacked, X]
-            return sparse.hstack(blocks, format="csr")
+            return sparse.hstack([stacked, X], format="csr")  # type: ignore[type-var]
         columns = np.asarray(X)
         if columns.ndim != 2:
-            found = "precomputed outputs" if X is None else f"shape {columns.shape}"
             raise ValueError(
-                "passthrough=True needs live members and an X of shape (rows, "
-                f"columns); got {found}. Set passthrough=False."
+                "passthrough=True needs an X of shape (rows, columns); got shape "
+                f"{columns.shape}. Set passthrough=False."
             )
         # Beside an array of text, the probabilities would become text too.
         is_text = columns.dtype.kind in "SU"
@@ -182,20 +177,18 @@ class Stack(Rule):
 def _joined_frame(names: list[str], stacked: Floats, X: Data) -> Data:
     """Put the members' columns before those of X, in the same kind of frame."""
     if (frame := as_frame(X)) is None:
-        found = "precomputed outputs" if X is None else type(X).__name__
         raise ValueError(
-            "passthrough='frame' needs live members and a data frame as X; got "
-            f"{found}. In a Pipeline, call set_output(transform='pandas'). For an "
-            "array, set passthrough=True."
+            f"passthrough='frame' needs a data frame as X; got {type(X).__name__}. In "
+            "a Pipeline, call set_output(transform='pandas'). For an array, set "
+            "passthrough=True."
         )
     # scikit-learn refuses a frame in which only some names are text.
     frame = frame.rename({name: str(name) for name in frame.columns})
-    if taken := [n for n, count in Counter(names + frame.columns).items() if count > 1]:
-        raise ValueError(
-            "passthrough='frame' names the members' columns 'member_class', which "
-            f"would give two columns the name {listing(taken)}. Rename the member, or "
-            "the column of X."
-        )
     columns = dict(zip(names, stacked.T, strict=True))
+    if len({*columns, *frame.columns}) < len(names + frame.columns):
+        raise ValueError(
+            f"passthrough='frame' names the members' columns {listing(names)}, which "
+            "would give two columns one name. Rename the member, or the column of X."
+        )
     own = nw.from_dict(columns, backend=frame.implementation)
     return nw.concat([own, nw.maybe_reset_index(frame)], how="horizontal").to_native()

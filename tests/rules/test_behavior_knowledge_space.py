@@ -88,10 +88,10 @@ def test_a_new_member_counts_as_one_with_no_validation_vote():
     assert_allclose(support[0], 1 / 3, atol=0.05)
 
 
-def test_advice_on_telling_silence_names_the_rule_that_can_take_it():
+def test_telling_silence_gets_the_warning_of_naive_bayes():
     votes, y = coded_votes(0, missing=0)
     votes[y == 0, 0] = -1
-    with pytest.warns(UserWarning, match="'evidence'.*change the rule to NaiveBayes"):
+    with pytest.warns(UserWarning, match="silence='evidence'"):
         rules.BehaviorKnowledgeSpace().fit(dense(votes), y)
 
 
@@ -114,8 +114,8 @@ def test_bad_smoothing(smoothing):
 
 
 def test_the_limit():
-    votes = np.column_stack(np.divmod(np.arange(101_000), 1000))
-    with pytest.raises(ValueError, match=r"101,000 patterns.*over the limit"):
+    votes = np.column_stack(np.divmod(np.arange(251_000), 1000))
+    with pytest.raises(ValueError, match=r"251,000 patterns.*over the limit"):
         rules.BehaviorKnowledgeSpace().fit(
             rules.Outputs(votes, range(1000)), votes[:, 0]
         )

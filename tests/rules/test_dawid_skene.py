@@ -442,12 +442,21 @@ def test_warns_if_it_has_not_settled():
     assert 2 < fitted(votes, tol=1e-3).n_iter_ < fitted(votes, tol=1e-5).n_iter_ < 100
 
 
-def test_the_seed_fixes_the_result():
-    votes, _ = copiers(200)
-    seeds = 1, np.random.RandomState(1), 2
-    first, same, other = (fitted(votes, random_state=s).accuracies_ for s in seeds)
-    assert_array_equal(first, same)
-    assert not np.array_equal(first, other)
+@pytest.mark.parametrize("n_labels", [0, 60])
+@pytest.mark.parametrize("n_rows", [300, 20_000])
+def test_names_and_order_change_nothing(n_rows, n_labels):
+    votes, truth = crowd(one_coin([0.5] * 4 + [0.7] * 5, 3), n_rows)
+    random = np.random.default_rng(1)
+    votes[:, 1:4] = np.where(random.random((n_rows, 3)) < 0.9, votes[:, :1], -1)
+    y = labels_on(range(n_labels), truth)
+    support = fitted(votes, y).support(outputs_of(votes))
+    plain = fitted(votes, y, n_components=1).support(outputs_of(votes))
+    assert np.abs(support - plain).max() > 1e-3  # so the kinds were kept
+
+    renamed, rows = np.array([2, 0, 1, -1]), random.permutation(n_rows)
+    moved = renamed[votes[rows][:, random.permutation(9)]]
+    found = fitted(moved, renamed[y[rows]]).support(outputs_of(moved))
+    assert_allclose(found[:, renamed[:3]], support[rows], atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -459,8 +468,6 @@ def test_the_seed_fixes_the_result():
         ("tol", -1),
         ("tol", np.nan),
         ("tol", np.inf),
-        ("random_state", "seed"),
-        ("random_state", -1),
     ],
 )
 def test_bad_arguments(name, value):
@@ -475,7 +482,7 @@ def test_support_needs_fit():
 
 @pytest.mark.parametrize(
     ("shape", "n_classes", "problem"),
-    [((2, 100), 300, "27,000,000 .* 100 members"), ((10**6, 2), 90, "1,000,000 rows")],
+    [((2, 100), 300, "members x"), ((10**6, 2), 90, "rows x")],
 )
 def test_size_limits(shape, n_classes, problem):
     with pytest.raises(ValueError, match=f"{problem} .* over the limit"):

@@ -166,7 +166,7 @@ def test_pickles_and_is_reported():
         ({}, ["a sentence"], "a transformer in features="),
         ({}, [[np.inf]], "infinity"),
         ({}, sparse.csr_matrix((1, 10**6)), "1,000,000 columns.*TruncatedSVD"),
-        ({}, sparse.csr_matrix((60_000, 1000)), "over the limit of 100,000,000"),
+        ({}, sparse.csr_matrix((60_000, 1000)), "60,000 .* over the limit"),
     ],
 )
 def test_bad_input(arguments, X, message):

@@ -7,7 +7,6 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier, StackingClassifier
@@ -76,11 +75,7 @@ def test_two_free_scores_keep_their_columns_and_a_gap_gets_its_own_mean():
     assert_allclose(ours.predict_proba(scores), expected, atol=1e-3)
 
 
-def test_the_level_is_checked_and_a_subclass_keeps_its_own():
-    class OnScores(rules.Stack):
-        level = "score"
-
-    assert clone(OnScores()).level == "score"
+def test_the_level_is_checked():
     with pytest.raises(ValueError, match=r"Stack.level must be .* got 'label'"):
         Combiner(pool(), rules.Stack(level="label")).fit(*noisy_data())
 
@@ -120,7 +115,7 @@ def test_a_frame_gives_the_same_answers_as_an_array_or_says_what_is_wrong():
     with pytest.raises(ValueError, match="a data frame as X; got ndarray"):
         framed.fit(X, y)
     frame = frame.add_prefix(f"{pool()[0][0]}_")
-    with pytest.raises(ValueError, match="two columns the name"):
+    with pytest.raises(ValueError, match="two columns one name"):
         framed.fit(frame, y)
 
 
