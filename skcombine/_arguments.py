@@ -1,13 +1,15 @@
 """Checks of plain arguments, with errors that name the argument and its value."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from skcombine._messages import listing, show
-from skcombine._types import Floats, Mask
+from skcombine._types import Floats, Mask, Seed
 
 _MOST_CELLS = 250_000_000
 
@@ -55,9 +57,10 @@ def check_number(
     name: str, value: Any, is_allowed: Callable[[float], bool], wanted: str
 ) -> float:
     """Return the value as a float, or say what was ``wanted`` in its place."""
-    if not (is_number(value) and _fits_float(value) and is_allowed(float(value))):
-        raise ValueError(f"{name} must be {wanted}; got {show(value)}.")
-    return float(value)
+    with suppress(OverflowError):
+        if is_number(value) and is_allowed(float(value)):
+            return float(value)
+    raise ValueError(f"{name} must be {wanted}; got {show(value)}.")
 
 
 def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
@@ -70,8 +73,9 @@ def check_count(name: str, value: Any, least: int = 1, most: int | None = None) 
 
 def check_not_negative(name: str, value: object) -> float:
     """Return a finite number, 0 or more."""
-    wanted = "a finite number, 0 or more"
-    return check_number(name, value, lambda x: 0 <= x < np.inf, wanted)
+    return check_number(
+        name, value, lambda x: 0 <= x < np.inf, "a finite number, 0 or more"
+    )
 
 
 def check_share(name: str, value: object) -> float:
@@ -81,8 +85,9 @@ def check_share(name: str, value: object) -> float:
 
 def check_open_share(name: str, value: object) -> float:
     """Return a share that is neither 0 nor 1, such as a confidence level."""
-    wanted = "a share between 0 and 1, both excluded"
-    return check_number(name, value, lambda share: 0 < share < 1, wanted)
+    return check_number(
+        name, value, lambda x: 0 < x < 1, "a share between 0 and 1, both excluded"
+    )
 
 
 def as_floats(values: Any, wanted: str) -> Floats:
@@ -98,8 +103,16 @@ def require_each(is_allowed: Mask, values: Floats, wanted: str) -> None:
     if not is_allowed.all():
         position = is_allowed.argmin()
         raise ValueError(
-            f"{wanted}; got {show(values[position])} at position {position}."
+            f"{wanted}; got {show(values.flat[position])} at position {position}."
         )
+
+
+def check_amounts(name: str, values: object) -> Floats:
+    """Return an array of any shape, of finite numbers that are not negative."""
+    checked = as_floats(values, f"{name} must be numbers")
+    is_amount = np.isfinite(checked) & (checked >= 0)
+    require_each(is_amount, checked, f"{name} must be finite and not negative")
+    return checked
 
 
 def check_cells(n_cells: int, what: str, way_out: str) -> None:
@@ -109,6 +122,17 @@ def check_cells(n_cells: int, what: str, way_out: str) -> None:
             f"{what} would take {n_cells:,} numbers, over the limit of "
             f"{_MOST_CELLS:,}. {way_out}"
         )
+
+
+def check_seed(random_state: Seed) -> np.random.RandomState:
+    """Return the generator that a ``random_state`` stands for."""
+    try:
+        return check_random_state(random_state)
+    except ValueError:
+        raise ValueError(
+            "random_state must be None, an integer from 0 to 2**32 - 1, or a "
+            f"numpy.random.RandomState; got {show(random_state)}."
+        ) from None
 
 
 def check_n_jobs(n_jobs: object) -> None:
@@ -129,16 +153,12 @@ def check_weights(
     """
     if len(labels) and hasattr(weights, "loc"):
         weights = _by_label(name, weights, labels)
-    checked = as_floats(
-        weights, f"{name} must be a list of numbers, one for each {each}"
-    )
+    checked = check_amounts(name, weights)
     if checked.shape != (count,):
         raise ValueError(
             f"{name} must hold {count} numbers, one for each {each}; "
             f"got {show(checked)}, of shape {checked.shape}."
         )
-    is_weight = np.isfinite(checked) & (checked >= 0)
-    require_each(is_weight, checked, f"{name} must be finite and not negative")
     if not checked.any():
         raise ValueError(f"{name} is all zero; give some {each} a positive weight.")
     return checked
@@ -162,32 +182,3 @@ def _by_label(name: str, series: Any, labels: Sequence[Any]) -> Any:
         f"{name} is a Series indexed by {listing(series.index)}, but should be by "
         f"{listing(labels)}. Correct the index, or pass a list in that order."
     )
-
-
-def _fits_float(number: Any) -> bool:
-    return not isinstance(number, int) or number.bit_length() < 1024
-
-
-def check_quota(quota: object, n_members: int) -> int:
-    """Return how many members must be right, which by default is more than half."""
-    if quota is None:
-        return n_members // 2 + 1
-    return check_count("quota", quota, most=n_members)
-
-
-def check_per_member(name: str, values: Any) -> Floats:
-    """Return a finite number for each of one or more members."""
-    wanted = f"{name} must be a list of finite numbers, one for each member"
-    checked = as_floats(values, wanted)
-    if checked.ndim != 1 or not checked.size:
-        raise ValueError(f"{wanted}; got {show(values)}, of shape {checked.shape}.")
-    require_each(np.isfinite(checked), checked, wanted)
-    return checked
-
-
-def check_accuracies(name: str, values: object) -> Floats:
-    """Return a number from 0 to 1 for each of one or more members."""
-    checked = check_per_member(name, values)
-    is_share = (checked >= 0) & (checked <= 1)
-    require_each(is_share, checked, f"{name} must hold numbers from 0 to 1")
-    return checked

@@ -1,13 +1,12 @@
 """What errors and abstentions cost, and the goals that are stated in those terms."""
 
 import itertools
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from skcombine._arguments import as_floats, check_number, require_each
+from skcombine._arguments import check_amounts, check_not_negative, check_number
 from skcombine._inputs import as_frame, index_of
 from skcombine._labels import Codec, equal_to, kind_of, order_objection
 from skcombine._messages import listing, show, warn
@@ -31,7 +30,7 @@ def check_goal(reject_cost: Any, error_cost: Any, min_coverage: Any) -> None:
             "answering at least 80% of the rows."
         )
     if min_coverage is None:
-        check_cost("reject_cost", reject_cost)
+        check_not_negative("reject_cost", reject_cost)
         check_error_cost(error_cost)
         return
     check_min_coverage(min_coverage)
@@ -47,34 +46,20 @@ def check_min_coverage(share: Any) -> None:
     check_number("min_coverage", share, lambda x: 0 < x <= 1, "in (0, 1]")
 
 
-def check_cost(name: str, cost: Any) -> float:
-    """Refuse a cost that is negative, infinite or no number."""
-    return check_number(
-        name, cost, lambda x: 0 <= x < math.inf, "finite and at least 0"
-    )
-
-
 def check_error_cost(error_cost: Any) -> None:
     """Refuse costs that are in none of the three forms."""
-    if isinstance(error_cost, Mapping | None):
-        for key, costs in costs_by_row(error_cost).items():
-            raise ValueError(
-                f"error_cost[{show(key)}] must be one number; got "
-                f"{show(costs)}. A cost for each row goes to "
-                "LeastCostClassifierCV.expected_costs(X, error_cost=...)."
-            )
-        for key, cost in (error_cost or {}).items():
-            check_cost(f"error_cost[{show(key)}]", cost)
-            if isinstance(key, tuple) and len(key) != 2:
-                raise ValueError(f"{_FORMS}; got the key {show(key)}.")
+    if not isinstance(error_cost, Mapping | None):
+        shape = check_amounts("error_cost", error_cost).shape
+        if len(shape) != 2 or shape[0] != shape[1]:
+            raise ValueError(f"{_FORMS}; got {show(error_cost)}, of shape {shape}.")
         return
-    table = as_floats(error_cost, _FORMS)
-    if table.ndim != 2 or len(table) != table.shape[1]:
-        raise ValueError(f"{_FORMS}; got {show(table)}, of shape {table.shape}.")
-    is_cost = np.isfinite(table) & (table >= 0)
-    require_each(
-        is_cost.ravel(), table.ravel(), "error_cost must be finite and at least 0"
-    )
+    for key, cost in (error_cost or {}).items():
+        if np.ndim(cost) or (isinstance(key, tuple) and len(key) != 2):
+            raise ValueError(
+                f"{_FORMS}; got the entry {show({key: cost})}. A cost for each row "
+                "goes to LeastCostClassifierCV.expected_costs(X, error_cost=...)."
+            )
+        check_not_negative(f"error_cost[{show(key)}]", cost)
 
 
 def answer_costs(
@@ -91,19 +76,20 @@ def answer_costs(
                 f"{listing(classes)}. Give a row and a column for each, in that order, "
                 "or a dict {(true, answered): cost}."
             )
-        cells = tuple(map(Codec(classes).encode, (truth, answers)))
-        is_listed = np.maximum(*cells) < len(classes)
-        costs[is_listed] = error_cost[cells[0][is_listed], cells[1][is_listed]]
+        true, answered = map(Codec(classes).encode, (truth, answers))
+        is_listed = np.maximum(true, answered) < len(classes)
+        costs[is_listed] = error_cost[true[is_listed], answered[is_listed]]
         return costs
     # A pair is more exact than a class, so it is applied later.
     for key in sorted(error_cost, key=lambda key: isinstance(key, tuple)):
-        labels = key if isinstance(key, tuple) else (key,)
-        if any(kind_of(label) != kind_of(classes[0]) for label in labels):
-            raise ValueError(
-                f"error_cost has the key {show(key)}, but the true labels are of "
-                f"another kind, such as {show(classes[0])}. Use the labels as keys."
-            )
-        applies = equal_to(answers, key[1]) if isinstance(key, tuple) else is_wrong
+        labels = _labels_in(key)
+        for label in labels:
+            if kind_of(label) != kind_of(classes[0]):
+                raise ValueError(
+                    f"error_cost has the key {show(key)}, but the true labels are of "
+                    f"another kind, such as {show(classes[0])}. Use the labels as keys."
+                )
+        applies = equal_to(answers, key[1]) if len(labels) == 2 else is_wrong
         costs[equal_to(truth, labels[0]) & applies] = error_cost[key]
     return costs
 
@@ -124,18 +110,17 @@ def expected_costs(proba: Floats, error_cost: Any, classes: Array) -> Floats:
     """Give each answer's cost on each row; a dict may hold a cost for every row."""
     by_row = costs_by_row(error_cost)
     others = {**error_cost, **dict.fromkeys(by_row, 0)} if by_row else error_cost
-    expected = proba @ (shared := cost_matrix(others, classes))
+    shared = cost_matrix(others, classes)
+    expected = proba @ shared
     refuse_stray_costs(others, classes)
     for key, given in by_row.items():
         name = f"error_cost[{show(key)}]"
-        costs = as_floats(given, f"{name} must be numbers")
+        costs = check_amounts(name, given)
         if costs.shape != (len(proba),):
             raise ValueError(
                 f"{name} must be one number, or one for each of the {len(proba)} rows "
                 f"of X; got the shape {costs.shape}."
             )
-        is_cost = np.isfinite(costs) & (costs >= 0)
-        require_each(is_cost, costs, f"{name} must be finite and at least 0")
         is_charged = cost_matrix(others | {key: 1}, classes) - shared
         expected += costs[:, None] * (proba @ is_charged)
     return expected
@@ -149,11 +134,9 @@ def costs_by_row(error_cost: Any) -> dict[Any, Any]:
 
 def stray_costs(error_cost: Any, classes: Iterable[Any]) -> str:
     """Describe the costs that can never be paid, which are likely typos; "" if none."""
-    keys = costs if isinstance(costs := _by_label(error_cost), Mapping) else ()
-    named = {
-        label for key in keys for label in (key if isinstance(key, tuple) else [key])
-    }
-    if stray := named - set(classes):
+    costs = _by_label(error_cost)
+    keys = costs if isinstance(costs, Mapping) else ()
+    if stray := {label for key in keys for label in _labels_in(key)} - set(classes):
         return f"error_cost names {listing(stray)}, but there is no such class."
     return ""
 
@@ -164,16 +147,22 @@ def refuse_stray_costs(error_cost: Any, classes: Array) -> None:
         raise ValueError(f"{stray} The classes are {listing(classes)}.")
 
 
+def _labels_in(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
 def _by_label(error_cost: Any) -> Mapping[Any, float] | Floats:
     """Give a dict or an array; a frame with labels is read by them."""
     if isinstance(error_cost, Mapping | None):
         return error_cost or {}
-    table, frame = np.asarray(error_cost, dtype=np.float64), as_frame(error_cost)
+    table = np.asarray(error_cost, dtype=np.float64)
+    frame = as_frame(error_cost)
     positions: list[Any] = [*range(len(table))]
     if frame is None or frame.columns[0] == "column_0":  # as polars names no header
         return table
     index = index_of(error_cost)
-    columns, rows = frame.columns, positions if index is None else index.tolist()
+    columns = frame.columns
+    rows = positions if index is None else index.tolist()
     if rows == positions and set(columns) != set(positions):  # the header serves both
         rows = columns
     if rows == columns == positions:
@@ -183,9 +172,8 @@ def _by_label(error_cost: Any) -> Mapping[Any, float] | Floats:
 
 def warn_of_cost_order(error_cost: Any, declared: Any) -> None:
     """Warn about an array of costs that may be in the order of ``classes=``."""
-    if not isinstance(_by_label(error_cost), Mapping) and (
-        objection := order_objection(declared)
-    ):
+    objection = order_objection(declared)
+    if objection and not isinstance(_by_label(error_cost), Mapping):
         warn(
             "The array error_cost is read with the classes in sorted order, but "
             f"{objection}. "

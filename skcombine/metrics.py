@@ -13,10 +13,9 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skcombine._arguments import check_sample_weight
+from skcombine._arguments import check_not_negative, check_sample_weight, require_each
 from skcombine._costs import (
     answer_costs,
-    check_cost,
     check_error_cost,
     check_goal,
     stray_costs,
@@ -76,7 +75,7 @@ def coverage_score(
     >>> coverage_score([0, 1, 1, 0], [0, -1, 0, 0], reject_label=-1)
     0.75
     """
-    return _Answers.checked(y_true, y_pred, reject_label, sample_weight).coverage()
+    return _Answers(y_true, y_pred, reject_label, sample_weight).checked().coverage()
 
 
 def selective_accuracy_score(
@@ -104,7 +103,7 @@ def selective_accuracy_score(
     >>> selective_accuracy_score([0, 1, 1, 0], [0, -1, 0, -1], reject_label=-1)
     0.5
     """
-    answers = _Answers.checked(y_true, y_pred, reject_label, sample_weight)
+    answers = _Answers(y_true, y_pred, reject_label, sample_weight).checked()
     if not answers.coverage():
         warn(
             "No row was answered, so selective accuracy is NaN. Lower alpha.",
@@ -148,9 +147,9 @@ def reject_cost_score(
     >>> reject_cost_score([0, 1, 1, 0], [0, -1, 0, 0], reject_label=-1, reject_cost=0.2)
     0.7
     """
-    check_cost("reject_cost", reject_cost)
+    check_not_negative("reject_cost", reject_cost)
     check_error_cost(error_cost)
-    answers = _Answers.checked(y_true, y_pred, reject_label, sample_weight)
+    answers = _Answers(y_true, y_pred, reject_label, sample_weight).checked()
     return 1 - answers.mean_cost(reject_cost, error_cost)
 
 
@@ -271,61 +270,51 @@ def reject_curve(
             f"support must have a row for each of y_true and a column for each class, "
             f"{(len(truth), len(labels))}; got shape {values.shape}."
         )
-    is_valid = (values >= 0) & (values <= 1 + 1e-6)
-    if not is_valid.all():
-        raise ValueError(
-            f"support must lie between 0 and 1; got {show(values[~is_valid][0])}. "
-            "Pass the output of predict_support."
-        )
+    wanted = "support must lie between 0 and 1, as that of predict_support does"
+    require_each((values >= 0) & (values <= 1 + 1e-6), values, wanted)
     lead = lead_in(values.T)
     weight = check_sample_weight(sample_weight, len(truth))
     return RejectCurve(*curve(lead, labels[lead.winner] == truth, weight))
 
 
 class _Answers:
-    """Which rows were answered, and which of them rightly."""
+    """The answers that were given, beside the truth on those rows."""
 
     def __init__(
-        self, truth: Array, y_pred: Any, reject_label: Any, sample_weight: Any
+        self, y_true: Any, y_pred: Any, reject_label: Any, sample_weight: Any
     ) -> None:
+        self.truth = truth = check_labels(y_true, "y_true")
+        self.reject_label = reject_label
         answers = as_array(y_pred)
         if answers.shape not in (truth.shape, (len(truth), 1)):
             raise ValueError(
                 f"y_pred must hold one label for each of the {len(truth)} in y_true; "
                 f"got shape {answers.shape}."
             )
-        answers = answers.ravel()
-        self.truth = truth
         self.weight = check_sample_weight(sample_weight, len(truth))
-        self.is_answered: Mask = ~is_rejected(answers, reject_label)
-        self.is_right = np.zeros(len(truth), dtype=bool)
+        self.is_answered: Mask = ~is_rejected(answers.ravel(), reject_label)
         self.given = truth[:0]
         if self.is_answered.any():
-            self.given = given = check_labels(answers[self.is_answered], "y_pred")
-            check_same_kind("y_true", truth[0], "y_pred", given[0])
-            self.is_right[self.is_answered] = given == truth[self.is_answered]
+            self.given = check_labels(answers.ravel()[self.is_answered], "y_pred")
+            check_same_kind("y_true", truth[0], "y_pred", self.given[0])
 
-    @classmethod
-    def checked(
-        cls, y_true: Any, y_pred: Any, reject_label: Any, sample_weight: Any
-    ) -> Self:
+    def checked(self) -> Self:
         """Also refuse a reject label that cannot be the one the answers use."""
-        truth = check_labels(y_true, "y_true")
-        answers = cls(truth, y_pred, reject_label, sample_weight)
-        if answers.is_answered.all():
-            check_same_kind("y_true", truth[0], "reject_label", reject_label)
-        if is_rejected(truth, reject_label).any():
+        if self.is_answered.all():
+            check_same_kind("y_true", self.truth[0], "reject_label", self.reject_label)
+        if is_rejected(self.truth, self.reject_label).any():
             raise ValueError(
-                f"reject_label={show(reject_label)} is a class in y_true. Pass the "
-                "combiner's reject_label_."
+                f"reject_label={show(self.reject_label)} is a class in y_true. Pass "
+                "the combiner's reject_label_."
             )
-        return answers
+        return self
 
     def coverage(self) -> float:
         return float(np.average(self.is_answered, weights=self.weight))
 
     def accuracy(self) -> float:
-        return float(np.average(self.is_right, weights=self.weight * self.is_answered))
+        is_right = self.given == self.truth[self.is_answered]
+        return float(np.average(is_right, weights=self.weight[self.is_answered]))
 
     def mean_cost(
         self, reject_cost: float, error_cost: Any, classes: Any = None
@@ -361,7 +350,8 @@ class _RejectScorer:
         sample_weight: ArrayLike | None = None,
     ) -> float:
         truth = check_labels(y_true, "y_true")
-        refuse_free_form(final := final_estimator(estimator))
+        final = final_estimator(estimator)
+        refuse_free_form(final)
         reject_label = _reject_label_of(final, truth)
         answers = _Answers(truth, estimator.predict(X), reject_label, sample_weight)
         if self._min_coverage is None:

@@ -13,9 +13,8 @@ from skcombine._combiners.training import Training
 from skcombine._combiners.validation import Validation
 from skcombine._inputs import count_rows, cut_params
 from skcombine._labels import distinct
-from skcombine._members.estimators import holds_trained
+from skcombine._members.estimators import draw_seed, holds_trained
 from skcombine._members.fitting import FoldFit, fit_and_ask, fit_on_fold
-from skcombine._members.seeding import draw_seed
 from skcombine._members.splits import Split, check_cv, make_splits
 from skcombine._outputs.table import OutputTable
 from skcombine._parallel import run_calls

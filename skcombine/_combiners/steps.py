@@ -11,8 +11,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from skcombine._inputs import cut_fold, replace_rows, take_rows
 from skcombine._interop import final_input, is_transformer, last_step
 from skcombine._labels import distinct
-from skcombine._members.estimators import is_frozen, is_pairwise
-from skcombine._members.seeding import seeded
+from skcombine._members.estimators import is_frozen, is_pairwise, seeded
 from skcombine._members.splits import Split
 from skcombine._messages import add_note
 from skcombine._types import Array, Data

@@ -38,6 +38,7 @@ from skcombine._members.asking import check_method, refuse_hidden_failures
 from skcombine._members.cache import check_memory
 from skcombine._members.estimators import (
     check_estimators,
+    draw_seed,
     dropped_names,
     holds_trained,
     is_precomputed,
@@ -45,11 +46,11 @@ from skcombine._members.estimators import (
     named_copy,
     named_pairs,
     needs_fitting,
+    seeded,
 )
 from skcombine._members.fitting import Folds, MemberFit, fit_members, updated_member
 from skcombine._members.judge import check_cache_keys
 from skcombine._members.routing import Routed, route
-from skcombine._members.seeding import draw_seed, seeded
 from skcombine._members.splits import Split, check_cv, make_splits
 from skcombine._messages import add_note
 from skcombine._outputs.levels import around_midpoints, find_midpoints

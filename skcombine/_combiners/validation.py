@@ -7,8 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from skcombine._guards.best_member import warn_of_better_member
-from skcombine._guards.leaks import warn_of_leaks
+from skcombine._guards.members import warn_of_better_member, warn_of_leaks
 from skcombine._guards.misreading import (
     warn_of_lone_labels,
     warn_of_silent_members,

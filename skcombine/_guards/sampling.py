@@ -24,12 +24,10 @@ def is_unlike_the_rest(shares: Floats, is_labelled: Mask) -> bool:
         return False
     table: Any = sparse.csc_array(shares)
     table = sparse.hstack([table, table.max(axis=1).reshape(-1, 1)], format="csc")
-    n_summaries = table.shape[1]
-    return any(
-        _chance_of_gap(table[:, [column]].toarray().ravel(), is_labelled)
-        < _LEAST_CHANCE / n_summaries
-        for column in range(n_summaries)
+    chances = (
+        _chance_of_gap(column.toarray().ravel(), is_labelled) for column in table.T
     )
+    return min(chances) < _LEAST_CHANCE / table.shape[1]
 
 
 def _chance_of_gap(values: Floats, is_labelled: Mask) -> float:
@@ -41,7 +39,8 @@ def _chance_of_gap(values: Floats, is_labelled: Mask) -> float:
     if np.ptp(values) < 1e-9:
         return 1.0
     scaled = (values - values.mean()) / values.std()
-    gap, drawn = scaled[is_labelled].sum(), is_labelled.mean()
+    gap = scaled[is_labelled].sum()
+    drawn = is_labelled.mean()
     if gap**2 < 4 * len(values) * drawn * (1 - drawn):  # within two standard errors
         return 1.0
     steps, counts = np.unique(scaled * np.sign(gap), return_counts=True)

@@ -1,5 +1,7 @@
-"""The ``estimators`` argument: checking the list, and what kind each member is."""
+"""The ``estimators`` argument: checking its members, and making seeded copies."""
 
+import hashlib
+import inspect
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
@@ -11,9 +13,11 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from skcombine._arguments import is_word
+from skcombine._arguments import check_seed, is_word
 from skcombine._estimator import Estimator
+from skcombine._members.splits import is_splitter, shuffles_unseeded
 from skcombine._messages import NO_REGRESSION, listing, show
+from skcombine._types import Seed
 
 Estimators: TypeAlias = (
     Sequence[tuple[str, Any]] | Literal["precomputed", "precomputed_binary"]
@@ -86,15 +90,10 @@ def check_estimators(estimators: Any, reserved: Collection[str]) -> dict[str, An
             f"got {show(estimators)}."
         )
     for name, count in Counter(name for name, _ in pairs).items():
-        if count > 1:
+        if count > 1 or "__" in name or name in reserved:
             raise ValueError(
-                f"The member name {name!r} is used {count} times in estimators. "
-                "Names must be unique."
-            )
-        if "__" in name or name in reserved:
-            raise ValueError(
-                f"The member name {name!r} would confuse set_params. Choose one with "
-                f"no '__' that is not an argument ({listing(reserved, 20)})."
+                f"The member name {name!r} would confuse set_params. Names must be "
+                f"unique, with no '__', and not an argument ({listing(reserved, 20)})."
             )
     members = active_members(estimators)
     if not members:
@@ -120,9 +119,7 @@ def _check_member(name: str, member: Any) -> None:
     if tags is not None and tags.estimator_type in ("regressor", "clusterer"):
         raise ValueError(
             f"Member {name!r} ({show(member)}) is a {tags.estimator_type}; it should "
-            "be a classifier."
-            + f" {NO_REGRESSION}"
-            * (tags.estimator_type == "regressor")
+            f"be a classifier. {NO_REGRESSION}"
         )
     inner = member.estimator if is_frozen(member) else None
     if isinstance(inner, BaseEstimator) and hasattr(inner, "fit"):
@@ -168,11 +165,62 @@ def named_copy(name: str, member: Any) -> Any:
         ) from error
 
 
+def draw_seed(random_state: Seed) -> int | None:
+    """Reduce ``random_state`` to one integer for this fit, or None."""
+    if random_state is None:
+        return None
+    return int(check_seed(random_state).randint(2**31))
+
+
+def seeded(name: str, member: Any, seed: int | None) -> Any:
+    """Seed, in place, each step and each splitter that has no seed of its own.
+
+    Seeds come from names, so reordering or dropping members changes no other's fit.
+    """
+    if seed is None or is_trained(member):
+        return member
+    parts = {name: member}
+    if has_params(member):
+        parts |= {f"{name}__{path}": part for path, part in member.get_params().items()}
+    # A nested combiner shares its trained members with the user.
+    shared = tuple(
+        f"{path}__"
+        for path, part in parts.items()
+        if hasattr(part, "predict") and is_trained(part)
+    )
+    for path, part in parts.items():
+        if not f"{path}__".startswith(shared) and _is_unseeded(part):
+            if hasattr(part, "set_params"):
+                part.set_params(random_state=_seed_for(seed, f"{path}__random_state"))
+            else:
+                part.random_state = _seed_for(seed, path)
+    return member
+
+
+def _is_unseeded(part: Any) -> bool:
+    if is_splitter(part):
+        return shuffles_unseeded(part)
+    if not (has_params(part) and hasattr(part, "set_params")):
+        return hasattr(part, "fit") and getattr(part, "random_state", 0) is None
+    params = part.get_params(deep=False)
+    if "random_state" in params:
+        return params["random_state"] is None
+    # CatBoost lists only the arguments that were set, and has a synonym for this one.
+    accepted = inspect.signature(type(part)).parameters
+    return "random_state" in accepted and params.get("random_seed") is None
+
+
+def _seed_for(seed: int, path: str) -> int:
+    digest = hashlib.sha256(f"{seed}:{path}".encode()).digest()
+    return int.from_bytes(digest[:4]) >> 1
+
+
 def parts_of(
     member: Any, is_sealed: Callable[[Any], bool] = lambda part: False
 ) -> Iterator[Any]:
     """Walk a member and all that it is configured with, but not into sealed parts."""
-    seen, waiting = {}, [member]
+    seen = {}
+    waiting = [member]
     while waiting:
         part = waiting.pop()
         if id(part) not in seen:

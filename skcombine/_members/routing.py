@@ -42,9 +42,9 @@ def make_router(owner: Any, members: dict[str, Any]) -> MetadataRouter:
     for name, member in members.items():
         if _can_request(member):
             router.add(method_mapping=to_fit, **{name: member})
-    if is_splitter(cv := getattr(owner, "cv", None)):
+    if is_splitter(getattr(owner, "cv", None)):
         to_split = MethodMapping().add(caller="fit", callee="split")
-        router.add(method_mapping=to_split, cv=cv)
+        router.add(method_mapping=to_split, cv=owner.cv)
     return router
 
 
@@ -59,22 +59,22 @@ def route(
     if is_routing_enabled():
         routed = _as_requested(owner, members, params)
     elif others := params.keys() - _OWN_PARAMS:
-        other = min(others)
         raise TypeError(
             f"{type(owner).__name__}.fit got {listing(sorted(others))}, but takes only "
-            f"sample_weight and groups. Pass name__{other}= to send it to the member "
-            "of that name, or call sklearn.set_config(enable_metadata_routing=True) "
-            "and set_fit_request on each member that should get it."
+            f"sample_weight and groups. Pass name__{min(others)}= to send it to the "
+            "member of that name, or call "
+            "sklearn.set_config(enable_metadata_routing=True) and set_fit_request on "
+            "each member that should get it."
         )
     else:
         shared = {name: _for_member(member, params) for name, member in members.items()}
         routed = Routed(params.get("sample_weight"), _only(params, "groups"), shared)
+    fitted = [name for name in members if not is_trained(members[name])]
     for path, value in addressed.items():
         name, _, param = path.partition("__")
         if name not in members and hasattr(owner, "estimator"):
             name, param = "estimator", path  # a wrapper passes it on as it is
-        if name not in members or is_trained(members[name]):
-            fitted = [name for name in members if not is_trained(members[name])]
+        if name not in fitted:
             raise TypeError(
                 f"{type(owner).__name__}.fit got {path!r}, but fits no member named "
                 f"{name!r}. It fits {listing(fitted) or 'none'}."

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -10,7 +9,6 @@ import numpy as np
 from sklearn.model_selection import (
     GroupShuffleSplit,
     StratifiedGroupKFold,
-    StratifiedKFold,
     StratifiedShuffleSplit,
 )
 
@@ -80,9 +78,7 @@ def _own_splits(cv: Any, y: Array, groups: Any, seed: int | None) -> list[Split]
             f"cv={cv} needs a class with two rows, but each has one (n_samples="
             f"{len(y)}). Give more rows, or cv='train'."
         )
-    if groups is not None:
-        groups = _group_codes(groups, len(y))
-    units = np.arange(len(y)) if groups is None else groups
+    units = np.arange(len(y)) if groups is None else _group_codes(groups, len(y))
     n_units = np.bincount(np.unique(units * len(classes) + codes) % len(classes))
     is_rare = (n_units < 2) | (counts < (cv if is_whole(cv) else 2))
     if is_rare.any():
@@ -92,12 +88,12 @@ def _own_splits(cv: Any, y: Array, groups: Any, seed: int | None) -> list[Split]
             "at the largest class, and a class's only row or group stays in training.",
             QualityWarning,
         )
-    # A stratified hold-out refuses a class of one row, so no splitter is shown those.
-    rows = np.flatnonzero(counts[codes] > (1 if groups is None else 0))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated|The number of unique")
-        splitter = _splitter(cv, codes[rows], groups, seed)
-        tests = [rows[test] for _, test in splitter.split(rows, codes[rows], groups)]
+    if groups is None:
+        # A stratified hold-out refuses a class of one row, so those stay in training.
+        rows = np.flatnonzero(counts[codes] > 1)
+        tests = [rows[test] for test in _tests_by_class(cv, codes[rows], seed)]
+    else:
+        tests = _tests_by_group(cv, codes, units, seed)
     spared = [_sparing_each_class(test, codes, units) for test in tests]
     return [
         (np.delete(np.arange(len(y)), test), np.sort(test))
@@ -113,18 +109,44 @@ def _sparing_each_class(test: Indices, codes: Indices, units: Indices) -> Indice
     return test[~np.isin(units[test], units[test[first[is_lacking]]])]
 
 
-def _splitter(cv: Any, codes: Indices, groups: Any, seed: int | None) -> Any:
-    counts = np.unique(codes, return_counts=True)[1]
-    if groups is not None:
-        n_groups = len(np.unique(groups))
-        if is_whole(cv):
-            return StratifiedGroupKFold(max(2, min(cv, counts.max(), n_groups)))
+def _tests_by_class(cv: Any, codes: Indices, seed: int | None) -> list[Indices]:
+    """Give the test rows of a stratified hold-out, or of each stratified fold."""
+    _, first, classes, counts = np.unique_all(codes)
+    if not is_whole(cv):
+        n_test = np.clip(
+            math.ceil(cv * len(codes)), len(first), len(codes) - len(first)
+        )
+        splitter = StratifiedShuffleSplit(1, test_size=int(n_test), random_state=seed)
+        return [test for _, test in splitter.split(codes, codes)]
+    # These are StratifiedKFold's folds. It would repeat our warning of a rare class,
+    # and filtering warnings is not safe in threads.
+    n_folds = min(cv, counts.max())
+    arrival = first[classes]
+    order = arrival.argsort(kind="stable")
+    dealt = np.arange(len(codes)) % n_folds
+    folds = dealt[np.lexsort([dealt, arrival[order]])]
+    return [order[folds == fold] for fold in range(n_folds)]
+
+
+def _tests_by_group(
+    cv: Any, codes: Indices, groups: Indices, seed: int | None
+) -> list[Indices]:
+    """Give the test rows of a hold-out of groups, or of each fold of them."""
+    counts = np.bincount(codes)
+    n_groups = groups.max() + 1
+    if not is_whole(cv):
         n_test = min(math.ceil(cv * n_groups), n_groups - 1)
-        return GroupShuffleSplit(1, test_size=n_test, random_state=seed)
-    if is_whole(cv):
-        return StratifiedKFold(min(cv, counts.max()))
-    n_test = np.clip(math.ceil(cv * len(codes)), len(counts), len(codes) - len(counts))
-    return StratifiedShuffleSplit(1, test_size=int(n_test), random_state=seed)
+        splitter = GroupShuffleSplit(1, test_size=int(n_test), random_state=seed)
+        return [test for _, test in splitter.split(codes, codes, groups)]
+    n_folds = min(cv, counts.max(), n_groups)
+    # Copies of all rows keep the splitter from warning of a rare class again. Their
+    # number is a power of two, which leaves its shares exactly as they are.
+    n_copies = 2 ** int(n_folds // counts.min()).bit_length()
+    copies = np.tile(codes, n_copies)
+    splits = StratifiedGroupKFold(n_folds).split(
+        copies, copies, np.tile(groups, n_copies)
+    )
+    return [test[test < len(codes)] for _, test in splits]
 
 
 def _group_codes(groups: Any, n_rows: int) -> Indices:

@@ -17,7 +17,7 @@ from skcombine._combiners.classes import refuse_label_columns, with_declared
 from skcombine._combiners.mixins import AbstainingMixin
 from skcombine._decision import threshold_at
 from skcombine._estimator import Ensemble, refuse_free_form
-from skcombine._guards.leaks import warn_of_leaks
+from skcombine._guards.members import warn_of_leaks
 from skcombine._inputs import (
     check_same_length,
     count_rows,
@@ -30,15 +30,16 @@ from skcombine._labels import Codec, check_labels, check_same_kind, distinct
 from skcombine._members.ask_once import asking_once, cut_from
 from skcombine._members.calls import interruptible
 from skcombine._members.estimators import (
+    draw_seed,
     fresh_copy,
     holds_trained,
     inherit_input_tags,
     is_frozen,
     is_pairwise,
     is_trained,
+    seeded,
 )
 from skcombine._members.routing import make_router
-from skcombine._members.seeding import draw_seed, seeded
 from skcombine._members.splits import Split
 from skcombine._messages import add_note, listing, show, warn
 from skcombine._outputs.table import OutputTable

@@ -24,14 +24,15 @@ from skcombine._interop import final_estimator, last_step
 from skcombine._members.calls import interruptible
 from skcombine._members.estimators import (
     active_members,
+    draw_seed,
     fresh_copy,
     is_pairwise,
     is_precomputed,
     is_trained,
     named_pairs,
+    seeded,
 )
 from skcombine._members.routing import route
-from skcombine._members.seeding import draw_seed, seeded
 from skcombine._messages import add_note, listing, show, warn
 from skcombine._outputs.panel import Panel
 from skcombine._outputs.poll import Rehearsal

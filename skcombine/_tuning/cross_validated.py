@@ -21,13 +21,13 @@ from skcombine._members.ask_once import asking_once
 from skcombine._members.calls import interruptible
 from skcombine._members.estimators import (
     active_members,
+    draw_seed,
     dropped_names,
     holds_trained,
     is_trained,
     needs_fitting,
 )
 from skcombine._members.routing import route
-from skcombine._members.seeding import draw_seed
 from skcombine._members.splits import Split, is_splitter, make_splits
 from skcombine._messages import show, warn
 from skcombine._outputs.table import OutputTable

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skcombine._arguments import check_n_jobs, is_word
+from skcombine._arguments import check_n_jobs, check_not_negative, is_word
 from skcombine._combiners.base import Combiner
 from skcombine._combiners.classes import with_declared
 from skcombine._costs import (
-    check_cost,
     check_error_cost,
     check_min_coverage,
     cost_matrix,
@@ -171,7 +170,7 @@ class LeastCostClassifierCV(CrossValidatedWrapper):
     def _check_arguments(self) -> None:
         check_error_cost(self.error_cost)
         if self.reject_cost is not None:
-            check_cost("reject_cost", self.reject_cost)
+            check_not_negative("reject_cost", self.reject_cost)
         if self.min_coverage is not None:
             check_min_coverage(self.min_coverage)
         check_cv(self.cv)

@@ -343,7 +343,6 @@ class _EM:
         """
         spans = gen_batches(len(expected), rows_in_block(expected[0].size))
         blocks = [(rows, self.votes[rows]) for rows in spans]
-        by_class = np.einsum("rck->cr", expected).copy()
         now = ahead = self.count(expected)
         n_iter, streak, change = 0, 0, math.inf
         while n_iter < max_iter and change > self.rule.tol:
@@ -356,10 +355,9 @@ class _EM:
                 scores -= scores.max(axis=(0, 1))
                 odds = np.exp(scores, out=scores)
                 odds *= self.weight[rows] / odds.sum(axis=(0, 1))
+                moves = odds.sum(axis=1).T - np.einsum("rck->rc", expected[rows])
+                change += abs(moves).sum()
                 expected[rows] = odds.transpose(2, 0, 1)
-                pooled = odds.sum(axis=1)
-                change += abs(pooled - by_class[:, rows]).sum()
-                by_class[:, rows] = pooled
             change /= self.weight.sum() * len(bias)
 
             before, now = now, self.count(expected)

@@ -1,12 +1,15 @@
-"""Every way in which equal members can share their right answers."""
+"""How equal members can share their right answers: at best, at worst, and at all."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
-from skcombine._arguments import check_count
+import numpy as np
+
+from skcombine._arguments import check_count, check_share
 from skcombine._messages import show
+from skcombine._types import Floats
 
 _MOST_TABLES = 300_000
 # Past this, only members that are always or never right would fit under the cap.
@@ -14,6 +17,128 @@ _MOST_MEMBERS = 19
 
 #: The outcomes that occur, such as "101", in descending order and each with its count.
 _Table: TypeAlias = tuple[tuple[str, int], ...]
+
+
+class ExtremePattern(NamedTuple):
+    """The best or worst case for L equal members.
+
+    `pattern_of_success` and `pattern_of_failure` return it.
+
+    Attributes
+    ----------
+    accuracy : float
+        The accuracy of the majority: the sum of ``distribution[m]`` over m > L / 2.
+    distribution : ndarray of shape (L + 1,)
+        ``distribution[m]`` is the chance that exactly m members are right.
+
+    Examples
+    --------
+    >>> from skcombine.theory import pattern_of_success
+    >>> pattern = pattern_of_success(0.5, 3)
+    >>> pattern.accuracy, pattern.distribution
+    (0.75, array([0.25, 0.  , 0.75, 0.  ]))
+    """
+
+    accuracy: float
+    distribution: Floats
+
+
+def pattern_of_success(accuracy: float, n_members: int) -> ExtremePattern:
+    """Arrange the errors of equal members so that their majority does best.
+
+    No right vote is wasted: either a bare majority is right, or nobody is. For L
+    members of accuracy p the majority then scores::
+
+        min(1, 2 * p * L / (L + 1))
+
+    Above p = (L + 1) / (2 * L) there are right votes to spare, so either a bare
+    majority is right, or everybody is.
+
+    Parameters
+    ----------
+    accuracy : float
+        The accuracy of each member, from 0 to 1.
+    n_members : int
+        An odd number of members, below 100 million.
+
+    Returns
+    -------
+    ExtremePattern
+        The best case.
+
+    See Also
+    --------
+    pattern_of_failure : The worst case.
+    majority_bounds : Both cases' accuracy, for unequal members or an even number too.
+
+    Examples
+    --------
+    >>> from skcombine.theory import pattern_of_success
+    >>> best = pattern_of_success(0.6, 3)
+    >>> round(best.accuracy, 3), best.distribution
+    (0.9, array([0.1, 0. , 0.9, 0. ]))
+    >>> pattern_of_success(0.75, 3)
+    ExtremePattern(accuracy=1.0, distribution=array([0.  , 0.  , 0.75, 0.25]))
+    """
+    return _extreme_pattern(accuracy, n_members, is_best=True)
+
+
+def pattern_of_failure(accuracy: float, n_members: int) -> ExtremePattern:
+    """Arrange the errors of equal members so that their majority does worst.
+
+    As many right votes as possible are wasted: either they fall one short of a
+    majority, or everybody is right. For L members of accuracy p, with l = L // 2, the
+    majority then scores::
+
+        max(0, (p * L - l) / (l + 1))
+
+    Below p = (L - 1) / (2 * L) the majority need never be right, so either l members
+    are right, or nobody is.
+
+    Parameters
+    ----------
+    accuracy, n_members
+        As in `pattern_of_success`.
+
+    Returns
+    -------
+    ExtremePattern
+        The worst case.
+
+    See Also
+    --------
+    pattern_of_success : The best case.
+    majority_bounds : Both cases' accuracy, for unequal members or an even number too.
+
+    Examples
+    --------
+    >>> from skcombine.theory import pattern_of_failure
+    >>> worst = pattern_of_failure(0.6, 3)
+    >>> round(worst.accuracy, 3), worst.distribution
+    (0.4, array([0. , 0.6, 0. , 0.4]))
+    >>> pattern_of_failure(0.25, 3)
+    ExtremePattern(accuracy=0.0, distribution=array([0.25, 0.75, 0.  , 0.  ]))
+    """
+    return _extreme_pattern(accuracy, n_members, is_best=False)
+
+
+def _extreme_pattern(accuracy: float, n_members: int, is_best: bool) -> ExtremePattern:
+    """Mix a bare majority, or one member fewer, being right with none or all."""
+    n_members = check_count("n_members", n_members, most=100_000_000)  # 800 MB
+    if n_members % 2 == 0:
+        raise ValueError(
+            f"n_members must be odd, so that the vote cannot tie; got {n_members}. "
+            "For an even number of members, use majority_bounds."
+        )
+    mean_right = check_share("accuracy", accuracy) * n_members
+    n_right = n_members // 2 + int(is_best)
+    unanimous = 0 if mean_right < n_right else n_members
+    # A lone member's bare majority is itself unanimous, and leaves nothing to mix.
+    unanimous_share = abs(mean_right - n_right) / (abs(unanimous - n_right) or 1)
+    distribution = np.zeros(n_members + 1)
+    distribution[unanimous] = unanimous_share
+    distribution[n_right] = 1 - unanimous_share
+    return ExtremePattern(float(distribution[n_members // 2 + 1 :].sum()), distribution)
 
 
 class VotePattern(NamedTuple):
@@ -144,20 +269,10 @@ def _merge_reorderings(tables: list[_Table]) -> Iterator[_Table]:
         while frontier:
             if (reached := frontier.pop()) in unseen:
                 unseen.remove(reached)
-                frontier += _reorder(reached, _swap), _reorder(reached, _rotate)
-
-
-def _reorder(table: _Table, move: Callable[[str], str]) -> _Table:
-    moved = [(move(outcome), count) for outcome, count in table]
-    return tuple(sorted(moved, reverse=True))
-
-
-def _swap(outcome: str) -> str:
-    return outcome[:2][::-1] + outcome[2:]
-
-
-def _rotate(outcome: str) -> str:
-    return outcome[1:] + outcome[0]
+                swapped = [(key[:2][::-1] + key[2:], count) for key, count in reached]
+                rotated = [(key[1:] + key[0], count) for key, count in reached]
+                for moved in swapped, rotated:
+                    frontier.append(tuple(sorted(moved, reverse=True)))
 
 
 def _majority_wins(table: _Table) -> int:

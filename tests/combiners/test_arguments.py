@@ -33,7 +33,7 @@ BAD_ARGUMENTS = [
     ("weights", [1, -1], "got -1.0 at position 1"),
     ("weights", [np.nan, 1], "got nan at position 0"),
     ("weights", [0, 0], "weights is all zero"),
-    ("weights", {"a": 1}, "weights must be a list of numbers"),
+    ("weights", {"a": 1}, "weights must be numbers"),
     ("tie_break", "last", "tie_break must be one of .* got 'last'"),
     ("share_of", None, "share_of must be one of"),
     ("early_exit", "yes", "early_exit must be True or False"),
@@ -75,7 +75,7 @@ def test_bad_argument(combiner, name, value, message, fits):
 @pytest.mark.parametrize(
     ("member", "message"),
     [
-        (("a", Spy()), "'a' is used 2 times"),
+        (("a", Spy()), "'a' .* must be unique"),
         (("b__c", Spy()), "'b__c' would confuse"),
         (("alpha", Spy()), "'alpha' would confuse"),
         (("b", LinearRegression()), "'b' .* is a regressor"),

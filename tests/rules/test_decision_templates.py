@@ -48,6 +48,12 @@ def test_no_other_temperature_fits_better_however_timid_the_members_are():
     assert_allclose(stored(RULE).fit(timid, y).predict_proba(timid), proba, atol=1e-6)
 
 
+def test_a_few_rows_that_are_all_right_do_not_make_it_certain():
+    scores = np.array([[[0.9, 0.1]], [[0.1, 0.9]]])
+    proba = stored(RULE).fit(scores, [0, 1]).predict_proba([[[0.6, 0.4]]])
+    assert 0.6 < proba[0, 0] < 0.95
+
+
 def test_weights_are_frequencies():
     assert_weights_are_frequencies(RULE, *noisy_scores())
 

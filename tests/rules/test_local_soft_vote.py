@@ -4,9 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.dummy import DummyClassifier
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
+from sklearn.linear_model import LinearRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import ShuffleSplit
 from sklearn.preprocessing import FunctionTransformer
@@ -74,6 +77,57 @@ def test_a_useless_X_does_no_harm_even_if_wide_or_copied(n_columns, n_copies):
         for rule in (rules.LocalSoftVote(), rules.LearnedSoftVote())
     )
     assert local < plain + 0.02
+
+
+def literal_terms(x, scores, y, at, given):
+    """Give what each term says for class 1 against class 0, on one row of a line."""
+    plain = rules.LearnedSoftVote().fit(outputs_of(None, scores), y)
+    proba = plain.support(outputs_of(None, np.vstack([scores, [given]])))[:, 1]
+    near = abs(x - at).argsort()[:30]
+    distances, residuals = abs(x - at)[near], (y - proba[:-1])[near]
+    brier = 2 * (scores[:, :, 1] - y[:, None]) ** 2
+    trust = special.softmax(-20 * (brier[near].sum(0) + 5 * brier.mean(0)) / 35)
+    kernel = RBF(np.sqrt(np.mean(distances**2)))
+    process = GaussianProcessRegressor(kernel, alpha=0.1, optimizer=None)
+    process.fit(x[near, None], y[near] - y[near].mean())
+    zero, one = (
+        min(distances[y[near] == k] / distances[-1], default=1) for k in (0, 1)
+    )
+    return {
+        "learned soft vote": special.logit(proba[-1]),
+        "experts": trust @ given[:, 1] - proba[-1],
+        "nearest residual": residuals[0],
+        "ten residuals": residuals[:10].mean(),
+        "kriging": process.predict([[at]])[0] + y[near].mean(),
+        "closeness": np.log((zero + 0.05) / (one + 0.05)),
+    }
+
+
+@pytest.mark.parametrize(
+    ("seed", "counting"),
+    [
+        (3, ["experts", "nearest residual", "kriging"]),
+        (7, ["ten residuals", "closeness"]),
+    ],
+)
+def test_each_local_term_counts_and_equals_its_formula(seed, counting):
+    """On a line, the two distances agree, so the log odds are a sum of six terms."""
+    random = np.random.default_rng(seed)
+    x = random.random(450)
+    truth = np.sin(40 * x) + np.sin(150 * x) + random.normal(0, 0.5, 450)
+    y = (truth > 0).astype(int)
+    skill = np.c_[x < 0.5, x > 0.5]
+    ones = special.expit(skill * truth[:, None] + random.normal(size=(450, 2)))
+    scores = np.dstack([1 - ones, ones])
+    support = held_out_support(x[:, None], scores, y, 300)
+    terms = pd.DataFrame(
+        literal_terms(x[:300], scores[:300], y[:300], at, given)
+        for at, given in zip(x[300:], scores[300:], strict=True)
+    )
+    odds = np.log(support[:, 1] / support[:, 0])
+    line = LinearRegression().fit(terms, odds)
+    assert_allclose(line.predict(terms), odds, atol=0.05)
+    assert pd.Series(line.coef_, terms.columns)[counting].min() > 0.2
 
 
 def test_a_row_that_splits_repeat_is_not_its_own_neighbour():

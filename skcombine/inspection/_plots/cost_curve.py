@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skcombine._arguments import check_sample_weight
+from skcombine._arguments import check_not_negative, check_sample_weight
 from skcombine._costs import (
-    check_cost,
     check_error_cost,
     cost_matrix,
     refuse_stray_costs,
@@ -113,7 +112,7 @@ class CostCurveDisplay(drawing.CurveDisplay):
         drawing.pyplot()  # fail before the members are asked
         check_error_cost(error_cost)
         if reject_cost is not None:
-            check_cost("reject_cost", reject_cost)
+            check_not_negative("reject_cost", reject_cost)
         evaluation = Evaluation(estimator, X, y)
         weight = check_sample_weight(sample_weight, evaluation.n_rows)
         weight /= weight.sum()
