@@ -26,5 +26,5 @@ def _load_stack(self: Stack, state: dict[str, Any]) -> None:
     VersionedMixin.__setstate__(self, state)
 
 
-DawidSkene.__setstate__ = _load_dawid_skene  # type: ignore[method-assign]
-Stack.__setstate__ = _load_stack  # type: ignore[method-assign]
+DawidSkene.__setstate__ = _load_dawid_skene  # type: ignore[assignment]
+Stack.__setstate__ = _load_stack  # type: ignore[assignment]

@@ -327,8 +327,8 @@ class _EM:
         # that only real differences grow into kinds. After a wider split, EM drifts.
         z = self.shares.T - np.average(self.shares, 1, self.weight)
         z /= np.sqrt(np.average(z**2, 0, self.weight)) + 1e-9
-        split = z.copy()[:, :, None] * np.linspace(-0.1, 0.1, self.rule.n_components)
-        np.exp(split, out=split)
+        tilts = np.linspace(-0.1, 0.1, self.rule.n_components)
+        split = np.exp(np.einsum("rc,k->rck", z, tilts, order="C"))
         split *= start / np.einsum("rck->rc", split)[:, :, None]
         rival = self._fit(split, self.rule.max_iter)
         if self.are_doubtful and rival.distance(plain) > 1 / 3:
@@ -343,10 +343,12 @@ class _EM:
         """
         spans = gen_batches(len(expected), rows_in_block(expected[0].size))
         blocks = [(rows, self.votes[rows]) for rows in spans]
+        by_class = np.einsum("rck->cr", expected).copy()
         now = ahead = self.count(expected)
         n_iter, streak, change = 0, 0, math.inf
         while n_iter < max_iter and change > self.rule.tol:
-            evidence, bias = _evidence(ahead[0]), _log_prior(ahead[1])
+            evidence = _evidence(ahead[0])
+            bias = _log_prior(ahead[1])
             n_iter += 1
             change = 0.0
             for rows, votes in blocks:
@@ -355,8 +357,9 @@ class _EM:
                 scores -= scores.max(axis=(0, 1))
                 odds = np.exp(scores, out=scores)
                 odds *= self.weight[rows] / odds.sum(axis=(0, 1))
-                moves = odds.sum(axis=1).T - np.einsum("rck->rc", expected[rows])
-                change += abs(moves).sum()
+                pooled = odds.sum(axis=1)
+                change += abs(pooled - by_class[:, rows]).sum()
+                by_class[:, rows] = pooled
                 expected[rows] = odds.transpose(2, 0, 1)
             change /= self.weight.sum() * len(bias)
 
@@ -381,11 +384,10 @@ class _EM:
 
     def _sample(self, is_usable: Mask, model: _Model) -> Indices:
         """Pick the rows to leave out; each vote takes several arrays of components."""
-        # Ranked by how well the model fits them, the rows' own order is immaterial.
-        fits = self.votes @ _evidence(model.counts)
-        order = np.einsum(
-            "rc,rc->r", fits, model.expected.reshape(fits.shape)
-        ).argsort()
+        # Ranked by what they hold, the rows give the same sample in any order.
+        rank = self.votes @ model.counts.std(axis=(0, 1)).ravel()
+        rank += np.tensordot(model.expected, model.sizes)
+        order = rank.argsort()
         n_cells = 16 * (1 + self.n_votes[is_usable].mean()) * model.sizes.size
         return order[affordable_rows(is_usable[order], n_cells)]
 

@@ -134,7 +134,7 @@ class Stack(Rule):
     def _learn_scales(self, scores: Floats, weight: Floats) -> None:
         """Find what stands in for a missing member, and which columns say anything."""
         masked = np.ma.masked_invalid(scores)
-        self._means_ = np.ma.average(masked, 1, weight).filled(0)
+        self._means_ = np.ma.filled(np.ma.average(masked, 1, weight), 0)
         if scores.shape[2] == 2:
             swing = abs(scores.sum(axis=2) - self._means_.sum(axis=1)[:, None])
             is_free = np.any(swing > _ROUNDING, axis=1)
@@ -162,7 +162,7 @@ class Stack(Rule):
             names = np.array(reader.column_names(table.member_names))[is_used.ravel()]
             return _joined_frame(names.tolist(), stacked, X)
         if sparse.issparse(X):
-            return sparse.hstack([stacked, X], format="csr")  # type: ignore[type-var]
+            return sparse.hstack([stacked, X], format="csr")  # type: ignore[call-overload]
         columns = np.asarray(X)
         if columns.ndim != 2:
             raise ValueError(

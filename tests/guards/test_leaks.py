@@ -97,6 +97,35 @@ def test_good_honest_columns_are_not_accused():
     SoftVoteCombiner("precomputed_binary").fit(X, y)
 
 
+def test_a_lone_column_needs_less_proof_than_a_pair_or_one_with_one_rival():
+    X, y = columns(150, a=1.5, b=1.5, good=9, twin=9)
+    X = X.mul(0.4)  # so that every vote is for one class, and only the ranking tells
+    with pytest.warns(UserWarning, match="^'good' may have seen"):
+        SoftVoteCombiner("precomputed_binary").fit(X[["a", "b", "good"]], y)
+    SoftVoteCombiner("precomputed_binary").fit(X, y)
+    SoftVoteCombiner("precomputed_binary").fit(X[["a", "good"]], y)
+
+
+@pytest.mark.parametrize(("n_rows", "skill"), [(40, 8), (3000, 4.6)])
+def test_the_rivals_must_be_far_behind_and_more_so_on_few_rows(n_rows, skill):
+    X, y = columns(n_rows, a=3, b=3, good=skill)
+    assert roc_auc_score(y, X["good"]) > 0.999 > 0.997 > roc_auc_score(y, X["a"])
+    SoftVoteCombiner("precomputed_binary").fit(X.mul(0.4), y)
+
+
+@pytest.mark.parametrize(
+    ("n_errors", "n_skipped", "rivals"), [(2, 500, 0.2), (8, 0, 0.07)]
+)
+def test_few_errors_are_no_leak_if_rows_are_skipped_or_rivals_are_near(
+    n_errors, n_skipped, rivals
+):
+    votes, y = simulate_votes([1, 1 - rivals, 1 - rivals], 2000, random_state=0)
+    votes = votes.astype(float)
+    votes[:n_errors, 0] = 1 - y[:n_errors]
+    votes[2000 - n_skipped :, 0] = np.nan
+    WeightedVoteCombiner("precomputed").fit(votes, y)
+
+
 def test_labels_with_a_handful_of_errors_are_named():
     y = np.arange(2000) % 2
     is_wrong = np.random.default_rng(0).random((2000, 3)) < [0.2, 0.002, 0.15]

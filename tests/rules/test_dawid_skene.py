@@ -173,6 +173,14 @@ def test_hidden_kinds_are_dropped_where_they_predict_worse():
     assert_array_equal(*supports)
 
 
+@pytest.mark.parametrize("n_rows", [200, 1000, 4000])
+def test_hidden_kinds_that_gain_little_do_not_blur_the_classes(n_rows):
+    for seed in range(4):
+        votes, truth = crowd(CROWDS["shy of one class"][0], n_rows, 4, seed=seed)
+        plain = accuracy(fitted(votes, n_components=1), votes, truth)
+        assert accuracy(fitted(votes), votes, truth) > plain - 0.02
+
+
 def test_labels_are_held_against_every_vote():
     votes, truth = crowd(one_coin([0.1, 0.2, 0.2], 2), 300)
     rule = fitted(votes, truth)
@@ -223,6 +231,7 @@ def test_labels_on_the_most_doubtful_items_do_not_invert_it():
     assert accuracy(rule, votes, truth) > 0.9
 
 
+@pytest.mark.filterwarnings("error")
 def test_labels_on_the_most_doubtful_items_do_not_raise_the_confidence():
     """Errors that all raters share show only on items that nobody doubts."""
     votes, seeming = crowd(one_coin([0.75] * 5, 3), 2000)
@@ -234,6 +243,12 @@ def test_labels_on_the_most_doubtful_items_do_not_raise_the_confidence():
         for y in (None, np.where(is_doubtful, truth, -1))
     )
     assert after < before + 0.01
+
+
+@pytest.mark.filterwarnings("error")
+def test_doubtful_labels_that_agree_with_the_majority_get_no_warning():
+    votes, truth = crowd(one_coin(SKILLS, 3), 2000, 5)
+    fitted(votes, labels_on(doubtful_rows(votes, 200), truth))
 
 
 def test_corrections_do_not_invert_it():
@@ -315,6 +330,32 @@ def test_raters_who_always_click_the_same_are_not_keyword_rules(n_votes):
     votes, truth = crowd(tables, 2000, n_votes)
     plain = accuracy(rules.Vote(), votes, truth)
     assert accuracy(fitted(votes), votes, truth) > plain + 0.08
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("n_rows", "care"), [(100, 0.15), (60_000, 0.05)])
+def test_a_slight_or_unproven_skill_does_not_make_a_keyword_rule(n_rows, care):
+    votes, truth = crowd(one_coin([0.85] * 3, 2), n_rows)
+    skips = (np.random.default_rng(1).random(n_rows) < 2 * care) & (truth == 1)
+    fitted(np.column_stack([votes, np.where(skips, -1, 0), 0 * truth]), n_components=1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_keyword_rules_with_under_a_fifth_of_the_votes_leave_it_to_em():
+    assert fitted(keyword_votes(n_raters=10)[0]).n_iter_ > 0
+
+
+def test_a_few_votes_of_a_rater_do_not_clear_the_keyword_rules():
+    votes, _ = keyword_votes(n_raters=1)
+    votes[10:, -1] = -1
+    with pytest.warns(UserWarning, match="not raters"):
+        fitted(votes)
+
+
+@pytest.mark.filterwarnings("error")
+def test_settles_on_many_independent_raters_of_two_classes():
+    skills = np.random.default_rng(0).uniform(0.5, 0.9, 300)
+    assert fitted(crowd(one_coin(skills, 2), 15_000, 5)[0]).n_iter_ < 40
 
 
 def test_damping_stays_finite_under_heavy_weights():
@@ -442,8 +483,9 @@ def test_warns_if_it_has_not_settled():
     assert 2 < fitted(votes, tol=1e-3).n_iter_ < fitted(votes, tol=1e-5).n_iter_ < 100
 
 
-@pytest.mark.parametrize("n_labels", [0, 60])
-@pytest.mark.parametrize("n_rows", [300, 20_000])
+@pytest.mark.parametrize(
+    ("n_rows", "n_labels"), [(300, 0), (300, 60), (20_000, 0), (30_000, 30_000)]
+)
 def test_names_and_order_change_nothing(n_rows, n_labels):
     votes, truth = crowd(one_coin([0.5] * 4 + [0.7] * 5, 3), n_rows)
     random = np.random.default_rng(1)

@@ -66,6 +66,15 @@ def test_finds_classes_that_no_member_knows_in_two_columns_together():
     assert np.mean(support.argmax(axis=1) == y[400:]) > 0.85
 
 
+def test_finds_classes_in_the_small_difference_of_correlated_columns():
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=600)
+    X = random.normal(size=(600, 10)).repeat(2, axis=1)
+    X[:, ::2] += 0.25 * (y[:, None] - 0.5) + random.normal(0, 0.15, (600, 10))
+    support = held_out_support(X, np.full((600, 1, 2), 0.5), y, 200)
+    assert np.mean(support.argmax(axis=1) == y[200:]) > 0.75
+
+
 @pytest.mark.parametrize(("n_columns", "n_copies"), [(3, 1), (3, 3), (150, 1)])
 def test_a_useless_X_does_no_harm_even_if_wide_or_copied(n_columns, n_copies):
     scores, y = noisy_scores(1200)
