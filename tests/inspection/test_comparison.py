@@ -44,7 +44,7 @@ from tests.pools import PUBLIC_RULES, columns, gappy_votes, noisy_data, pool
 
 CV = KFold(3, shuffle=True, random_state=0)
 DEFAULTS = {rule.__name__ for rule in PUBLIC_RULES} - {"MedianVote"}
-ON_LABELS = {name for name in DEFAULTS if getattr(rules, name).level == "label"}
+ON_LABELS = {name for name in DEFAULTS if getattr(rules, name)().level == "label"}
 ON_LABELS |= {"Auto"}
 
 
