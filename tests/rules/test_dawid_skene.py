@@ -247,7 +247,7 @@ def test_labels_on_the_most_doubtful_items_do_not_raise_the_confidence():
 
 @pytest.mark.filterwarnings("error")
 def test_doubtful_labels_that_agree_with_the_majority_get_no_warning():
-    votes, truth = crowd(one_coin(SKILLS, 3), 2000, 5)
+    votes, truth = crowd(one_coin(SKILLS, 2), 2000, 5, [0.93, 0.07], seed=3)
     fitted(votes, labels_on(doubtful_rows(votes, 200), truth))
 
 
