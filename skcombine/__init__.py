@@ -46,3 +46,5 @@ __all__ = [
 
 publish(globals())
 del publish
+
+from skcombine import _migrations_evaluation  # noqa: E402, F401

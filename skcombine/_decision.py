@@ -1,8 +1,12 @@
-"""From support to an answer or an abstention, by a threshold or by cost."""
+"""From support to an answer or an abstention, by a threshold or by cost.
+
+`Threshold` and `LeastCost` have the same methods, so that no caller needs to tell
+them apart. Where only one of them reads probabilities, these come as a function.
+"""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,14 +16,16 @@ from scipy import special
 from skcombine._engines.calibration import affordable_rows, fit_factors
 from skcombine._engines.engine import Engine
 from skcombine._labels import code_type
-from skcombine._lead import TIE_SLACK, Lead, class_floors, decide, reaches
+from skcombine._lead import TIE_SLACK, Lead, class_floors, decide
 from skcombine._outputs.table import OutputTable
 from skcombine._types import Array, Codes, Floats, Indices, Mask
+from skcombine.metrics import make_reject_scorer
 from skcombine.rules._base import Rule, abilities_of
 
 #: A vote share can be 0, which has no logarithm, and a posterior can be rightly tiny.
 #: So the number that is added first is fitted too.
 _OFFSETS = (1e-12, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1)
+_FEWEST_TO_RECALIBRATE = 30
 
 
 class Outcome(NamedTuple):
@@ -39,6 +45,7 @@ class Threshold:
     is_tuned: bool = False  # chosen by a wrapper, and not by the user
 
     follows_lead = True  # the rule's lead and the floors are all that it takes
+    costs = scorer = None
 
     @cached_property
     def floors(self) -> Floats | None:
@@ -67,6 +74,17 @@ class Threshold:
     ) -> Array:
         """Decide each row as cheaply as possible, and name it from ``labels``."""
         return engine.answers(table, self.floors, labels, n_jobs)
+
+    def ranking(self, lead: Lead, proba: Callable[[], Floats]) -> Lead:
+        """Give each row's best guess, with a support that is lowest where it abstains.
+
+        ``proba`` gives the (rows, classes) probabilities, already recalibrated.
+        """
+        return lead
+
+    def refitted(self, proba: Callable[[], Floats], truth: Codes) -> "LeastCost | None":
+        """Learn the decision anew from raw probabilities; None if it learns nothing."""
+        return None
 
 
 def threshold_at(alpha: Any, classes: Array, rule: Rule) -> Threshold:
@@ -99,6 +117,12 @@ class LeastCost:
     def may_abstain(self) -> bool:
         return self.cut < math.inf
 
+    @property
+    def scorer(self) -> Any:
+        """A scorer that gives 1 minus the mean cost of a row."""
+        reject_cost = self.reject_cost or 0
+        return make_reject_scorer(reject_cost=reject_cost, error_cost=self.costs)
+
     def default_answer(self, engine: Engine) -> int:
         return int(self.outcome(None, engine.frequencies[None]).answers[0])
 
@@ -117,7 +141,8 @@ class LeastCost:
         return expected > self.cut * (1 + TIE_SLACK)
 
     def outcome(self, lead: Lead | None, proba: Floats) -> Outcome:
-        forced, expected = self.cheapest(proba := self.recalibrated(proba))
+        proba = self.recalibrated(proba)
+        forced, expected = self.cheapest(proba)
         no_class = forced.dtype.type(len(self.costs))
         answers = np.where(self.is_reviewed(expected), no_class, forced)
         return Outcome(answers, forced, proba)
@@ -126,6 +151,24 @@ class LeastCost:
         self, engine: Engine, table: OutputTable, labels: Array, n_jobs: int | None
     ) -> Array:
         return labels[self.outcome(None, engine.probabilities(table, n_jobs)).answers]
+
+    def ranking(self, lead: Lead, proba: Callable[[], Floats]) -> Lead:
+        answers, expected = self.cheapest(proba())
+        safety = 1 - expected / (2 * expected.max() or 1)
+        return Lead(answers, safety > 0, safety)
+
+    def refitted(self, proba: Callable[[], Floats], truth: Codes) -> "LeastCost":
+        is_known = truth < len(self.costs)
+        if is_known.sum() < _FEWEST_TO_RECALIBRATE:
+            return self
+        raw = proba()
+        fitted = fit_least_cost(raw, truth.astype(np.intp), 1.0 * is_known, self.costs)
+        cut = math.inf if self.reject_cost is None else self.reject_cost
+        if self.min_coverage is not None:
+            _, expected = fitted.cheapest(fitted.recalibrated(raw))
+            within_budget = weighted_quantile(expected, None, self.min_coverage)
+            cut = max(self.reject_cost or 0.0, within_budget)
+        return replace(fitted, cut=cut)
 
 
 def fit_least_cost(
@@ -148,13 +191,12 @@ def fit_least_cost(
     return next(fit for likelihood, fit in fits if likelihood >= best - 0.5)
 
 
-def weighted_quantile(values: Floats, weight: Floats, share: float) -> float:
+def weighted_quantile(values: Floats, weight: Floats | None, share: float) -> float:
     """Give the least value that has this share of the weight at or below it."""
     if share == 1:
         return math.inf  # a new row may lie above all of these
-    order = np.argsort(values)
-    is_enough = reaches(np.cumsum(weight[order]) / weight.sum(), share)
-    return float(values[order[is_enough.argmax()]])
+    share *= 1 - TIE_SLACK
+    return float(np.quantile(values, share, weights=weight, method="inverted_cdf"))
 
 
 #: Turns a rule's support into class codes, with "no class" for an abstention.

@@ -1,7 +1,9 @@
 """Applying a scikit-learn scorer to answers that are already known."""
 
+import math
 import warnings
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -66,6 +68,16 @@ class Replay(ClassifierMixin, BaseEstimator):
         """Give the known probabilities."""
         self._check_rows(X)
         return self.proba()
+
+    def score_by(self, scorer: Callable[..., Any], y: Array, **params: Any) -> float:
+        """Apply a scorer, and refuse a result that is not one number."""
+        score = scorer(self, self.X, y, **params)
+        if not isinstance(score, Real) or math.isnan(score):
+            raise ValueError(
+                f"scoring must give one number; got {show(score)}. Check that y holds "
+                "every class that the metric needs."
+            )
+        return float(score)
 
     def _check_rows(self, X: Data) -> None:
         if X is not self.X:

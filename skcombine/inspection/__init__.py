@@ -2,17 +2,17 @@
 
 from skcombine.inspection._agreement import krippendorff_alpha
 from skcombine.inspection._comparison import compare_rules
+from skcombine.inspection._displays import (
+    CostCurveDisplay,
+    DiversityDisplay,
+    MemberDisplay,
+    RejectCurveDisplay,
+)
 from skcombine.inspection._diversity import diversity, pairwise_diversity
+from skcombine.inspection._estimates import estimate_mean, estimate_rate
 from skcombine.inspection._explain import explain
-from skcombine.inspection._mean import estimate_mean
-from skcombine.inspection._member_outputs import member_outputs
-from skcombine.inspection._plots.cost_curve import CostCurveDisplay
-from skcombine.inspection._plots.diversity import DiversityDisplay
-from skcombine.inspection._plots.members import MemberDisplay
-from skcombine.inspection._plots.reject_curve import RejectCurveDisplay
-from skcombine.inspection._rate import estimate_rate
 from skcombine.inspection._report import ensemble_report
-from skcombine.inspection._tables import item_table, member_table
+from skcombine.inspection._tables import item_table, member_outputs, member_table
 
 __all__ = [
     "CostCurveDisplay",

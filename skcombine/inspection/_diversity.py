@@ -1,18 +1,30 @@
-"""Ten measures of how differently the members err."""
+"""How differently the members err: ten measures, and the pairs that hardly differ."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.preprocessing import normalize
 from sklearn.utils import gen_batches
 
 from skcombine._arguments import check_option
-from skcombine._messages import listing, warn
-from skcombine._types import Array, Floats, Mask
-from skcombine.inspection._oracle import read_oracle
+from skcombine._labels import are_labelled, as_array
+from skcombine._messages import listing, show, warn
+from skcombine._types import Array, Codes, Floats, Indices, Mask
+from skcombine.inspection._predictions import Predictions
 
 _ROWS_AT_ONCE = 1 << 13  # bounds the memory, and keeps float32 counts exact
+
+# Accurate members agree on most rows however unrelated they are, so near-copies must
+# share their errors too. With a rare class, that is not enough: hence Cohen's kappa.
+_LEAST_AGREEMENT, _LEAST_SHARED_ERRORS, _LEAST_KAPPA = 0.95, 2 / 3, 0.8
+_LEAST_CORRELATION = 0.95
+_FEW_ROWS = 20
+_SKETCH_SIZE, _LEAST_LIKENESS = 512, 0.65
+_GROUP_SIZE, _N_GROUPINGS = 256, 16
+_MOST_PAIRS = 5000
 
 #: Each measure, and which of its values mean more diversity.
 MORE_DIVERSE = {
@@ -81,7 +93,7 @@ def diversity(oracle: ArrayLike) -> dict[str, float]:
     >>> measures["q"], measures["disagreement"], measures["double_fault"]
     (-1.0, 0.5, 0.0)
     """
-    is_right, is_cast = read_oracle(oracle)
+    is_right, is_cast = _read_oracle(oracle)
     pairs = np.triu_indices(len(is_right), 1)
     tables = [cell[pairs] for cell in _pair_tables(is_right, is_cast)]
     mean = np.mean if is_cast.all() else _mean_where_defined
@@ -130,7 +142,7 @@ def pairwise_diversity(oracle: ArrayLike, *, measure: str = "disagreement") -> F
            [0.5, 0.5, 0. ]])
     """
     check_option("measure", measure, list(MORE_DIVERSE))
-    is_right, is_cast = read_oracle(oracle)
+    is_right, is_cast = _read_oracle(oracle)
     a, b, c, d = _pair_tables(is_right, is_cast)
     found = _pair_measures(a, b, c, d)
     if measure not in found:
@@ -191,6 +203,34 @@ def _mean_where_defined(values: Floats) -> Any:
     return np.nan if np.isnan(values).all() else np.nanmean(values)
 
 
+def _read_oracle(oracle: Any) -> tuple[Mask, Mask]:
+    """Mark the votes that are right and those that are cast, as (members, rows)."""
+    table = as_array(oracle)
+    if table.ndim != 2 or not table.shape[0] or table.shape[1] < 2:
+        raise ValueError(
+            "oracle must be a dense table with one or more rows, and a column for each "
+            f"of two or more members; got shape {table.shape}. Diversity lies between "
+            "members: pass member_outputs(estimator, X, y, level='oracle')."
+        )
+    is_cast = are_labelled(table.ravel()).reshape(table.shape)
+    cells = np.where(is_cast, table, 0)
+    is_invalid = (cells != 0) & (cells != 1)
+    if is_invalid.any():
+        row, column = np.argwhere(is_invalid)[0]
+        raise ValueError(
+            "oracle must hold 1 where a member is right, 0 where it is wrong and NaN "
+            f"where it did not vote; got {show(table[row, column])} in row {row}, "
+            f"column {column}. To turn votes into that, use member_outputs(estimator, "
+            "X, y, level='oracle')."
+        )
+    if is_cast.sum(axis=1).max() < 2:
+        raise ValueError(
+            "oracle must have a row on which two members voted; got "
+            f"{show(table[~is_cast][0])} for all but one in every row."
+        )
+    return cells.T == 1, is_cast.T
+
+
 def _warn_of_nan(measures: list[str], is_right: Mask, is_cast: Mask) -> None:
     constant = np.flatnonzero((is_right == is_cast).all(axis=1) | ~is_right.any(axis=1))
     where = "on the rows that it shares with another"
@@ -202,3 +242,93 @@ def _warn_of_nan(measures: list[str], is_right: Mask, is_cast: Mask) -> None:
         "'disagreement', which is always defined.",
         UndefinedMetricWarning,
     )
+
+
+def near_copies(predictions: Predictions) -> list[dict[str, Any]]:
+    """List the pairs that say nearly the same, the highest agreement first.
+
+    A short random sketch of each member picks the pairs that are worth comparing in
+    full, so the time follows the votes and not the pairs of members.
+    """
+    pairs = _likely_pairs(_sketches(predictions))
+    found = filter(None, (_as_near_copies(predictions, pair) for pair in pairs))
+    return sorted(found, key=lambda pair: -pair["agreement"])
+
+
+def _as_near_copies(predictions: Predictions, pair: Indices) -> dict[str, Any] | None:
+    """Describe two members if they are near-copies."""
+    first, second = (predictions.members[member] for member in pair)
+    here = np.isin(first.rows, second.rows)
+    there = np.isin(second.rows, first.rows)
+    if here.sum() < min(_FEW_ROWS, predictions.n_rows / 2):
+        return None
+    ours, theirs = first.votes[here], second.votes[there]
+    truth = predictions.truth[first.rows[here]]
+    n_either = len(here) + len(there) - len(truth)
+    n_errors = sum(
+        np.sum(m.votes != predictions.truth[m.rows]) for m in (first, second)
+    )
+    n_errors -= np.sum((ours != truth) & (theirs != truth))
+    is_same = ours == theirs
+    agreement = is_same.sum() / n_either
+    shared_errors = np.sum(is_same & (ours != truth)) / max(n_errors, 1)
+    if predictions.view.level == "probability":
+        a = _residuals(first.outputs[here], truth)
+        b = _residuals(second.outputs[there], truth)
+        is_alike = a @ b > _LEAST_CORRELATION * np.sqrt((a @ a) * (b @ b))
+        is_copy = is_alike and len(truth) >= _LEAST_AGREEMENT * n_either
+    else:
+        chance = np.bincount(ours, minlength=predictions.n_classes)[theirs].mean()
+        is_copy = (
+            agreement >= _LEAST_AGREEMENT
+            and shared_errors >= _LEAST_SHARED_ERRORS
+            and is_same.sum() - chance >= _LEAST_KAPPA * (len(truth) - chance)
+        )
+    if not is_copy:
+        return None
+    names = [predictions.names[member] for member in pair]
+    return {"members": names, "agreement": agreement, "shared_errors": shared_errors}
+
+
+def _residuals(proba: Floats, truth: Codes) -> Floats:
+    """Take off (rows, classes) probabilities their mean in the true class, and ravel."""
+    sums = np.array([np.bincount(truth, column) for column in proba.T]).T
+    return (proba - sums[truth] / np.bincount(truth)[truth, None]).round(12).ravel()
+
+
+def _sketches(predictions: Predictions) -> Floats:
+    """Add each member's outputs into a few signed buckets, which keeps their angles."""
+    n_classes, truth = predictions.n_classes, predictions.truth
+    n_hashes = min(len(truth) * n_classes, 1_000_003)
+    rng = np.random.default_rng(0)
+    buckets = rng.permutation(n_hashes) % _SKETCH_SIZE
+    signs = rng.choice([-1.0, 1.0], n_hashes)
+    # Votes for a class that most rows have would make all members look alike.
+    is_telling = np.bincount(truth, minlength=n_classes) <= len(truth) / 2
+    sums = []
+    for rows, votes, outputs, _ in predictions.members:
+        cells, values = rows * n_classes + votes, is_telling[votes]
+        if predictions.view.level == "probability":
+            cells = np.ravel(rows[:, None] * n_classes + np.arange(n_classes))
+            values = _residuals(outputs, truth[rows])
+        cells %= n_hashes
+        sums.append(np.bincount(buckets[cells], signs[cells] * values, _SKETCH_SIZE))
+    return normalize(sums)
+
+
+def _likely_pairs(sketches: Floats) -> list[Any]:
+    """Give the most alike pairs, from groups of members that point the same way."""
+    rng = np.random.default_rng(0)
+    centred = sketches - sketches.mean(axis=0)
+    likeness: dict[Any, float] = {}
+    for _ in range(1 if len(sketches) <= _GROUP_SIZE else _N_GROUPINGS):
+        order = np.lexsort(rng.normal(size=(16, _SKETCH_SIZE)) @ centred.T > 0)
+        for batch in gen_batches(len(order), _GROUP_SIZE):
+            group = np.sort(order[batch])
+            cosines = np.triu(sketches[group] @ sketches[group].T, 1)
+            is_alike = cosines >= _LEAST_LIKENESS
+            pairs = map(tuple, group[np.argwhere(is_alike)].tolist())
+            likeness.update(zip(pairs, cosines[is_alike], strict=True))
+            if len(likeness) > _MOST_PAIRS:
+                likeness = dict(Counter(likeness).most_common(_MOST_PAIRS))
+    return sorted(likeness)

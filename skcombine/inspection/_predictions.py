@@ -1,69 +1,131 @@
-"""Running an ensemble once on some rows, with and without each member."""
+"""What an ensemble answers on some rows: whole, by each member, and without each."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from skcombine._decision import LeastCost, Outcome
 from skcombine._engines.engine import Omissions
-from skcombine._lead import Lead
-from skcombine._sources import Source
-from skcombine._types import Codes, Floats, Indices, Mask
-from skcombine._view import View
-from skcombine.inspection._votes import row_blocks
+from skcombine._inputs import check_same_length, count_rows
+from skcombine._labels import Codec, as_array, check_labels, check_same_kind, distinct
+from skcombine._lead import TIE_SLACK, Lead
+from skcombine._messages import listing, show, warn
+from skcombine._outputs.scores import are_probabilities
+from skcombine._outputs.table import OutputTable
+from skcombine._types import Array, Codes, Data, Floats, Indices, Mask
+from skcombine._view import unwrap
+from skcombine._vote_table.table import VoteTable, warn_of_unaligned
+from skcombine.inspection._scores import Answers, Scorer
 
 _CELLS_AT_ONCE = 1 << 18
-
+_LARGEST_MARGIN = 15  # beyond it, probabilities round to 1 and lose their order
+# A score can rest on a rare class alone, whose few rows may all agree by luck.
+_FEWEST_RARE_ROWS = 10
 # Leaving out the members may read the outputs this many times, or so many numbers.
 _MOST_PASSES, _MOST_READS = 100, 500_000_000
 _READS_TO_SUBTRACT = 10  # taking one output off a total is slower than reading it
 
 
+class Member(NamedTuple):
+    """One member's outputs on the rows that it voted on."""
+
+    rows: Indices
+    votes: Codes
+    outputs: Array  # the votes again, or (rows, classes) scores
+    confidence: Floats  # NaN where it stated none
+
+    def proba(self, n_classes: int) -> Floats:
+        """Give (rows, classes) probabilities. A label is taken to be certain."""
+        scores = self.outputs
+        if scores.ndim == 1:
+            return 1.0 * (scores[:, None] == np.arange(n_classes))
+        if are_probabilities(scores):  # though perhaps rounded
+            return scores / scores.sum(axis=1, keepdims=True)
+        margins = scores - scores.mean(axis=1, keepdims=True)
+        largest = np.abs(margins).max(initial=_LARGEST_MARGIN)
+        return special.softmax(margins * _LARGEST_MARGIN / largest, axis=1)
+
+
+def positions_of_each(members: Indices, n_members: int) -> list[Indices]:
+    """List for each member the positions at which ``members`` names it."""
+    ends = np.bincount(members, minlength=n_members).cumsum()
+    return np.split(np.argsort(members, kind="stable"), ends[:-1])
+
+
+def split_by_member(table: OutputTable) -> Iterator[Member]:
+    """Give each member's part of the outputs."""
+    votes = table.as_votes()
+    rows, members, codes = votes.triples()
+    stated = votes.cast_confidence()
+    if stated is None:
+        stated = np.full(len(rows), np.nan)
+    for member, own in enumerate(positions_of_each(members, len(table.member_names))):
+        outputs = (
+            codes[own] if table.holds_votes else table.by_member[member, rows[own]]
+        )
+        yield Member(rows[own], codes[own], outputs, stated[own])
+
+
+def labels_with_gaps(y: Any, X: Data) -> Array:
+    """Check that y has a label or a gap for each row of X."""
+    labels, n_rows = as_array(y), count_rows(X)
+    if labels.ndim != 1 or (isinstance(X, VoteTable) and len(labels) != n_rows):
+        raise ValueError(
+            f"y must have a label or None for each of the {n_rows:,} rows; got "
+            f"{show(y)}. To match labels to a VoteTable by id, pass votes.align(y)."
+        )
+    check_same_length(n_rows, len(labels))
+    warn_of_unaligned(X, y)
+    return labels
+
+
 class Predictions:
-    """An estimator's outputs and answers on some rows. Each member is asked once."""
+    """An estimator on some rows. Each member is asked once, when first needed.
 
-    def __init__(self, view: View, source: Source) -> None:
-        self.view, self.decision, self.X = view, view.decision, source.X
-        self.outputs = source.read(view.panel)
-        view.check_size(self.outputs)
-        self.engine, self.votes = view.engine(self.outputs), self.outputs.as_votes()
-        # A VoteTable can bring members that fit has not seen.
-        self.names = [str(name) for name in self.outputs.member_names]
-        self.classes = view.panel.classes
-        self.n_rows, self.n_classes = len(self.outputs), len(self.classes)
-        self.n_members = len(self.names)
-        self.combiner_name = type(view.combiner).__name__
-        self.wrapper_name = type(view.wrapper).__name__ if view.wrapper else None
+    Whatever reads `truth` needs ``y``, with a label for every row.
+    """
 
-    @cached_property
-    def member_votes(self) -> list[tuple[Indices, Codes]]:
-        """The rows that each member voted on, and its votes there."""
-        return list(self.votes.member_votes())
+    def __init__(self, estimator: Any, X: Data, y: Any = ...) -> None:
+        view = unwrap(estimator)
+        self.X = view.transformed(X)  # as the combiner gets it
+        self.view = replace(view, steps=())
+        self.decision, self.classes = view.decision, view.panel.classes
+        self.n_rows, self.n_classes = count_rows(self.X), len(self.classes)
+        if y is not ...:
+            warn_of_unaligned(X, y)
+            self.y = check_labels(y)
+            check_same_length(self.n_rows, len(self.y))
+            self.truth = _encode_truth(self.y, self.classes)
 
     @cached_property
-    def member_confidence(self) -> list[Floats]:
-        """The confidence that each member stated with each of its votes, or NaN."""
-        if (stated := self.votes.cast_confidence()) is None:
-            return [np.broadcast_to(np.nan, n_votes) for n_votes in self.n_votes]
-        _, members, _ = self.votes.triples()
-        by_member = stated[np.argsort(members, kind="stable")]
-        return np.split(by_member, np.cumsum(self.n_votes)[:-1])
+    def outputs(self) -> OutputTable:
+        """Every member's outputs."""
+        outputs = self.view.outputs(self.X)
+        self.view.check_size(outputs)
+        return outputs
 
-    def member_proba(self, member: int) -> Floats:
-        """Give a member's probabilities on its rows. A label is taken to be certain."""
-        rows, votes = self.member_votes[member]
-        if self.outputs.holds_votes:
-            return 1.0 * (votes[:, None] == np.arange(self.n_classes))
-        scores = self.outputs.by_member[member, rows]
-        are_margins = (scores < 0).any() or not np.allclose(scores.sum(axis=1), 1)
-        return special.softmax(scores, axis=1) if are_margins else scores
+    @cached_property
+    def votes(self) -> OutputTable:
+        """The outputs as labels."""
+        return self.outputs.as_votes()
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The members' names. A VoteTable can bring some that fit has not seen."""
+        return [*map(str, self.outputs.member_names)]
+
+    @cached_property
+    def members(self) -> list[Member]:
+        """Each member's outputs."""
+        return [*split_by_member(self.outputs)]
 
     @cached_property
     def n_votes(self) -> Indices:
         """The number of rows that each member voted on."""
-        return np.array([len(rows) for rows, _ in self.member_votes])
+        return np.array([len(member.rows) for member in self.members])
 
     @cached_property
     def lead(self) -> Lead:
@@ -71,76 +133,160 @@ class Predictions:
         return self.view.lead(self.outputs)
 
     @cached_property
-    def answers(self) -> Codes:
-        """What `predict` gives, with "no class" for an abstention."""
-        return self.view.answers(self.outputs)
-
-    @cached_property
-    def is_answered(self) -> Mask:
-        """The rows on which `predict` does not abstain."""
-        return self.answers < self.n_classes
-
-    @cached_property
-    def forced(self) -> Codes:
-        """The answers, with the estimator's best guess in place of an abstention."""
-        guess = self.lead.winner
-        if isinstance(self.decision, LeastCost):
-            guess = self.decision.cheapest(self.proba)[0]
-        return np.where(self.is_answered, self.answers, guess)
-
-    @cached_property
     def proba(self) -> Floats:
         """What `predict_proba` gives."""
         return self.view.proba(self.outputs)
 
-    def omissions(self) -> Iterator[Omissions] | None:
-        """Leave each member out of each row where it counts; None past the limit."""
-        n_cast = self.outputs.votes_per_row()
-        every_member = np.full(self.n_rows, self.n_members)
-        stored = n_cast if self.outputs.is_sparse else every_member
-        depth = 1 if self.outputs.holds_votes else self.n_classes
-        if self.engine.without_each(self.outputs.block(slice(1))) is None:
-            read = every_member if self.engine.reads_every_cell else stored
-            work, omissions = depth * (n_cast @ read), self._combining_again()
-        else:
-            read = every_member if self.engine.reads_silence else stored
-            work, omissions = _READS_TO_SUBTRACT * read.sum(), self._subtracting(read)
-        most = max(_MOST_PASSES * depth * stored.sum(), _MOST_READS)
-        return omissions if work <= most else None
-
-    def outcome(self, omitted: Omissions) -> Outcome:
-        """Decide as the estimator would, from the support without a member."""
-        proba, winner = omitted.support.T.copy(), omitted.lead.winner
-        self.engine.normalize(proba, winner)
-        outcome, rows = self.decision.outcome(omitted.lead, proba), omitted.rows
-        return outcome if self.view.plan is None else self.as_cascade(outcome, rows)
-
-    def as_cascade(self, outcome: Outcome, rows: Indices) -> Outcome:
-        """Keep a cascade's own answer wherever the whole ensemble's stays the same."""
-        is_same = outcome.answers == self.whole.answers[rows]
-        is_forced_same = outcome.forced == self.whole.forced[rows]
-        return outcome._replace(
-            answers=np.where(is_same, self.answers[rows], outcome.answers),
-            forced=np.where(is_forced_same, self.forced[rows], outcome.forced),
-        )
+    @cached_property
+    def ranking(self) -> Lead:
+        """The decision's best guess on each row, and how sure it is."""
+        return self.decision.ranking(self.lead, lambda: self.proba)
 
     @cached_property
-    def whole(self) -> Outcome:
-        """What the decision makes of all the outputs, with no cascade."""
-        proba = self.engine.probabilities(self.outputs, None)
-        return self.decision.outcome(self.lead, proba)
+    def answers(self) -> Answers:
+        """What `predict` gives."""
+        codes = self.view.answers(self.outputs)
+        forced = np.where(codes < self.n_classes, codes, self.ranking.winner)
+        rows = np.arange(self.n_rows)
+        return Answers(self.classes, rows, codes, forced, lambda: self.proba)
 
-    def _subtracting(self, sizes: Indices) -> Iterator[Omissions]:
-        most = max(1, _CELLS_AT_ONCE // self.n_classes)
-        for rows, block in row_blocks(self.outputs, sizes + 1, most):
-            omitted = self.engine.without_each(block)
-            assert omitted is not None
+    @cached_property
+    def codes_if_all_asked(self) -> Codes:
+        """What `predict` would give with no cascade."""
+        return replace(self.view, plan=None).answers(self.outputs)
+
+    @cached_property
+    def is_answered(self) -> Mask:
+        """The rows on which `predict` does not abstain."""
+        return self.answers.codes < self.n_classes
+
+    def is_right(self, answers: Answers) -> Mask:
+        """Mark the answers that are right, if every row has to be answered."""
+        return answers.forced == self.truth[answers.rows]
+
+    def oracle(self) -> Floats:
+        """Give (rows, members): 1 for a right vote, 0 for a wrong one, NaN for none."""
+        votes = self.votes.by_member
+        return np.where(votes < self.n_classes, votes == self.truth, np.nan).T
+
+    def jackknife(self, scorer: Scorer, answers: Answers) -> Floats:
+        """Give `Scorer.jackknife`, or NaN if nearly all the rows are of one class."""
+        counts = np.bincount(self.truth[answers.rows], minlength=1)
+        if counts.sum() - counts.max() < _FEWEST_RARE_ROWS:
+            return np.full(1, np.nan)
+        return scorer.jackknife(answers)
+
+    @cached_property
+    def alone(self) -> list[Answers]:
+        """Each member's answers on its own rows, on the ensemble's terms.
+
+        Under costs it is recalibrated on those rows, and has the same review budget.
+        Under an alpha it abstains no more often than the ensemble, where least sure.
+        """
+        found = []
+        for member in self.members:
+            proba = partial(member.proba, self.n_classes)
+            answers = self._refitted(member.rows, proba)
+            if answers is None:
+                codes = self._unless_unsure(member)
+                answers = Answers(self.classes, member.rows, codes, member.votes, proba)
+            found.append(answers)
+        return found
+
+    def beside(self, member: int) -> Answers:
+        """Give the ensemble's answers on a member's rows, recalibrated as it is.
+
+        Otherwise a gap between the two could come from the rows that each learned on.
+        """
+        rows, engine = self.members[member].rows, self.view.engine(self.outputs)
+        anew = self._refitted(rows, lambda: engine.probabilities(self.outputs)[rows])
+        return self._as_cascade(anew) if anew else self.answers.take(rows)
+
+    def omissions(self) -> Iterator[tuple[Omissions, Answers]] | None:
+        """Leave each member out of each row where it counts; None past the limit."""
+        outputs, engine = self.outputs, self.view.engine(self.outputs)
+        n_cast = outputs.votes_per_row()
+        every_member = np.full(self.n_rows, len(self.names))
+        stored = n_cast if outputs.is_sparse else every_member
+        depth = 1 if outputs.holds_votes else self.n_classes
+        if engine.without_each(outputs.block(slice(1))) is None:
+            read = every_member if engine.reads_every_cell else stored
+            work = depth * (n_cast @ read)
+            omissions = self._combining_again(engine)
+        else:
+            read = every_member if engine.reads_silence else stored
+            work = _READS_TO_SUBTRACT * read.sum()
+            omissions = self._subtracting(engine, read + 1)
+        if work > max(_MOST_PASSES * depth * stored.sum(), _MOST_READS):
+            return None
+        return ((omitted, self._decided(engine, omitted)) for omitted in omissions)
+
+    def _subtracting(self, engine: Any, sizes: Indices) -> Iterator[Omissions]:
+        block = sizes.cumsum() * self.n_classes // _CELLS_AT_ONCE
+        for rows in np.split(self.answers.rows, np.flatnonzero(np.diff(block)) + 1):
+            omitted = engine.without_each(self.outputs.block(rows))
             yield omitted._replace(rows=rows[omitted.rows])
 
-    def _combining_again(self) -> Iterator[Omissions]:
-        for member, (rows, _) in enumerate(self.member_votes):
-            if len(rows):
-                muted = self.outputs.muted(member, rows)
-                support = self.engine.support(muted).T
-                lead = self.engine.lead_in(support, muted)
-                yield Omissions(rows, np.full(len(rows), member), support, lead)
+    def _combining_again(self, engine: Any) -> Iterator[Omissions]:
+        for member in np.flatnonzero(self.n_votes).tolist():
+            rows = self.members[member].rows
+            muted = self.outputs.muted(member, rows)
+            support = engine.support(muted).T
+            lead = engine.lead_in(support, muted)
+            yield Omissions(rows, np.full(len(rows), member), support, lead)
+
+    def _decided(self, engine: Any, omitted: Omissions) -> Answers:
+        proba = omitted.support.T.copy()
+        engine.normalize(proba, omitted.lead.winner)
+        codes, forced, proba = self.decision.outcome(omitted.lead, proba)
+        answers = Answers(self.classes, omitted.rows, codes, forced, proba.view)
+        return self._as_cascade(answers)
+
+    def _refitted(self, rows: Indices, proba: Callable[[], Floats]) -> Answers | None:
+        decision = self.decision.refitted(proba, self.truth[rows])
+        if decision is None:
+            return None
+        codes, forced, recalibrated = decision.outcome(None, proba())
+        return Answers(self.classes, rows, codes, forced, recalibrated.view)
+
+    def _as_cascade(self, answers: Answers) -> Answers:
+        """Keep a cascade's own answer wherever the whole ensemble's stays the same."""
+        _, rows, codes, forced, _ = answers
+        own = self.answers.take(rows)
+        return answers._replace(
+            codes=np.where(codes == self.codes_if_all_asked[rows], own.codes, codes),
+            forced=np.where(forced == self.ranking.winner[rows], own.forced, forced),
+        )
+
+    def _unless_unsure(self, member: Member) -> Codes:
+        """Abstain on as many of a member's rows as the ensemble does, ties aside."""
+        rows, votes, outputs, sureness = member
+        n_abstentions = np.count_nonzero(~self.is_answered[rows])
+        if not n_abstentions:
+            return votes
+        if outputs.ndim == 2:
+            sureness = member.proba(self.n_classes).max(axis=1)
+        elif np.isnan(sureness).any():  # a bare label is as sure as it is often right
+            n_right = np.bincount(votes, votes == self.truth[rows])
+            sureness = n_right[votes] / np.bincount(votes)[votes]
+        if self.decision.floors is not None:  # of which some may be infinite
+            sureness = sureness - np.minimum(self.decision.floors, 2)[votes]
+        cut = np.append(np.sort(sureness), np.inf)[n_abstentions]
+        return np.where(sureness < cut - TIE_SLACK, self.n_classes, votes)
+
+
+def _encode_truth(labels: Array, classes: Array) -> Codes:
+    codec = Codec(classes)
+    check_same_kind("y", labels[0], "classes_", classes[0])
+    truth = codec.encode(labels)
+    # The codec forgives a vote's spelling. True labels must be exact, as in `score`.
+    is_stranger = classes.take(truth, mode="clip") != labels
+    if is_stranger.any():
+        truth[is_stranger] = codec.unknown
+        warn(
+            f"y has {listing(distinct(labels[is_stranger]))} on {is_stranger.sum()} of "
+            f"its {len(labels)} rows, but the classes are {listing(classes)}. Every "
+            "vote on those rows counts as wrong. Correct the labels, or leave those "
+            "rows out."
+        )
+    return truth

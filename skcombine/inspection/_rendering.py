@@ -1,77 +1,68 @@
-"""A page of headings, sentences and tables, as text or as HTML."""
+"""Handing results to the user: as text, as HTML, and in built-in types."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from html import escape
-from typing import Any, NamedTuple, TypeAlias
+from itertools import zip_longest
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-_WIDTH = 80
-_FIRST_ROWS, _LAST_ROWS = 8, 3  # what text keeps of a long table
+#: Columns of text under their titles. The first holds names, and the others numbers.
+Table: TypeAlias = dict[str, list[str]]
+Block: TypeAlias = Table | str
 
-# No colours but translucent grey, so that the page suits light and dark notebooks.
-_RULE = "border-bottom:1px solid #8886"
-_CELL = "padding:.15em .7em;white-space:nowrap"
-
-
-class Heading(NamedTuple):
-    """The line that names a page."""
-
-    text: str
+TEXT_WIDTH, HTML_WIDTH = 24, 80  # the most characters of a name
+MOST_LINES = (
+    12  # of a longer table, text keeps the first eight lines and the last three
+)
 
 
-class Table(NamedTuple):
-    """A column of names, and columns of numbers that are already written out."""
+class Result:
+    """Prints as text, and renders as HTML in a notebook."""
 
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    is_whole: bool = False  # text keeps its middle, however long it is
+    _most_lines: float = MOST_LINES
 
+    def _page(self, width: int) -> Iterator[Any]:
+        """Give a title and then blocks, with names cut to a width. Some may be empty."""
+        raise NotImplementedError
 
-Block: TypeAlias = Heading | Table | str
+    def __repr__(self) -> str:
+        title, *blocks = filter(None, self._page(TEXT_WIDTH))
+        texts = (_as_text(block, self._most_lines) for block in blocks)
+        return f"{title}\n{'=' * len(title)}\n\n" + "\n\n".join(texts)
 
-
-def as_text(page: Sequence[Block]) -> str:
-    """Write a page for a terminal, leaving out the middle of a long table."""
-    return "\n\n".join(map(_text_block, page))
-
-
-def as_html(page: Sequence[Block]) -> str:
-    """Write a page for a notebook, where a long table scrolls."""
-    body = "\n".join(map(_html_block, page))
-    # The classes keep Jupyter's MathJax from reading dollar signs in names.
-    return (
-        '<div class="tex2jax_ignore mathjax_ignore" '
-        f'style="max-width:46em;line-height:1.4">\n{body}\n</div>'
-    )
+    def _repr_html_(self) -> str:
+        title, *blocks = filter(None, self._page(HTML_WIDTH))
+        body = "\n".join(map(_as_html, blocks))
+        # The classes keep Jupyter's MathJax from reading dollar signs in names.
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore" style="max-width:46em;'
+            f'line-height:1.4">\n<h4>{escape(title)}</h4>\n{body}\n</div>'
+        )
 
 
-def _text_block(block: Block) -> str:
-    if isinstance(block, Heading):
-        return f"{block.text}\n{'=' * len(block.text)}"
+def _as_text(block: Block, most_lines: float) -> str:
     if isinstance(block, str):
-        return textwrap.fill(block, _WIDTH, break_on_hyphens=False)
-    rows = [block.header, *block.rows]
-    n_hidden = len(block.rows) - _FIRST_ROWS - _LAST_ROWS
-    if n_hidden > 1 and not block.is_whole:
-        gap = [f"({n_hidden:,} more)"] + [""] * (len(block.header) - 1)
-        rows[1 + _FIRST_ROWS : -_LAST_ROWS] = [gap]
-    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join(
-        "  ".join([name.ljust(first), *map(str.rjust, numbers, others)]).rstrip()
-        for name, *numbers in rows
-    )
+        return textwrap.fill(block, 80, break_on_hyphens=False)
+    columns: list[list[str]] = []
+    for title, cells in block.items():
+        if len(cells) > most_lines:
+            gap = "" if columns else f"({len(cells) - 11:,} more)"
+            cells = [*cells[:8], gap, *cells[-3:]]
+        justify = str.rjust if columns else str.ljust
+        width = max(map(len, [title, *cells]))
+        columns.append([justify(cell, width) for cell in [title, *cells]])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 
-def _html_block(block: Block) -> str:
-    if isinstance(block, Heading):
-        return f"<h4>{escape(block.text)}</h4>"
+def _as_html(block: Block) -> str:
     if isinstance(block, str):
         return f'<p style="margin:.6em 0">{escape(block)}</p>'
-    header = _html_row(block.header, "th", f"{_CELL};{_RULE}")
-    rows = "\n".join(_html_row(row, "td", _CELL) for row in block.rows)
+    # The one colour is a translucent grey, which suits light and dark notebooks.
+    header = _html_row(block, "th", "border-bottom:1px solid #8886;")
+    rows = "\n".join(map(_html_row, zip(*block.values(), strict=True)))
     return (
         '<div style="max-height:22em;max-width:100%;width:fit-content;overflow:auto">'
         '<table style="border-collapse:collapse;font-variant-numeric:tabular-nums">'
@@ -79,13 +70,30 @@ def _html_block(block: Block) -> str:
     )
 
 
-def _html_row(cells: Sequence[str], tag: str, style: str) -> str:
-    written = (
-        f'<{tag} style="{style};text-align:{"right" if column else "left"}">'
-        f"{escape(cell)}</{tag}>"
+def _html_row(cells: Iterable[str], tag: str = "td", style: str = "") -> str:
+    written = "".join(
+        f'<{tag} style="{style}padding:.15em .7em;white-space:nowrap;'
+        f'text-align:{"right" if column else "left"}">{escape(cell)}</{tag}>'
         for column, cell in enumerate(cells)
     )
-    return f"<tr>{''.join(written)}</tr>"
+    return f"<tr>{written}</tr>"
+
+
+def plain(value: Any) -> Any:
+    """Turn nested dicts, lists and arrays into built-in types, with None for NaN."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {plain(key): plain(entry) for key, entry in value.items()}
+    if isinstance(value, list):
+        return [*map(plain, value)]
+    return None if value != value else value
+
+
+def records(columns: dict[str, Any]) -> list[dict[str, Any]]:
+    """Turn columns into a dict for each row. A short column ends in None."""
+    rows = zip_longest(*columns.values())
+    return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def short_name(name: object, most: int) -> str:
@@ -97,30 +105,20 @@ def short_name(name: object, most: int) -> str:
     return f"{text[: most - 3 - end]}...{text[-end:]}"
 
 
-def plain_alpha(alpha: Any) -> Any:
-    """Give any form of alpha in built-in types."""
-    if isinstance(alpha, Mapping):
-        return {np.asarray(label).item(): float(alpha[label]) for label in alpha}
-    if isinstance(alpha, str):
-        return str(alpha)
-    return None if alpha is None else float(alpha)
-
-
 def alpha_caption(alpha: Any) -> str:
     """Write alpha as an argument, unless it is a dict of any length."""
     if isinstance(alpha, Mapping):
         return "alpha by class"
-    if isinstance(alpha, str):
-        return f"alpha='{alpha}'"
-    return "alpha=None" if alpha is None else f"alpha={float(alpha):.4g}"
+    if isinstance(alpha, str | None):
+        return f"alpha={plain(alpha)!r}"
+    return f"alpha={float(alpha):.4g}"
 
 
-def decimals_for(numbers: ArrayLike) -> int:
-    """Give the decimals, from 2 to 6, that tell numbers from each other and from 0."""
-    values = np.append(numbers, 0)
-    values = np.unique(values[np.isfinite(values)].round(9))
-    is_enough = (len(np.unique(values.round(n))) == len(values) for n in range(2, 6))
-    return 2 + [*is_enough, True].index(True)
+def decimals_for(numbers: ArrayLike, fewest: int = 2) -> int:
+    """Give the decimals, up to 9, that tell numbers from each other and from 0."""
+    values = np.unique(np.append(numbers, 0).round(9))
+    enough = (n for n in range(fewest, 9) if np.diff(values.round(n)).all())
+    return next(enough, 9)
 
 
 def count(number: int, noun: str) -> str:

@@ -1,28 +1,123 @@
-"""A table of the items and one of the members, to save or to join back."""
+"""Tables of the items, of the members, and of each member's output on each item."""
 
+import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse, stats
 
-from skcombine._inputs import as_frame, check_same_length, index_of
-from skcombine._labels import Codec, as_array
-from skcombine._messages import listing, show, warn
-from skcombine._types import Data, Floats, Indices
-from skcombine._view import View, unwrap
+from skcombine._arguments import check_option
+from skcombine._engines.keyword_vote import keyword_members
+from skcombine._guards.sampling import is_unlike_the_rest
+from skcombine._inputs import as_frame, index_of
+from skcombine._labels import Codec
+from skcombine._members.asking import METHODS
+from skcombine._messages import listing, warn
+from skcombine._outputs.outputs import as_outputs
+from skcombine._outputs.table import OutputTable
+from skcombine._types import Array, Data, Indices, Mask
+from skcombine._view import unwrap
 from skcombine._vote_table.ids import id_text
-from skcombine._vote_table.table import VoteTable, ids_in, warn_of_unaligned
+from skcombine._vote_table.table import VoteTable, ids_in
 from skcombine.exceptions import QualityWarning
-from skcombine.inspection._predictions import Predictions
-from skcombine.inspection._records import Records, other_votes
+from skcombine.inspection._agreement import agreement_with_others, vote_shares
+from skcombine.inspection._predictions import Predictions, labels_with_gaps
+from skcombine.inspection._rendering import plain
 from skcombine.rules._base import abilities_of
+from skcombine.rules._borda import ranks
 from skcombine.rules._dawid_skene import DawidSkene
 
-_OBSTACLES = {
-    "keywords": "many of the votes are from members that only ever name one class, as "
-    "keyword rules do",
-    "size": "there are too many classes for this many members and items",
-}
+# To be called uninformative, a member must have met this many items outside its
+# commonest class, and be surely under the first informativeness.
+_FEWEST_CHANCES, _LITTLE, _CLEAR = 10, 0.2, 0.3
+_SIGNIFICANCE = 0.001
+
+
+def member_outputs(
+    estimator: Any, X: Data, y: ArrayLike | None = None, *, level: str = "label"
+) -> Array:
+    """Give what each member says about each row, at one of four levels.
+
+    Each member is asked once. A member's label is the vote that the combiner sees,
+    which in `BordaCombiner` and `SoftVoteCombiner` is its highest-scoring class.
+
+    Parameters
+    ----------
+    estimator, X
+        As in `ensemble_report`.
+    y : array-like of shape (n_rows,), default=None
+        The true labels. Only "oracle" uses them.
+    level : {"label", "rank", "support", "oracle"}, default="label"
+        - "label": the class voted for; NaN or None where the vote is missing.
+        - "rank": each class's place by `predict_proba`, or else `decision_function`.
+          1 is the best, and tied classes share the mean of their places.
+        - "support": each class's probability, from `predict_proba`.
+        - "oracle": 1 where the vote is right, and 0 where it is wrong or missing. The
+          array remembers which votes are missing, so that `diversity` does not count
+          them as errors. A slice, a copy or a pickle of it does too.
+
+    Returns
+    -------
+    ndarray
+        Of shape (n_rows, n_members) for "label" and "oracle", and (n_rows, n_members,
+        n_classes) for "rank" and "support", where a missing vote is all NaN. The
+        order is that of the combiner's `member_names_` and `classes_`.
+
+    Raises
+    ------
+    ValueError
+        If a member cannot give the level; the error names it. Precomputed votes give
+        neither ranks nor supports.
+
+    Examples
+    --------
+    >>> from skcombine import SoftVoteCombiner
+    >>> from skcombine.inspection import member_outputs
+    >>> scores = [[[0.7, 0.2, 0.1], [0.2, 0.6, 0.2]]]  # one row, two members
+    >>> soft = SoftVoteCombiner("precomputed", classes=["a", "b", "c"]).fit(scores)
+    >>> member_outputs(soft, scores).tolist()
+    [['a', 'b']]
+    >>> member_outputs(soft, scores, level="rank")
+    array([[[1. , 2. , 3. ],
+            [2.5, 1. , 2.5]]])
+    >>> member_outputs(soft, scores, ["b"], level="oracle")
+    array([[0, 1]])
+    """
+    check_option("level", level, ["label", "rank", "support", "oracle"])
+    if level == "oracle":
+        if y is None:
+            raise ValueError(
+                "level='oracle' marks the votes that are right, so it needs the true "
+                "labels; got y=None. Pass y."
+            )
+        return Predictions(estimator, X, y).oracle()
+    view = unwrap(estimator)
+    if level == "label":
+        return Codec(view.panel.classes).decode(view.outputs(X).as_votes().by_member.T)
+    if not view.members and view.level == "label":
+        raise ValueError(
+            f"level={level!r} needs a score for each class, but "
+            f"{listing(view.panel.names)} are precomputed votes, which hold only "
+            "labels. Use level='label' or 'oracle', or give precomputed scores to "
+            "SoftVoteCombiner."
+        )
+    asked = "score" if level == "rank" else "probability"
+    unable = [
+        name
+        for name, member in view.members.items()
+        if not any(hasattr(member, method) for method in METHODS[asked])
+    ]
+    if unable:
+        raise ValueError(
+            f"level={level!r} needs {' or '.join(METHODS[asked])}, which these members "
+            f"lack: {listing(unable)}. Use level='label' or 'oracle', or wrap them in "
+            "CalibratedClassifierCV."
+        )
+    scores = view.source(X).read(view.panel, asked).by_row
+    # Precomputed scores are a view of the user's X.
+    return ranks(scores) if level == "rank" else scores.copy()
 
 
 def item_table(
@@ -71,23 +166,30 @@ def item_table(
     >>> [round(priority, 2) for priority in items["priority"]]
     [0.07, 0.13, 0.33, 0.0]
     """  # noqa: E501
-    predictions, truth = _read(unwrap(estimator), X, y)
-    view, is_labelled = predictions.view, truth >= 0
-    n_votes = predictions.votes.votes_per_row()
-    codes = np.where(is_labelled, truth, predictions.answers)
-    answers = np.array(view.labels.tolist(), dtype=object)[codes]
+    predictions = Predictions(estimator, X)
+    truth = _encode_with_gaps(predictions, y)
+    view, outputs, is_labelled = predictions.view, predictions.outputs, truth >= 0
+    _, rows, codes, forced, _ = predictions.answers
+    labels = np.array(view.labels.tolist(), dtype=object)
     is_guess = predictions.is_answered & (predictions.lead.support == 0)
-    answers[is_guess & ~is_labelled] = None
-    support = view.support(predictions.outputs)[
-        np.arange(len(codes)), predictions.forced
-    ]
+    answers = np.where(is_guess, None, labels[codes])  # type: ignore[call-overload]
+    n_votes = outputs.votes_per_row()
+    top = predictions.proba.max(axis=1)
+    if not (view.engine(outputs).is_log or isinstance(view.rule, DawidSkene)):
+        top = (n_votes * top + 1) / (n_votes + predictions.n_classes)
+    priority = np.where(n_votes > 0, (1 - top).clip(0) / n_votes.clip(1), 1.0)
+    items = (rows if index_of(X) is None else X.index).tolist()
+    if isinstance(predictions.X, VoteTable):
+        ids, _ = ids_in(predictions.X)
+        items = list(ids) if ids.dtype.kind in "mM" else ids.tolist()
+    support = view.support(outputs)[rows, forced]
     return {
-        "item": _item_ids(predictions, X),
-        "answer": answers.tolist(),
+        "item": items,
+        "answer": np.where(is_labelled, labels[truth], answers).tolist(),
         "support": np.where(is_labelled, 1.0, support).tolist(),
         "n_votes": n_votes.tolist(),
         "source": np.where(is_labelled, "label", "votes").tolist(),
-        "priority": (_priority(predictions, n_votes) * ~is_labelled).tolist(),
+        "priority": np.where(is_labelled, 0.0, priority).tolist(),
     }
 
 
@@ -150,67 +252,41 @@ def member_table(
     >>> [round(value, 2) for value in members["informativeness"]]
     [1.0, 0.67, 0.0]
     """  # noqa: E501
-    predictions, truth = _read(unwrap(estimator), X, y)
-    votes, rule = predictions.votes, predictions.view.rule
-    records = Records(votes, truth, abilities_of(rule).reads_silence)
-    if records.obstacle:
+    predictions = Predictions(estimator, X)
+    truth = _encode_with_gaps(predictions, y)
+    skill = member_skill(predictions, truth, n_kinds=3, enough_labels=30)
+    if skill["obstacle"]:
         warn(
             "Some members' accuracy and informativeness are None. They cannot be "
-            f"estimated from the votes, since {_OBSTACLES[records.obstacle]}. Pass y, "
-            "with the labels of randomly drawn items: 30 for each member's votes.",
+            f"estimated from the votes, since {skill['obstacle']}. Pass y, with the "
+            "labels of randomly drawn items: 30 for each member's votes.",
             QualityWarning,
         )
-    members, ids = votes.triples()[1], _member_ids(predictions)
-    n_same, n_others = (
-        np.bincount(members, on_row, predictions.n_members)
-        for on_row in other_votes(votes)
-    )
     columns = {
-        "n_votes": np.bincount(members, minlength=predictions.n_members),
-        "accuracy": records.accuracy,
-        "agreement": n_same / np.where(n_others > 0, n_others, np.nan),
-        "informativeness": records.informativeness,
+        "n_votes": predictions.n_votes,
+        "accuracy": skill["accuracy"],
+        "agreement": agreement_with_others(predictions.votes),
+        "informativeness": skill["informativeness"],
     }
-    return {"member": [*ids.values()]} | {
-        name: [None if value != value else value for value in column[[*ids]].tolist()]
-        for name, column in columns.items()
-    }
+    ids = _member_ids(predictions)
+    listed = {name: plain(column[[*ids]]) for name, column in columns.items()}
+    return {"member": [*ids.values()], **listed}
 
 
-def _read(view: View, X: Data, y: Any) -> tuple[Predictions, Indices]:
-    """Check y before any member is asked, and encode it with -1 for no label."""
-    source, codec = view.source(X), Codec(view.panel.classes)
-    labels = np.full(source.n_rows, np.nan) if y is None else as_array(y)
-    is_table = isinstance(source.X, VoteTable)
-    if labels.ndim != 1 or (is_table and len(labels) != source.n_rows):
-        raise ValueError(
-            f"y must have a label or None for each of the {source.n_rows:,} items; got "
-            f"{show(y)}." + " To match labels by id, pass votes.align(y)." * is_table
-        )
-    check_same_length(source.n_rows, len(labels))
-    warn_of_unaligned(source.X, y)
+def _encode_with_gaps(predictions: Predictions, y: Any) -> Indices:
+    """Give the class of each row's true label, or -1 if it has none."""
+    if y is None:
+        return np.full(predictions.n_rows, -1)
+    labels, codec = labels_with_gaps(y, predictions.X), Codec(predictions.classes)
     codes = codec.encode(labels).astype(np.intp)
-    if len(strangers := labels[codes == codec.unknown]):
+    strangers = labels[codes == codec.unknown]
+    if len(strangers):
         raise ValueError(
             f"y has {listing(dict.fromkeys(map(str, strangers)))}, but the classes are "
             f"{listing(codec.classes)}. Correct those labels, use None where there is "
             "no label, or fit again with them among the classes."
         )
-    return Predictions(view, source), np.where(codes == codec.missing, -1, codes)
-
-
-def _priority(predictions: Predictions, n_votes: Indices) -> Floats:
-    top, rule = predictions.proba.max(axis=1), predictions.view.rule
-    if not (predictions.engine.is_log or isinstance(rule, DawidSkene)):
-        top = (n_votes * top + 1) / (n_votes + predictions.n_classes)
-    return np.where(n_votes > 0, (1 - top).clip(0) / n_votes.clip(1), 1.0)
-
-
-def _item_ids(predictions: Predictions, X: Data) -> list[Any]:
-    if isinstance(predictions.X, VoteTable):
-        ids, _ = ids_in(predictions.X)
-        return list(ids) if ids.dtype.kind in "mM" else ids.tolist()
-    return [*range(predictions.n_rows)] if index_of(X) is None else X.index.tolist()
+    return np.where(codes == codec.missing, -1, codes)
 
 
 def _member_ids(predictions: Predictions) -> dict[int, Any]:
@@ -223,3 +299,116 @@ def _member_ids(predictions: Predictions) -> dict[int, Any]:
     frame = None if predictions.view.members else as_frame(X)
     columns = {} if frame is None else {str(name): name for name in frame.columns}
     return {i: columns.get(name, name) for i, name in enumerate(names)}
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def member_skill(
+    predictions: Predictions, truth: Indices, n_kinds: int, enough_labels: int
+) -> dict[str, Any]:
+    """Judge each member by the labels (-1 is none) if they suffice, else by Dawid-Skene.
+
+    "accuracy", "informativeness" and "is_uninformative" have an entry for each member,
+    which is NaN or False if it can be judged in neither way. "obstacle" says why some
+    members that could be compared with others have no estimate.
+    """
+    votes, n_classes = predictions.votes, predictions.n_classes
+    rows, members, codes = votes.triples()
+    n_members, is_known = len(predictions.names), truth[rows] >= 0
+    is_by_labels = _has_enough_labels(votes, truth, enough_labels)
+    is_checked = is_known | (votes.votes_per_row()[rows] > 1)
+    is_estimated = (np.bincount(members, is_checked, n_members) > 0) & ~is_by_labels
+    are_keywords = len(keyword_members(votes, np.ones(len(votes)))) > 0
+
+    # The confusion counts are sparse, as (members, true * n_classes + voted).
+    used = is_known & is_by_labels[members]
+    cells = members[used], truth[rows[used]] * n_classes + codes[used]
+    shape = n_members, n_classes**2
+    counts: Any = sparse.coo_array((np.ones(used.sum()), cells), shape=shape)
+    prior = np.bincount(truth[truth >= 0], minlength=n_classes)
+    model = obstacle = None
+    if is_estimated.any() and are_keywords:
+        obstacle = (
+            "many of the votes are from members that only ever name one class, as "
+            "keyword rules do"
+        )
+    elif is_estimated.any():
+        model = _dawid_skene(votes, truth, n_kinds)
+        if model is None:
+            obstacle = "there are too many classes for this many members and items"
+        else:
+            expected = model.confusion_matrices_.reshape(shape) * is_estimated[:, None]
+            counts = sparse.coo_array(counts + expected)
+            prior = model.class_prior_
+    counts.sum_duplicates()
+
+    members, n = counts.row, counts.sum(axis=1)
+    shares = counts.data / n[members]
+    true_class, voted_class = np.divmod(counts.col, n_classes)
+    true, voted = (
+        sparse.coo_array(
+            (shares, (members, of)), shape=(n_members, n_classes)
+        ).toarray()
+        for of in (true_class, voted_class)
+    )
+    right = (
+        np.bincount(members, counts.data * (true_class == voted_class), n_members) / n
+    )
+    chance = (true * voted).sum(axis=1)
+    n_chances = n * (1 - true.max(axis=1)) + 1e-9
+    room = np.where(n_chances > 1, 1 - (true**2).sum(axis=1), np.nan)
+    found = (right - chance) / room
+    # The variance of the accuracy beyond chance, if the votes ignore the class.
+    spread = chance + chance**2 - (true * voted * (true + voted)).sum(axis=1)
+    error = np.sqrt(spread.clip(0) / n) / room
+    error[n_chances < _FEWEST_CHANCES] = np.nan
+
+    # What a member that names one class knows is in which rows it picks.
+    names_one = np.count_nonzero(voted, axis=1) == 1
+    usual = prior[voted.argmax(axis=1)] / prior.sum()
+    usual[(usual == 0) | (usual == 1)] = np.nan
+    noise = np.sqrt(usual * (1 - usual) / n)
+    picks_rows = names_one & (right > usual + 3 * noise)
+    if are_keywords or abilities_of(predictions.view.rule).reads_silence:
+        lift = (right - usual) / np.where(right < usual, usual, 1 - usual)
+        found = np.where(names_one, lift, found)
+        error = np.where(names_one, noise / (1 - usual), error)
+
+    # Votes can follow the class without naming it, as when two classes are swapped.
+    by_chance = true[members, true_class] * voted[members, voted_class]
+    ratios = np.bincount(members, shares**2 / by_chance.clip(1e-300), n_members)
+    freedom = ((true > 0).sum(axis=1) - 1) * ((voted > 0).sum(axis=1) - 1)
+    follows = stats.chi2.sf(n * (ratios - 1), freedom.clip(1)) < _SIGNIFICANCE
+    # Estimates mean little unless some members clearly bear each other out.
+    is_sure = is_by_labels | (np.sum(follows & (found > _CLEAR)) >= 2)
+    is_near_zero = np.abs(found) + 2 * error < _LITTLE
+    if model is not None:  # steadied, for the members with few votes
+        right = np.where(is_estimated, model.accuracies_, right)
+    return {
+        "accuracy": right,
+        "informativeness": found.round(12) + 0.0,
+        "is_uninformative": is_sure & is_near_zero & ~follows & ~picks_rows,
+        "obstacle": obstacle,
+    }
+
+
+def _has_enough_labels(votes: OutputTable, truth: Indices, enough: int) -> Mask:
+    """Mark the members whose labelled votes are all that they cast, or can stand in."""
+    rows, members, _ = votes.triples()
+    n_known = np.bincount(members, truth[rows] >= 0, len(votes.member_names))
+    is_whole = n_known == np.bincount(members, minlength=len(n_known))
+    if is_whole.all() or n_known.max() < enough:
+        return is_whole
+    voted = np.flatnonzero(votes.has_vote())
+    # On items chosen for their doubt, even good members look no better than chance.
+    if is_unlike_the_rest(vote_shares(votes)[voted], truth[voted] >= 0):
+        return is_whole
+    return is_whole | (n_known >= enough)
+
+
+def _dawid_skene(votes: OutputTable, truth: Indices, n_kinds: int) -> DawidSkene | None:
+    """Fit the richest model that is within the rule's limits, if there is one."""
+    for n_components in sorted({n_kinds, 1}, reverse=True):
+        # Its warnings advise on a rule that the caller has not chosen.
+        with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+            return DawidSkene(n_components).fit(as_outputs(votes), truth)
+    return None

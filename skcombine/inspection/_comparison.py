@@ -1,0 +1,518 @@
+"""Which rule is best, and whether the ensemble beats its best member."""
+
+import copy
+import re
+import warnings
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+
+from skcombine import rules as built_in
+from skcombine._arguments import check_sample_weight, is_word
+from skcombine._combiners.base import Combiner
+from skcombine._combiners.cross_validation import Fold, OutOfFold, give_away_classes
+from skcombine._combiners.steps import steps_to_fit
+from skcombine._combiners.training import Training
+from skcombine._decision import floors_at
+from skcombine._estimator import refuse_free_form
+from skcombine._interop import final_estimator, last_step
+from skcombine._labels import as_array, distinct
+from skcombine._lead import Lead, decide
+from skcombine._members.ask_once import asking_once
+from skcombine._members.asking import METHODS
+from skcombine._members.calls import interruptible
+from skcombine._members.estimators import active_members, is_precomputed, is_trained
+from skcombine._messages import show, warn
+from skcombine._outputs.panel import Panel
+from skcombine._scoring import check_scorer, try_named_scorer
+from skcombine._types import Array, Data, Indices, Seed
+from skcombine.inspection._predictions import Member, split_by_member
+from skcombine.inspection._rendering import Block, Result, count, records, short_name
+from skcombine.inspection._scores import Answers, Scorer, joined, margin_of, verdict
+from skcombine.rules import Auto, Rule, SoftVote, Stack, Vote
+from skcombine.rules._base import abilities_of, engine_of
+
+_BEST_MEMBER = "best member"
+_MOST_CANDIDATES = 50  # members that a scorer is applied to, on each fold
+_SOFT = "probability", "score"
+_NOT_BY_NAME = "Auto", "MedianVote", "Outputs", "Rule", "Vote"
+
+
+def compare_rules(
+    estimator: Any,
+    X: Data,
+    y: ArrayLike,
+    *,
+    rules: Sequence[Rule] | None = None,
+    scoring: Any = None,
+    cv: Any = 5,
+    groups: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    n_jobs: int | None = None,
+    random_state: Seed = None,
+) -> "Comparison":
+    """Cross-validate several rules, and tell whether any beats the best member.
+
+    Each member is fitted once on each fold, however many rules there are. A rule then
+    learns from the out-of-fold outputs on each fold's training rows, and answers its
+    test rows. The best member is chosen on the same training rows; where it has no
+    vote, it answers the commonest class. Each score is taken once, over all folds.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A combiner, fitted or not, or a Pipeline that ends in one, whose steps are then
+        fitted on each fold. It is not changed. Functions, judges and a table without
+        names are read as probabilities or scores if its rule, or each of `rules`, is
+        on those.
+    X : array-like or VoteTable
+        The rows, as `estimator.fit` takes them.
+    y : array-like of shape (n_rows,)
+        Their true labels.
+    rules : list of Rule, default=None
+        None is every built-in rule but `MedianVote`. Those that a `Combiner` would
+        refuse on this X are left out, and the table says why. A listed rule raises.
+    scoring : str or scorer, default=None
+        None is accuracy. Only a scorer from `metrics.make_reject_scorer` sees the
+        abstentions that the combiner's `alpha` makes; for others, all are answered.
+    cv : int, float, splitter, list of splits or "train", default=5
+        As in `Combiner`. If members are fitted and there is only a hold-out, the rules
+        are cross-validated in five folds within it.
+    groups : array-like of shape (n_rows,), default=None
+        Rows that stay in one fold, and count as one observation in the intervals.
+    sample_weight : array-like of shape (n_rows,), default=None
+        Each row's weight in the members' fits, the rules' fits and the scores.
+    n_jobs : int, default=None
+        Workers for the members' fits. None is the combiner's own.
+    random_state : int, RandomState or None, default=None
+        As in `Combiner`. None is the combiner's own.
+
+    Returns
+    -------
+    table
+        It prints as text or HTML. `to_dict()` gives the columns "rule", "score",
+        "gain", "gain_low" and "gain_high", best first. The gain is over the row "best
+        member". Its 95% interval is a jackknife over up to 30 blocks of rows or groups,
+        widened by Bonferroni's method for the number of rules, and infinite if it
+        cannot be estimated. `best_rule` is the best rule, unfitted, even if that member
+        leads.
+
+    Examples
+    --------
+    >>> from skcombine import Combiner, inspection, rules
+    >>> from skcombine.theory import simulate_votes
+    >>> votes, y = simulate_votes([0.9, 0.6, 0.6], 500, random_state=0)
+    >>> candidates = [rules.Vote(), rules.WeightedVote()]
+    >>> combiner = Combiner("precomputed")
+    >>> inspection.compare_rules(combiner, votes, y, rules=candidates).best_rule
+    WeightedVote()
+    """
+    given = last_step(estimator)[1]
+    if not isinstance(given, Combiner):
+        refuse_free_form(final_estimator(estimator))
+        raise ValueError(
+            "estimator must be one of skcombine's combiners, or a Pipeline that ends "
+            f"in one; got {show(given)}. Of a wrapper or a search, give its "
+            ".estimator. To keep the members as they are, freeze each one."
+        )
+    if y is None:
+        raise ValueError("compare_rules needs the true labels to score by; y is None.")
+    if scoring is not None:
+        check_scorer(scoring)
+    rules = _check_rules(rules)
+    # A plain Combiner can take any rule, which a preset cannot.
+    shared = Combiner([]).get_params(deep=False).keys() - {"rule", "alpha", "cv"}
+    params = {name: getattr(given, name) for name in shared if hasattr(given, name)}
+    own = {"n_jobs": n_jobs, "random_state": random_state}
+    params |= {name: value for name, value in own.items() if value is not None}
+    steps, rows = steps_to_fit(estimator, X)
+    fit_params = {"groups": groups, "sample_weight": sample_weight}
+    with _each_warning_once(), asking_once(rows), interruptible():
+        outputs = OutOfFold(Combiner(**params, cv=cv), steps, rows, y, fit_params)
+        labels = outputs.labels
+        try_named_scorer(scoring, distinct(labels))
+        weight = None
+        if sample_weight is not None:
+            weight = check_sample_weight(sample_weight, len(labels))
+        scorer = Scorer(scoring, X, labels, weight, drops_classes=True)
+        alpha = given.alpha if scorer.sees_abstentions else None
+        folds = _Folds(outputs, clone(given)._next_rule(), rules)  # noqa: SLF001
+        answers = folds.rule_answers(scorer, alpha)
+        member, constant, notes = folds.member_answers(scorer, alpha)
+        units = None if groups is None else as_array(groups).astype(str)
+        columns = _gains(member, answers, scorer, units)
+        # A rule can beat the best member just by knowing the class mix.
+        like_constant = set()
+        if scorer.if_defined(constant) > scorer.score(member):
+            lines = records(_gains(constant, answers, scorer, units))
+            like_constant = {line["rule"] for line in lines if line["gain_low"] <= 0}
+    if given.alpha is not None and alpha is None:
+        notes.append(
+            "alpha is ignored, and every row is answered. To count abstentions, give "
+            "scoring=make_reject_scorer(...)."
+        )
+    best = next(name for name in columns["rule"] if name in answers)
+    metric = scoring or "accuracy"
+    return Comparison(
+        columns,
+        clone(folds.rules[best]),
+        metric if isinstance(metric, str) else show(metric),
+        [*notes, *folds.left_out()],
+        folds.obstacle(),
+        like_constant,
+    )
+
+
+def _check_rules(rules: Any) -> list[Rule] | None:
+    """Refuse what is neither None nor some rules."""
+    if rules is None:
+        return None
+    listed = rules if isinstance(rules, list | tuple) else []
+    if not (listed and all(isinstance(rule, Rule) for rule in listed)):
+        raise ValueError(
+            "rules must be a list of instances of rules.Rule, such as [rules.Auto(), "
+            f"rules.Vote()], or None; got {show(rules)}."
+        )
+    return [Combiner([], rule)._next_rule() for rule in listed]  # noqa: SLF001
+
+
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """Hold warnings back, since every rule and fold would repeat them."""
+    try:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            yield
+    finally:
+        for text, kind in dict.fromkeys((str(w.message), w.category) for w in caught):
+            warn(text, kind)
+
+
+class _Folds:
+    """Tries rules and members on the same fits. Of the default rules, any may drop out.
+
+    Only this class knows how out-of-fold outputs are made and laid out.
+    """
+
+    def __init__(self, outputs: OutOfFold, own: Rule, rules: list[Rule] | None) -> None:
+        self.outputs, self.is_default = outputs, rules is None
+        self.errors: dict[str, Exception] = {}
+        self.read: dict[Hashable, list[Fold]] = {}
+        self.given: str | None = None  # the level of stored outputs and of functions
+        richest = self._richest(own, rules)
+        self.rules: dict[str, Rule] = {}
+        self.trainings: dict[str, Training] = {}
+        for number, rule in enumerate(rules or self._defaults(richest), start=1):
+            name = re.sub(r"\s+", " ", repr(rule)).removesuffix("()")
+            if name in (*self.rules, _BEST_MEMBER):
+                name += f" #{number}"
+            self.rules[name] = rule
+        for name, rule in self.rules.items():
+            with self._trying(name):
+                self.trainings[name] = self._prepare(rule)
+        # The best member is read in the same way whichever rules it is compared with.
+        self.readings = []
+        for rule in (Vote(), SoftVote(), richest):
+            with suppress(ValueError):
+                self.readings.append(self._prepare(rule))
+        outputs.fit_members([*self.trainings.values(), *self.readings])
+
+    def rule_answers(self, scorer: Scorer, alpha: Any) -> dict[str, Answers]:
+        """Fit each rule on each fold, and let it answer the test rows."""
+        found = {}
+        for name, training in self.trainings.items():
+            with self._trying(name):
+                floors = floors_at(alpha, training.panel.classes, training.rule)
+                parts = []
+                for fold in self._folds(training):
+                    rule, table = fold.fit(training.rule)
+                    engine = engine_of(rule, table)
+                    lead, rows = engine.lead(table), fold.validation.rows[fold.tested]
+                    proba = rows if scorer.is_accuracy else engine.probabilities(table)
+                    codes = decide(lead, floors)
+                    parts.append(
+                        Answers(table.classes, rows, codes, lead.winner, proba.view)
+                    )
+                found[name] = joined(parts)
+        return found
+
+    def member_answers(
+        self, scorer: Scorer, alpha: Any
+    ) -> tuple[Answers, Answers, list[str]]:
+        """Let the best member on each fold's training rows answer its test rows.
+
+        Also give the answers of a member that never votes, and notes for the reader.
+        """
+        readings = []
+        for training in self.readings:
+            with suppress(ValueError):
+                readings.append(self._folds(training))
+        readings = readings or [*self.read.values()]
+        parts, constants, chosen, n_cast = [], [], Counter[str](), 0
+        # A member's own labels need not be those of its richest output.
+        for labelled, richest in zip(readings[0], readings[-1], strict=True):
+            train, members = _members_on(labelled, richest, labelled.taught)
+            panel = train.table.panel
+            is_default = train.truth == panel.class_counts.argmax()
+            lifts = [
+                train.weight[rows]
+                @ (1 * (votes == train.truth[rows]) - is_default[rows])
+                for (rows, votes, _, _), _ in members
+            ]
+            order = np.argsort(np.negative(lifts), kind="stable")
+            order = order[: 1 if scorer.is_accuracy else _MOST_CANDIDATES]
+            alone = (_alone(members[i], train.rows, panel, alpha) for i in order)
+            scores = np.array([*map(scorer.if_defined, alone)])
+            best = order[np.argsort(-scores, kind="stable")[0]]
+            test, members = _members_on(labelled, richest, labelled.tested)
+            parts.append(_alone(members[best], test.rows, panel, alpha))
+            nobody = Member(*(column[:0] for column in members[best][0]))
+            constants.append(_alone((nobody, nobody), test.rows, panel, alpha))
+            chosen[panel.names[best]] += 1
+            n_cast += len(members[best][0].rows)
+        answers = joined(parts)
+        [(name, n_won)] = chosen.most_common(1)
+        note = (
+            f"The best member is chosen anew for each fold, and was {name!r} on {n_won} "
+            f"of {count(len(parts), 'fold')}."
+        )
+        if n_cast < len(answers.rows):
+            instead = "answers the commonest class" if alpha is None else "abstains"
+            share = 1 - n_cast / len(answers.rows)
+            note += f" It has no vote on {share:.1%} of the rows, and {instead} there."
+        caution = (
+            f"The scores rest on {count(len(set(answers.rows)), 'labelled row')}. The "
+            "winner's own score is flattered, since it was picked on these rows, and "
+            "with few labels that can be several points. The intervals allow for that "
+            "pick."
+        )
+        return answers, joined(constants), [note, caution]
+
+    def left_out(self) -> list[str]:
+        """Say which rules dropped out, and why."""
+        reasons: dict[str, list[str]] = {}
+        for rule, error in self.errors.items():
+            reason = short_name(re.split(r"\n|\. ", str(error))[0], 200)
+            reasons.setdefault(reason.rstrip(".:"), []).append(rule)
+        return [
+            f"Left out: {', '.join(names)}. {why}." for why, names in reasons.items()
+        ]
+
+    def obstacle(self) -> str | None:
+        """Say why the scores would not hold on new rows, and what to do about it."""
+        outputs = self.outputs
+        if not outputs.fits:
+            return None
+        if is_word(outputs.combiner.cv, "train"):
+            return (
+                "with cv='train', the members are scored on rows that they were fitted "
+                "on. Use cv=5."
+            )
+        if give_away_classes(outputs.splits, outputs.labels):
+            return (
+                "the folds differ so much in their classes that a rule can tell a "
+                "row's class from its fold. Use cv=5, which evens them out."
+            )
+        if outputs.is_oversampled:
+            return (
+                "a sampler adds rows, which in a real fit leak across the combiner's "
+                "folds, so a rule that learns will do worse than here. Give each "
+                "member a Pipeline with the sampler instead."
+            )
+        return None
+
+    def _richest(self, own: Rule, rules: list[Rule] | None) -> Rule:
+        """Settle how to read the outputs that do not say what they are."""
+        estimators = self.outputs.combiner.estimators
+        if rules and own.level not in _SOFT and all(r.level in _SOFT for r in rules):
+            own = rules[0]
+        stated = own.level if own.level in _SOFT else "label"
+        if is_precomputed(estimators):
+            with suppress(ValueError):
+                self.given = self.outputs.prepare(Auto()).levels()[0]
+            if self.given in _SOFT and stated != "probability":
+                return Auto()
+            self.given = stated
+        elif any(map(_is_bare, active_members(estimators).values())):
+            self.given = stated
+        return Auto(level=stated) if self.given in _SOFT else Auto()
+
+    def _defaults(self, richest: Rule) -> list[Rule]:
+        names = [name for name in built_in.__all__ if name not in _NOT_BY_NAME]
+        rules = {name: getattr(built_in, name)() for name in names}
+        with suppress(ValueError):
+            levels = self._prepare(richest).levels()
+            if "score" in levels and "label" not in levels:
+                rules["Stack"] = Stack(level="score")
+        return [richest, Vote(), *rules.values()]
+
+    def _prepare(self, rule: Rule) -> Training:
+        # A 0 or a 1 passes for a label and for a probability, so trying is not enough.
+        suited = {"auto", self.given or rule.level}
+        if self.given == "probability":
+            suited.add("score")
+        if is_word(self.outputs.combiner.estimators, "precomputed_binary"):
+            suited.add("label")
+        if rule.level not in suited:
+            raise ValueError(
+                f"The members are read at the level {self.given!r}, not {rule.level!r}. "
+                "If that is wrong, give the combiner a rule that reads what they give."
+            )
+        return self.outputs.prepare(rule)
+
+    def _folds(self, training: Training) -> list[Fold]:
+        """Read the outputs once for all the rules that take them in the same form."""
+        mixes = abilities_of(training.rule).mixes_levels
+        if (self.given, training.rule.level, mixes) == ("probability", "score", False):
+            training = self._prepare(SoftVote())  # a judge is paid only once
+        key = training.rule.level, mixes, tuple(training.panel.classes)
+        if key not in self.read:
+            self.read[key] = self.outputs.folds(training)
+        return self.read[key]
+
+    @contextmanager
+    def _trying(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not (self.is_default and isinstance(error, ValueError | TypeError)):
+                error.add_note(f"compare_rules was trying {name}.")
+                raise
+            self.errors[name] = error
+        if len(self.errors) == len(self.rules):
+            # So the input is at fault, and the most tolerant rule says how.
+            raise self.errors[next(iter(self.rules))]
+
+
+def _is_bare(member: Any) -> bool:
+    """Tell a function or a judge, whose one method may give any kind of output."""
+    said = "classes_", *METHODS["score"]
+    return is_trained(member) and not any(hasattr(member, name) for name in said)
+
+
+def _members_on(labelled: Fold, richest: Fold, places: Indices) -> tuple[Any, Any]:
+    """Give a part of a fold, and each member's labels and richest outputs there."""
+    votes, scores = labelled.part(places), richest.part(places)
+    pairs = zip(
+        split_by_member(votes.table), split_by_member(scores.table), strict=True
+    )
+    return votes, [*pairs]
+
+
+def _alone(
+    member: tuple[Member, Member], rows: Indices, panel: Panel, alpha: Any
+) -> Answers:
+    """Give one member's answers, with the classes' shares where it has no vote."""
+    labelled, richest = member
+    forced = np.full(len(rows), panel.class_counts.argmax(), labelled.votes.dtype)
+    forced[labelled.rows] = labelled.votes
+
+    def proba() -> Array:
+        found = np.tile(panel.frequencies, (len(rows), 1))
+        found[richest.rows] = richest.proba(len(panel.classes))
+        return found
+
+    codes = forced
+    if alpha is not None:
+        # A named alpha is a share of the votes, and a member alone has them all.
+        floors = floors_at(
+            1e-9 if isinstance(alpha, str) else alpha, panel.classes, Vote()
+        )
+        each = np.arange(len(rows))
+        lead = Lead(forced, np.isin(each, labelled.rows), proba()[each, forced])
+        codes = decide(lead, floors)
+    return Answers(panel.classes, rows, codes, forced, proba)
+
+
+def _gains(
+    baseline: Answers, rules: dict[str, Answers], scorer: Scorer, groups: Array | None
+) -> dict[str, list[Any]]:
+    """Give the table's columns, best first. The baseline wins a tie."""
+    every = {_BEST_MEMBER: baseline, **rules}
+    scores = np.array([*map(scorer.score, every.values())])
+    rows = baseline.rows
+    counted = slice(None) if scorer.weight is None else scorer.weight[rows] > 0
+    n_units = len(np.unique((rows if groups is None else groups[rows])[counted]))
+    base, *others = (scorer.jackknife(a.take(counted), groups) for a in every.values())
+    # Two that never differed here may yet differ on the next row.
+    margins = [margin_of(own - base, 0.025 / len(rules), 1 / n_units) for own in others]
+    margin = np.nan_to_num([0, *margins], nan=np.inf, posinf=np.inf)
+    gains = scores - scores[0]
+    columns = {
+        "rule": np.array([*every]),
+        "score": scores,
+        "gain": gains,
+        "gain_low": gains - margin,
+        "gain_high": gains + margin,
+    }
+    order = np.argsort(-scores.round(12), kind="stable")
+    return {name: column[order].tolist() for name, column in columns.items()}
+
+
+class Comparison(Result):
+    """Prints as text, renders as HTML in a notebook, and has `to_dict`."""
+
+    _most_lines = np.inf
+
+    def __init__(
+        self,
+        columns: dict[str, list[Any]],
+        best_rule: Rule,
+        metric: str,
+        notes: list[str],
+        obstacle: str | None,
+        like_constant: set[str],
+    ) -> None:
+        self.best_rule, self._columns, self._metric = best_rule, columns, metric
+        self._notes, self._obstacle = notes, obstacle
+        self._like_constant = like_constant
+
+    def to_dict(self) -> dict[str, list[Any]]:
+        """Give the columns that `compare_rules` describes, best first."""
+        return copy.deepcopy(self._columns)
+
+    def _page(self, width: int) -> Iterator[Block]:
+        lines = records(self._columns)
+
+        def gains(form: str) -> list[str]:
+            return [
+                "" if x["rule"] == _BEST_MEMBER else form.format_map(x) for x in lines
+            ]
+
+        yield f"Rules compared by {self._metric}"
+        yield self._verdict([line for line in lines if line["rule"] != _BEST_MEMBER])
+        yield {
+            "rule": [short_name(line["rule"], width + 20) for line in lines],
+            "score": [f"{line['score']:.3f}" for line in lines],
+            "gain": gains("{gain:+.3f}"),
+            "95% interval": gains("{gain_low:+.3f} to {gain_high:+.3f}"),
+        }
+        yield from self._notes
+
+    def _verdict(self, rules: list[dict[str, Any]]) -> str:
+        if self._obstacle:
+            return (
+                f"This cannot tell whether the ensemble is worth it: {self._obstacle}"
+            )
+        if all(rule["gain_high"] < 0 for rule in rules):
+            return (
+                "The ensemble is not worth it: every rule loses to the best member by "
+                "more than chance."
+            )
+        verbs = {r["rule"]: verdict(r["gain"], [r["gain_low"]]) for r in rules}
+        ahead = [name for name, verb in verbs.items() if verb == "beats"]
+        sure = [name for name in ahead if name not in self._like_constant]
+        name = [*sure, *ahead, *verbs][0]
+        found = f"{name} {verbs[name]} the best member"
+        if sure:
+            return f"The ensemble is worth it: {found} by more than chance."
+        if ahead:
+            found += (
+                ", but so does one answer for every row, and it is not clearly better "
+                "than that. If a class is rare, try scoring='roc_auc_ovr'"
+            )
+        return f"The ensemble is not shown to be worth it: {found}."

@@ -1,1 +1,0 @@
-"""The displays, which draw with matplotlib."""

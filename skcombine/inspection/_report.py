@@ -1,0 +1,497 @@
+"""The numbers of the report on whether an ensemble is worth its members."""
+
+from dataclasses import replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.stats import binomtest
+
+from skcombine._inputs import take_rows
+from skcombine._labels import are_labelled, as_array, distinct
+from skcombine._members.estimators import active_members, needs_fitting
+from skcombine._messages import show
+from skcombine._scoring import check_scorer, try_named_scorer
+from skcombine._types import Array, Data, Floats, Indices
+from skcombine.inspection._agreement import agreement_with_others, alpha_of
+from skcombine.inspection._changes import changes_between
+from skcombine.inspection._diversity import near_copies
+from skcombine.inspection._layout import Findings, Report
+from skcombine.inspection._predictions import (
+    Predictions,
+    labels_with_gaps,
+    positions_of_each,
+)
+from skcombine.inspection._rendering import plain, records
+from skcombine.inspection._scores import (
+    Answers,
+    Scorer,
+    accuracy_interval,
+    best_first,
+    joined,
+    margin_of,
+)
+from skcombine.inspection._tables import member_skill
+from skcombine.metrics import make_reject_scorer
+from skcombine.rules._base import abilities_of, engine_of
+from skcombine.rules._vote import Vote
+from skcombine.theory import majority_accuracy, majority_bounds
+
+#: The keys that stay None without true labels.
+LABELLED_KEYS = (
+    "accuracy",
+    "plain_vote_accuracy",
+    "any_member_accuracy",
+    "selective_accuracy",
+    "scoring",
+    "score",
+    "constant_score",
+    "constant_answer",
+    "best_member",
+    "best_scoring_member",
+    "gap_interval",
+    "by_cost",
+    "majority",
+    "near_copies",
+)
+_LABELLED_MEMBER_KEYS = (
+    "accuracy",
+    "selective_accuracy",
+    "ensemble_accuracy_without",
+    "score",
+    "ensemble_score_without",
+)
+_MOST_CONSTANTS = 50
+# A scorer reads every row for every member, however few votes there are.
+_MOST_SCORED, _MOST_SCORED_PER_VOTE = 20_000_000, 10
+
+
+def ensemble_report(
+    estimator: Any,
+    X: Data,
+    y: ArrayLike | None = None,
+    *,
+    scoring: Any = None,
+    reference: Data = None,
+) -> Report:
+    """Compare an ensemble with its members, and show what each one adds.
+
+    Each member is asked once, and the ensemble is left as it is. Use rows that it was
+    not trained on. A member is judged on the rows that it voted on. The best member is
+    picked on these same rows, which flatters it a little.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted combiner, or a Pipeline, search or skcombine wrapper around one.
+    X : array-like or VoteTable
+        The rows, in the form that `estimator` predicts from.
+    y : array-like of shape (n_rows,), default=None
+        Their true labels. Rows where it is None or NaN are left out, and the report
+        says how many. A label that is no class counts as wrong for all, with a warning.
+        Without `y`, the report shows how far the members agree.
+    scoring : str or callable, default=None
+        The name of a scikit-learn scorer, or a scorer; None is accuracy. It ranks the
+        members, and decides the advice on leaving one out. The ensemble has to answer
+        every row, except for a scorer from `make_reject_scorer`, which sees its
+        abstentions. A member that gives only labels is taken to be sure of them. Names
+        such as "f1" take the label 1 as positive; for other labels, use `make_scorer`
+        with `pos_label`.
+    reference : array-like or VoteTable, default=None
+        An earlier `X`, from when all was well. The report then opens with what has
+        changed by more than chance and by enough to matter. That needs no labels, and
+        uses all rows of `X`, also those that `y` leaves out.
+
+    Returns
+    -------
+    report
+        It prints as text and renders as HTML in a notebook. Of more than 12 members,
+        the text lists those that the ensemble needs most and least. Its `to_dict()`
+        holds every number, in built-in types.
+
+    Notes
+    -----
+    In `to_dict()`, an accuracy is a share of all rows, with a missing vote counted as
+    wrong and the ensemble made to answer. A selective accuracy is a share of the rows
+    answered. A value is None if it is undefined, or needs a `y` that was not given.
+
+    | key | value |
+    |---|---|
+    | `combiner`, `wrapper` | the names of their classes |
+    | `n_rows`, `n_unlabelled` | the rows reported on, and those left out |
+    | `n_classes`, `n_votes` | the number of classes, and of votes cast |
+    | `krippendorff_alpha` | the members' agreement beyond chance, as nominal labels |
+    | `accuracy` | the ensemble's |
+    | `scoring`, `score` | the name of the scorer, and the ensemble's score |
+    | `constant_answer`, `constant_score` | the best answer to give always, its score |
+    | `plain_vote_accuracy` | that of a default `VotingCombiner` on the same votes |
+    | `any_member_accuracy` | the share of rows that at least one member gets right |
+    | `alpha` | the one in force: a wrapper's `alpha_`, or else the combiner's |
+    | `decision` | "cost" if the ensemble answers by expected cost, and else "alpha" |
+    | `n_distinct_members` | the members, counting those with the same outputs once |
+    | `gap_interval` | a 95% interval for `ensemble_score` minus that member's `score` |
+    | `by_cost` | for a cost model with no `scoring`, these keys scored by its costs |
+    | `coverage`, `selective_accuracy` | those of the answers that `predict` gives |
+    | `per_class` | a dict from each class to a dict |
+    | `best_member`, `best_scoring_member`, `majority` | a dict each |
+    | `members` | a dict for each member, in the order of `member_names_` |
+    | `near_copies` | a dict for each such pair, the highest `agreement` first |
+    | `uninformative` | the names of the members whose votes say next to nothing |
+    | `changes` | a dict for each change since `reference`; empty without one |
+
+    | in each of `changes` | value |
+    |---|---|
+    | `member` | its name, the gravest first; then None, for the ensemble |
+    | `what` | the measure in words, such as "share of missing outputs" |
+    | `before`, `after` | its value on `reference`, and on `X` |
+
+    | in each of `per_class` | value |
+    |---|---|
+    | `n_rows`, `n_answers` | how often it is the true class, and `predict` gives it |
+    | `recall` | the share of its rows on which `predict` gives it |
+    | `coverage` | the share of its rows on which `predict` does not abstain |
+
+    | in `best_member` | value |
+    |---|---|
+    | `name`, `accuracy` | of the most accurate member, allowing for few votes |
+    | `n_only_ensemble_right` | its rows that the ensemble gets right, and it does not |
+    | `n_only_member_right` | the rows that it gets right, and the ensemble does not |
+    | `p_value` | of McNemar's exact test on those two counts, two-sided |
+    | `adjusted_p_value` | if the member is ahead, that times the number of members |
+
+    | in `best_scoring_member` | value |
+    |---|---|
+    | `name`, `score` | of the member with the best score, allowing for few votes |
+    | `ensemble_score` | the ensemble's score on the rows that it voted on |
+
+    | in `majority` | value |
+    |---|---|
+    | `accuracy` | the share of rows that more than half of the members get right |
+    | `lower_bound`, `upper_bound` | Matan's bounds on it, from the accuracies |
+    | `independent_accuracy` | what it would be if the members erred independently |
+
+    | in each of `members` | value |
+    |---|---|
+    | `name`, `accuracy` | the member's |
+    | `n_votes`, `coverage` | the number and the share of rows that it voted on |
+    | `selective_accuracy`, `score` | its accuracy and its score on those rows |
+    | `agreement` | the share of the other votes on those rows that match its own |
+    | `weight` | from `weights_` or `weights`, or 1; None in naive Bayes and "learned" |
+    | `discount` | from `discounts_`; None if the combiner has none |
+    | `ensemble_accuracy_without` | without its votes, and the rest as fitted |
+    | `ensemble_score_without` | the same, by `scoring` |
+
+    | in each of `near_copies` | value |
+    |---|---|
+    | `members` | a list of the two names |
+    | `agreement` | of the rows where either votes, the share with the same vote |
+    | `shared_errors` | of the rows where either errs, the share with the same vote |
+
+    If the ensemble decides by cost, so does each member, with the same costs and
+    review budget, after it is recalibrated on these rows. Its accuracy and its score
+    are those of that decision. For `ensemble_score`, `gap_interval` and McNemar's test
+    the ensemble is recalibrated likewise. Without a `scoring`, `by_cost` is what is
+    printed. Under an alpha, a reject scorer sees each member abstain as often as the
+    ensemble, where it is least sure.
+
+    To allow for few votes, accuracies are ranked by the lower end of their 95% Wilson
+    interval, and other scores as if each member had 30 more votes at the mean score.
+
+    A member is uninformative if its informativeness (see `member_table`) is within 0.2
+    of zero by two standard errors, its votes pass a chi-square test of independence
+    from the class, and at least ten of its rows are outside their commonest class.
+    Stored votes count here even on rows with no label. A member is never named if it
+    gives scores or confidences, or names one class on rows where that class is common.
+
+    Two members are near-copies if their `agreement` is at least 0.95, their
+    `shared_errors` at least 2/3 and Cohen's kappa at least 0.8. If the rule uses
+    probabilities, these must instead have a correlation of at least 0.95 within the
+    true classes. At most 5,000 pairs are examined in full, and among more than 256
+    members the search can miss a pair.
+
+    The vote, the weighted vote, naive Bayes and the mean leave out all members in one
+    pass. Other rules combine the outputs again for each member, and give None instead
+    if that would read them over 100 times and also read over 500 million numbers. With
+    a `scoring`, `ensemble_score_without` is also None if members times rows is over 20
+    million and under a tenth of the table is filled.
+
+    Examples
+    --------
+    Two copies outvote the one member that is always right:
+
+    >>> from skcombine import VotingCombiner
+    >>> from skcombine.inspection import ensemble_report
+    >>> votes = [[0, 0, 0], [1, 1, 1], [1, 1, 1], [0, 1, 1]] * 10
+    >>> y = [0, 1, 1, 0] * 10
+    >>> report = ensemble_report(VotingCombiner("precomputed").fit(votes, y), votes, y)
+    >>> print(report)
+    VotingCombiner of 3 members, on 40 rows
+    ...
+    The ensemble does not beat its best member, x0. Only the ensemble is right on 0
+    rows, and only that member on 10 (McNemar's exact test: p=0.002).
+    ...
+    member  accuracy  coverage  weight  without it
+    x0        100.0%    100.0%       1       75.0%
+    x1         75.0%    100.0%       1      100.0%
+    x2         75.0%    100.0%       1      100.0%
+    ...
+    >>> report.to_dict()["near_copies"]
+    [{'members': ['x1', 'x2'], 'agreement': 1.0, 'shared_errors': 1.0}]
+    """
+    if scoring is not None:
+        check_scorer(scoring)
+        if y is None:
+            raise ValueError(
+                f"scoring={show(scoring)} needs the true labels; got y=None. Pass y, "
+                "or leave scoring out."
+            )
+    if y is None or as_array(y).ndim != 1 or are_labelled(as_array(y)).all():
+        whole = shown = Predictions(estimator, X, ... if y is None else y)
+        rows = np.arange(whole.n_rows)
+    else:
+        labels = labels_with_gaps(y, X)
+        rows = np.flatnonzero(are_labelled(labels))
+        if not len(rows):
+            raise ValueError("y has no label on any row. Give some, or pass y=None.")
+        whole, X = Predictions(estimator, X), take_rows(X, rows)
+        shown = Predictions(estimator, X, labels[rows])
+    truth = np.full(whole.n_rows, -1)
+    if y is not None:
+        try_named_scorer(scoring, distinct(shown.y))
+        truth[rows] = shown.truth
+        truth[truth >= shown.n_classes] = -1
+    extras: Findings = {"n_unlabelled": whole.n_rows - len(rows), "changes": []}
+    n_reference = 0
+    if reference is not None:
+        earlier = _read_reference(estimator, reference)
+        extras["changes"], n_reference = changes_between(earlier, whole), earlier.n_rows
+    if whole.view.members and reference is None:
+        whole, truth = shown, truth[rows]  # no member is paid for an unlabelled row
+    elif whole is not shown:
+        part = whole.outputs.block(rows)
+        shown.outputs = replace(part, whole_X=whole.outputs.X, rows_of_X=rows)
+    findings = _findings(shown)
+    may_be_in_sample = False
+    if y is not None:
+        may_be_in_sample = _may_be_training_rows(shown)
+        _add_scores(findings, shown, Scorer(scoring, X, shown.y))
+        has_costs = shown.decision.scorer and shown.truth.max() < shown.n_classes
+        if scoring is None and has_costs:
+            findings["by_cost"] = by_cost = _findings(shown)
+            _add_scores(by_cost, shown, Scorer(shown.decision.scorer, X, shown.y))
+    extras["uninformative"] = _uninformative(whole, truth)
+    return Report(plain(findings | extras), n_reference, may_be_in_sample)
+
+
+def _read_reference(estimator: Any, reference: Data) -> Predictions:
+    try:
+        earlier = Predictions(estimator, reference)
+        _ = earlier.outputs
+    except (ValueError, TypeError, LookupError) as error:
+        raise ValueError(
+            "reference must be an earlier X, in the same form and with the same "
+            f"columns. Reading it as X failed: {error}"
+        ) from error
+    return earlier
+
+
+def _may_be_training_rows(predictions: Predictions) -> bool:
+    """Tell whether something was fitted on labels with just these counts by class."""
+    view = predictions.view
+    members = active_members(view.combiner.estimators)
+    has_learned = abilities_of(view.rule).learns or needs_fitting(members)
+    counts = np.bincount(predictions.truth, minlength=predictions.n_classes)
+    return has_learned and np.array_equal(counts, view.panel.class_counts)
+
+
+def _uninformative(predictions: Predictions, truth: Indices) -> list[str]:
+    """Name the members whose outputs plainly say next to nothing about the class."""
+    # Scores and confidences can tell rows apart even where the vote never changes.
+    is_bare = np.array([np.isnan(m.confidence).all() for m in predictions.members])
+    if not predictions.outputs.holds_votes:
+        is_bare &= np.array(predictions.outputs.panel.levels or "score") == "label"
+    if not is_bare.any():
+        return []
+    # A few dozen labels alone could convict nobody, so the other rows count too.
+    skill = member_skill(predictions, truth, n_kinds=1, enough_labels=300)
+    return [*compress(predictions.names, is_bare & skill["is_uninformative"])]
+
+
+def _findings(predictions: Predictions) -> Findings:
+    """Work out what a report says without true labels."""
+    view, n_votes = predictions.view, predictions.n_votes
+    weights = view.rule._member_weights(predictions.outputs.panel)  # noqa: SLF001
+    members = {
+        "name": predictions.names,
+        "n_votes": n_votes,
+        "coverage": n_votes / predictions.n_rows,
+        "agreement": agreement_with_others(predictions.votes),
+        "weight": () if weights is None else map(float, weights),
+        "discount": getattr(view.rule, "discounts_", ())[: len(n_votes)],
+        **dict.fromkeys(_LABELLED_MEMBER_KEYS, ()),
+    }
+    n_answers = np.bincount(predictions.answers.codes, minlength=predictions.n_classes)
+    digests = {hash(tuple(map(np.ndarray.tobytes, m))) for m in predictions.members}
+    return {
+        "combiner": type(view.combiner).__name__,
+        "wrapper": view.wrapper and type(view.wrapper).__name__,
+        "n_rows": predictions.n_rows,
+        "n_unlabelled": 0,
+        "n_classes": predictions.n_classes,
+        "n_votes": n_votes.sum(),
+        "krippendorff_alpha": alpha_of(predictions.votes),
+        "alpha": view.decision.alpha,
+        "decision": "alpha" if view.decision.costs is None else "cost",
+        "n_distinct_members": len(digests),
+        "coverage": predictions.is_answered.mean(),
+        **dict.fromkeys(LABELLED_KEYS),
+        "per_class": {
+            label: {"n_answers": n, "n_rows": None, "recall": None, "coverage": None}
+            for label, n in zip(predictions.classes.tolist(), n_answers, strict=False)
+        },
+        "members": records(members),
+    }
+
+
+def _add_scores(findings: Findings, predictions: Predictions, scorer: Scorer) -> None:
+    """Fill in what needs the true labels."""
+    answers, truth, n_rows = predictions.answers, predictions.truth, predictions.n_rows
+    score = scorer.score(answers)
+    is_right = predictions.is_right(answers)
+    n_right = np.array([predictions.is_right(own).sum() for own in predictions.alone])
+    scores = [*map(scorer.if_defined, predictions.alone)]
+    accuracies_without, scores_without = _without_each(predictions, scorer)
+    selective = _shares(n_right, predictions.n_votes)
+    columns = n_right / n_rows, selective, accuracies_without, scores, scores_without
+    for member, *values in zip(findings["members"], *columns, strict=True):
+        member.update(zip(_LABELLED_MEMBER_KEYS, values, strict=True))
+
+    n_true, n_recalled, n_answered = (
+        np.bincount(truth, is_counted, predictions.n_classes)[: predictions.n_classes]
+        for is_counted in (None, answers.codes == truth, predictions.is_answered)
+    )
+    recall, coverage = _shares(np.array([n_recalled, n_answered]), n_true)
+    for code, of_class in enumerate(findings["per_class"].values()):
+        of_class.update(
+            n_rows=n_true[code], recall=recall[code], coverage=coverage[code]
+        )
+
+    commonest = np.argsort(-n_true, kind="stable")[:_MOST_CONSTANTS]
+    constants = [scorer.if_defined(_constant(answers, c, n_true)) for c in commonest]
+    constant = np.argsort(np.negative(constants), kind="stable")[0]
+    votes = predictions.votes
+    rows, members, codes = votes.triples()
+    right_by_row = np.bincount(rows, codes == truth[rows], n_rows)
+    right_by_member = np.bincount(members, codes == truth[rows], len(scores))
+    majority = np.mean(right_by_row > len(scores) / 2)
+    lower, upper = majority_bounds(right_by_member / n_rows)
+
+    best = best_first(selective, predictions.n_votes, are_shares=True)[0]
+    ours, theirs = predictions.beside(best), predictions.alone[best]
+    gains = 1 * predictions.is_right(ours) - predictions.is_right(theirs)
+    wins, losses = int(np.sum(gains > 0)), int(np.sum(gains < 0))
+    p_value = binomtest(wins, wins + losses).pvalue if wins + losses else 1.0
+    # The best of many equal members looks better than it is, by luck alone.
+    n_tries = len(scores) if losses > wins else 1
+    top, interval = best, accuracy_interval(wins, losses, len(gains))
+    if not scorer.is_accuracy:
+        top = best_first(scores, predictions.n_votes, are_shares=False)[0]
+        ours = predictions.beside(top)
+        interval = _gap_interval(predictions, scorer, ours, predictions.alone[top])
+
+    if scorer.scoring is not None:
+        findings["scoring"] = str(getattr(scorer.scoring, "__name__", scorer.scoring))
+    findings.update(
+        accuracy=is_right.mean(),
+        plain_vote_accuracy=np.mean(
+            engine_of(Vote(), votes).lead(votes).winner == truth
+        ),
+        any_member_accuracy=np.mean(right_by_row > 0),
+        selective_accuracy=_shares(n_recalled.sum(), predictions.is_answered.sum()),
+        score=score,
+        constant_score=constants[constant],
+        constant_answer=predictions.classes[commonest[constant]],
+        best_member={
+            "name": predictions.names[best],
+            "accuracy": n_right[best] / n_rows,
+            "n_only_ensemble_right": wins,
+            "n_only_member_right": losses,
+            "p_value": p_value,
+            "adjusted_p_value": min(1.0, p_value * n_tries),
+        },
+        best_scoring_member={
+            "name": predictions.names[top],
+            "score": scores[top],
+            "ensemble_score": scorer.if_defined(ours),
+        },
+        gap_interval=interval,
+        majority={
+            "accuracy": majority,
+            # Where a bound is attained, rounding could leave the accuracy outside.
+            "lower_bound": min(lower, majority),
+            "upper_bound": max(upper, majority),
+            "independent_accuracy": majority_accuracy(right_by_member / n_rows),
+        },
+        near_copies=near_copies(predictions),
+    )
+
+
+@np.errstate(invalid="ignore")
+def _shares(part: Array, whole: Array) -> Floats:
+    """Divide, with NaN where there is nothing to take a share of."""
+    return part / whole
+
+
+def _constant(answers: Answers, code: int, counts: Indices) -> Answers:
+    """Answer one class on every row, with the classes' shares as probabilities."""
+    codes = np.full(len(answers.rows), code)
+    proba = np.broadcast_to(_shares(counts, counts.sum()), (len(codes), len(counts)))
+    return answers._replace(codes=codes, forced=codes, proba=proba.copy)
+
+
+def _gap_interval(
+    predictions: Predictions, scorer: Scorer, ours: Answers, theirs: Answers
+) -> list[float] | None:
+    """Give a 95% interval for the ensemble's score minus a member's, if there is one."""
+    scores = scorer.if_defined(ours), scorer.if_defined(theirs)
+    if scorer.sees_abstentions and "min_coverage" in repr(scorer.scoring):
+        if min(scores) <= 0:
+            return None
+        # That score jumps at its floor, so the jackknife runs without the floor.
+        scorer = Scorer(make_reject_scorer(min_coverage=1e-9), scorer.X, scorer.y)
+    gaps = predictions.jackknife(scorer, ours) - predictions.jackknife(scorer, theirs)
+    gap, margin = scores[0] - scores[1], margin_of(gaps, 0.025)
+    return [gap - margin, gap + margin] if np.isfinite(gap + margin) else None
+
+
+def _without_each(predictions: Predictions, scorer: Scorer) -> tuple[Any, Any]:
+    """Give the accuracy and the score without each member; NaN past the limits."""
+    n_members, whole = len(predictions.names), predictions.answers
+    unknown = np.full(n_members, np.nan)
+    omissions = predictions.omissions()
+    if omissions is None:
+        return unknown, unknown
+    most = max(_MOST_SCORED, _MOST_SCORED_PER_VOTE * predictions.n_votes.sum())
+    is_scored = not scorer.is_accuracy and n_members * predictions.n_rows <= most
+    was_right = predictions.is_right(whole)
+    n_right = np.full(n_members, float(was_right.sum()))
+    members, parts = [whole.rows[:0]], [whole.take(slice(0))]
+    for omitted, answers in omissions:
+        gained = 1 * predictions.is_right(answers) - was_right[answers.rows]
+        n_right += np.bincount(omitted.members, gained, n_members)
+        if is_scored:
+            members.append(omitted.members)
+            if not scorer.has_read_proba:  # so do not hold on to them
+                answers = answers._replace(proba=parts[0].proba)
+            parts.append(answers)
+    accuracies = n_right / predictions.n_rows
+    if not is_scored:
+        return accuracies, accuracies if scorer.is_accuracy else unknown
+    # Each member's answers are picked from the ensemble's own and the changed ones.
+    pool, scores = joined([whole, *parts]), []
+    for own in positions_of_each(np.concatenate(members), n_members):
+        places = whole.rows.copy()
+        places[pool.rows[own + len(places)]] = own + len(places)
+        scores.append(scorer.if_defined(pool.take(places)))
+    return accuracies, scores
