@@ -162,7 +162,8 @@ class LeastCost:
         if is_known.sum() < _FEWEST_TO_RECALIBRATE:
             return self
         raw = proba()
-        fitted = fit_least_cost(raw, truth.astype(np.intp), 1.0 * is_known, self.costs)
+        weight = is_known.astype(float)
+        fitted = fit_least_cost(raw, truth.astype(np.intp), weight, self.costs)
         cut = math.inf if self.reject_cost is None else self.reject_cost
         if self.min_coverage is not None:
             _, expected = fitted.cheapest(fitted.recalibrated(raw))

@@ -5,6 +5,7 @@ matrix, and one test compares each column's share in the two batches.
 """
 
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -75,11 +76,10 @@ class _Drift:
         pairs: dict[str, tuple[Member, Member]],
         level: float,
     ) -> None:
-        self.batches, self.level = (old, new), level
-        self.pairs = dict(pairs)
+        self.batches, self.pairs, self.level = (old, new), pairs, level
         self.labels = [short_name(label, TEXT_WIDTH) for label in old.classes.tolist()]
         self.is_crowd = old.outputs.is_sparse or new.outputs.is_sparse
-        voters = [set(np.compress(batch.n_votes, batch.names)) for batch in (old, new)]
+        voters = [set(compress(batch.names, batch.n_votes)) for batch in (old, new)]
         self.has_newcomers = bool(voters[1] - voters[0])
         self.width = old.n_classes
         if old.outputs.holds_votes:
@@ -90,20 +90,22 @@ class _Drift:
             for side, member in enumerate(pair):
                 self.totals[side][member.rows] += self._columns(member, pair[0])
                 self.n_cast[side][member.rows] += 1
+        self.leanings = [*self._leanings()]
+        n_old, n_new = (self._one_hot(own).sum(axis=0) + 0.5 for own in self.leanings)
+        growth = n_new / n_old * n_old.sum() / n_new.sum()
+        self.weight = np.append(growth, 1)[self.leanings[0]]
 
-        # The class that the members favour on a row stands in for its true class.
+    def _leanings(self) -> Iterator[Indices]:
+        """Give the class that the members favour on each row, old and then new."""
+        old = self.batches[0]
         rng = np.random.default_rng(0)
         means = [t / n.clip(1) for t, n in zip(self.totals, self.n_cast, strict=True)]
         bars: Any = 0
         if not old.outputs.holds_votes:  # each class gets about its usual share of rows
             bars = [*map(np.quantile, means[0].T, 1 - old.view.panel.frequencies)]
-        self.leanings = []
         for mean, n_cast in zip(means, self.n_cast, strict=True):
             winner = np.argmax(mean - bars + 1e-9 * rng.random(mean.shape), axis=1)
-            self.leanings.append(np.where(n_cast[:, 0], winner, old.n_classes))
-        n_old, n_new = (self._one_hot(own).sum(axis=0) + 0.5 for own in self.leanings)
-        growth = n_new / n_old * n_old.sum() / n_new.sum()
-        self.weight = np.append(growth, 1)[self.leanings[0]]
+            yield np.where(n_cast[:, 0], winner, old.n_classes)
 
     def of_ensemble(self) -> Iterator[Change]:
         """Find what has changed in the answers."""
@@ -139,16 +141,7 @@ class _Drift:
         shared = [self._with_others(pair, side) for side in (0, 1)]
         n_shared = min(len(rows) for rows, _, _ in shared)
         if old.outputs.ndim == 1:
-            votes, later = self._one_hot(old.votes), self._one_hot(new.votes)
-            # The best member shows more of a new mix than the weights allow for, so a
-            # move that the others make too is not its own.
-            is_own: Any = True
-            if n_shared and self.width == len(self.labels):
-                before, after = (others.mean(axis=0) for _, _, others in shared)
-                direction = np.sign(later.mean(axis=0) - votes.mean(axis=0))
-                is_own = _cohens_h(before, after) * direction < _LEAST_SIZE
-            whats = [f"share of votes for '{label}'" for label in self.labels]
-            yield _largest(whats, votes, later, weight, self.level, is_own)
+            yield self._votes(old, new, weight, shared if n_shared else [])
         else:
             first = int(len(self.labels) == 2)  # two classes' scores mirror each other
             whats = [f"output for '{label}'" for label in self.labels[first:]]
@@ -161,6 +154,19 @@ class _Drift:
             yield self._spread(["confidence"], before, after, weight[had])
         if n_shared >= _FEWEST_VOTES:
             yield self._agreement(*shared)
+
+    def _votes(self, old: Member, new: Member, weight: Floats, shared: Any) -> Change:
+        """Compare the mix of a member's votes. ``shared`` is from `_with_others`."""
+        votes, later = self._one_hot(old.votes), self._one_hot(new.votes)
+        # The best member shows more of a new mix than the weights allow for, so a
+        # move that the others make too is not its own.
+        is_own: Any = True
+        if shared and self.width == len(self.labels):
+            before, after = (others.mean(axis=0) for _, _, others in shared)
+            direction = np.sign(later.mean(axis=0) - votes.mean(axis=0))
+            is_own = _cohens_h(before, after) * direction < _LEAST_SIZE
+        whats = [f"share of votes for '{label}'" for label in self.labels]
+        return _largest(whats, votes, later, weight, self.level, is_own)
 
     def _gaps(
         self, of: str, old: Array, new: Array, weight: Floats
@@ -191,7 +197,7 @@ class _Drift:
     def _agreement(self, old: Any, new: Any) -> Change:
         """Compare a member's correlation with the others, from `_with_others`."""
         after, new_variance, n_new = _correlation(new, np.ones(len(new[0])))
-        is_changed = True
+        is_changed: Any = True
         for weight in self.weight[old[0]], np.ones(len(old[0])):
             before, variance, n_old = _correlation(old, weight)
             # Welch's variance or the pooled one: a small batch can lack a rare class.
@@ -241,7 +247,7 @@ def _correlation(shared: Any, weight: Floats) -> tuple[float, float, float]:
     return share @ parts, share @ (parts - share @ parts) ** 2, 1 / (share @ share)
 
 
-def _shares(marks: Any, weight: Floats | None = None) -> tuple[Floats, float]:
+def _shares(marks: Any, weight: Floats | None = None) -> tuple[Floats, Any]:
     """Give each column's share of marked rows, and the effective number of rows."""
     weight = np.ones(marks.shape[0]) if weight is None else weight
     total = weight.sum() or 1

@@ -195,7 +195,8 @@ def _each_warning_once() -> Iterator[None]:
 class _Folds:
     """Tries rules and members on the same fits. Of the default rules, any may drop out.
 
-    Only this class knows how out-of-fold outputs are made and laid out.
+    Only this class and the three functions on a `Fold` know how out-of-fold outputs
+    are made and laid out.
     """
 
     def __init__(self, outputs: OutOfFold, own: Rule, rules: list[Rule] | None) -> None:
@@ -227,17 +228,10 @@ class _Folds:
         for name, training in self.trainings.items():
             with self._trying(name):
                 floors = floors_at(alpha, training.panel.classes, training.rule)
-                parts = []
-                for fold in self._folds(training):
-                    rule, table = fold.fit(training.rule)
-                    engine = engine_of(rule, table)
-                    lead, rows = engine.lead(table), fold.validation.rows[fold.tested]
-                    proba = rows if scorer.is_accuracy else engine.probabilities(table)
-                    codes = decide(lead, floors)
-                    parts.append(
-                        Answers(table.classes, rows, codes, lead.winner, proba.view)
-                    )
-                found[name] = joined(parts)
+                folds = self._folds(training)
+                found[name] = joined(
+                    [_answers_on(fold, training.rule, floors, scorer) for fold in folds]
+                )
         return found
 
     def member_answers(
@@ -255,20 +249,9 @@ class _Folds:
         parts, constants, chosen, n_cast = [], [], Counter[str](), 0
         # A member's own labels need not be those of its richest output.
         for labelled, richest in zip(readings[0], readings[-1], strict=True):
-            train, members = _members_on(labelled, richest, labelled.taught)
-            panel = train.table.panel
-            is_default = train.truth == panel.class_counts.argmax()
-            lifts = [
-                train.weight[rows]
-                @ (1 * (votes == train.truth[rows]) - is_default[rows])
-                for (rows, votes, _, _), _ in members
-            ]
-            order = np.argsort(np.negative(lifts), kind="stable")
-            order = order[: 1 if scorer.is_accuracy else _MOST_CANDIDATES]
-            alone = (_alone(members[i], train.rows, panel, alpha) for i in order)
-            scores = np.array([*map(scorer.if_defined, alone)])
-            best = order[np.argsort(-scores, kind="stable")[0]]
+            best = _best_member(labelled, richest, scorer, alpha)
             test, members = _members_on(labelled, richest, labelled.tested)
+            panel = test.table.panel
             parts.append(_alone(members[best], test.rows, panel, alpha))
             nobody = Member(*(column[:0] for column in members[best][0]))
             constants.append(_alone((nobody, nobody), test.rows, panel, alpha))
@@ -277,8 +260,8 @@ class _Folds:
         answers = joined(parts)
         [(name, n_won)] = chosen.most_common(1)
         note = (
-            f"The best member is chosen anew for each fold, and was {name!r} on {n_won} "
-            f"of {count(len(parts), 'fold')}."
+            f"The best member is chosen anew for each fold, and was {name!r} on "
+            f"{n_won} of {count(len(parts), 'fold')}."
         )
         if n_cast < len(answers.rows):
             instead = "answers the commonest class" if alpha is None else "abstains"
@@ -359,8 +342,9 @@ class _Folds:
             suited.add("label")
         if rule.level not in suited:
             raise ValueError(
-                f"The members are read at the level {self.given!r}, not {rule.level!r}. "
-                "If that is wrong, give the combiner a rule that reads what they give."
+                f"The members are read at the level {self.given!r}, not "
+                f"{rule.level!r}. If that is wrong, give the combiner a rule that "
+                "reads what they give."
             )
         return self.outputs.prepare(rule)
 
@@ -394,6 +378,31 @@ def _is_bare(member: Any) -> bool:
     return is_trained(member) and not any(hasattr(member, name) for name in said)
 
 
+def _answers_on(fold: Fold, rule: Rule, floors: Any, scorer: Scorer) -> Answers:
+    """Fit a rule on a fold's training rows, and let it answer the test rows."""
+    rule, table = fold.fit(rule)
+    engine = engine_of(rule, table)
+    lead, rows = engine.lead(table), fold.validation.rows[fold.tested]
+    proba = np.empty(0) if scorer.is_accuracy else engine.probabilities(table)
+    return Answers(table.classes, rows, decide(lead, floors), lead.winner, proba.view)
+
+
+def _best_member(labelled: Fold, richest: Fold, scorer: Scorer, alpha: Any) -> int:
+    """Choose on a fold's training rows, among those who add most to a constant."""
+    train, members = _members_on(labelled, richest, labelled.taught)
+    panel, truth = train.table.panel, train.truth
+    is_default = truth == panel.class_counts.argmax()
+    losses = [
+        train.weight[rows] @ (1 * is_default[rows] - (votes == truth[rows]))
+        for (rows, votes, _, _), _ in members
+    ]
+    order = np.argsort(losses, kind="stable")
+    order = order[: 1 if scorer.is_accuracy else _MOST_CANDIDATES]
+    alone = (_alone(members[i], train.rows, panel, alpha) for i in order)
+    scores = np.array([*map(scorer.if_defined, alone)])
+    return int(order[np.argsort(-scores, kind="stable")[0]])
+
+
 def _members_on(labelled: Fold, richest: Fold, places: Indices) -> tuple[Any, Any]:
     """Give a part of a fold, and each member's labels and richest outputs there."""
     votes, scores = labelled.part(places), richest.part(places)
@@ -419,9 +428,9 @@ def _alone(
     codes = forced
     if alpha is not None:
         # A named alpha is a share of the votes, and a member alone has them all.
-        floors = floors_at(
-            1e-9 if isinstance(alpha, str) else alpha, panel.classes, Vote()
-        )
+        floors: Any = np.zeros(len(panel.classes))
+        if not isinstance(alpha, str):
+            floors = floors_at(alpha, panel.classes, Vote())
         each = np.arange(len(rows))
         lead = Lead(forced, np.isin(each, labelled.rows), proba()[each, forced])
         codes = decide(lead, floors)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -56,7 +56,7 @@ class _Display:
         return self
 
     def _draw(self, ax: Any, name: str | None, options: dict[str, Any]) -> None:
-        """Check the numbers, and only then call `_axes`, so an error opens no figure."""
+        """Check the numbers before calling `_axes`, so an error opens no figure."""
         raise NotImplementedError
 
     def _axes(self, ax: Any, size: tuple[float, float] | None = None) -> Any:
@@ -210,7 +210,10 @@ class RejectCurveDisplay(_Display):
         return cls(
             coverage=coverage,
             accuracy=accuracy,
-            current_point=(answered / weight.sum(), right / (answered or np.nan)),
+            current_point=(
+                answered / float(weight.sum()),
+                right / (answered or np.nan),
+            ),
             current_alpha=predictions.decision.alpha,
             name=name,
         ).plot(ax, **line_options)
@@ -563,7 +566,7 @@ class MemberDisplay(_Display):
     member_names: Sequence[str] | None = None
     name: str | None = None
 
-    _scores = None  # from `_member_scores`, and drawn in place of the accuracies
+    _scores: ClassVar[Any] = None  # an instance's are drawn in place of the accuracies
 
     @classmethod
     def from_estimator(
@@ -620,22 +623,7 @@ class MemberDisplay(_Display):
             member_names=predictions.names,
             name=name,
         )
-        measure, is_cost = scoring if isinstance(scoring, str) else "Score", False
-        if scoring is None and predictions.truth.max() < predictions.n_classes:
-            measure, scoring = "Mean cost per row", predictions.decision.scorer
-            is_cost = scoring is not None
-            if not is_cost:
-                measure, scoring = _for_a_rare_class(predictions, np.nanmax(accuracies))
-        scorer = Scorer(scoring, X, predictions.y)
-        if not scorer.is_accuracy:
-            scores = np.array(
-                [scorer.score(every[0]), *map(scorer.if_defined, every[1:])]
-            )
-            margins = [margin_of(predictions.jackknife(scorer, a), tail) for a in every]
-            values = 1 - scores if is_cost else scores
-            table = np.column_stack([values, values - margins, values + margins])
-            table = table.clip(0) if is_cost else table
-            display._scores = measure, table[1:], table[0], is_cost  # type: ignore[assignment]
+        display._scores = _member_scores(predictions, X, scoring, tail, accuracies)  # type: ignore[misc]
         return display.plot(ax, **point_options)
 
     def _draw(self, ax: Any, name: str | None, options: dict[str, Any]) -> None:
@@ -690,6 +678,34 @@ def _prepare(estimator: Any, X: Data, y: Any, name: Any) -> tuple[Predictions, s
     return predictions, type(
         predictions.view.combiner
     ).__name__ if name is None else name
+
+
+def _member_scores(
+    predictions: Predictions, X: Data, scoring: Any, tail: float, accuracies: Floats
+) -> Any:
+    """Score by ``scoring``, or by what suits the estimator; None for accuracy.
+
+    Give the measure's name, the (members, 3) values with the ends of their intervals,
+    the ensemble's three, and whether they are costs.
+    """
+    measure = scoring if isinstance(scoring, str) else "Score"
+    is_cost = False
+    if scoring is None and predictions.truth.max() < predictions.n_classes:
+        measure, scoring = "Mean cost per row", predictions.decision.scorer
+        is_cost = scoring is not None
+        if not is_cost:
+            measure, scoring = _for_a_rare_class(predictions, np.nanmax(accuracies))
+    scorer = Scorer(scoring, X, predictions.y)
+    if scorer.is_accuracy:
+        return None
+    scorer.score(predictions.answers)  # fail with the reason
+    every = [predictions.answers, *predictions.alone]
+    scores = np.array([*map(scorer.if_defined, every)])
+    margins = [margin_of(predictions.jackknife(scorer, own), tail) for own in every]
+    table = np.column_stack([scores, scores - margins, scores + margins])
+    if is_cost:
+        table = np.maximum(1 - table[:, [0, 2, 1]], 0)
+    return measure, table[1:], table[0], is_cost
 
 
 def _for_a_rare_class(predictions: Predictions, best: float) -> tuple[str, Any]:

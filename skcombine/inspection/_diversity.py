@@ -213,7 +213,8 @@ def _read_oracle(oracle: Any) -> tuple[Mask, Mask]:
             "members: pass member_outputs(estimator, X, y, level='oracle')."
         )
     is_cast = are_labelled(table.ravel()).reshape(table.shape)
-    cells = np.where(is_cast, table, 0)
+    cells = table.copy()
+    cells[~is_cast] = 0
     is_invalid = (cells != 0) & (cells != 1)
     if is_invalid.any():
         row, column = np.argwhere(is_invalid)[0]
@@ -233,13 +234,11 @@ def _read_oracle(oracle: Any) -> tuple[Mask, Mask]:
 
 def _warn_of_nan(measures: list[str], is_right: Mask, is_cast: Mask) -> None:
     constant = np.flatnonzero((is_right == is_cast).all(axis=1) | ~is_right.any(axis=1))
-    where = "on the rows that it shares with another"
-    if len(constant):
-        where = f"(column {listing(constant)} of oracle)"
+    where = f" (column {listing(constant)} of oracle)" if len(constant) else ""
     warn(
-        f"Diversity is 0/0, and so NaN, for {listing(measures)}: a member is always "
-        f"right or never right {where}. Use more rows, or a measure such as "
-        "'disagreement', which is always defined.",
+        f"Diversity is 0/0, and so NaN, for {listing(measures)}: a member{where} is "
+        "always right or never right on the rows that it shares with another. Use more "
+        "rows, or a measure such as 'disagreement', which is always defined.",
         UndefinedMetricWarning,
     )
 
@@ -291,7 +290,7 @@ def _as_near_copies(predictions: Predictions, pair: Indices) -> dict[str, Any] |
 
 
 def _residuals(proba: Floats, truth: Codes) -> Floats:
-    """Take off (rows, classes) probabilities their mean in the true class, and ravel."""
+    """Give (rows * classes) probabilities, less their mean in the true class."""
     sums = np.array([np.bincount(truth, column) for column in proba.T]).T
     return (proba - sums[truth] / np.bincount(truth)[truth, None]).round(12).ravel()
 
@@ -307,7 +306,8 @@ def _sketches(predictions: Predictions) -> Floats:
     is_telling = np.bincount(truth, minlength=n_classes) <= len(truth) / 2
     sums = []
     for rows, votes, outputs, _ in predictions.members:
-        cells, values = rows * n_classes + votes, is_telling[votes]
+        cells = rows * n_classes + votes
+        values: Array = is_telling[votes]
         if predictions.view.level == "probability":
             cells = np.ravel(rows[:, None] * n_classes + np.arange(n_classes))
             values = _residuals(outputs, truth[rows])

@@ -208,8 +208,8 @@ class Explanation(Result):
             cells = np.arange(*np.searchsorted(self._rows, [row, row + 1]))
             if len(cells):
                 yield self._table(row, cells, width)
-                if len(cells) < n_members:
-                    yield f"{count(n_members - len(cells), 'other member')} had no vote."
+            if 0 < len(cells) < n_members:
+                yield f"{count(n_members - len(cells), 'other member')} had no vote."
         if n_rows > n_shown:
             yield f"to_dict() also has the other {count(n_rows - n_shown, 'row')}."
 
@@ -261,7 +261,8 @@ class Explanation(Result):
             elif reason == "below alpha" and alpha <= support + 1e-9:  # "majority"
                 needed = "more than that"
             needs = f", {'but' if reason == 'below alpha' else 'and'} needs {needed}"
-        return f"{opening}. {leader} {leads} with a support of {support:.{digits}f}{needs}."
+        leads += f" with a support of {support:.{digits}f}"
+        return f"{opening}. {leader} {leads}{needs}."
 
     def _cost_story(self, row: int, width: int) -> str:
         decision, expected = self._costs.decision, self._costs.expected[row]

@@ -54,8 +54,11 @@ class Report(Result):
         report.classes = [{"name": c} | found for c, found in report.per_class.items()]
 
         around = f"{report.wrapper} around a " if report.wrapper else ""
-        members = count(len(report.members), "member")
-        yield f"{around}{report.combiner} of {members}, on {count(report.n_rows, 'row')}"
+        members, rows = (
+            count(len(report.members), "member"),
+            count(report.n_rows, "row"),
+        )
+        yield f"{around}{report.combiner} of {members}, on {rows}"
         if report.n_reference:
             yield from _changes(report)
         yield " ".join(_never_answered(report))
@@ -178,14 +181,19 @@ def _verdict(report: Any, name: str, where: str) -> Iterator[str]:
         )
     elif None not in (ours, theirs):
         form = f".{decimals_for([ours - theirs, *(interval or ())], 3)}f"
-        form = ".1%" if report.is_accuracy else form
-        yield (
-            f"By {report.metric}, the ensemble {verdict(ours - theirs, interval)} its "
-            f"best member, {name}{where}: {ours:{form}} against {theirs:{form}}."
-        )
+        verb = verdict(ours - theirs, interval)
+        found = f"ensemble {verb} its best member, {name}{where}"
+        if report.is_accuracy:
+            yield f"The {found}."
+        else:
+            scores = f"{ours:{form}} against {theirs:{form}}"
+            yield f"By {report.metric}, the {found}: {scores}."
         if interval:
             low, high = interval
-            yield f"The gap's 95% interval is {low:+{form}} to {high:+{form}}."
+            ends = f"{low:+{form}} to {high:+{form}}"
+            if report.is_accuracy:
+                ends = f"{100 * low:+.1f} to {100 * high:+.1f} points"
+            yield f"The gap's 95% interval is {ends}."
         if report.is_accuracy:
             test, p_value = report.best_member, report.best_member["p_value"]
             p = "p<0.001" if p_value < 0.001 else f"p={p_value:.3f}"
@@ -284,7 +292,10 @@ def _near_copies(report: Any) -> Block:
         return "No two members are near-copies of each other."
     if len(pairs) > _MOST_PAIRS:
         title += f" (closest {_MOST_PAIRS} of {len(pairs):,} pairs)"
-    shown = [p | {"text": _names(report, p["members"])} for p in pairs[:_MOST_PAIRS]]
+    shown = [
+        pair | {"text": " and ".join(_names(report, [m]) for m in pair["members"])}
+        for pair in pairs[:_MOST_PAIRS]
+    ]
     return _table(
         report, shown, text=title, agreement="same vote", shared_errors="same errors"
     )
@@ -303,7 +314,7 @@ def _majority(report: Any) -> str:
     ).format_map(report.majority)
 
 
-def _names(report: Any, names: list[Any], most: int = 2) -> str:
+def _names(report: Any, names: list[Any], most: int = 1) -> str:
     """Write the first few names, and how many more there are."""
     shown = ", ".join(short_name(name, report.width) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

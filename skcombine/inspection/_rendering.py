@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
+from fractions import Fraction
 from html import escape
 from itertools import zip_longest
 from typing import Any, TypeAlias
@@ -25,7 +26,7 @@ class Result:
     _most_lines: float = MOST_LINES
 
     def _page(self, width: int) -> Iterator[Any]:
-        """Give a title and then blocks, with names cut to a width. Some may be empty."""
+        """Give a title and then blocks, which may be empty. Names fit the width."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -87,6 +88,8 @@ def plain(value: Any) -> Any:
         return {plain(key): plain(entry) for key, entry in value.items()}
     if isinstance(value, list):
         return [*map(plain, value)]
+    if isinstance(value, Fraction):
+        return float(value)
     return None if value != value else value
 
 

@@ -228,13 +228,12 @@ def ensemble_report(
     >>> print(report)
     VotingCombiner of 3 members, on 40 rows
     ...
-    The ensemble does not beat its best member, x0. Only the ensemble is right on 0
-    rows, and only that member on 10 (McNemar's exact test: p=0.002).
+    The ensemble does not beat its best member, x0. The gap's 95% interval is
     ...
-    member  accuracy  coverage  weight  without it
-    x0        100.0%    100.0%       1       75.0%
-    x1         75.0%    100.0%       1      100.0%
-    x2         75.0%    100.0%       1      100.0%
+    member  accuracy  votes  weight  without it
+    x0        100.0%     40       1       75.0%
+    x1         75.0%     40       1      100.0%
+    x2         75.0%     40       1      100.0%
     ...
     >>> report.to_dict()["near_copies"]
     [{'members': ['x1', 'x2'], 'agreement': 1.0, 'shared_errors': 1.0}]
@@ -246,42 +245,53 @@ def ensemble_report(
                 f"scoring={show(scoring)} needs the true labels; got y=None. Pass y, "
                 "or leave scoring out."
             )
-    if y is None or as_array(y).ndim != 1 or are_labelled(as_array(y)).all():
-        whole = shown = Predictions(estimator, X, ... if y is None else y)
-        rows = np.arange(whole.n_rows)
+    # The report is on the rows that have a label, and `whole` also has the others.
+    if y is None:
+        whole = shown = Predictions(estimator, X)
+        rows, truth = np.arange(whole.n_rows), np.full(whole.n_rows, -1)
     else:
-        labels = labels_with_gaps(y, X)
-        rows = np.flatnonzero(are_labelled(labels))
-        if not len(rows):
-            raise ValueError("y has no label on any row. Give some, or pass y=None.")
-        whole, X = Predictions(estimator, X), take_rows(X, rows)
-        shown = Predictions(estimator, X, labels[rows])
-    truth = np.full(whole.n_rows, -1)
-    if y is not None:
+        whole, shown, rows, X = _split_by_label(estimator, X, y)
         try_named_scorer(scoring, distinct(shown.y))
+        truth = np.full(whole.n_rows, -1)
         truth[rows] = shown.truth
         truth[truth >= shown.n_classes] = -1
     extras: Findings = {"n_unlabelled": whole.n_rows - len(rows), "changes": []}
     n_reference = 0
     if reference is not None:
         earlier = _read_reference(estimator, reference)
-        extras["changes"], n_reference = changes_between(earlier, whole), earlier.n_rows
+        n_reference = earlier.n_rows
+        extras["changes"] = changes_between(earlier, whole)
     if whole.view.members and reference is None:
         whole, truth = shown, truth[rows]  # no member is paid for an unlabelled row
     elif whole is not shown:
         part = whole.outputs.block(rows)
         shown.outputs = replace(part, whole_X=whole.outputs.X, rows_of_X=rows)
     findings = _findings(shown)
-    may_be_in_sample = False
     if y is not None:
-        may_be_in_sample = _may_be_training_rows(shown)
         _add_scores(findings, shown, Scorer(scoring, X, shown.y))
-        has_costs = shown.decision.scorer and shown.truth.max() < shown.n_classes
-        if scoring is None and has_costs:
-            findings["by_cost"] = by_cost = _findings(shown)
-            _add_scores(by_cost, shown, Scorer(shown.decision.scorer, X, shown.y))
+        by_cost = shown.decision.scorer
+        if by_cost and scoring is None and shown.truth.max() < shown.n_classes:
+            findings["by_cost"] = _findings(shown)
+            _add_scores(findings["by_cost"], shown, Scorer(by_cost, X, shown.y))
     extras["uninformative"] = _uninformative(whole, truth)
+    may_be_in_sample = y is not None and _may_be_training_rows(shown)
     return Report(plain(findings | extras), n_reference, may_be_in_sample)
+
+
+def _split_by_label(
+    estimator: Any, X: Data, y: Any
+) -> tuple[Predictions, Predictions, Indices, Data]:
+    """Predict on all rows and on the labelled ones; also give those, and their X."""
+    labels = as_array(y)
+    if labels.ndim != 1 or are_labelled(labels).all():
+        whole = Predictions(estimator, X, y)
+        return whole, whole, np.arange(whole.n_rows), X
+    rows = np.flatnonzero(are_labelled(labels_with_gaps(y, X)))
+    if not len(rows):
+        raise ValueError("y has no label on any row. Give some, or pass y=None.")
+    part = take_rows(X, rows)
+    shown = Predictions(estimator, part, labels[rows])
+    return Predictions(estimator, X), shown, rows, part
 
 
 def _read_reference(estimator: Any, reference: Data) -> Predictions:
@@ -357,8 +367,7 @@ def _findings(predictions: Predictions) -> Findings:
 def _add_scores(findings: Findings, predictions: Predictions, scorer: Scorer) -> None:
     """Fill in what needs the true labels."""
     answers, truth, n_rows = predictions.answers, predictions.truth, predictions.n_rows
-    score = scorer.score(answers)
-    is_right = predictions.is_right(answers)
+    score = scorer.score(answers)  # first, so that a bad scorer fails with the reason
     n_right = np.array([predictions.is_right(own).sum() for own in predictions.alone])
     scores = [*map(scorer.if_defined, predictions.alone)]
     accuracies_without, scores_without = _without_each(predictions, scorer)
@@ -380,16 +389,51 @@ def _add_scores(findings: Findings, predictions: Predictions, scorer: Scorer) ->
     commonest = np.argsort(-n_true, kind="stable")[:_MOST_CONSTANTS]
     constants = [scorer.if_defined(_constant(answers, c, n_true)) for c in commonest]
     constant = np.argsort(np.negative(constants), kind="stable")[0]
-    votes = predictions.votes
-    rows, members, codes = votes.triples()
-    right_by_row = np.bincount(rows, codes == truth[rows], n_rows)
-    right_by_member = np.bincount(members, codes == truth[rows], len(scores))
-    majority = np.mean(right_by_row > len(scores) / 2)
-    lower, upper = majority_bounds(right_by_member / n_rows)
+    if scorer.scoring is not None:
+        findings["scoring"] = str(getattr(scorer.scoring, "__name__", scorer.scoring))
+    findings.update(
+        accuracy=predictions.is_right(answers).mean(),
+        selective_accuracy=_shares(n_recalled.sum(), predictions.is_answered.sum()),
+        score=score,
+        constant_score=constants[constant],
+        constant_answer=predictions.classes[commonest[constant]],
+        near_copies=near_copies(predictions),
+        **_plain_vote(predictions),
+        **_best_members(predictions, scorer, selective, scores),
+    )
 
-    best = best_first(selective, predictions.n_votes, are_shares=True)[0]
-    ours, theirs = predictions.beside(best), predictions.alone[best]
-    gains = 1 * predictions.is_right(ours) - predictions.is_right(theirs)
+
+def _plain_vote(predictions: Predictions) -> Findings:
+    """Work out what the members' bare votes achieve together."""
+    votes, truth, n_rows = predictions.votes, predictions.truth, predictions.n_rows
+    rows, members, codes = votes.triples()
+    is_right, n_members = codes == truth[rows], len(predictions.names)
+    n_right = np.bincount(rows, is_right, n_rows)
+    accuracies = np.bincount(members, is_right, n_members) / n_rows
+    majority = np.mean(n_right > n_members / 2)
+    lower, upper = majority_bounds(accuracies)
+    winner = engine_of(Vote(), votes).lead(votes).winner
+    return {
+        "plain_vote_accuracy": np.mean(winner == truth),
+        "any_member_accuracy": np.mean(n_right > 0),
+        "majority": {
+            "accuracy": majority,
+            # Where a bound is attained, rounding could leave the accuracy outside.
+            "lower_bound": min(lower, majority),
+            "upper_bound": max(upper, majority),
+            "independent_accuracy": majority_accuracy(accuracies),
+        },
+    }
+
+
+def _best_members(
+    predictions: Predictions, scorer: Scorer, accuracies: Floats, scores: list[float]
+) -> Findings:
+    """Compare the ensemble with its most accurate member, and its best scoring one."""
+    best = best_first(accuracies, predictions.n_votes, are_shares=True)[0]
+    ours = predictions.beside(best)
+    is_right = predictions.is_right(predictions.alone[best])
+    gains = 1 * predictions.is_right(ours) - is_right
     wins, losses = int(np.sum(gains > 0)), int(np.sum(gains < 0))
     p_value = binomtest(wins, wins + losses).pvalue if wins + losses else 1.0
     # The best of many equal members looks better than it is, by luck alone.
@@ -399,42 +443,22 @@ def _add_scores(findings: Findings, predictions: Predictions, scorer: Scorer) ->
         top = best_first(scores, predictions.n_votes, are_shares=False)[0]
         ours = predictions.beside(top)
         interval = _gap_interval(predictions, scorer, ours, predictions.alone[top])
-
-    if scorer.scoring is not None:
-        findings["scoring"] = str(getattr(scorer.scoring, "__name__", scorer.scoring))
-    findings.update(
-        accuracy=is_right.mean(),
-        plain_vote_accuracy=np.mean(
-            engine_of(Vote(), votes).lead(votes).winner == truth
-        ),
-        any_member_accuracy=np.mean(right_by_row > 0),
-        selective_accuracy=_shares(n_recalled.sum(), predictions.is_answered.sum()),
-        score=score,
-        constant_score=constants[constant],
-        constant_answer=predictions.classes[commonest[constant]],
-        best_member={
+    return {
+        "best_member": {
             "name": predictions.names[best],
-            "accuracy": n_right[best] / n_rows,
+            "accuracy": is_right.sum() / predictions.n_rows,
             "n_only_ensemble_right": wins,
             "n_only_member_right": losses,
             "p_value": p_value,
             "adjusted_p_value": min(1.0, p_value * n_tries),
         },
-        best_scoring_member={
+        "best_scoring_member": {
             "name": predictions.names[top],
             "score": scores[top],
             "ensemble_score": scorer.if_defined(ours),
         },
-        gap_interval=interval,
-        majority={
-            "accuracy": majority,
-            # Where a bound is attained, rounding could leave the accuracy outside.
-            "lower_bound": min(lower, majority),
-            "upper_bound": max(upper, majority),
-            "independent_accuracy": majority_accuracy(right_by_member / n_rows),
-        },
-        near_copies=near_copies(predictions),
-    )
+        "gap_interval": interval,
+    }
 
 
 @np.errstate(invalid="ignore")
@@ -453,7 +477,7 @@ def _constant(answers: Answers, code: int, counts: Indices) -> Answers:
 def _gap_interval(
     predictions: Predictions, scorer: Scorer, ours: Answers, theirs: Answers
 ) -> list[float] | None:
-    """Give a 95% interval for the ensemble's score minus a member's, if there is one."""
+    """Give a 95% interval for the ensemble's score minus a member's, or None."""
     scores = scorer.if_defined(ours), scorer.if_defined(theirs)
     if scorer.sees_abstentions and "min_coverage" in repr(scorer.scoring):
         if min(scores) <= 0:

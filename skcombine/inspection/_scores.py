@@ -34,8 +34,10 @@ class Answers(NamedTuple):
 
     def take(self, part: Any) -> "Answers":
         """Select some of the answers."""
-        columns = (column[part] for column in self[1:4])
-        return Answers(self.classes, *columns, lambda: self.proba()[part])  # type: ignore[call-arg, arg-type]
+        classes, rows, codes, forced, proba = self
+        return Answers(
+            classes, rows[part], codes[part], forced[part], lambda: proba()[part]
+        )
 
 
 def joined(parts: Sequence[Answers]) -> Answers:
@@ -133,10 +135,9 @@ def accuracy_interval(wins: int, losses: int, n_rows: int) -> list[float] | None
     if not n_differing:
         return None
     half = 1.96 * math.sqrt(n_differing - lead**2 / n_rows)
-    low, high = stats.binomtest(wins, n_differing).proportion_ci()
-    low = min(lead - half, n_differing * (2 * low - 1))
-    high = max(lead + half, n_differing * (2 * high - 1))
-    return [max(-1.0, low / n_rows), min(1.0, high / n_rows)]
+    exact = stats.binomtest(wins, n_differing).proportion_ci()
+    ends = [lead - half, lead + half, *(n_differing * (2 * end - 1) for end in exact)]
+    return [max(-1.0, min(ends) / n_rows), min(1.0, max(ends) / n_rows)]
 
 
 @np.errstate(divide="ignore", invalid="ignore")

@@ -54,9 +54,8 @@ def member_outputs(
         - "rank": each class's place by `predict_proba`, or else `decision_function`.
           1 is the best, and tied classes share the mean of their places.
         - "support": each class's probability, from `predict_proba`.
-        - "oracle": 1 where the vote is right, and 0 where it is wrong or missing. The
-          array remembers which votes are missing, so that `diversity` does not count
-          them as errors. A slice, a copy or a pickle of it does too.
+        - "oracle": 1 where the vote is right, 0 where it is wrong, and NaN where it is
+          missing.
 
     Returns
     -------
@@ -83,7 +82,7 @@ def member_outputs(
     array([[[1. , 2. , 3. ],
             [2.5, 1. , 2.5]]])
     >>> member_outputs(soft, scores, ["b"], level="oracle")
-    array([[0, 1]])
+    array([[0., 1.]])
     """
     check_option("level", level, ["label", "rank", "support", "oracle"])
     if level == "oracle":
@@ -301,11 +300,10 @@ def _member_ids(predictions: Predictions) -> dict[int, Any]:
     return {i: columns.get(name, name) for i, name in enumerate(names)}
 
 
-@np.errstate(divide="ignore", invalid="ignore")
 def member_skill(
     predictions: Predictions, truth: Indices, n_kinds: int, enough_labels: int
 ) -> dict[str, Any]:
-    """Judge each member by the labels (-1 is none) if they suffice, else by Dawid-Skene.
+    """Judge each member by the labels (-1 is none) if they suffice, or by Dawid-Skene.
 
     "accuracy", "informativeness" and "is_uninformative" have an entry for each member,
     which is NaN or False if it can be judged in neither way. "obstacle" says why some
@@ -318,12 +316,10 @@ def member_skill(
     is_checked = is_known | (votes.votes_per_row()[rows] > 1)
     is_estimated = (np.bincount(members, is_checked, n_members) > 0) & ~is_by_labels
     are_keywords = len(keyword_members(votes, np.ones(len(votes)))) > 0
-
-    # The confusion counts are sparse, as (members, true * n_classes + voted).
     used = is_known & is_by_labels[members]
     cells = members[used], truth[rows[used]] * n_classes + codes[used]
     shape = n_members, n_classes**2
-    counts: Any = sparse.coo_array((np.ones(used.sum()), cells), shape=shape)
+    counts: Any = sparse.csr_array((np.ones(used.sum()), cells), shape=shape)
     prior = np.bincount(truth[truth >= 0], minlength=n_classes)
     model = obstacle = None
     if is_estimated.any() and are_keywords:
@@ -336,11 +332,32 @@ def member_skill(
         if model is None:
             obstacle = "there are too many classes for this many members and items"
         else:
-            expected = model.confusion_matrices_.reshape(shape) * is_estimated[:, None]
-            counts = sparse.coo_array(counts + expected)
+            counts += model.confusion_matrices_.reshape(shape) * is_estimated[:, None]
             prior = model.class_prior_
-    counts.sum_duplicates()
+    reads_silence = are_keywords or abilities_of(predictions.view.rule).reads_silence
+    right, found, is_null, is_clear = _measure(
+        sparse.coo_array(counts), prior, reads_silence
+    )
+    if model is not None:  # steadied, for the members with few votes
+        right = np.where(is_estimated, model.accuracies_, right)
+    # Estimates mean little unless some members clearly bear each other out.
+    is_sure = is_by_labels | (is_clear.sum() >= 2)
+    return {
+        "accuracy": right,
+        "informativeness": found.round(12) + 0.0,
+        "is_uninformative": is_sure & is_null,
+        "obstacle": obstacle,
+    }
 
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _measure(counts: Any, prior: Array, reads_silence: bool) -> tuple[Array, ...]:
+    """Reduce sparse confusion counts, as (members, true * n_classes + voted).
+
+    Give each member's accuracy and informativeness, whether its votes surely say next
+    to nothing, and whether they clearly say something.
+    """
+    n_members, n_classes = counts.shape[0], len(prior)
     members, n = counts.row, counts.sum(axis=1)
     shares = counts.data / n[members]
     true_class, voted_class = np.divmod(counts.col, n_classes)
@@ -368,7 +385,7 @@ def member_skill(
     usual[(usual == 0) | (usual == 1)] = np.nan
     noise = np.sqrt(usual * (1 - usual) / n)
     picks_rows = names_one & (right > usual + 3 * noise)
-    if are_keywords or abilities_of(predictions.view.rule).reads_silence:
+    if reads_silence:
         lift = (right - usual) / np.where(right < usual, usual, 1 - usual)
         found = np.where(names_one, lift, found)
         error = np.where(names_one, noise / (1 - usual), error)
@@ -378,17 +395,8 @@ def member_skill(
     ratios = np.bincount(members, shares**2 / by_chance.clip(1e-300), n_members)
     freedom = ((true > 0).sum(axis=1) - 1) * ((voted > 0).sum(axis=1) - 1)
     follows = stats.chi2.sf(n * (ratios - 1), freedom.clip(1)) < _SIGNIFICANCE
-    # Estimates mean little unless some members clearly bear each other out.
-    is_sure = is_by_labels | (np.sum(follows & (found > _CLEAR)) >= 2)
-    is_near_zero = np.abs(found) + 2 * error < _LITTLE
-    if model is not None:  # steadied, for the members with few votes
-        right = np.where(is_estimated, model.accuracies_, right)
-    return {
-        "accuracy": right,
-        "informativeness": found.round(12) + 0.0,
-        "is_uninformative": is_sure & is_near_zero & ~follows & ~picks_rows,
-        "obstacle": obstacle,
-    }
+    is_null = (np.abs(found) + 2 * error < _LITTLE) & ~follows & ~picks_rows
+    return right, found, is_null, follows & (found > _CLEAR)
 
 
 def _has_enough_labels(votes: OutputTable, truth: Indices, enough: int) -> Mask:

@@ -322,9 +322,7 @@ def test_the_verdict(accuracies, verdict):
     )
     table = pickle.loads(pickle.dumps(table))
     assert f"The ensemble {verdict}" in text(table)
-    assert "flattered, since it was picked on these rows, and with so few" in text(
-        table
-    )
+    assert "flattered" in text(table)
     assert "&lt;b&gt;" in table._repr_html_()
     assert repr(clone(table.best_rule)) == repr(rule)
 

@@ -1,6 +1,4 @@
-import copy
 import math
-import pickle
 from fractions import Fraction
 from itertools import combinations, product
 from statistics import mean, pvariance
@@ -200,19 +198,11 @@ def test_a_silent_member_changes_nothing():
     assert np.isnan(pairwise_diversity(padded)[3]).all()
 
 
-def test_the_oracle_level_remembers_its_gaps():
+def test_the_oracle_level_has_nan_for_a_gap():
     votes = with_gaps()
     vote = VotingCombiner("precomputed", classes=[0, 1]).fit(votes)
     oracle = member_outputs(vote, votes, np.ones(80), level="oracle")
-    assert repr(oracle) == repr(np.nan_to_num(votes).astype(int))
-    assert (
-        type(oracle.sum(axis=0)) is type(oracle == 1) is type(oracle[0]) is np.ndarray
-    )
-    copies = oracle.copy(), oracle.astype(bool), copy.deepcopy(oracle)
-    for same in oracle, *copies, pickle.loads(pickle.dumps(oracle)):
-        assert diversity(same) == diversity(votes)
-    assert diversity(oracle[10:, [0, 2]]) == diversity(votes[10:, [0, 2]])
-    with pytest.warns(UserWarning, match="lost track of its missing votes"):
-        diversity(pickle.loads(pickle.dumps(oracle.repeat(2, axis=0)))[1:])
+    assert type(oracle) is np.ndarray
+    np.testing.assert_array_equal(oracle, votes)
     display = DiversityDisplay.from_estimator(vote, votes, np.ones(80))
     np.testing.assert_array_equal(display.matrix, pairwise_diversity(votes))

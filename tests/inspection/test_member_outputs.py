@@ -29,16 +29,18 @@ def test_live_members_give_every_level(kind):
     ranks = [[literal_ranks(scores) for scores in row] for row in support]
     assert_array_equal(member_outputs(combiner, X, level="rank"), ranks)
     oracle = member_outputs(combiner, X, y, level="oracle")
-    assert oracle.dtype.kind == "i"
+    assert oracle.dtype == float
     assert_array_equal(oracle, labels == y[:, None])
 
 
 @pytest.mark.parametrize("template", STORED, ids=repr)
-def test_a_missing_vote_is_none_and_never_right(template):
+def test_a_missing_vote_is_none_and_in_the_oracle_nan(template):
     combiner, X, votes, y = fit_stored(template)
     assert member_outputs(combiner, X).tolist() == votes.tolist()
     oracle = member_outputs(combiner, X, pd.Series(y), level="oracle")
-    assert_array_equal(oracle, votes == y[:, None])
+    assert_array_equal(
+        oracle, np.where(np.equal(votes, None), np.nan, votes == y[:, None])
+    )
 
 
 def test_labels_are_those_of_transform():
@@ -110,4 +112,4 @@ def test_a_true_label_that_is_no_class_matches_no_vote():
     vote = VotingCombiner("precomputed", classes=["a", "b"]).fit(votes)
     with pytest.warns(UserWarning, match="y has 'A', 'z' on 2 of its 3 rows"):
         oracle = member_outputs(vote, votes, ["A", "z", "a"], level="oracle")
-    assert oracle.tolist() == [[0, 0], [0, 0], [1, 1]]
+    assert_array_equal(oracle, [[0, np.nan], [0, np.nan], [1, 1]])

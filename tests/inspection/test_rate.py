@@ -199,7 +199,7 @@ def test_minus_one_may_mean_unlabelled():
         ([None] * 3, {}, "on 0 of its rows"),
         ([0, 1], {}, "inconsistent numbers"),
         ({0: 1}, {}, r"votes\.align\(y\)"),
-        ([0, 1, None], {"label": 2}, "label=2 is neither in y"),
+        ([0, 1, None], {"label": 2}, "label=2 is not in y"),
         (["no", "yes", None], {}, "Name the label as y does"),
         ([0, 1, None], {"confidence": 95}, "confidence must be"),
     ],

@@ -153,8 +153,8 @@ def test_reports_pickled_by_release_0_2_print_and_claim_no_more_than_they_know()
     by_accuracy, by_recall, unlabelled = map(sentences, reports)
     for text in by_accuracy, by_recall:
         assert "weigh your costs and the members' do not" in text
-        assert "interval" not in text
-    assert "By recall, the ensemble is ahead of" in by_recall
+    assert "interval" not in by_recall
+    assert "By recall, the ensemble does not clearly beat" in by_recall
     assert "Krippendorff's alpha" in unlabelled
 
 

@@ -6,9 +6,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from skcombine import VoteTable, VotingCombiner, WeightedVoteCombiner
+from skcombine import Combiner, VoteTable, VotingCombiner, WeightedVoteCombiner, rules
 from skcombine.inspection import ensemble_report, krippendorff_alpha
-from tests.inspection.ensembles import STORED, fit_stored, scores_and_votes
+from tests.inspection.ensembles import (
+    STORED,
+    features,
+    fit_stored,
+    members,
+    scores_and_votes,
+)
 from tests.inspection.report.test_report import sentences
 
 
@@ -57,6 +63,15 @@ def test_rows_with_no_label_are_left_out_and_counted():
     assert "leaves out 20 rows with no true label" in sentences(report)
 
 
+def test_a_rule_that_reads_x_gets_the_labelled_rows_beside_a_reference():
+    X, y = features()
+    model = Combiner(members(), rules.LocalSoftVote(), cv=2).fit(X, y)
+    some = np.where(np.arange(len(y)) % 3, None, y)
+    found = ensemble_report(model, X, some, reference=X).to_dict()
+    expected = ensemble_report(model, X[::3], y[::3]).to_dict()
+    assert found == expected | {"n_unlabelled": 100}
+
+
 @pytest.mark.parametrize("scoring", [None, "balanced_accuracy"])
 def test_the_best_rater_is_neither_the_busiest_nor_the_luckiest(scoring):
     rng, y = np.random.default_rng(0), np.arange(1000) % 2
@@ -101,14 +116,14 @@ def test_a_crowd_takes_memory_by_its_votes_and_its_copy_is_found():
     assert [pair["members"] for pair in report.to_dict()["near_copies"]] == [
         ["5", "twin"]
     ]
-    assert "member, most needed first votes if voting" in sentences(report)
+    assert "member, most needed first accuracy votes" in sentences(report)
 
 
 def test_a_report_pickled_by_the_first_release_still_prints():
     report = pickle.loads(Path(__file__).with_name("report-0.1.pickle").read_bytes())
     assert "score" not in report.to_dict()
     assert "does not beat its best member, x0" in sentences(report)
-    assert "x0 75.0% 75.0% 100.0% 1 50.0%" in sentences(report)
+    assert "x0 100.0% 3 1 50.0%" in sentences(report)
     assert "<table" in report._repr_html_()
 
 

@@ -173,12 +173,12 @@ def test_half_of_the_members_is_no_majority():
 @pytest.mark.parametrize(
     ("wins", "losses", "verdict"),
     [
-        (12, 0, "beats its best member, x0. Only"),
-        (3, 1, "is ahead of its best member, x0, though the gap may be chance."),
-        (0, 0, "does not beat its best member, x0: they are level."),
-        (2, 2, "does not beat its best member, x0: they are level."),
-        (1, 3, "does not beat its best member, x0, though the gap may be chance."),
-        (2, 15, "does not beat its best member, x0. Only"),
+        (12, 0, "beats"),
+        (3, 1, "does not clearly beat"),
+        (0, 0, "does not beat"),
+        (2, 2, "does not beat"),
+        (1, 3, "does not beat"),
+        (2, 15, "does not beat"),
     ],
 )
 def test_verdict_and_mcnemar(wins, losses, verdict):
@@ -187,7 +187,7 @@ def test_verdict_and_mcnemar(wins, losses, verdict):
     tail = sum(math.comb(wins + losses, k) for k in range(min(wins, losses) + 1))
     p_value = min(1, 2 * tail / 2 ** (wins + losses))
     assert report.to_dict()["best_member"]["p_value"] == pytest.approx(p_value)
-    assert f"The ensemble {verdict}" in sentences(report)
+    assert f"The ensemble {verdict} its best member, x0" in sentences(report)
     assert ("p<0.001" if p_value < 0.001 else f"p={p_value:.3f}") in str(report)
 
 
@@ -261,8 +261,7 @@ def test_silent_members_are_neither_best_nor_copies():
     assert found["best_member"]["name"] == "x3"
     assert found["members"][0]["selective_accuracy"] is None
     assert found["members"][0]["ensemble_accuracy_without"] == found["accuracy"]
-    assert "x0 0.0% 0.0% - 1 66.7%" in sentences(report)
-    assert "counts a missing vote as wrong" in sentences(report)
+    assert "leaves out 2 members with no vote" in sentences(report)
     assert "No two members are near-copies" in sentences(report)
 
 

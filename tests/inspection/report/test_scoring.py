@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+from scipy.special import softmax
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import (
     average_precision_score,
     f1_score,
     get_scorer,
+    log_loss,
     recall_score,
     roc_auc_score,
 )
@@ -105,6 +107,21 @@ def test_no_member_is_dropped_to_reach_a_constant_answer():
     assert "no better than a constant answer" in sentences(
         ensemble_report(vote, votes, y)
     )
+
+
+@pytest.mark.filterwarnings("ignore:The y_p.* do not sum to one")
+def test_rounded_probabilities_are_not_taken_for_margins():
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=600)
+    logits = np.array([3, 0.5, 0.5])[:, None] * np.eye(3)[y, None]
+    X = softmax(logits + rng.normal(size=(600, 3, 3)), axis=2).round(3)
+    assert not np.allclose(X.sum(axis=2), 1)
+    soft = SoftVoteCombiner("precomputed").fit(X, y)
+    report = ensemble_report(soft, X, y, scoring="neg_log_loss")
+    scores = [member["score"] for member in report.to_dict()["members"]]
+    expected = [-log_loss(y, X[:, member]) for member in range(3)]
+    assert scores == pytest.approx(expected, abs=1e-4)
+    assert "does not beat its best member, x0" in sentences(report)
 
 
 def test_margins_keep_their_order():
