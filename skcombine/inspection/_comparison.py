@@ -250,13 +250,14 @@ class _Folds:
         # A member's own labels need not be those of its richest output.
         for labelled, richest in zip(readings[0], readings[-1], strict=True):
             best = _best_member(labelled, richest, scorer, alpha)
-            test, members = _members_on(labelled, richest, labelled.tested)
+            test = labelled.part(labelled.tested)
             panel = test.table.panel
-            parts.append(_alone(members[best], test.rows, panel, alpha))
-            nobody = Member(*(column[:0] for column in members[best][0]))
+            [member] = _members_of(test, richest.part(richest.tested), [best])
+            parts.append(_alone(member, test.rows, panel, alpha))
+            nobody = Member(*(column[:0] for column in member[0]))
             constants.append(_alone((nobody, nobody), test.rows, panel, alpha))
             chosen[panel.names[best]] += 1
-            n_cast += len(members[best][0].rows)
+            n_cast += len(member[0].rows)
         answers = joined(parts)
         [(name, n_won)] = chosen.most_common(1)
         note = (
@@ -389,27 +390,23 @@ def _answers_on(fold: Fold, rule: Rule, floors: Any, scorer: Scorer) -> Answers:
 
 def _best_member(labelled: Fold, richest: Fold, scorer: Scorer, alpha: Any) -> int:
     """Choose on a fold's training rows, among those who add most to a constant."""
-    train, members = _members_on(labelled, richest, labelled.taught)
-    panel, truth = train.table.panel, train.truth
-    is_default = truth == panel.class_counts.argmax()
-    losses = [
-        train.weight[rows] @ (1 * is_default[rows] - (votes == truth[rows]))
-        for (rows, votes, _, _), _ in members
-    ]
-    order = np.argsort(losses, kind="stable")
+    train = labelled.part(labelled.taught)
+    rows, members, votes = train.table.as_votes().triples()
+    panel, truth = train.table.panel, train.truth[rows]
+    gains = 1 * (votes == truth) - (panel.class_counts.argmax() == truth)
+    lifts = np.bincount(members, gains * train.weight[rows], len(panel.names))
+    order = np.argsort(-lifts, kind="stable")
     order = order[: 1 if scorer.is_accuracy else _MOST_CANDIDATES]
-    alone = (_alone(members[i], train.rows, panel, alpha) for i in order)
+    candidates = _members_of(train, richest.part(richest.taught), order)
+    alone = (_alone(member, train.rows, panel, alpha) for member in candidates)
     scores = np.array([*map(scorer.if_defined, alone)])
     return int(order[np.argsort(-scores, kind="stable")[0]])
 
 
-def _members_on(labelled: Fold, richest: Fold, places: Indices) -> tuple[Any, Any]:
-    """Give a part of a fold, and each member's labels and richest outputs there."""
-    votes, scores = labelled.part(places), richest.part(places)
-    pairs = zip(
-        split_by_member(votes.table), split_by_member(scores.table), strict=True
-    )
-    return votes, [*pairs]
+def _members_of(labelled: Any, richest: Any, wanted: Any) -> Any:
+    """Pair the wanted members' labels with their richest outputs, on a fold's part."""
+    readings = (split_by_member(part.table, wanted) for part in (labelled, richest))
+    return zip(*readings, strict=True)
 
 
 def _alone(

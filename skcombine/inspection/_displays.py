@@ -17,7 +17,6 @@ from skcombine._arguments import (
 )
 from skcombine._costs import (
     check_cost,
-    check_error_cost,
     cost_matrix,
     refuse_stray_costs,
 )
@@ -325,14 +324,13 @@ class CostCurveDisplay(_Display):
         if reject_cost is None:
             reject_cost = getattr(wrapper, "reject_cost", None) or 0.0
         check_cost("reject_cost", reject_cost)
-        check_error_cost(error_cost)
+        costs = cost_matrix(error_cost, classes)
         refuse_stray_costs(error_cost, classes)
         if truth.max() >= len(classes):
             raise ValueError(
                 f"y has labels other than the classes ({listing(classes)}), and those "
                 "have no cost. Leave their rows out."
             )
-        costs = cost_matrix(error_cost, classes)
         weight = check_sample_weight(sample_weight, len(truth))
         weight /= weight.sum()
         # What answering each row costs, beyond reviewing it.

@@ -1,6 +1,6 @@
 """What an ensemble answers on some rows: whole, by each member, and without each."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -55,14 +55,16 @@ def positions_of_each(members: Indices, n_members: int) -> list[Indices]:
     return np.split(np.argsort(members, kind="stable"), ends[:-1])
 
 
-def split_by_member(table: OutputTable) -> Iterator[Member]:
-    """Give each member's part of the outputs."""
+def split_by_member(table: OutputTable, wanted: Iterable[int]) -> Iterator[Member]:
+    """Give each wanted member's part of the outputs."""
     votes = table.as_votes()
     rows, members, codes = votes.triples()
     stated = votes.cast_confidence()
     if stated is None:
         stated = np.full(len(rows), np.nan)
-    for member, own in enumerate(positions_of_each(members, len(table.member_names))):
+    positions = positions_of_each(members, len(table.member_names))
+    for member in wanted:
+        own = positions[member]
         outputs = (
             codes[own] if table.holds_votes else table.by_member[member, rows[own]]
         )
@@ -120,7 +122,7 @@ class Predictions:
     @cached_property
     def members(self) -> list[Member]:
         """Each member's outputs."""
-        return [*split_by_member(self.outputs)]
+        return [*split_by_member(self.outputs, range(len(self.names)))]
 
     @cached_property
     def n_votes(self) -> Indices:

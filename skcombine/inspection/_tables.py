@@ -336,7 +336,7 @@ def member_skill(
             prior = model.class_prior_
     reads_silence = are_keywords or abilities_of(predictions.view.rule).reads_silence
     right, found, is_null, is_clear = _measure(
-        sparse.coo_array(counts), prior, reads_silence
+        sparse.coo_array(counts), prior, reads_silence, _is_borne_out(votes)
     )
     if model is not None:  # steadied, for the members with few votes
         right = np.where(is_estimated, model.accuracies_, right)
@@ -351,14 +351,16 @@ def member_skill(
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def _measure(counts: Any, prior: Array, reads_silence: bool) -> tuple[Array, ...]:
+def _measure(
+    counts: Any, prior: Array, reads_silence: bool, is_borne_out: Mask
+) -> tuple[Array, ...]:
     """Reduce sparse confusion counts, as (members, true * n_classes + voted).
 
     Give each member's accuracy and informativeness, whether its votes surely say next
     to nothing, and whether they clearly say something.
     """
     n_members, n_classes = counts.shape[0], len(prior)
-    members, n = counts.row, counts.sum(axis=1)
+    members, n = counts.row, np.bincount(counts.row, counts.data, n_members)
     shares = counts.data / n[members]
     true_class, voted_class = np.divmod(counts.col, n_classes)
     true, voted = (
@@ -384,7 +386,7 @@ def _measure(counts: Any, prior: Array, reads_silence: bool) -> tuple[Array, ...
     usual = prior[voted.argmax(axis=1)] / prior.sum()
     usual[(usual == 0) | (usual == 1)] = np.nan
     noise = np.sqrt(usual * (1 - usual) / n)
-    picks_rows = names_one & (right > usual + 3 * noise)
+    picks_rows = names_one & (is_borne_out | (right > usual + 3 * noise))
     if reads_silence:
         lift = (right - usual) / np.where(right < usual, usual, 1 - usual)
         found = np.where(names_one, lift, found)
@@ -397,6 +399,18 @@ def _measure(counts: Any, prior: Array, reads_silence: bool) -> tuple[Array, ...
     follows = stats.chi2.sf(n * (ratios - 1), freedom.clip(1)) < _SIGNIFICANCE
     is_null = (np.abs(found) + 2 * error < _LITTLE) & ~follows & ~picks_rows
     return right, found, is_null, follows & (found > _CLEAR)
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _is_borne_out(votes: OutputTable) -> Mask:
+    """Mark the one-class members whose class the others name more on their items."""
+    agreement = agreement_with_others(votes)
+    _, members, codes = votes.triples()
+    n_own = np.bincount(members, minlength=len(votes.member_names))
+    n_alike = np.bincount(members, votes.votes_per_class()[codes], len(n_own)) / n_own
+    usual = (n_alike - n_own) / (len(codes) - n_own)
+    noise = np.sqrt(usual * (1 - usual) / n_own)
+    return agreement > usual + 3 * noise
 
 
 def _has_enough_labels(votes: OutputTable, truth: Indices, enough: int) -> Mask:

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -120,7 +122,11 @@ def test_too_many_classes_to_estimate():
     model = VotingCombiner("precomputed", classes=range(3000)).fit(X)
     with pytest.warns(QualityWarning, match="too many classes"):
         assert member_table(model, X)["accuracy"] == [None] * 3
+    tracemalloc.start()
     assert member_table(model, X, X[:, 0])["informativeness"] == [1, 1, 1]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3000**2
 
 
 def test_live_members_in_a_pipeline():
@@ -174,6 +180,18 @@ def test_report_spares_a_keyword_rule_among_raters_and_swapped_classes():
     y = np.arange(900) % 3
     X = np.c_[y, y, np.array([0, 2, 1])[y]]
     assert accused(VotingCombiner("precomputed", classes=range(3)).fit(X), X, y) == []
+
+
+def test_report_spares_a_keyword_rule_that_only_weak_raters_bear_out():
+    rng = np.random.default_rng(35)
+    y = rng.integers(4, size=1000)
+    is_right = rng.random((1000, 4)) < 0.6
+    X = np.where(is_right, y[:, None], rng.integers(4, size=(1000, 4))).astype(float)
+    X[:, 0] = np.where(rng.random(1000) < np.where(y == 1, 0.6, 0.3), 1, np.nan)
+    X[:, 1] = np.where(rng.random(1000) < 0.5, 0, np.nan)
+    assert "x0" not in accused(
+        VotingCombiner("precomputed", classes=range(4)).fit(X), X
+    )
 
 
 def test_report_spares_probabilities_that_never_cross_a_half():
