@@ -1,23 +1,23 @@
 """Combine classifiers into one better answer, or an honest "don't know"."""
 
 from skcombine import exceptions, export, inspection, metrics, rules, theory
-from skcombine._combiners.base import Combiner
-from skcombine._combiners.borda import BordaCombiner
-from skcombine._combiners.naive_bayes import NaiveBayesCombiner
-from skcombine._combiners.soft_vote import SoftVoteCombiner
-from skcombine._combiners.voting import VotingCombiner
-from skcombine._combiners.weighted_vote import WeightedVoteCombiner
+from skcombine._core.combiner import Combiner
+from skcombine._core.label_encoded import LabelEncodedClassifier
+from skcombine._core.presets import (
+    BordaCombiner,
+    NaiveBayesCombiner,
+    SoftVoteCombiner,
+    VotingCombiner,
+    WeightedVoteCombiner,
+)
+from skcombine._data.outputs import Answer
 from skcombine._data.vote_table import VoteTable
-from skcombine._estimator import publish
+from skcombine._estimator import __version__, publish
 from skcombine._judges.free_form import FreeFormCombiner
 from skcombine._judges.judge import Judge
-from skcombine._members.label_encoded import LabelEncodedClassifier
-from skcombine._outputs.confidence import Answer
-from skcombine._tuning.cascade import CascadeClassifier
-from skcombine._tuning.certified import CertifiedAlphaClassifier
-from skcombine._tuning.least_cost import LeastCostClassifierCV
-from skcombine._tuning.tuned import TunedAlphaClassifierCV
-from skcombine._version import __version__
+from skcombine._wrappers.alpha import CertifiedAlphaClassifier, TunedAlphaClassifierCV
+from skcombine._wrappers.cascade import CascadeClassifier
+from skcombine._wrappers.least_cost import LeastCostClassifierCV
 
 __all__ = [
     "Answer",
@@ -46,3 +46,5 @@ __all__ = [
 
 publish(globals())
 del publish
+
+from skcombine import _migrations  # noqa: E402, F401

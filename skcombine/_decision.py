@@ -1,25 +1,137 @@
-"""From support to an answer or an abstention, by a threshold or by cost."""
+"""From support to an answer or an abstention: ties, ``alpha``, and what it buys."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
-from skcombine._engines.calibration import affordable_rows, fit_factors
-from skcombine._engines.engine import Engine
-from skcombine._labels import code_type
-from skcombine._lead import TIE_SLACK, Lead, class_floors, decide, reaches
-from skcombine._outputs.table import OutputTable
-from skcombine._types import Array, Codes, Floats, Indices, Mask
-from skcombine.rules._base import Rule, abilities_of
+from skcombine._checks import is_number, listing, show
+from skcombine._types import Array, Codes, Floats, Mask
 
-#: A vote share can be 0, which has no logarithm, and a posterior can be rightly tiny.
-#: So the number that is added first is fitted too.
-_OFFSETS = (1e-12, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1)
+#: Relative slacks that keep rounding from moving a decision.
+ALPHA_SLACK = 1e-7
+TIE_SLACK = 1e-9
+
+NAMED_FLOORS = {"majority": 0.5 * (1 + TIE_SLACK), "unanimity": 1 - ALPHA_SLACK}
+
+
+def floor_of(alpha: Any) -> Any:
+    """Give the least support that counts as reaching alpha."""
+    return alpha * (1 - ALPHA_SLACK)
+
+
+def class_floors(
+    alpha: Any, classes: Array, named: Mapping[str, float], hint: str = ""
+) -> Floats | None:
+    """Give the support that each class needs to win, or None never to abstain."""
+    if alpha is None:
+        return None
+    if isinstance(alpha, str) and alpha in named:
+        return np.full(len(classes), named[alpha])
+    if _is_threshold(alpha):
+        return np.full(len(classes), floor_of(float(alpha)))
+    if not isinstance(alpha, Mapping):
+        words = "".join(f"{word!r}, " for word in named)
+        raise ValueError(
+            f"alpha must be None, a number in (0, 1], infinity, {words}or a dict "
+            f"{{class: number}}; got {show(alpha)}.{hint}"
+        )
+    floors = dict.fromkeys(classes.tolist(), 0.0)
+    for label, threshold in alpha.items():
+        if label not in floors:
+            raise ValueError(
+                f"alpha has the key {show(label)}, which is not a class. The classes "
+                f"are {listing(floors)}."
+            )
+        if not _is_threshold(threshold):
+            raise ValueError(
+                f"alpha[{show(label)}] must be a number in (0, 1] or infinity; got "
+                f"{show(threshold)}. Leave a class out to give it no floor."
+            )
+        floors[label] = floor_of(float(threshold))
+    return np.array(list(floors.values()))
+
+
+def _is_threshold(alpha: Any) -> bool:
+    return is_number(alpha) and (0 < floor_of(float(alpha)) <= 1 or alpha == math.inf)
+
+
+class Lead(NamedTuple):
+    """Which class is ahead on each row, and how clearly."""
+
+    winner: Codes
+    is_alone: Mask
+    support: Floats
+
+
+def tied_for_top(scores: Array) -> tuple[Mask, Array]:
+    """Mark the highest of scores that are not negative, and give that score."""
+    top = scores.max(axis=0)
+    return scores >= (top * (1 - TIE_SLACK) if scores.dtype.kind == "f" else top), top
+
+
+def first_leader(is_leader: Mask, places: Codes, end: int) -> tuple[Codes, Mask]:
+    """Find the lowest place among each row's leaders, and whether it is the only one.
+
+    ``places`` broadcasts to (candidates, rows), and is at most ``end``. Two maxima over
+    small integers are many times faster than an argmax.
+    """
+    flags = is_leader.view(np.uint8)
+    first = end - (flags * (end - places)).max(axis=0)
+    return first, first == (flags * places).max(axis=0)
+
+
+def lead_in(support: Floats) -> Lead:
+    """Find the lead in (classes, rows) supports; a tie goes to the first class."""
+    is_leader, top = tied_for_top(support)
+    codes = np.arange(len(support), dtype=np.min_scalar_type(len(support)))
+    winner, is_alone = first_leader(is_leader, codes[:, None], len(support))
+    return Lead(winner, is_alone & (top > 0), top)
+
+
+def decide(lead: Lead, floors: Floats | None) -> Codes:
+    """Keep the winners that stand alone at their floor; the rest become "no class"."""
+    if floors is None:
+        return lead.winner
+    is_uniform = floors.min() == floors.max()
+    needed = floors[0] if is_uniform else floors.take(lead.winner, mode="clip")
+    abstains = ~(lead.is_alone & (lead.support >= needed))
+    return np.maximum(lead.winner, abstains * lead.winner.dtype.type(len(floors)))
+
+
+class Sweep:
+    """The distinct alphas among some rows, in rising order, and what each answers."""
+
+    def __init__(self, lead: Lead, is_counted: Mask) -> None:
+        (rows,) = np.nonzero(lead.is_alone & is_counted)
+        self._rows = rows[np.argsort(lead.support[rows], kind="stable")]
+        support = np.minimum(lead.support[self._rows], 1)
+        # Supports that differ only by rounding answer the same rows: keep one.
+        self._first_answered, lowest = np.unique(
+            np.searchsorted(support, floor_of(support)), return_index=True
+        )
+        self.alphas = support[lowest]
+
+    def answered(self, values: Floats | Mask) -> Floats:
+        """Sum the rows' values over those that each alpha answers."""
+        from_top = np.cumsum(values[self._rows][::-1], dtype=np.float64)
+        return from_top[::-1][self._first_answered]
+
+
+def curve(lead: Lead, is_right: Mask, weight: Floats) -> tuple[Floats, Floats, Floats]:
+    """Give the distinct alphas, and the coverage and selective accuracy of each."""
+    sweep = Sweep(lead, weight > 0)
+    answered = sweep.answered(weight)
+    coverage = np.minimum(answered / weight.sum(), 1)
+    return sweep.alphas, coverage, sweep.answered(weight * is_right) / answered
+
+
+def reaches(coverage: Floats | float, min_coverage: float) -> Mask:
+    """Compare coverage with its floor, forgiving rounding."""
+    return np.greater_equal(coverage, min_coverage * (1 - TIE_SLACK))
 
 
 class Outcome(NamedTuple):
@@ -39,6 +151,7 @@ class Threshold:
     is_tuned: bool = False  # chosen by a wrapper, and not by the user
 
     follows_lead = True  # the rule's lead and the floors are all that it takes
+    costs = scorer = None
 
     @cached_property
     def floors(self) -> Floats | None:
@@ -50,7 +163,7 @@ class Threshold:
         """Whether any row can go without an answer."""
         return self.floors is not None
 
-    def default_answer(self, engine: Engine) -> int:
+    def default_answer(self, engine: Any) -> int:
         """Give the code that a row with no support gets."""
         return engine.n_classes if self.may_abstain else engine.default_class
 
@@ -63,99 +176,18 @@ class Threshold:
         return Outcome(decide(lead, self.floors), lead.winner, proba)
 
     def answers(
-        self, engine: Engine, table: OutputTable, labels: Array, n_jobs: int | None
+        self, engine: Any, table: Any, labels: Array, n_jobs: int | None
     ) -> Array:
         """Decide each row as cheaply as possible, and name it from ``labels``."""
         return engine.answers(table, self.floors, labels, n_jobs)
 
+    def ranking(self, lead: Lead, proba: Callable[[], Floats]) -> Lead:
+        """Give each row's best guess, with a support that is lowest where it abstains.
 
-def threshold_at(alpha: Any, classes: Array, rule: Rule) -> Threshold:
-    """Give the decision that an alpha stands for under a rule."""
-    return Threshold(alpha, lambda: floors_at(alpha, classes, rule))
+        ``proba`` gives the (rows, classes) probabilities, already recalibrated.
+        """
+        return lead
 
-
-def floors_at(alpha: Any, classes: Array, rule: Rule) -> Floats | None:
-    """Check an alpha, and give the support that each class needs under a rule."""
-    can = abilities_of(rule)
-    return class_floors(alpha, classes, can.named_alphas, can.alpha_hint)
-
-
-@dataclass(frozen=True)
-class LeastCost:
-    """Answers the class with the least expected cost, unless that is over the cut."""
-
-    costs: Floats  # (true, answered)
-    offset: float
-    factor: float
-    bias: Floats
-    cut: float = math.inf
-    reject_cost: float | None = None  # the goals that the cut was chosen for
-    min_coverage: float | None = None
-
-    alpha = floors = None
-    follows_lead = False
-
-    @property
-    def may_abstain(self) -> bool:
-        return self.cut < math.inf
-
-    def default_answer(self, engine: Engine) -> int:
-        return int(self.outcome(None, engine.frequencies[None]).answers[0])
-
-    def recalibrated(self, proba: Floats) -> Floats:
-        logits = self.factor * np.log(proba + self.offset) + self.bias
-        return special.softmax(logits, axis=1)
-
-    def cheapest(self, proba: Floats) -> tuple[Codes, Floats]:
-        """Give each row's cheapest answer and its cost, from recalibrated ones."""
-        expected = proba @ self.costs
-        answers = expected.argmin(axis=1).astype(code_type(len(self.costs)))
-        return answers, expected.min(axis=1)
-
-    def is_reviewed(self, expected: Floats) -> Mask:
-        """Mark the rows whose cheapest answer costs too much."""
-        return expected > self.cut * (1 + TIE_SLACK)
-
-    def outcome(self, lead: Lead | None, proba: Floats) -> Outcome:
-        forced, expected = self.cheapest(proba := self.recalibrated(proba))
-        no_class = forced.dtype.type(len(self.costs))
-        answers = np.where(self.is_reviewed(expected), no_class, forced)
-        return Outcome(answers, forced, proba)
-
-    def answers(
-        self, engine: Engine, table: OutputTable, labels: Array, n_jobs: int | None
-    ) -> Array:
-        return labels[self.outcome(None, engine.probabilities(table, n_jobs)).answers]
-
-
-def fit_least_cost(
-    proba: Floats, truth: Indices, weight: Floats, costs: Floats
-) -> LeastCost:
-    """Fit one factor on log P and one bias per class, with the likeliest offset."""
-    rows = affordable_rows(weight > 0, 8 * proba.shape[1])
-    proba, truth, weight = proba[rows], truth[rows], weight[rows]
-    fits, no_offset = [], np.zeros((proba.shape[1], 1))
-    for offset in _OFFSETS:
-        logs = np.log(proba + offset)
-        (factor,), bias = fit_factors(
-            logs.T.reshape(1, -1), no_offset, truth, weight, np.ones(1), penalty=0.5
-        )
-        fitted = special.log_softmax(factor * logs + bias, axis=1)
-        likelihood = fitted[np.arange(len(truth)), truth] @ weight
-        fits.append((likelihood, LeastCost(costs, offset, factor, bias)))
-    # A larger offset has to earn its place, so that rounding never chooses it.
-    best = max(likelihood for likelihood, _ in fits)
-    return next(fit for likelihood, fit in fits if likelihood >= best - 0.5)
-
-
-def weighted_quantile(values: Floats, weight: Floats, share: float) -> float:
-    """Give the least value that has this share of the weight at or below it."""
-    if share == 1:
-        return math.inf  # a new row may lie above all of these
-    order = np.argsort(values)
-    is_enough = reaches(np.cumsum(weight[order]) / weight.sum(), share)
-    return float(values[order[is_enough.argmax()]])
-
-
-#: Turns a rule's support into class codes, with "no class" for an abstention.
-Decision: TypeAlias = Threshold | LeastCost
+    def refitted(self, proba: Callable[[], Floats], truth: Codes) -> Any:
+        """Learn the decision anew from raw probabilities; None if it learns nothing."""
+        return None

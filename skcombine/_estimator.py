@@ -1,17 +1,18 @@
 """What estimators and rules share: a versioned pickle and an all-or-nothing fit."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from skcombine._version import __version__
-
-#: Raise this when fitted state or constructor arguments change, and migrate the
-#: older formats in ``_migrate``.
-FORMAT_VERSION = 3
+__version__ = "0.3.0"
+#: Raise this when fitted state or constructor arguments change, and bring the older
+#: formats up to date in `_migrations`.
+FORMAT_VERSION = 4
+#: Each is given an object that was just loaded, and the older format that it had.
+MIGRATIONS: list[Callable[[Any, int], None]] = []
 
 _BY_CLASS = "alpha", "alpha_", "_alpha_", "error_cost"
 
@@ -40,10 +41,8 @@ class VersionedMixin:
         state |= {name: dict(items) for name, items in state.pop("_items", {}).items()}
         vars(self).update(state)
         if version < FORMAT_VERSION:
-            self._migrate(version)
-
-    def _migrate(self, version: int) -> None:
-        """Turn the state of an older format, just loaded, into today's."""
+            for migrate in MIGRATIONS:
+                migrate(self, version)
 
 
 class Estimator(VersionedMixin, BaseEstimator):
@@ -76,20 +75,8 @@ class Estimator(VersionedMixin, BaseEstimator):
                 vars(self).keys() - BaseEstimator.get_params(self, False).keys()
             ):
                 if name.endswith("_"):
-                    del vars(self)[name]
+                    delattr(self, name)
             yield
-
-
-class Ensemble(Estimator):
-    """A combiner, or a wrapper around one."""
-
-    def _view(self) -> Any:
-        """Give the `View` of the fitted ensemble."""
-        raise NotImplementedError
-
-    def _answered_proba(self, X: Any) -> Any:
-        """Answer as another combiner's member, with NaN on the rows of abstention."""
-        raise NotImplementedError
 
 
 def refuse_free_form(estimator: Any) -> None:
@@ -107,14 +94,3 @@ def publish(package: dict[str, Any]) -> None:
     for name in package["__all__"]:
         if isinstance(package[name], type):
             package[name].__module__ = package["__name__"]
-
-
-def is_defined_below(instance: Any, method: str, other: str) -> bool:
-    """Tell whether a subclass of the class that defines ``other`` defines a method.
-
-    Whatever ``other`` says about that method then no longer holds.
-    """
-    for kind in type(instance).__mro__:
-        if other in vars(kind) or method in vars(kind):
-            return other not in vars(kind)
-    return False

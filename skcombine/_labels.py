@@ -25,8 +25,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
-from skcombine._arguments import is_word
-from skcombine._messages import NO_MULTILABEL, NO_REGRESSION, listing, show
+from skcombine._checks import NO_MULTILABEL, NO_REGRESSION, is_word, listing, show
 from skcombine._types import Array, Codes, Mask
 
 
@@ -345,7 +344,8 @@ class Spellings(dict[Any, int]):
     def __missing__(self, vote: Any) -> int:
         if isinstance(vote, float) and vote != vote:
             return self.missing  # no NaN equals another, so storing it is no use
-        meanings, code = self.meanings(vote), self.unknown
+        meanings = self.meanings(vote)
+        code = self.unknown
         if len(meanings) == 1:
             code = meanings[0]
         elif not meanings and (is_missing(vote) or _is_nan_as_text(vote)):
@@ -445,7 +445,8 @@ class Codec:
         """Give the first class, if the classes are consecutive integers of a dtype."""
         if dtype.kind not in "iu" or self.classes.dtype.kind not in "biuf":
             return None
-        first, last = int(self.classes[0]), int(self.classes[-1])
+        first = int(self.classes[0])
+        last = int(self.classes[-1])
         fits = np.iinfo(dtype).min <= first and last <= np.iinfo(dtype).max
         is_run = last - first + 1 == len(self.classes)
         return first if fits and is_run and dtype.isnative else None
@@ -510,3 +511,22 @@ def _raw_words(block: Array) -> Array:
     size = np.gcd(block.itemsize, 8)
     raw = block.tobytes() if block.dtype == object else block.data
     return np.frombuffer(raw, f"u{size}").reshape(len(block), -1)
+
+
+def refuse_rounded(owner: str, labels: Array, classes: Array) -> None:
+    """Refuse floats too large to tell neighbouring whole numbers apart."""
+    ends = classes[[0, -1]].tolist()
+    largest = max(abs(end) if isinstance(end, int) else 0 for end in ends)
+    if largest < 2**11:  # even half precision counts this far
+        return
+    if labels.dtype == object:
+        labels = np.array([vote for vote in labels.flat if isinstance(vote, float)])
+    if labels.dtype.kind == "f":
+        exact_below = 2 ** (np.finfo(labels.dtype).nmant + 1)
+        is_rounded = np.abs(labels) >= exact_below
+        if largest >= exact_below and is_rounded.any():
+            raise ValueError(
+                f"{owner} voted {show(labels[is_rounded][0])} as a "
+                f"{labels.dtype}, which may have rounded one class into another. "
+                "Read the votes as text, or as a nullable integer such as 'Int64'."
+            )

@@ -1,14 +1,16 @@
 """Applying a scikit-learn scorer to answers that are already known."""
 
+import math
 import warnings
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import check_scoring, get_scorer_names
 
-from skcombine._messages import add_note, listing, show
+from skcombine._checks import add_note, listing, show
 from skcombine._types import Array, Data, Floats
 
 _MOST_CLASSES_TO_TRY = 1000
@@ -54,7 +56,9 @@ class Replay(ClassifierMixin, BaseEstimator):
         labels: Callable[[], Array],
         proba: Callable[[], Floats],
     ) -> None:
-        self.X, self.labels, self.proba = X, labels, proba
+        self.X = X
+        self.labels = labels
+        self.proba = proba
         self.classes = self.classes_ = classes
 
     def predict(self, X: Data) -> Array:
@@ -66,6 +70,16 @@ class Replay(ClassifierMixin, BaseEstimator):
         """Give the known probabilities."""
         self._check_rows(X)
         return self.proba()
+
+    def score_by(self, scorer: Callable[..., Any], y: Array, **params: Any) -> float:
+        """Apply a scorer, and refuse a result that is not one number."""
+        score = scorer(self, self.X, y, **params)
+        if not isinstance(score, Real) or math.isnan(score):
+            raise ValueError(
+                f"scoring must give one number; got {show(score)}. Check that y holds "
+                "every class that the metric needs."
+            )
+        return float(score)
 
     def _check_rows(self, X: Data) -> None:
         if X is not self.X:

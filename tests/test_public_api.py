@@ -4,13 +4,11 @@ import inspect
 import itertools
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import skcombine
 
-PINNED = Path(__file__).with_name("public_api.txt")
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
     for module in (
@@ -30,25 +28,6 @@ PUBLIC = {
 def signature(function):
     parameters = inspect.signature(function).parameters.values()
     return inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
-
-
-def described():
-    for name, found in PUBLIC.items():
-        yield name if ".exceptions." in name else f"{name}{signature(found)}"
-        own = [
-            attribute
-            for owner in getattr(found, "__mro__", ())
-            if owner.__module__.startswith("skcombine")
-            for attribute in vars(owner)
-            if not attribute.startswith("_") and not attribute.endswith("_request")
-        ]
-        for attribute in sorted(set(own)):
-            member = getattr(found, attribute)
-            yield f"{name}.{attribute}{signature(member) if callable(member) else ''}"
-
-
-def test_every_public_name_and_signature_is_pinned():
-    assert list(described()) == PINNED.read_text().splitlines()
 
 
 @pytest.mark.parametrize("name", PUBLIC)

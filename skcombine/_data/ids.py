@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from skcombine._inputs import as_frame
+from skcombine._checks import listing, show, warn
 from skcombine._labels import (
     Spellings,
     as_array,
@@ -21,7 +21,7 @@ from skcombine._labels import (
     is_missing,
     tidy_id,
 )
-from skcombine._messages import listing, show, warn
+from skcombine._sklearn import as_frame
 from skcombine._types import Array, Indices, Mask
 
 #: In ids joined by line breaks: a whole number with a fraction, a time, and a NaN.
@@ -220,7 +220,8 @@ def match_axis(axis: str, wanted: Any, found: Any) -> list[int] | slice:
     """Find each of frame's row or column names among those of its confidences."""
     if wanted is None or found is None or list(wanted) == list(found):
         return slice(None)
-    wanted, found = [*map(id_text, wanted)], [*map(id_text, found)]
+    wanted = [*map(id_text, wanted)]
+    found = [*map(id_text, found)]
     if wanted == found:
         return slice(None)
     position = dict(zip(found, count()))

@@ -2,10 +2,9 @@
 
 # The functions here stand in for methods of VoteTable that users should not see.
 # ruff: noqa: SLF001
-
 import re
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from copy import copy
 from functools import cached_property
 from typing import Any, Self
@@ -13,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from skcombine._arguments import check_option
+from skcombine._checks import check_option, listing, show, warn
 from skcombine._data.ids import (
     Ids,
     align_labels,
@@ -23,8 +22,8 @@ from skcombine._data.ids import (
     match_axis,
     read_ids,
 )
+from skcombine._data.outputs import CastVotes, numbered_names, read_confidence
 from skcombine._estimator import VersionedMixin
-from skcombine._inputs import as_frame, header_of, index_of
 from skcombine._labels import (
     Spellings,
     are_labelled,
@@ -33,12 +32,7 @@ from skcombine._labels import (
     is_blank_id,
     tidy_id,
 )
-from skcombine._messages import listing, show, warn
-from skcombine._migrations_judges import migrate_vote_table
-from skcombine._outputs.confidence import read_confidence
-from skcombine._outputs.panel import numbered_names
-from skcombine._outputs.table import CastVotes
-from skcombine._outputs.votes import as_vote_table, columns_of
+from skcombine._sklearn import as_frame, header_of, index_of
 from skcombine._types import Array, Data, Floats, Indices
 
 #: Words for an item, a member and a label. A long table has a column of each.
@@ -165,7 +159,8 @@ class VoteTable(VersionedMixin):
             parts = [read_ids(argument, c, is_cast, said) for c in columns[argument]]
             return join_ids(parts) if isinstance(wanted[argument], list) else parts[0]
 
-        items, members = ids_of("item"), ids_of("member")
+        items = ids_of("item")
+        members = ids_of("member")
         name_of = id_text if isinstance(member, list) else str
         table = cls()
         table.item_ids = items.tidy
@@ -211,7 +206,7 @@ class VoteTable(VersionedMixin):
         header = getattr(as_frame(wide), "columns", None) or numbered_names(
             wide.shape[1]
         )
-        columns = list(columns_of(wide))
+        columns = list(label_columns(wide))
         is_cast = np.array([*map(are_labelled, columns)])
         names = [tidy_id(str(name)) for name in header]
         kept = [
@@ -300,9 +295,6 @@ class VoteTable(VersionedMixin):
             f"{len(self.member_names):,} members>"
         )
 
-    def _migrate(self, version: int) -> None:
-        migrate_vote_table(vars(self))
-
     def _fill(
         self,
         rows: Indices,
@@ -327,7 +319,8 @@ class VoteTable(VersionedMixin):
             )
         self._starts = cells.indptr.astype(np.intp)
         self._members = cells.indices.astype(np.int32)
-        self._codes, self._confidence = cells.data, None
+        self._codes = cells.data
+        self._confidence = None
         if has_confidence:
             self._codes, self._confidence = codes[cells.data], confidence[cells.data]  # type: ignore[index]
 
@@ -411,7 +404,8 @@ def warn_of_unaligned(X: Data, y: Any) -> None:
         is_joint = isinstance(item, tuple) and len(item) > 1
         return tuple(sorted(map(id_text, item))) if is_joint else id_text(item)
 
-    keys, ids = [*map(key, index)], [*map(key, X.item_ids)]
+    keys = [*map(key, index)]
+    ids = [*map(key, X.item_ids)]
     if keys != ids and set(keys) == set(ids):
         warn(
             "y is read by position, but its index lists the VoteTable's items in "
@@ -469,7 +463,7 @@ def _confidences(wide: Data, confidence: Data) -> Floats:
     names = header_of(table) or range(table.shape[1])
     stated = [
         read_confidence(f"The column {name!r} of confidence", column)[rows]
-        for name, column in zip(names, columns_of(table), strict=True)
+        for name, column in zip(names, label_columns(table), strict=True)
     ]
     return np.array(stated)[columns]
 
@@ -498,3 +492,41 @@ def _check_members(wide: Data, names: list[str], has_votes: Any) -> None:
             "columns have shifted: read it with pandas' index_col=False, and then set "
             "the index. If the column is no member, drop it."
         )
+
+
+def as_table(X: Data) -> Data:
+    return X if as_frame(X) is not None or sparse.issparse(X) else as_array(X)
+
+
+def as_vote_table(X: Data) -> Data:
+    """Give stored votes as a `VoteTable`, a data frame or a two-dimensional array."""
+    if isinstance(X, VoteTable):
+        return X
+    if sparse.issparse(X):
+        raise TypeError(
+            "X is sparse, and an empty cell could mean the class 0 or a missing vote. "
+            "Pass a VoteTable, or a dense table with NaN where a vote is missing."
+        )
+    table = as_table(X)
+    if len(table.shape) != 2 or not table.shape[1]:
+        way_out = (
+            "Labels are read here. If X has a score for each class, fit rules.Auto on "
+            "it, or give the labels: np.asarray(classes)[X.argmax(axis=2)]."
+            if len(table.shape) == 3
+            else "Reshape your data, padding short rows with None. In the plain vote, "
+            "share_of='cast' then keeps the padding from counting against an answer."
+        )
+        raise ValueError(
+            "With estimators='precomputed', X must be a table with a row for each item "
+            f"and a column for each member; got shape {table.shape}. {way_out}"
+        )
+    return table
+
+
+def label_columns(table: Data) -> Iterable[Array]:
+    """Give the votes as they came, in columns that each keep their own dtype."""
+    if isinstance(table, VoteTable):
+        cells, labels = votes_in(table)
+        return [labels[cells.codes]]
+    frame = as_frame(table)
+    return table.T if frame is None else map(as_array, frame.iter_columns())

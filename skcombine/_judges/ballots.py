@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from skcombine._checks import add_note, show, warn
+from skcombine._data.outputs import Answer
 from skcombine._data.vote_table import VoteTable, refuse_long_frame, votes_in
-from skcombine._inputs import as_frame
+from skcombine._decision import TIE_SLACK, floor_of
 from skcombine._labels import answer_text, as_array, is_missing
-from skcombine._lead import TIE_SLACK, floor_of
-from skcombine._messages import add_note, show, warn
-from skcombine._optimize import minimize
-from skcombine._outputs.confidence import Answer
+from skcombine._sklearn import as_frame
 from skcombine._types import Data, Floats, Indices
 from skcombine.exceptions import MemberWarning, QualityWarning
+from skcombine.rules._fitter import Coefficients, Named, fit_penalised
 
 _NOT_AN_ANSWER = r"(?i)\s*(id|(question|prompt|problem|task|item)([\W_]*id)?)\s*"
 _PULL_TOGETHER = 1.5  # so that few labels give the plain vote
@@ -253,7 +253,8 @@ def _best_weights(
     """Minimise the penalised log loss of (n_answers, n_members) votes."""
     n_members = votes.shape[1]
 
-    def loss(weights: Floats) -> tuple[float, Floats]:
+    def loss(fitted: Named) -> tuple[float, Named]:
+        weights = fitted["weights"]
         scores = votes @ weights
         totals = np.logaddexp.reduceat(scores, starts[:-1])
         log_shares = scores - totals.repeat(np.diff(starts))
@@ -263,6 +264,9 @@ def _best_weights(
         excess = weights.mean() / usual - 1
         penalty = _PULL_TOGETHER * spread @ spread + excess**2
         slope = 2 * _PULL_TOGETHER * spread + 2 * excess / (usual * n_members)
-        return penalty - log_shares[truths].sum(), votes.T @ residuals + slope
+        return penalty - log_shares[truths].sum(), {
+            "weights": votes.T @ residuals + slope
+        }
 
-    return minimize(loss, np.full(n_members, usual), [(0, None)] * n_members)
+    wanted = {"weights": Coefficients(np.full(n_members, usual), lowest=0)}
+    return fit_penalised(loss, wanted)["weights"]

@@ -20,11 +20,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skcombine._inputs import count_rows, take_rows
+from skcombine._checks import add_note, listing, show, warn
 from skcombine._judges.replies import Replies, rows_of
 from skcombine._labels import is_missing
-from skcombine._messages import add_note, listing, show, warn
 from skcombine._parallel import in_threads
+from skcombine._sklearn import count_rows, take_rows
 from skcombine._types import Data
 from skcombine.exceptions import MemberWarning
 
@@ -167,7 +167,8 @@ class Batch:
 
     def report(self, unit: str) -> None:
         """Warn of the votes that were lost since the last report."""
-        verdicts, self.unreported = self.unreported, []
+        verdicts = self.unreported
+        self.unreported = []
         faults = Counter(verdict.fault for verdict in verdicts)
         unparsed = Counter(show(v.reply) for v in verdicts if v.fault == "unparsed")
         sample = ", ".join(reply for reply, _ in unparsed.most_common(3))
@@ -207,7 +208,8 @@ class Batch:
 
     def _reuse(self, key: str, reply: Any) -> None:
         """Take a stored reply, unless it is to be asked again."""
-        verdict, parse = self._parse(reply), self.judge.parse
+        verdict = self._parse(reply)
+        parse = self.judge.parse
         expects_none = parse is None or (isinstance(parse, Mapping) and None in parse)
         is_bad = verdict.fault or (reply is None and not expects_none)
         if not (self.judge.reask and is_bad):

@@ -9,12 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from skcombine._arguments import check_count, check_flag, check_option
+from skcombine._checks import check_count, check_flag, check_option, show
 from skcombine._estimator import VersionedMixin
 from skcombine._judges.calls import Batch, batch_in_force
 from skcombine._judges.replies import Replies, digest
-from skcombine._messages import show
-from skcombine._migrations_judges import migrate_judge
 from skcombine._types import Array, Data
 
 
@@ -145,9 +143,6 @@ class Judge(VersionedMixin):
         state = super().__getstate__()
         state.pop("_usage", None)
         return state
-
-    def _migrate(self, version: int) -> None:
-        migrate_judge(vars(self))
 
     def _new_batch(self) -> Batch:
         """Open a batch. Combiners know a judge by this method."""

@@ -19,15 +19,17 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import indexable
 
-from skcombine._inputs import as_frame, count_rows
+from skcombine._checks import show, warn
+from skcombine._core.cache import check_memory, pack, unpack
 from skcombine._labels import is_missing
-from skcombine._members.cache import check_memory, pack, unpack
-from skcombine._messages import show, warn
-from skcombine._migrations_judges import describe_as_0_2, reply_folder_of_0_2
+from skcombine._sklearn import as_frame, count_rows
 from skcombine._types import Data
 from skcombine.exceptions import QualityWarning
 
 Describe: TypeAlias = Callable[[Any], Any]
+#: Other keys and places under which a reply may lie; `_migrations` fills these in.
+OLD_DESCRIPTIONS: list[Describe] = []
+OLD_FOLDERS: list[str] = []
 
 #: Stored replies were paid for: this name and every key must be read for ever.
 _FOLDER = "skcombine-replies"
@@ -87,11 +89,12 @@ class Replies:
         for key, row in rows.items():
             with suppress(Exception):  # absent or damaged
                 found[key] = unpack(self._read(key))
-            if key not in found and "-" not in key:  # a later draw has no older key
-                with suppress(Exception):
-                    packed = self._read(digest([self.cache_key, row], describe_as_0_2))
-                    found[key] = unpack(packed)
-                    self._write(key, packed)  # the older key may vary by version
+            for describe in OLD_DESCRIPTIONS:
+                if key not in found and "-" not in key:  # a later draw has no older key
+                    with suppress(Exception):
+                        packed = self._read(digest([self.cache_key, row], describe))
+                        found[key] = unpack(packed)
+                        self._write(key, packed)  # the older key may vary by version
         if self.folder and len(found) < len(rows):
             try:
                 TemporaryFile(dir=_made(self.folder / _FOLDER)).close()
@@ -139,10 +142,11 @@ class Replies:
     def _read(self, key: str) -> bytes:
         if self.folder is None:
             return self.backend.load_item([_FOLDER, key], verbose=0)
-        entry = Path(_FOLDER, key, "output.pkl")
-        is_new = (self.folder / entry).exists()
-        folder = self.folder if is_new else reply_folder_of_0_2(self.folder)
-        return joblib.load(folder / entry)
+        paths = [
+            os.path.normpath(Path(self.folder, place, _FOLDER, key, "output.pkl"))
+            for place in (".", *OLD_FOLDERS)
+        ]
+        return joblib.load(next(filter(os.path.exists, paths)))
 
     def _write(self, key: str, packed: bytes) -> None:
         if self.folder is None:

@@ -3,19 +3,28 @@
 import itertools
 import sys
 import textwrap
+from collections.abc import Iterator
+from copy import copy
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import (
+    AdaBoostClassifier,
+    BaggingClassifier,
+    StackingClassifier,
+    VotingClassifier,
+)
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
+from sklearn.pipeline import FeatureUnion, Pipeline
 
-from skcombine._engines.graph import Operators
-from skcombine._inputs import as_frame, count_rows
+from skcombine._checks import listing
+from skcombine._estimator import __version__
 from skcombine._labels import as_array, kind_of
-from skcombine._messages import listing
+from skcombine._sklearn import as_frame, count_rows
 from skcombine._types import Array, Data
-from skcombine._version import __version__
-from skcombine.export._steps import cuts_by_step
 
 _OPSETS = {"": 18, "ai.onnx.ml": 3}
 OUTPUT_NAMES = ["label", "probabilities"]
@@ -24,7 +33,8 @@ OUTPUT_NAMES = ["label", "probabilities"]
 def graph_inputs(X: Data) -> dict[str, Array]:
     """Give the sample as the exported model will take it."""
     count_rows(X)
-    frame, is_sparse = as_frame(X), sparse.issparse(X)
+    frame = as_frame(X)
+    is_sparse = sparse.issparse(X)
     if frame is None or not all(isinstance(name, str) for name in frame.columns):
         return {"X": _tensor("X", X.toarray() if is_sparse else X)}
     if taken := [name for name in OUTPUT_NAMES if name in frame.columns]:
@@ -64,7 +74,7 @@ class Tensor(NamedTuple):
 Columns: TypeAlias = dict[str, Tensor]
 
 
-class Graph(Operators):
+class Graph:
     """An ONNX graph under construction. Its values go by their names."""
 
     def __init__(self, inputs: dict[str, Array]) -> None:
@@ -162,7 +172,8 @@ def _refusal(estimator: Any, columns: Columns, place: str, error: Exception) -> 
         except Exception as own_error:
             if step is not estimator and type(own_error) is type(error):
                 place = f"the {type(estimator).__name__} of {place}"
-                estimator, error = step, own_error
+                estimator = step
+                error = own_error
                 break
     return (
         f"{type(estimator).__name__}, in {place}, cannot be converted to ONNX. "
@@ -191,7 +202,8 @@ def _convert(estimator: Any, columns: Columns) -> Any:
     # ZipMap turns probabilities into dicts, and not every converter can be told not to.
     for node in model.graph.node:
         if node.op_type == "ZipMap":
-            node.op_type, node.domain = "Identity", ""
+            node.op_type = "Identity"
+            node.domain = ""
             node.ClearField("attribute")
         # The default locale, en_US.UTF-8, is missing from most Linux containers.
         if node.op_type == "StringNormalizer" and sys.platform == "linux":
@@ -208,3 +220,45 @@ def run_model(model: Any, inputs: dict[str, Array]) -> list[Array]:
         model.SerializeToString(), providers=["CPUExecutionProvider"]
     )
     return session.run(None, inputs)
+
+
+_COPIERS = (
+    AdaBoostClassifier,
+    BaggingClassifier,
+    OneVsOneClassifier,
+    OneVsRestClassifier,
+)
+
+
+def cuts_by_step(estimator: Any) -> Iterator[tuple[Any, Any]]:
+    """Pair each innermost step with the least of the estimator that leads to it."""
+    if estimator is None or isinstance(estimator, str):  # "drop" or "passthrough"
+        return
+    if isinstance(estimator, Pipeline):
+        for position, (name, part) in enumerate(estimator.steps):
+            for step, cut in cuts_by_step(part):
+                yield step, Pipeline([*estimator.steps[:position], (name, cut)])
+    elif isinstance(estimator, ColumnTransformer):
+        for name, part, columns in estimator.transformers_:
+            for step, cut in cuts_by_step(part):
+                branch = copy(estimator)
+                branch.transformers_ = [(name, cut, columns)]
+                yield step, branch
+    elif parts := _parallel_parts(estimator):
+        for part in parts:
+            yield from cuts_by_step(part)
+    else:
+        yield estimator, estimator
+
+
+def _parallel_parts(estimator: Any) -> list[Any]:
+    """List the parts that are each given the estimator's own input."""
+    if isinstance(estimator, FeatureUnion):
+        return [part for _, part in estimator.transformer_list]
+    if isinstance(estimator, CalibratedClassifierCV):
+        return [estimator.calibrated_classifiers_[0].estimator]
+    if isinstance(estimator, VotingClassifier | StackingClassifier):
+        return list(estimator.estimators_)
+    if isinstance(estimator, _COPIERS):
+        return list(estimator.estimators_[:1])
+    return []

@@ -1,6 +1,7 @@
-"""Putting the exported model together, and checking it on the sample."""
+"""Putting the members, the rule and the decision in one model, and checking it."""
 
 import itertools
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -8,22 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skcombine._estimator import Ensemble, refuse_free_form
-from skcombine._interop import final_estimator
-from skcombine._labels import kind_of
-from skcombine._messages import listing, warn
-from skcombine._types import Array, Data, Mask
-from skcombine._view import View, unwrap
-from skcombine.exceptions import QualityWarning
-from skcombine.export._decision import add_decision
-from skcombine.export._graph import Graph, Tensor, graph_inputs, run_model
-from skcombine.export._members import (
-    add_member,
-    add_transformers,
-    laid_out_as,
-    refuse_python,
+from skcombine._checks import listing, show, warn
+from skcombine._core.label_encoded import LabelEncodedClassifier
+from skcombine._core.view import View, unwrap
+from skcombine._estimator import refuse_free_form
+from skcombine._labels import Codec, as_array, kind_of
+from skcombine._sklearn import (
+    final_estimator,
+    is_ensemble,
+    is_transformer,
+    steps_before,
 )
-from skcombine.rules._base import abilities_of
+from skcombine._types import Array, Data, Mask
+from skcombine.exceptions import QualityWarning
+from skcombine.export._formula import Value, add_answers
+from skcombine.export._graph import Columns, Graph, Tensor, graph_inputs, run_model
+from skcombine.rules._linear import LinearForm
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -83,28 +84,41 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
     """
     _check_packages()
     view = _exportable_view(estimator)
-    rule, panel, has_say, labels = view.rule, view.panel, view.has_say, _labels(view)
-    members = dict(itertools.compress(view.members.items(), has_say))
+    rule = view.rule
+    panel = view.panel
+    is_active = view.is_active
+    labels = _labels(view)
+    members = dict(itertools.compress(view.members.items(), is_active))
     for name, member in members.items():
         refuse_python(name, member)  # before it is asked, which may cost money
 
     graph = Graph(graph_inputs(X))
     # Asking first lets the estimator say what is wrong with a sample that does not fit.
     outputs = view.needed_outputs(X)
+    form = view.engine(outputs)
+    if not (isinstance(form, LinearForm) and form.is_traceable):
+        raise ValueError(
+            f"The rule {type(rule).__name__} cannot be exported. Use one of Auto, "
+            "Vote, WeightedVote, NaiveBayes, SoftVote by 'mean' or 'product', "
+            "LearnedSoftVote, GreedySelection, and not a subclass with its own support."
+        )
     columns = add_transformers(graph, view.steps, graph.columns(), "the Pipeline")
     converted = []
-    levels = itertools.compress(panel.levels or [rule.level] * len(has_say), has_say)
+    levels = itertools.compress(
+        panel.levels or [rule.level] * len(is_active), is_active
+    )
     for name, level, expected in zip(
-        members, levels, outputs.by_member[has_say], strict=True
+        members, levels, outputs.by_member[is_active], strict=True
     ):
         found = add_member(graph, name, members[name], columns, panel.classes, level)
         found = laid_out_as(graph, found, expected, level)
         _check_member(name, _are_changed(found.sample, expected))
         converted.append(graph.op("Unsqueeze", found.name, [0]))
 
-    by_member = graph.op("Concat", *converted, axis=0)
-    support = view.engine(outputs).export(graph, by_member, has_say)
-    answer, proba = add_decision(graph, support, panel.frequencies, view.decision)
+    by_member = Value(graph, graph.op("Concat", *converted, axis=0))
+    answer, proba = add_answers(
+        by_member, form, is_active, view.decision, outputs.holds_votes
+    )
     model = graph.model(
         Tensor(graph.op("Gather", labels, answer), labels),
         Tensor(proba, panel.frequencies[None]),
@@ -137,7 +151,7 @@ def _check_packages() -> None:
 def _exportable_view(estimator: Any) -> View:
     final = final_estimator(estimator)
     refuse_free_form(final)
-    view = unwrap(estimator) if isinstance(final, Ensemble) else None
+    view = unwrap(estimator) if is_ensemble(final) else None
     if view is None or view.plan:
         raise ValueError(
             f"{type(final).__name__} cannot be exported. estimator must be a fitted "
@@ -150,12 +164,6 @@ def _exportable_view(estimator: Any) -> View:
             f"A combiner with estimators={view.combiner.estimators!r} cannot be "
             "exported, since it has no members to convert. Give it the fitted models, "
             "each in a FrozenEstimator."
-        )
-    if not abilities_of(view.rule).exports:
-        raise ValueError(
-            f"The rule {type(view.rule).__name__} cannot be exported. Use one of Auto, "
-            "Vote, WeightedVote, NaiveBayes, SoftVote, LearnedSoftVote, "
-            "GreedySelection, and not a subclass with its own support."
         )
     return view
 
@@ -209,3 +217,85 @@ def _check_model(model: Any, inputs: dict[str, Array], estimator: Any, X: Data) 
         raise ValueError(f"{message} Use another rule, or other members.")
     if is_changed.any():
         warn(message, QualityWarning)
+
+
+def add_transformers(
+    graph: Graph, steps: Iterable[Any], X: Columns, place: str
+) -> Columns:
+    for step in _flattened(steps):
+        name, sample = graph.embed(step, X, place)[0]
+        if sample.dtype != object:
+            name = graph.cast(name, np.float32)
+            sample = sample.astype(np.float32)
+        X = {"X": Tensor(name, sample)}
+    return X
+
+
+def refuse_python(name: str, member: Any) -> None:
+    if not hasattr(final_estimator(member), "classes_"):
+        raise ValueError(
+            f"Member {name!r} ({show(member)}) cannot be exported. ONNX runs no Python "
+            "code, so each member must be a classifier with classes_ that skl2onnx "
+            "converts. Replace it or drop it, and fit again."
+        )
+
+
+def add_member(
+    graph: Graph, name: str, member: Any, X: Columns, classes: Array, level: str
+) -> Tensor:
+    """Give a member's votes as codes, or its scores for the classes."""
+    place = f"member {name!r}"
+    final = final_estimator(member)
+    # A class that the combiner does not know is a missing vote.
+    codes = Codec(classes).encode(as_array(final.classes_)).astype(np.int64)
+    codes = codes.clip(max=len(classes))
+    X = add_transformers(graph, steps_before(member), X, place)
+    while isinstance(final, LabelEncodedClassifier):
+        X = add_transformers(graph, steps_before(final.estimator_), X, place)
+        final = final_estimator(final.estimator_)
+    label, scores, *_ = graph.embed(final, X, place)
+
+    if level != "label":
+        values = graph.cast(scores.name)
+        if level == "probability":
+            values = graph.op("Max", values, 0.0)  # 1 - p can round below
+        if np.array_equal(codes, range(len(classes))) or scores.sample.shape[1] == 1:
+            return Tensor(values, scores.sample)
+        spread = 1.0 * (codes[:, None] == np.arange(len(classes)))
+        return Tensor(graph.op("MatMul", values, spread), scores.sample @ spread)
+    is_text = label.sample.dtype == object
+    keys = as_array(final.classes_).astype(object if is_text else np.int64).tolist()
+    votes = graph.op(
+        "LabelEncoder",
+        graph.op("Reshape", label.name, [-1]),
+        domain="ai.onnx.ml",
+        values_int64s=codes.tolist(),
+        default_int64=len(classes),
+        **{"keys_strings" if is_text else "keys_int64s": keys},
+    )
+    code_of = dict(zip(keys, codes, strict=True))
+    sample = [code_of.get(key, len(classes)) for key in label.sample.flat]
+    return Tensor(votes, np.array(sample))
+
+
+def laid_out_as(graph: Graph, found: Tensor, expected: Array, level: str) -> Tensor:
+    """Give a member's outputs the form that they have in the combiner's table."""
+    if found.sample.ndim < expected.ndim:  # labels, in a mixed panel
+        codes = np.arange(expected.shape[1])
+        marks = graph.op("Equal", graph.op("Unsqueeze", found.name, [1]), codes)
+        return Tensor(graph.cast(marks), found.sample[:, None] == codes)
+    if level != "score" or expected.shape[1] != 2:
+        return found
+    # For two classes, converters give the margin once or twice, and with either sign.
+    margin = found.sample[:, :1]
+    signs = np.copysign(1, margin[:, 0] @ expected)
+    first = graph.op("Gather", found.name, [0], axis=1)
+    return Tensor(graph.op("Mul", first, signs), margin * signs)
+
+
+def _flattened(steps: Iterable[Any]) -> Iterator[Any]:
+    """List the transformers among some steps, with nested Pipelines laid flat."""
+    for step in steps:
+        yield from _flattened(steps_before(step))
+        if is_transformer(last := final_estimator(step)):
+            yield last

@@ -1,22 +1,25 @@
 """One model of every kind of output, which starts from the plain vote."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy import optimize
+from scipy import special
 
-from skcombine._arguments import check_option, is_word
-from skcombine._engines.calibration import affordable_rows
-from skcombine._engines.term_engine import TermEngine
-from skcombine._engines.terms import Named, Part, measure, order_shapes, parts_of
-from skcombine._optimize import minimize
-from skcombine._outputs.outputs import Outputs
-from skcombine._outputs.panel import Panel
-from skcombine._outputs.scores import are_probabilities
-from skcombine._outputs.table import OutputTable
+from skcombine._checks import check_option
+from skcombine._data.outputs import OutputTable, Panel
+from skcombine._data.scores import are_probabilities
 from skcombine._types import Array, Floats, Indices, Mask
-from skcombine.rules._base import Abilities, BlockwiseRule
+from skcombine.rules._auto_terms import AutoForm, designs_of, measure, order_shapes
+from skcombine.rules._base import Abilities, LearningRule
+from skcombine.rules._fitter import (
+    BIAS,
+    Coefficients,
+    Design,
+    Named,
+    affordable_rows,
+    fit_penalised,
+    softmax_loss,
+)
 from skcombine.rules._naive_bayes import warn_of_telling_silence
 
 _TRUST = "vote", "rank", "probability", "log", "score"
@@ -28,7 +31,7 @@ _LEAST_EXCESS = 0.1  # of the errors, that are next to the truth beyond chance
 _CLEARLY_UNEVEN = 3.0  # times the chi-square that even classes would show
 
 
-class Auto(BlockwiseRule):
+class Auto(LearningRule):
     """The rule to start with: one model for labels, confidences and any scores.
 
     With few labels it stays close to the plain vote. With more, it learns whom to
@@ -85,26 +88,25 @@ class Auto(BlockwiseRule):
         self.level = level
         self.silence = silence
 
-    def fit(
-        self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
-    ) -> Self:
-        """Fit the coefficients by penalised likelihood, and return self."""
-        table, truth, weight = self._check_fit(outputs, y, sample_weight)
-        levels, reads_silence = self._levels(table), self._declared().reads_silence
+    def _fit(self, table: OutputTable, truth: Indices, weight: Floats) -> None:
+        levels = self._levels(table)
+        reads_silence = self.silence == "evidence"
         if table.rows_of_X is not None:  # a row that is tested twice is still one label
             weight = weight / np.bincount(table.rows_of_X)[table.rows_of_X]
-        has_tables = set(levels) != {"probability"} and (
-            len(levels) * table.n_classes**2 <= _MOST_TABLE_CELLS
-        )
+        is_small = len(levels) * table.n_classes**2 <= _MOST_TABLE_CELLS
+        has_tables = is_small and set(levels) != {"probability"}
         rows = _rows_to_fit(table, weight, reads_silence, has_tables)
         if not reads_silence:
             warn_of_telling_silence(table.as_votes(), truth, weight)
-        table, truth, weight = table.block(rows), truth[rows], weight[rows]
+        table = table.block(rows)
+        truth = truth[rows]
+        weight = weight[rows]
         scales = measure(table, truth, weight, np.array(levels), not reads_silence)
-        fitted = _Likelihood(table, truth, weight, scales, has_tables).best()
-        self.levels_, self._scales_, self._bias_ = levels, scales, fitted.pop("bias")
+        fitted = _fit_coefficients(table, truth, weight, scales, has_tables)
+        self.levels_ = levels
+        self._scales_ = scales
+        self._bias_ = fitted.pop("bias")
         self._coefficients_ = fitted
-        return self
 
     @property
     def weights_(self) -> Floats:
@@ -113,16 +115,12 @@ class Auto(BlockwiseRule):
         says = np.sum([fitted[name] for name in _TRUST + _ORDER if name in fitted], 0)
         return says / says.sum() if says.any() else np.full(len(says), 1 / len(says))
 
-    def _declared(self) -> Abilities:
+    def _abilities(self) -> Abilities:
         return Abilities(
-            learns=True,
-            reads_silence=is_word(self.silence, "evidence"),
+            reads_silence=self.silence == "evidence",
             mixes_levels=True,
-            advice_if_behind="Give it more labels, or use that member alone.",
-            has_engine=True,
-            takes_new_members=True,
             trusts_new_members=True,
-            exports=True,
+            advice_if_behind="Give it more labels, or use that member alone.",
         )
 
     def _check_arguments(self, panel: Panel) -> None:
@@ -130,10 +128,11 @@ class Auto(BlockwiseRule):
         check_option("silence", self.silence, ["ignore", "evidence"])
 
     def _member_weights(self, panel: Panel) -> Floats:
-        weights, n_new = self.weights_, len(panel.names) - len(self.levels_)
+        weights = self.weights_
+        n_new = len(panel.names) - len(self.levels_)
         return np.pad(weights, (0, n_new), "mean")
 
-    def _contributors(self, panel: Panel) -> Mask:
+    def _active_members(self, panel: Panel) -> Mask:
         return np.ones(len(panel.names), dtype=bool)
 
     def _levels(self, table: OutputTable) -> list[str]:
@@ -145,8 +144,9 @@ class Auto(BlockwiseRule):
             level = "probability" if are_probabilities(table.by_member) else "score"
         return [level] * len(table.member_names)
 
-    def _engine(self, table: OutputTable) -> TermEngine:
-        n_members, were_votes = len(table.member_names), set(self.levels_) == {"label"}
+    def _engine(self, table: OutputTable) -> AutoForm:
+        n_members = len(table.member_names)
+        were_votes = set(self.levels_) == {"label"}
         n_new = n_members - len(self.levels_)
         found = table.holds_votes, table.n_classes, bool(n_new and not were_votes)
         if n_new < 0 or found != (were_votes, len(self._bias_), False):
@@ -157,8 +157,7 @@ class Auto(BlockwiseRule):
                 f"{table.n_classes}. Give it the same kind of outputs, or fit again."
             )
         fitted, scales = self._with_unseen(n_members)
-        reads_silence = self._declared().reads_silence
-        return TermEngine(fitted, scales, self._bias_, table, reads_silence)
+        return AutoForm(fitted, scales, self._bias_, table, self.silence == "evidence")
 
     def _with_unseen(self, n_members: int) -> tuple[Named, Named]:
         """Give the coefficients and scales, with unseen members as average voters."""
@@ -188,7 +187,8 @@ def _rows_to_fit(
             "Auto has nothing to learn from: no validation row has both a vote and a "
             "positive weight. Label rows that have votes, or use rules.Vote()."
         )
-    n_members, n_classes = len(table.member_names), table.n_classes
+    n_members = len(table.member_names)
+    n_classes = table.n_classes
     per_vote = n_classes if has_tables else 2
     width = per_vote * n_votes.mean() if table.holds_votes else n_members * n_classes
     return affordable_rows(is_usable, 4 * n_classes + width)
@@ -207,114 +207,66 @@ class _Prior(NamedTuple):
         shares = np.array([*self.shares.values()])
         factors = np.array([fitted[name] for name in self.shares])
         say = factors.sum() / shares.sum()
-        drift, excess = factors - say * shares, say / self.unit - self.centre
+        drift = factors - say * shares
+        excess = say / self.unit - self.centre
         by_say = excess / self.unit - self.firmness * np.vdot(drift, shares)
         for name, own in zip(self.shares, drift, strict=True):
             slopes[name] += 2 * (self.firmness * own + by_say / shares.sum())
         return float(self.firmness * np.vdot(drift, drift) + excess**2)
 
 
-class _Likelihood:
-    """The summed log loss of the validation rows, plus the penalties."""
+def _fit_coefficients(
+    table: OutputTable, truth: Indices, weight: Floats, scales: Named, has_tables: bool
+) -> Named:
+    """Minimise the log loss plus the penalties, which is a convex problem."""
+    is_ordered = has_tables and _errs_by_one(table.as_votes(), truth, weight)
+    priors = _priors(scales, weight.sum(), is_ordered)
+    log_prior = _log_prior(np.bincount(truth, weight, table.n_classes))
+    designs = designs_of(table, scales, is_ordered)
+    designs["bias"] = BIAS
+    designs["prior"] = Design(
+        lambda factor: factor * log_prior[:, None],
+        lambda residual: (log_prior @ residual.sum(axis=1))[None],
+    )
+    # The coefficients that are no member's factors are each drawn toward their start.
+    ridges = {"bias": 4.0, "prior": 0.5, "pool": 0.5}
+    if has_tables:
+        n_seen = int(np.count_nonzero(scales["n_votes"]))
+        ridges |= {"panel table": 1, "vote table": n_seen, "rank table": n_seen}
+    ridges = {name: ridge for name, ridge in ridges.items() if name in designs}
+    nothing = np.zeros((table.n_classes, len(table)))
+    start = {name: designs[name].gradient(nothing) for name in ridges}
+    start["prior"] += "pool" not in designs  # probabilities hold the prior already
+    for prior in priors:
+        say = prior.centre * prior.unit
+        start |= {name: say * share for name, share in prior.shares.items()}
 
-    def __init__(
-        self,
-        table: OutputTable,
-        truth: Indices,
-        weight: Floats,
-        scales: Named,
-        has_tables: bool,
-    ) -> None:
-        self.weight, self.true_cells = weight, (truth, np.arange(len(truth)))
-        self.shape = table.n_classes, len(truth)
-        is_ordered = has_tables and _errs_by_one(table.as_votes(), truth, weight)
-        self.priors = _priors(scales, weight.sum(), is_ordered)
-        self.log_prior = _log_prior(np.bincount(truth, weight, table.n_classes))
-        self.parts = parts_of(table, scales, is_ordered) | {
-            "bias": Part(lambda b: b[:, None], lambda r: r.sum(axis=1)),
-            "prior": Part(
-                lambda a: a * self.log_prior[:, None],
-                lambda r: (self.log_prior @ r.sum(axis=1))[None],
-            ),
-        }
-        # The other coefficients are each drawn toward their start, this firmly.
-        self.ridges = {"bias": 4.0, "prior": 0.5, "pool": 0.5}
-        if has_tables:
-            n_seen = int(np.count_nonzero(scales["n_votes"]))
-            self.ridges |= {
-                "panel table": 1,
-                "vote table": n_seen,
-                "rank table": n_seen,
-            }
-        self.ridges = {n: ridge for n, ridge in self.ridges.items() if n in self.parts}
-        nothing = np.zeros(self.shape)
-        self.start = {name: self.parts[name].slopes(nothing) for name in self.ridges}
-        self.start["prior"] += "pool" not in self.parts  # probabilities hold it already
-        for prior in self.priors:
-            say = prior.centre * prior.unit
-            self.start |= {name: say * share for name, share in prior.shares.items()}
+    # Each coefficient's scale comes from a guess at its curvature.
+    scores = sum((designs[name].total(own) for name, own in start.items()), nothing)
+    posterior = special.softmax(scores, axis=0)
+    variance = weight * posterior * (1 - posterior)
+    wanted = {}
+    for name, ridge in ridges.items():
+        curvature = np.abs(designs[name].gradient(variance)) + 2 * ridge
+        lowest = 0 if name in ("prior", "pool") else -np.inf
+        wanted[name] = Coefficients(start[name], ridge, lowest, scale=curvature**-0.5)
+    of_votes = designs["vote"].gradient(variance).clip(0)
+    for prior in priors:
+        scale = (of_votes + 2 * prior.firmness) ** -0.5
+        for name, share in prior.shares.items():
+            highest = np.where(share > 0, np.inf, 0)  # no factor on a term it lacks
+            wanted[name] = Coefficients(start[name], 0, 0, highest, scale)
+    log_loss = softmax_loss(designs, truth, weight)
 
-    def best(self) -> Named:
-        """Minimise it. The problem is convex, so the answer is the only one."""
-        start = self.start
-        ends = np.cumsum([own.size for own in start.values()])[:-1]
-        scale = self._flat(self._curvatures()) ** -0.5
+    def with_priors(fitted: Named) -> tuple[float, Named]:
+        loss, slopes = log_loss(fitted)
+        return loss + sum(prior.penalty(fitted, slopes) for prior in priors), slopes
 
-        def named(steps: Floats) -> Named:
-            pieces = zip(start, np.split(scale * steps, ends), strict=True)
-            return {name: own.reshape(start[name].shape) for name, own in pieces}
-
-        def loss_and_gradient(steps: Floats) -> tuple[float, Floats]:
-            loss, slopes = self._loss_and_slopes(named(steps))
-            return loss, scale * self._flat(slopes)
-
-        is_free = {name: name == "bias" or "table" in name for name in start}
-        highest: dict[str, Any] = dict.fromkeys(start, np.inf)
-        for prior in self.priors:  # a member has no factor on a term that it lacks
-            highest |= {n: np.where(s > 0, np.inf, 0) for n, s in prior.shares.items()}
-        lowest = np.where(self._flat(is_free), -np.inf, 0)
-        # With more rows, more steps would go to what only the penalties tell apart.
-        tolerance = min(1e-6, (5e-8 * self.weight.sum()) ** 2)
-        bounds = optimize.Bounds(lowest, self._flat(highest))
-        first = self._flat(start) / scale
-        found = minimize(loss_and_gradient, first, bounds, maxiter=300, ftol=tolerance)
-        fitted = named(found)
-        fitted["bias"] += fitted.pop("prior") * self.log_prior
-        return fitted
-
-    def _flat(self, named: dict[str, Any]) -> Floats:
-        pieces = (np.broadcast_to(named[n], own.shape) for n, own in self.start.items())
-        return np.concatenate(list(pieces), axis=None)
-
-    def _posterior_and_loss(self, fitted: Named) -> tuple[Floats, float]:
-        scores = np.zeros(self.shape)
-        for name, own in fitted.items():
-            scores += self.parts[name].total(own)
-        scores -= scores.max(axis=0)
-        true_scores, odds = scores[self.true_cells], np.exp(scores, out=scores)
-        odds /= (total := odds.sum(axis=0))
-        return odds, float(self.weight @ (np.log(total) - true_scores))
-
-    def _loss_and_slopes(self, fitted: Named) -> tuple[float, Named]:
-        residual, loss = self._posterior_and_loss(fitted)
-        residual[self.true_cells] -= 1
-        residual *= self.weight
-        slopes = {name: self.parts[name].slopes(residual) for name in fitted}
-        for name, ridge in self.ridges.items():
-            drift = fitted[name] - self.start[name]
-            loss += ridge * float(np.vdot(drift, drift))
-            slopes[name] += 2 * ridge * drift
-        return loss + sum(p.penalty(fitted, slopes) for p in self.priors), slopes
-
-    def _curvatures(self) -> Named:
-        """Guess each coefficient's curvature, since even scales save most steps."""
-        posterior, _ = self._posterior_and_loss(self.start)
-        variance = self.weight * posterior * (1 - posterior)
-        of_votes = self.parts["vote"].slopes(variance).clip(0)
-        return {
-            name: np.abs(self.parts[name].slopes(variance)) + 2 * ridge
-            for name, ridge in self.ridges.items()
-        } | {name: of_votes + 2 * p.firmness for p in self.priors for name in p.shares}
+    # With more rows, more steps would go to what only the penalties tell apart.
+    tolerance = min(1e-6, (5e-8 * weight.sum()) ** 2)
+    fitted = fit_penalised(with_priors, wanted, maxiter=300, ftol=tolerance)
+    fitted["bias"] += fitted.pop("prior") * log_prior
+    return fitted
 
 
 def _priors(scales: Named, n_rows: float, is_ordered: bool) -> list[_Prior]:
@@ -348,7 +300,8 @@ def _errs_by_one(votes: OutputTable, truth: Indices, weight: Floats) -> bool:
         return False
     rows, _, codes = votes.triples()
     shapes = order_shapes(n_classes)
-    is_next, is_wrong = shapes["above"] + shapes["below"], codes != truth[rows]
+    is_next = shapes["above"] + shapes["below"]
+    is_wrong = codes != truth[rows]
     counts = np.bincount(codes, weight[rows], n_classes) + 1
     by_chance = is_next @ counts / (counts.sum() - counts)
     rows, codes = rows[is_wrong], codes[is_wrong]

@@ -1,59 +1,48 @@
-"""What a rule is, what it can do, and how the package runs one."""
+"""What a rule is, and how the package runs one, a block of rows at a time."""
 
 import copy
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from skcombine._arguments import check_sample_weight
-from skcombine._engines.engine import Engine
-from skcombine._engines.own_support import SupportEngine
-from skcombine._estimator import VersionedMixin, is_defined_below
-from skcombine._labels import check_labels
-from skcombine._messages import show
-from skcombine._outputs.outputs import Outputs, as_outputs, table_in
-from skcombine._outputs.panel import Panel
-from skcombine._outputs.table import OutputTable
-from skcombine._types import Floats, Indices, Mask
+from skcombine._checks import as_floats, check_sample_weight, show
+from skcombine._data.outputs import OutputTable, Panel
+from skcombine._decision import (
+    TIE_SLACK,
+    Lead,
+    decide,
+    first_leader,
+    lead_in,
+    tied_for_top,
+)
+from skcombine._estimator import VersionedMixin
+from skcombine._labels import code_type
+from skcombine._parallel import in_threads
+from skcombine._types import Array, Codes, Floats, Indices, Mask
+from skcombine.rules._outputs import Outputs, as_outputs, table_in
 
 ANOTHER_RULE = "Try rules.Auto, or use that member alone."
+_BLOCK_CELLS = 1 << 17  # small enough for the cache, large enough to repay each call
 
 
 class Abilities(NamedTuple):
-    """What a rule can do, as it declares in ``_declared``."""
+    """What the package has to know about a rule, besides its level."""
 
-    learns: bool = False
-    learns_in_batches: bool = False  # by ``_updated``
     reads_silence: bool = False  # a missing vote is evidence
     mixes_levels: bool = False  # each member may have its own, and its own scale
+    counts_any_vote: bool = False  # even an inactive member's ends a row's silence
+    trusts_new_members: bool = False  # those of a VoteTable that fit has not seen
     order: Any = None  # the classes from lowest to highest, if its arguments give them
     named_alphas: Mapping[str, float] = {}
     alpha_hint: str = ""
     advice_if_behind: str = ANOTHER_RULE  # none if it may lose to a member by design
-    #: Whether a member with no say still keeps a row from having no vote.
-    counts_any_vote: bool = False
-    # The rest are shortcuts around `support`, which a subclass's own would void.
-    has_engine: bool = False
-    takes_new_members: bool = False  # those of a VoteTable that fit has not seen
-    trusts_new_members: bool = False
-    forecasts: bool = False  # its engine's terms add up to a forecast of the support
-    settles: bool = False  # its engine bounds the support before all have voted
-    exports: bool = False  # its engine writes itself in ONNX
-
-
-_NO_SHORTCUTS: dict[str, Any] = dict.fromkeys(
-    Abilities._fields[Abilities._fields.index("has_engine") :], False
-)
-
-#: The shortcuts of a rule whose engine adds up one term for each member.
-ADDS_UP = Abilities(
-    has_engine=True, takes_new_members=True, forecasts=True, settles=True, exports=True
-)
 
 
 class Rule(VersionedMixin, BaseEstimator, ABC):
@@ -93,6 +82,14 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
 
     level: str = "label"
     requires_y: ClassVar[bool] = True
+    #: Whether a `partial_fit`, if there is one, was written for today's `fit`.
+    _has_fitting_batches: ClassVar[bool] = True
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)  # type: ignore[no-untyped-call]
+        # As __eq__ does with __hash__, a new fit voids an inherited partial_fit.
+        if vars(cls).keys() & {"fit", "partial_fit"}:
+            cls._has_fitting_batches = "partial_fit" in vars(cls)
 
     def fit(
         self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
@@ -132,51 +129,93 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
 
     # What a built-in rule overrides.
 
-    def _declared(self) -> Abilities:
-        """Say what this class can do, given its arguments."""
+    def _abilities(self) -> Abilities:
+        """Describe this rule, given its arguments."""
         return Abilities()
 
     def _check_arguments(self, panel: Panel) -> None:
         """Refuse bad arguments. A combiner calls this before it fits any member."""
 
-    def _engine(self, table: OutputTable) -> Engine:
-        """Get ready to run on these outputs, or on others of the same members."""
-        return SupportEngine(self, table)
-
     def _member_weights(self, panel: Panel) -> Floats | None:
-        """Give each member's weight for a report, if one number describes it."""
+        """Give each member's weight, if one number describes it."""
         return None
 
-    def _contributors(self, panel: Panel) -> Mask:
+    def _updater(self) -> Callable[..., Self] | None:
+        """Give a function like `fit` that adds one more batch to a copy."""
+        if not (self._has_fitting_batches and hasattr(self, "partial_fit")):
+            return None
+
+        def updated(*batch: Any, **weight: Any) -> Any:
+            twin: Any = copy.deepcopy(self)  # so that a failure changes nothing
+            twin.partial_fit(*batch, **weight)
+            return twin
+
+        return updated
+
+
+class BuiltInRule(Rule):
+    """A rule whose arithmetic the package can run without the public `support`."""
+
+    #: The fitted arrays that have an entry for each member, for `Combiner.prune`.
+    _member_arrays: ClassVar[tuple[str, ...]] = ()
+
+    def support(self, outputs: Outputs) -> Floats:
+        """Give the (rows, classes) support, which is all zero on a row with no vote."""
+        table = self._check_level(outputs)
+        if isinstance(self, LearningRule):
+            check_is_fitted(self)
+        return self._engine(table).support(table)
+
+    @abstractmethod
+    def _engine(self, table: OutputTable) -> "Engine":
+        """Get ready to run on these outputs, or on others of the same members."""
+
+    def _check_arguments(self, panel: Panel) -> None:
+        self._member_weights(panel)
+
+    def _active_members(self, panel: Panel) -> Mask:
         """Mark the members whose outputs can change the support."""
         weights = self._member_weights(panel)
-        if weights is None or not weights.any():
-            return np.ones(len(panel.names), dtype=bool)
-        return weights != 0
+        return np.ones(len(panel.names), bool) if weights is None else weights != 0
 
     def _pruned(self, is_kept: Mask) -> Self:
-        """Copy the fitted rule for only the members that have a say."""
-        return copy.copy(self)
-
-    def _updated(self, outputs: Outputs, y: Any, sample_weight: Any) -> Self:
-        """Copy the rule, fitted or not, with one more batch learned."""
-        raise NotImplementedError
-
-    # What a built-in rule calls.
+        """Copy the fitted rule for only the marked members."""
+        pruned = copy.copy(self)
+        for name in self._member_arrays:
+            if (array := getattr(self, name)) is not None:
+                setattr(pruned, name, array[is_kept])
+        return pruned
 
     def _check_level(self, outputs: Outputs) -> OutputTable:
         """Refuse outputs of the wrong kind, which only a direct call can bring."""
-        wanted = "labels" if self.level == "label" else "a score for each class"
-        table = table_in(outputs) if isinstance(outputs, Outputs) else None
-        is_on_labels = self.level == "label"
-        if table is None or (
-            table.holds_votes != is_on_labels and self.level != "auto"
-        ):
-            raise TypeError(
-                f"{type(self).__name__} takes a rules.Outputs that holds {wanted}; got "
-                f"{show(outputs)}. To use the rule on X, give it to a Combiner."
-            )
-        return table
+        wants_votes = self.level == "label"
+        if isinstance(outputs, Outputs):
+            table = table_in(outputs)
+            if table.holds_votes == wants_votes or self.level == "auto":
+                return table
+        wanted = "labels" if wants_votes else "a score for each class"
+        raise TypeError(
+            f"{type(self).__name__} takes a rules.Outputs that holds {wanted}; got "
+            f"{show(outputs)}. To use the rule on X, give it to a Combiner."
+        )
+
+
+class LearningRule(BuiltInRule):
+    """A built-in rule that learns from validation rows."""
+
+    def fit(
+        self, outputs: Outputs, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Learn from the members' outputs, as in `Rule.fit`, and return self."""
+        self._fit(*self._check_fit(outputs, y, sample_weight))
+        return self
+
+    def _check_arguments(self, panel: Panel) -> None:
+        """Refuse nothing by default, since the weights are yet to be learned."""
+
+    @abstractmethod
+    def _fit(self, table: OutputTable, truth: Indices, weight: Floats) -> None:
+        """Learn from checked outputs, and each row's class code and weight."""
 
     def _check_fit(
         self, outputs: Outputs, y: Any, sample_weight: Any
@@ -207,45 +246,31 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
             )
         return rows
 
-    def _check_support(self, outputs: Outputs) -> OutputTable:
-        """Check what a direct call of `support` is given."""
-        table = self._check_level(outputs)
-        if self._declared().learns:
-            check_is_fitted(self)
-        return table
 
+class WholeTableRule(LearningRule):
+    """A rule whose support is no sum over the members, and may need the rows' X."""
 
-class BlockwiseRule(Rule):
-    """A built-in rule with an engine of its own, which works a block at a time."""
-
-    def support(self, outputs: Outputs) -> Floats:
-        """Give the (rows, classes) support, which is all zero on a row with no vote."""
-        table = self._check_support(outputs)
-        return self._engine(table).support(table)
+    def _engine(self, table: OutputTable) -> "Engine":
+        return SupportEngine(self._support, table)
 
     @abstractmethod
-    def _engine(self, table: OutputTable) -> Engine:
-        """Build the engine from the arguments and the fitted state."""
+    def _support(self, table: OutputTable) -> Floats:
+        """Give the (rows, classes) support, which is all zero on a row with no vote."""
+
+
+def learns(rule: Rule) -> bool:
+    """Tell whether a rule has anything to fit."""
+    return type(rule).fit is not Rule.fit or hasattr(rule, "partial_fit")
+
+
+def has_engine(rule: Rule) -> TypeGuard[BuiltInRule]:
+    """Tell a built-in rule from one with its own `support`, which is never skipped."""
+    return type(rule).support is BuiltInRule.support
 
 
 def abilities_of(rule: Rule) -> Abilities:
-    """Give what a rule declares, less what the methods of a subclass rule out."""
-    abilities = rule._declared()  # noqa: SLF001
-    if "_declared" in vars(type(rule)):
-        return abilities
-    if is_defined_below(rule, "support", "_declared"):
-        abilities = abilities._replace(**_NO_SHORTCUTS)
-    if _has_own_batches(rule):
-        return abilities._replace(learns=True, learns_in_batches=True)
-    if is_defined_below(rule, "fit", "_declared"):
-        return abilities._replace(learns=True, learns_in_batches=False)
-    return abilities
-
-
-def own_classes(rule: Rule) -> Any:
-    """List the classes that a rule's arguments name, if they name any."""
-    order = abilities_of(rule).order
-    return None if order is None else check_labels(order, "order")
+    """Describe a rule, given its arguments."""
+    return rule._abilities()  # noqa: SLF001
 
 
 def check_rule(rule: Rule, panel: Panel) -> None:
@@ -253,34 +278,45 @@ def check_rule(rule: Rule, panel: Panel) -> None:
     rule._check_arguments(panel)  # noqa: SLF001
 
 
-def engine_of(rule: Rule, table: OutputTable) -> Engine:
-    """Get a rule ready to run on these outputs, or on others of the same members."""
-    if abilities_of(rule).has_engine:
-        return rule._engine(table)  # noqa: SLF001
-    return SupportEngine(rule, table)
+def updater_of(rule: Rule) -> Callable[..., Rule] | None:
+    """Give a function like `fit` that adds a batch to a copy; None if there is none."""
+    return rule._updater()  # noqa: SLF001
 
 
-def contributors(rule: Rule, panel: Panel) -> Mask:
-    """Mark the members whose outputs can change a rule's support."""
-    if abilities_of(rule).has_engine:
-        return rule._contributors(panel)  # noqa: SLF001
+def active_members_of(rule: Rule, panel: Panel) -> Mask:
+    """Mark the members whose outputs can change a rule's support; all, if none can."""
+    if has_engine(rule):
+        is_active = rule._active_members(panel)  # noqa: SLF001
+        if is_active.any():
+            return is_active
     return np.ones(len(panel.names), dtype=bool)
 
 
-def fit_rule(rule: Any, table: OutputTable, y: Any, sample_weight: Any) -> None:
-    """Fit a rule in place, as one batch if it has only `partial_fit`."""
-    has_own_fit = is_defined_below(rule, "fit", "_check_fit")
-    fit = rule.fit if has_own_fit else rule.partial_fit
-    fit(as_outputs(table), y, **weight_argument(sample_weight))
+def engine_of(rule: Rule, table: OutputTable) -> "Engine":
+    """Get a rule ready to run on these outputs, or on others of the same members."""
+    if has_engine(rule):
+        return rule._engine(table)  # noqa: SLF001
+    return SupportEngine(partial(_checked_support, rule), table)
 
 
-def updated(rule: Rule, table: OutputTable, y: Any, sample_weight: Any) -> Rule:
-    """Copy a rule with one more batch learned, so that a failure changes nothing."""
-    if not _has_own_batches(rule):
-        return rule._updated(as_outputs(table), y, sample_weight)  # noqa: SLF001
-    twin: Any = copy.deepcopy(rule)
-    twin.partial_fit(as_outputs(table), y, **weight_argument(sample_weight))
-    return twin
+def _checked_support(rule: Rule, table: OutputTable) -> Floats:
+    """Call a user's `support`, and refuse what is not (rows, classes) shares."""
+    name = type(rule).__name__
+    shape = (len(table), table.n_classes)
+    wanted = f"{name}.support must give numbers from 0 to 1"
+    support = as_floats(rule.support(as_outputs(table)), wanted)
+    if support.shape != shape:
+        raise ValueError(
+            f"{name}.support must give a row for each row of outputs and a column "
+            f"for each class, {shape}; got shape {support.shape}."
+        )
+    is_valid = (support >= 0) & (support <= 1 + 1e-6)
+    if not is_valid.all():
+        raise ValueError(
+            f"{wanted}; got {show(support[~is_valid][0])}. Give all zeros on a row "
+            "that has no vote."
+        )
+    return support
 
 
 def weight_argument(sample_weight: Any) -> dict[str, Any]:
@@ -288,7 +324,237 @@ def weight_argument(sample_weight: Any) -> dict[str, Any]:
     return {} if sample_weight is None else {"sample_weight": sample_weight}
 
 
-def _has_own_batches(rule: Rule) -> bool:
-    """Tell a rule with a `partial_fit` that would not skip a subclass's `fit`."""
-    has_method = hasattr(rule, "partial_fit")
-    return has_method and not is_defined_below(rule, "fit", "partial_fit")
+def rows_in_block(cells_per_row: int) -> int:
+    """Give the number of rows to combine at once."""
+    return max(16, _BLOCK_CELLS // cells_per_row)
+
+
+class Bounds(NamedTuple):
+    """The (classes, rows) range of final scores, to which supports are proportional."""
+
+    lowest: Floats
+    highest: Floats
+    whole: Floats | None = None  # what they are shares of, if not of their own sum
+
+
+class Omissions(NamedTuple):
+    """What becomes of rows that each lose one member. A row can be here many times."""
+
+    rows: Indices
+    members: Indices
+    support: Floats  # (classes, omissions)
+    lead: Lead
+
+
+class Engine(ABC):
+    """Runs a rule for one panel of members, in blocks that stay in the cache.
+
+    Within a block, supports are (classes, rows), so that each reduction runs along a
+    long, contiguous axis.
+    """
+
+    reads_every_cell = False  # True if a block of sparse votes is made dense
+    reads_silence = False  # True if a missing vote is evidence
+    is_log = False  # whether the terms add up to log support, or to support
+    is_relative = True  # whether adding the same to every class tells nothing
+    forecasts = True  # whether a regression on its terms forecasts the support well
+    is_bounded = False  # whether it has `bounds`
+    #: The classes from the first to the last to win a tie; None is sorted order.
+    tie_order: Indices | None = None
+    #: The members whose earliest vote wins a tie, if that is how ties are broken.
+    tie_breakers: Mask | None = None
+
+    def __init__(self, table: OutputTable, cells_per_row: int) -> None:
+        self.n_members = len(table.member_names)
+        self.n_classes = table.n_classes
+        self.frequencies = table.panel.frequencies
+        self.codes = np.arange(self.n_classes, dtype=code_type(self.n_classes))[:, None]
+        self.block_rows = rows_in_block(cells_per_row)
+        self.support_rows = rows_in_block(max(cells_per_row, self.n_classes))
+        self.rounding = 4 * table.precision  # of scores that came in a short type
+        self.defaulted: list[int] = []  # rows with no support; threads add to it
+
+    @property
+    def default_class(self) -> int:
+        """The winner of a row with no support: the commonest class, else the first."""
+        return int(lead_in(self.frequencies[:, None]).winner[0])
+
+    def warn_of_changes(self, table: OutputTable, is_live: bool) -> None:  # noqa: B027
+        """Warn of outputs that are plainly not like those of fit."""
+
+    def support(self, table: OutputTable, n_jobs: int | None = None) -> Floats:
+        """Give the (rows, classes) support."""
+        support = np.empty((len(table), self.n_classes))
+
+        def fill(rows: slice, block: OutputTable) -> None:
+            support[rows] = self.block_support(block).T
+
+        _each_block(fill, table, self.support_rows, n_jobs)
+        return support
+
+    def probabilities(self, table: OutputTable, n_jobs: int | None = None) -> Floats:
+        """Give the support scaled to sum to 1, with the winner of a tie on top."""
+        proba = np.empty((len(table), self.n_classes))
+
+        def fill(rows: slice, block: OutputTable) -> None:
+            support = self.block_support(block)
+            proba[rows] = support.T
+            self.normalize(proba[rows], self.lead_in(support, block).winner)
+
+        _each_block(fill, table, self.support_rows, n_jobs)
+        return proba
+
+    def normalize(self, support: Floats, winner: Codes) -> None:
+        """Turn (rows, classes) support into probabilities, in place."""
+        support[~support.any(axis=1)] = self.frequencies
+        (lost_tie,) = np.nonzero(support.argmax(axis=1) != winner)
+        support[lost_tie, winner[lost_tie]] *= 1 + 10 * TIE_SLACK
+        support /= support.sum(axis=1, keepdims=True)
+
+    def lead(self, table: OutputTable, n_jobs: int | None = None) -> Lead:
+        """Find each row's lead, without holding every class's support."""
+        kinds = self.codes.dtype, bool, float
+        lead = Lead._make(np.empty(len(table), kind) for kind in kinds)
+
+        def fill(rows: slice, block: OutputTable) -> None:
+            for whole, part in zip(lead, self.block_lead(block), strict=True):
+                whole[rows] = part
+
+        _each_block(fill, table, self.block_rows, n_jobs)
+        return lead
+
+    def answers(
+        self,
+        table: OutputTable,
+        floors: Floats | None,
+        labels: Array,
+        n_jobs: int | None = None,
+    ) -> Array:
+        """Decide each row, and name the answer from ``labels``."""
+        answers = np.empty(len(table), labels.dtype)
+
+        def fill(rows: slice, block: OutputTable) -> None:
+            codes = self.block_decision(block, floors)
+            labels.take(codes, out=answers[rows], mode="clip")
+
+        _each_block(fill, table, self.block_rows, n_jobs)
+        return answers
+
+    @abstractmethod
+    def block_support(self, block: OutputTable) -> Floats:
+        """Give the (classes, rows) support, all zero on a row with no vote."""
+
+    def block_lead(self, block: OutputTable) -> Lead:
+        """Find each row's winner, its support, and whether it leads alone."""
+        return self.lead_in(self.block_support(block), block)
+
+    def block_decision(self, block: OutputTable, floors: Floats | None) -> Codes:
+        """Give each row's answer: a class, or "no class" to abstain."""
+        return decide(self.block_lead(block), floors)
+
+    def lead_in(self, support: Array, block: OutputTable) -> Lead:
+        """Find the lead in a block's (classes, rows) support."""
+        return self._lead_among(
+            self.codes, support, lambda rows: self._earliness(block.block(rows))
+        )
+
+    def without_each(self, block: OutputTable) -> Omissions | None:
+        """Leave out each output in turn, if that needs no new pass over the others."""
+        return None
+
+    def support_if_unanimous(self, block: OutputTable) -> Floats | None:
+        """Give the most support that each row's voters allow, if gaps can lower it."""
+        return None
+
+    def term(self, member: int, output: Array) -> Floats:
+        """Give what one member's votes or scores add to each class: (classes, rows)."""
+        if output.ndim == 1:
+            return 1.0 * (self.codes == output)
+        return np.nan_to_num(output).T
+
+    def bounds(self, block: OutputTable, totals: Floats, is_waiting: Mask) -> Bounds:
+        """Bound the final scores, given the summed terms of those not waiting."""
+        raise NotImplementedError
+
+    def _lead_among(
+        self, candidates: Codes, scores: Array, earliness: Callable[[Indices], Array]
+    ) -> Lead:
+        """Find the lead in the (candidates, rows) scores of some classes.
+
+        ``earliness`` ranks the candidates on some rows, for the `tie_breakers`.
+        """
+        is_leader, top = tied_for_top(scores)
+        places = candidates
+        if self.tie_order is not None:
+            ranks = np.append(self.tie_order.argsort(), self.n_classes)
+            places = ranks.astype(candidates.dtype)[candidates]
+        winner, is_alone = first_leader(is_leader, places, self.n_classes)
+        if self.tie_order is not None:
+            winner[:] = self.tie_order.take(winner, mode="clip")
+        if self.tie_breakers is not None and not is_alone.all():
+            (tied,) = np.nonzero(~is_alone)
+            best = (is_leader[:, tied] * (earliness(tied) + 1)).argmax(axis=0)
+            winner[tied] = np.broadcast_to(candidates, scores.shape)[best, tied]
+        is_silent = top == 0
+        if is_silent.any():
+            self.defaulted.append(int(is_silent.sum()))
+            winner[is_silent] = self.default_class
+            is_alone[is_silent] = False
+        return Lead(winner, is_alone, top)
+
+    def _earliness(self, block: OutputTable, after: Array | None = None) -> Array:
+        """Rank each (class, row) by its earliest vote, from 0 for none upward.
+
+        With ``after``, only the votes that come later than those ranks count.
+        """
+        assert self.tie_breakers is not None
+        rows, members, votes = block.triples()
+        ranks = (self.n_members - members.astype(int)) * self.tie_breakers[members]
+        if after is not None:
+            ranks *= ranks < after[votes, rows]
+        earliness = np.zeros((self.n_classes, len(block)), int)
+        np.maximum.at(earliness, (votes, rows), ranks)
+        return earliness
+
+    def _with_near_ties(self, support: Floats) -> Floats:
+        """Level a lead that is within the scores' own rounding."""
+        if not self.rounding:
+            return support
+        top = support.max(axis=0)
+        return np.where(support >= top * (1 - self.rounding), top, support)
+
+
+class SupportEngine(Engine):
+    """Calls a function for the (rows, classes) support, on all rows unless sparse."""
+
+    reads_every_cell = True
+    forecasts = False
+
+    def __init__(
+        self, support_of: Callable[[OutputTable], Floats], table: OutputTable
+    ) -> None:
+        super().__init__(table, len(table.member_names) + table.n_classes)
+        self.support_of = support_of
+        self.block_rows *= 16 if table.is_sparse else sys.maxsize
+        self.support_rows = self.block_rows
+
+    def block_support(self, block: OutputTable) -> Floats:
+        return self.support_of(block).T
+
+
+def _each_block(
+    fill: Callable[[slice, OutputTable], None],
+    table: OutputTable,
+    block_rows: int,
+    n_jobs: int | None,
+) -> None:
+    """Call ``fill`` with each span of rows and its outputs."""
+    if len(table) <= block_rows:
+        fill(slice(None), table)
+        return
+
+    def fill_from(start: int) -> None:
+        rows = slice(start, start + block_rows)
+        fill(rows, table.block(rows))
+
+    in_threads(fill_from, range(0, len(table), block_rows), n_jobs)

@@ -1,24 +1,18 @@
 """Decision templates: the class whose typical outputs are nearest wins."""
 
-from typing import Any, Self
-
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import special
 
-from skcombine._engines.calibration import fit_temperature
-from skcombine._engines.pooling import PoolEngine
-from skcombine._outputs.outputs import Outputs
-from skcombine._outputs.panel import Panel
-from skcombine._outputs.table import OutputTable
-from skcombine._types import Floats, Mask
-from skcombine.rules._base import Abilities, BlockwiseRule
+from skcombine._checks import check_cells
+from skcombine._data.outputs import OutputTable, Panel
+from skcombine._types import Floats, Indices, Mask
+from skcombine.rules._base import Engine, LearningRule
+from skcombine.rules._fitter import fit_temperature
 
-_MOST_CELLS = 250_000_000
 _LEAST_VARIANCE = 1e-6  # below this, rounding in the distances would break ties
 
 
-class DecisionTemplates(BlockwiseRule):
+class DecisionTemplates(LearningRule):
     """Compare the members' probabilities with those that each class usually gets.
 
     A class's template is the mean of the members' probabilities over its validation
@@ -51,65 +45,64 @@ class DecisionTemplates(BlockwiseRule):
 
     level = "probability"
 
-    def fit(
-        self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
-    ) -> Self:
-        """Average each class's outputs, fit the temperature, and return self."""
-        table, truth, weight = self._check_fit(outputs, y, sample_weight)
+    def _fit(self, table: OutputTable, truth: Indices, weight: Floats) -> None:
+        """Average each class's outputs, fit the temperature."""
         rows = np.flatnonzero(table.shared_rows() & (weight > 0))
-        block, truth, weight = table.block(rows), truth[rows], weight[rows]
-        scores, is_cast = block.by_member, block.is_cast()
+        truth, weight = truth[rows], weight[rows]
+        scores = np.nan_to_num(table.by_member[:, rows])
+        is_cast = table.is_cast()[:, rows]
         n_members, _, n_classes = scores.shape
 
         self.templates_ = np.eye(n_classes)[:, None].repeat(n_members, axis=1)
         for code, template in enumerate(self.templates_):
             own = truth == code
-            sums = weight[own] @ np.nan_to_num(scores[:, own])
+            sums = weight[own] @ scores[:, own]
             totals = (is_cast[:, own] @ weight[own])[:, None]
             np.divide(sums, totals, out=template, where=totals > 0)
 
         # The warmest fit allowed reads the members as independent and Gaussian around
-        # the templates. One imagined row at a typical distance keeps few rows modest.
+        # the templates. One pseudo-row at a typical distance keeps few rows modest.
         distances = _distances(self.templates_, scores, is_cast)
         typical = weight @ distances.mean(axis=1) / weight.sum() if len(rows) else 1
         spread = weight @ distances[np.arange(len(rows)), truth] + typical
         variance = max(spread / (weight.sum() + 1), _LEAST_VARIANCE) / n_classes
-        sharpness = n_members / (2 * variance)
-        self._sharpness_ = float(sharpness) * fit_temperature(
+        sharpness = float(n_members / (2 * variance))
+        self._sharpness_ = sharpness * fit_temperature(
             -sharpness * distances.T, truth, weight, n_members
         )
-        return self
-
-    def _declared(self) -> Abilities:
-        return Abilities(learns=True, has_engine=True)
 
     def _check_arguments(self, panel: Panel) -> None:
-        n_members, n_classes = len(panel.names), len(panel.classes)
-        if n_members * n_classes**2 > _MOST_CELLS:
-            raise ValueError(
-                f"{n_members:,} members and {n_classes:,} classes need templates of "
-                f"{n_members * n_classes**2:,} numbers, over the limit of "
-                f"{_MOST_CELLS:,}. LearnedSoftVote needs far fewer."
-            )
+        check_cells(
+            len(panel.names) * len(panel.classes) ** 2,
+            "Templates of members x classes^2",
+            "LearnedSoftVote needs far fewer.",
+        )
 
-    def _engine(self, table: OutputTable) -> PoolEngine:
+    def _engine(self, table: OutputTable) -> Engine:
         return _TemplateEngine(self.templates_, self._sharpness_, table)
 
 
-class _TemplateEngine(PoolEngine):
-    def __init__(self, templates: Floats, sharpness: float, table: OutputTable) -> None:
-        super().__init__(np.ones(templates.shape[1]), table)
-        self.templates, self.sharpness = templates, sharpness
+class _TemplateEngine(Engine):
+    forecasts = False
 
-    def pool(self, scores: Floats, is_cast: Mask) -> Floats:
-        distances = _distances(self.templates, scores, is_cast)
-        return special.softmax(-self.sharpness * distances, axis=1)
+    def __init__(self, templates: Floats, sharpness: float, table: OutputTable) -> None:
+        super().__init__(table, templates[0].size)
+        self.templates = templates
+        self.sharpness = sharpness
+
+    def block_support(self, block: OutputTable) -> Floats:
+        scores = np.nan_to_num(block.by_member)
+        distances = _distances(self.templates, scores, block.is_cast())
+        support = special.softmax(-self.sharpness * distances.T, axis=0)
+        return self._with_near_ties(support * block.has_vote())
 
 
 def _distances(templates: Floats, scores: Floats, is_cast: Mask) -> Floats:
-    """Give the (rows, classes) squared distances, averaged over present members."""
-    scores = np.nan_to_num(scores)
+    """Give the (rows, classes) squared distances, averaged over present members.
+
+    ``scores`` is (members, rows, classes), with zeros for a missing member.
+    """
     squares = is_cast.T @ np.einsum("tmk,tmk->mt", templates, templates)
     squares += np.einsum("mrk,mrk->r", scores, scores)[:, None]
     squares -= 2 * np.tensordot(scores, templates, ([0, 2], [1, 2]))
-    return squares / is_cast.sum(axis=0)[:, None]
+    return squares / is_cast.sum(axis=0).clip(1)[:, None]

@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import sparse, stats
 
-from skcombine._arguments import check_number, check_option, is_word
-from skcombine._engines.calibration import TableCalibration
-from skcombine._messages import listing, warn
-from skcombine._outputs.panel import Panel
-from skcombine._outputs.table import OutputTable
-from skcombine._types import Array, Codes, Floats, Indices, Mask
+from skcombine._checks import check_number, check_option, is_word, listing, warn
+from skcombine._data.outputs import OutputTable, Panel
+from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
-from skcombine.rules._posterior import DEFAULT_SMOOTHING, PosteriorRule
+from skcombine.rules._base import Abilities
+from skcombine.rules._fitter import BIAS, Design, affordable_rows, softmax_loss
+from skcombine.rules._posterior import (
+    DEFAULT_SMOOTHING,
+    MEMBER_ARRAYS,
+    Calibration,
+    PosteriorRule,
+)
 
 _MOST_CELLS = 250_000_000
 _RARE = 1e-12  # the least chance of voting or of silence, so that neither is a veto
@@ -66,11 +70,7 @@ class NaiveBayes(PosteriorRule):
 
     confusion_matrices_: Floats
 
-    _member_arrays = ("confusion_matrices_",)
-    _alpha_hint = (
-        " Here alpha is the support needed to answer; what sklearn.naive_bayes calls "
-        "alpha is the smoothing argument."
-    )
+    _member_arrays = (*MEMBER_ARRAYS, "confusion_matrices_")
 
     def __init__(
         self,
@@ -94,7 +94,8 @@ class NaiveBayes(PosteriorRule):
             check_number(
                 "smoothing", self.smoothing, lambda a: 0 <= a < math.inf, wanted
             )
-        n_members, n_classes = len(panel.names), len(panel.classes)
+        n_members = len(panel.names)
+        n_classes = len(panel.classes)
         if n_members * n_classes**2 > _MOST_CELLS:
             raise ValueError(
                 f"{n_members:,} members and {n_classes:,} classes need "
@@ -102,13 +103,20 @@ class NaiveBayes(PosteriorRule):
                 f"{_MOST_CELLS:,}. WeightedVoteCombiner needs far fewer."
             )
 
-    @property
-    def _reads_silence(self) -> bool:
-        return is_word(self.silence, "evidence")
+    def _abilities(self) -> Abilities:
+        return (
+            super()
+            ._abilities()
+            ._replace(
+                reads_silence=self.silence == "evidence",
+                alpha_hint=" Here alpha is the support needed to answer; what "
+                "sklearn.naive_bayes calls alpha is the smoothing argument.",
+            )
+        )
 
-    def _contributors(self, panel: Panel) -> Mask:
+    def _active_members(self, panel: Panel) -> Mask:
         can_veto = not self.smoothing
-        return (self.discounts_ > 0) | (can_veto or not self.discounts_.any())
+        return (self.discounts_ > 0) | can_veto
 
     def _count(
         self, table: OutputTable, truth: Indices, weight: Floats
@@ -135,28 +143,47 @@ class NaiveBayes(PosteriorRule):
 
     def _calibration(
         self, table: OutputTable, truth: Indices, weight: Floats
-    ) -> TableCalibration:
+    ) -> Calibration:
+        n_classes = table.n_classes
         confusion_of = self._shrunk_confusion()
         voting, silent = self._log_chances_of_voting()
-        classes = np.arange(table.n_classes)[:, None]
-
-        def evidence_of(
-            member: int, votes: Codes, truth: Indices, weight: Floats
-        ) -> tuple[Array, Floats]:
+        is_usable = (weight > 0) & table.shared_rows(self.silence == "evidence")
+        used = affordable_rows(
+            is_usable, n_classes * (1 + table.votes_per_row().mean())
+        )
+        truth, weight = truth[used], weight[used]
+        classes = np.arange(n_classes, dtype=np.int32)[:, None]
+        cells = []
+        values = []
+        for member, (rows, votes) in enumerate(table.block(used).member_votes()):
             # A table has so many cells that it flatters the votes it was counted from,
-            # so each is left out. With no smoothing, that could veto its own true
-            # class.
-            left_out = (classes == truth) * np.minimum(
-                weight, 1 if self.smoothing else 0
-            )
+            # so each is left out. With no smoothing, that could veto its true class.
+            left_out = (classes == truth[rows]) * weight[rows].clip(max=1)
+            left_out *= bool(self.smoothing)
             logs = _log_likelihoods(
                 confusion_of(member), self.smoothing, votes, left_out
             )
-            logs += (voting[member] - silent[member])[:, None]
-            return classes, logs
-
-        gaps = silent if self._reads_silence else None
-        return TableCalibration(evidence_of, len(classes), table, truth, weight, gaps)
+            values.append(logs + (voting[member] - silent[member])[:, None])
+            cells.append(classes * len(used) + rows.astype(np.int32))
+        starts = np.cumsum([0, *map(np.size, cells)], dtype=np.int32)
+        evidence = sparse.csr_array(
+            (np.concatenate(values, None), np.concatenate(cells, None), starts),
+            shape=(len(cells), n_classes * len(used)),
+        )
+        # A veto holds under any factor, so it moves from the evidence to an offset.
+        is_veto = np.isneginf(evidence.data)
+        vetoes = np.zeros((n_classes, len(used)))
+        vetoes.flat[evidence.indices[is_veto]] = -np.inf
+        evidence.data[is_veto] = 0
+        # Each member adds its silence to every row, and takes it back where it votes.
+        of_votes = Design.of(evidence, vetoes.shape)
+        design = Design(
+            lambda factors: of_votes.total(factors) + (factors @ silent)[:, None],
+            lambda errors: of_votes.gradient(errors) + silent @ errors.sum(axis=1),
+        )
+        return design, lambda own: softmax_loss(
+            {"factors": own, "bias": BIAS}, truth, weight, vetoes
+        )
 
     def _learn_gaps(
         self, table: OutputTable, weight: Floats, before: Floats | None
@@ -181,17 +208,20 @@ class NaiveBayes(PosteriorRule):
 
         Both are zero for a member whose silence is no evidence.
         """
-        asked, n_classes = self._asked_, self._asked_.shape[1]
-        if not self._reads_silence:
+        asked = self._asked_
+        n_classes = self._asked_.shape[1]
+        if self.silence == "ignore":
             return np.zeros((2, *asked.shape))
         silent = np.maximum(asked - self.confusion_matrices_.sum(axis=2), 0)
         overall = silent.sum(1, keepdims=True) / np.maximum(
             asked.sum(1, keepdims=True), _RARE
         )
         if isinstance(self.smoothing, str):  # lean on the member's overall rate
-            added, added_in_all = DEFAULT_SMOOTHING * overall, DEFAULT_SMOOTHING
+            added = DEFAULT_SMOOTHING * overall
+            added_in_all = DEFAULT_SMOOTHING
         else:
-            added, added_in_all = self.smoothing, (n_classes + 1) * self.smoothing
+            added = self.smoothing
+            added_in_all = (n_classes + 1) * self.smoothing
         with np.errstate(invalid="ignore"):
             chance = np.nan_to_num((silent + added) / (asked + added_in_all), nan=0.5)
         return np.log(np.maximum([1 - chance, chance], _RARE)) * (overall > _RARE)
@@ -200,7 +230,7 @@ class NaiveBayes(PosteriorRule):
         self, table: OutputTable, truth: Indices, weight: Floats
     ) -> None:
         super()._warn_of_record(table, truth, weight)
-        if not self._reads_silence:
+        if self.silence == "ignore":
             warn_of_telling_silence(table, truth, weight)
 
 
@@ -272,7 +302,8 @@ def _likelihood_table(confusion: Floats, smoothing: float | str) -> Floats:
     """
     n_classes = len(confusion)
     table = np.zeros((n_classes + 1, n_classes))
-    every_vote, nothing = np.arange(n_classes), np.zeros((1, n_classes))
+    every_vote = np.arange(n_classes)
+    nothing = np.zeros((1, n_classes))
     table[:-1] = _log_likelihoods(confusion, smoothing, every_vote, nothing).T
     return table - np.nan_to_num(table.min(axis=1, keepdims=True), neginf=0)
 
@@ -290,8 +321,10 @@ def _log_likelihoods(
         cast = confusion.sum() - left_out.sum(axis=0)
         accuracy = (right + DEFAULT_SMOOTHING / n_classes) / (cast + DEFAULT_SMOOTHING)
         model = _even_errors(is_voted, accuracy)
-        counts, totals = counts + 2 * n_classes * model, totals + 2 * n_classes
+        counts = counts + 2 * n_classes * model
+        totals = totals + 2 * n_classes
     else:
-        counts, totals = counts + smoothing, totals + n_classes * smoothing
+        counts = counts + smoothing
+        totals = totals + n_classes * smoothing
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.log(np.where(totals > 0, counts / totals, 1 / n_classes))

@@ -3,139 +3,106 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from skcombine._arguments import check_option, check_weights, is_word
-from skcombine._engines.calibration import (
-    TableCalibration,
-    WeightCalibration,
-    best_factors,
-    best_temperature,
-)
-from skcombine._engines.evidence import (
-    Evidence,
-    EvidenceWithGaps,
-    TableEvidence,
-    WeightEvidence,
-    on_grid,
-)
-from skcombine._engines.posterior import PosteriorEngine
-from skcombine._messages import show, warn
-from skcombine._outputs.outputs import Outputs
-from skcombine._outputs.panel import Panel
-from skcombine._outputs.table import OutputTable
-from skcombine._types import Array, Floats, Indices, Mask
+from skcombine._checks import check_option, check_weights, is_word, show, warn
+from skcombine._data.outputs import OutputTable, Panel
+from skcombine._types import Array, Floats, Indices
 from skcombine.exceptions import QualityWarning
-from skcombine.rules._base import ADDS_UP, ANOTHER_RULE, Abilities, BlockwiseRule
+from skcombine.rules._base import ANOTHER_RULE, Abilities, LearningRule
+from skcombine.rules._fitter import Design, LogLoss, best_factors, best_temperature
+from skcombine.rules._linear import SoftmaxForm, on_grid, vote_term
+from skcombine.rules._outputs import Outputs
 
 #: How many imagined votes at chance level steady an accuracy, unless the user says.
 DEFAULT_SMOOTHING = 2.0
-
 _IMAGINED_VOTES = 10  # what a member with no record borrows from the average one
 _LEAST_SKILL = 0.1  # of the average member, from 0 at chance to 1 if never wrong
 _FEW_VOTES = 5
+MEMBER_ARRAYS = "_evidence_", "_gaps_", "_asked_", "discounts_"
+_LEAST_LOG = 750  # a posterior this far down is zero in double precision
 # In partial_fit, how firmly each row seen so far holds the calibration in place. These
 # are low guesses at one row's curvature, so that a poor start is soon forgotten.
 _TEMPERATURE_INERTIA, _DISCOUNT_INERTIA = 0.1, 0.02
-
 _DISCOUNT = (
     "Members that share their errors can outvote a better one. Use rules.Auto or "
     "calibration='discount', which allow for that, or use the better one alone."
 )
-_ABILITIES = ADDS_UP._replace(learns=True, learns_in_batches=True, counts_any_vote=True)
+
+#: The members' evidence on some rows, and the log loss of any such design's "factors"
+#: and a "bias".
+Calibration: TypeAlias = tuple[Design, Callable[[Design], LogLoss]]
 
 
-class PosteriorRule(BlockwiseRule):
+class PosteriorRule(LearningRule):
     """Counts each member's validation votes, and turns the counts into log evidence."""
-
-    #: The fitted arrays that have one entry for each member.
-    _member_arrays: ClassVar[tuple[str, ...]]
-    _alpha_hint: ClassVar[str] = ""
 
     priors: Any
     calibration: str | None
     shrink_to: str
-
     class_prior_: Floats
     discounts_: Floats
     _asked_: Floats
     # Predictions come from these alone, so a later change to how they are learned
     # cannot change the answers of a stored ensemble.
-    _evidence_: Floats
+    _evidence_: Floats  # each member's weight, or its (votes + 1, classes) table
     _bias_: Floats
-    _gaps_: Floats | None = None  # what each member's missing vote adds to each class
-    _newcomer_: Floats | float = 0.0  # the evidence of a member that fit has not seen
+    _gaps_: Floats | None  # what each member's missing vote adds to each class
+    _newcomer_: Floats | float  # the evidence of a member that fit has not seen
 
-    def fit(
-        self, outputs: Outputs, y: Any, sample_weight: ArrayLike | None = None
-    ) -> Self:
-        """Count each member's validation votes, calibrate, and return self."""
-        table, truth, weight = self._check_fit(outputs, y, sample_weight)
+    def _fit(self, table: OutputTable, truth: Indices, weight: Floats) -> None:
         self._class_counts_ = table.class_counts(truth, weight)
         vars(self).update(self._count(table, truth, weight))
         self._warn_of_record(table, truth, weight)
-        self._n_calibrated_, self._temperature_, self._gaps_ = 0.0, 1.0, None
+        self._n_calibrated_ = 0.0
+        self._temperature_ = 1.0
+        self._gaps_ = None
         self._correction_ = np.zeros(table.n_classes)
         self._weigh(table, truth, weight)
-        return self
 
-    def _declared(self) -> Abilities:
-        advice = ANOTHER_RULE if is_word(self.calibration, "discount") else _DISCOUNT
-        # Other priors give up accuracy on the validation rows by design.
-        seeks_accuracy = self.priors is None or is_word(self.priors, "empirical")
-        return _ABILITIES._replace(
-            reads_silence=self._reads_silence,
-            trusts_new_members=is_word(self.shrink_to, "average"),
-            advice_if_behind=advice * seeks_accuracy,
-            alpha_hint=self._alpha_hint,
+    def _abilities(self) -> Abilities:
+        advice = ANOTHER_RULE if self.calibration == "discount" else _DISCOUNT
+        if not (isinstance(self.priors, str | None) and self.priors != "uniform"):
+            advice = ""  # other priors give up accuracy by design
+        return Abilities(
+            counts_any_vote=True,
+            trusts_new_members=self.shrink_to == "average",
+            advice_if_behind=advice,
         )
 
-    @property
-    def _reads_silence(self) -> bool:
-        return False
+    def _updater(self) -> Callable[..., Self] | None:
+        has_own_fit = type(self).fit is not LearningRule.fit
+        if has_own_fit or hasattr(self, "partial_fit"):
+            return super()._updater()
+        return copy.copy(self)._add_batch  # noqa: SLF001
 
-    def _updated(self, outputs: Outputs, y: Any, sample_weight: Any) -> Self:
-        """Copy the rule, with one more batch counted. New members come last."""
+    def _add_batch(self, outputs: Outputs, y: Any, sample_weight: Any = None) -> Self:
+        """Count one more batch, leaving the earlier arrays as they are."""
+        table, truth, weight = self._check_fit(outputs, y, sample_weight)
         if not hasattr(self, "_evidence_"):
-            first = copy.copy(self).fit(outputs, y, sample_weight)
+            self._fit(table, truth, weight)
             if not outputs.validated.any():  # a plain vote, until there are counts
-                vars(first).update(_evidence_=np.ones(len(outputs.member_names)))
-            return first
-        if not hasattr(self, "_n_calibrated_"):
+                self._evidence_ = np.ones(len(table.member_names))
+            return self
+        if self._asked_ is None:
             raise ValueError(
-                "This combiner was fitted by skcombine 0.1, which did not keep all "
-                "that partial_fit needs. Call refit_rule or fit once first."
+                "This combiner was saved without the counts that partial_fit needs. "
+                "Call refit_rule or fit once first."
             )
-        updated = copy.copy(self)
-        updated._add_batch(*self._check_fit(outputs, y, sample_weight))  # noqa: SLF001
-        return updated
-
-    def _add_batch(self, table: OutputTable, truth: Indices, weight: Floats) -> None:
-        counts, n_members = self._count(table, truth, weight), len(self.discounts_)
+        counts = self._count(table, truth, weight)
+        n_members = len(self.discounts_)
         for name, added in counts.items():
             added[:n_members] += getattr(self, name)
         # A new member is taken to have been silent until now, as one fit would see it.
-        before, asked = self._class_counts_, counts["_asked_"]
+        before = self._class_counts_
+        asked = counts["_asked_"]
         asked[n_members:] += before if asked.ndim == 2 else before.sum()
         vars(self).update(counts)
         self._class_counts_ = before + table.class_counts(truth, weight)
         self._weigh(table, truth, weight)
-
-    def _pruned(self, is_kept: Mask) -> Self:
-        pruned = copy.copy(self)
-        for name in (
-            "_evidence_",
-            "_gaps_",
-            "_asked_",
-            "discounts_",
-            *self._member_arrays,
-        ):
-            if (array := getattr(self, name, None)) is not None:
-                setattr(pruned, name, array[is_kept])
-        return pruned
+        return self
 
     @abstractmethod
     def _count(
@@ -154,8 +121,8 @@ class PosteriorRule(BlockwiseRule):
     @abstractmethod
     def _calibration(
         self, table: OutputTable, truth: Indices, weight: Floats
-    ) -> TableCalibration | WeightCalibration:
-        """Lay out the evidence of the validation votes."""
+    ) -> Calibration:
+        """Lay out the evidence of the validation votes, on rows that have a weight."""
 
     @abstractmethod
     def _learn_gaps(
@@ -171,50 +138,63 @@ class PosteriorRule(BlockwiseRule):
         with np.errstate(divide="ignore"):
             bias = np.log(self.class_prior_)
         evidence = self._evidence_of_counts()
-
         discounts = np.ones(len(evidence))
         if self.calibration is not None:
-            calibration = self._calibration(table, truth, weight)
+            # A discount is fitted on the classes as they came, and the prior then takes
+            # their place. A true class of prior 0 costs the same under any factor.
+            seen = bias if self.calibration == "temperature" else np.log(empirical)
+            usable = weight * np.isfinite(seen[truth])
+            design, loss_of = self._calibration(table, truth, usable)
+            discounts *= self._fit_temperature(design, loss_of, seen, len(evidence) - 1)
         if self.calibration == "temperature":
-            discounts *= self._fit_temperature(
-                calibration.slope(bias), len(evidence) - 1
-            )
             bias *= self._temperature_
         elif self.calibration == "discount":
             # The factors are drawn toward the temperature. With many members and few
             # votes from each, that is a better guess than sharing one member's say.
-            seen = np.log(empirical)  # the prior takes their place after the fit
-            discounts *= self._fit_temperature(
-                calibration.slope(seen), len(evidence) - 1
-            )
             if self._n_calibrated_:
                 discounts[: len(self.discounts_)] = self.discounts_
-            discounts[:-1], step = best_factors(
-                calibration.log_loss(seen + self._correction_),
+            discounts[:-1], fitted = best_factors(
+                loss_of(design),
                 discounts[:-1],
-                len(bias),
+                seen + self._correction_,
                 penalty=1,
                 inertia=_DISCOUNT_INERTIA * self._n_calibrated_,
             )
-            self._correction_ = self._correction_ + step
+            self._correction_ = fitted - seen
             bias += self._correction_
-
         # A veto stays a veto under any factor, zero included.
         by_member = evidence.T
         np.multiply(by_member, discounts, out=by_member, where=np.isfinite(by_member))
-        self.discounts_, self._newcomer_ = discounts[:-1], evidence[-1]
-        self._evidence_, self._bias_ = on_grid(evidence[:-1]), bias - bias.max()
-        before, self._gaps_ = self._gaps_, None
+        on_grid(evidence[:-1])
+        self.discounts_ = discounts[:-1]
+        self._bias_ = bias - bias.max()
+        self._evidence_ = evidence[:-1]
+        self._newcomer_ = evidence[-1]
+        before = self._gaps_
+        self._gaps_ = None
         self._gaps_ = self._learn_gaps(table, weight, before)
+        make_vetoes_finite(evidence, self._bias_, self._gaps_)
         self._n_calibrated_ += float(weight @ table.shared_rows())
 
     def _fit_temperature(
-        self, slope: Callable[[float], float], n_members: int
+        self,
+        design: Design,
+        loss_of: Callable[[Design], LogLoss],
+        bias: Floats,
+        n_members: int,
     ) -> float:
-        inertia, before = _TEMPERATURE_INERTIA * self._n_calibrated_, self._temperature_
-        self._temperature_ = best_temperature(
-            lambda t: slope(t) + 2 * inertia * (t - before), n_members
-        )
+        """Fit one factor on all the evidence and the bias, near the last batch's."""
+        totals = design.total(np.ones(n_members))
+        log_loss = loss_of(Design.of(totals.reshape(1, -1), totals.shape))
+        inertia = _TEMPERATURE_INERTIA * self._n_calibrated_
+        before = self._temperature_
+
+        def slope(factor: float) -> float:
+            _, slopes = log_loss({"factors": np.array([factor]), "bias": factor * bias})
+            of_bias = slopes["bias"] @ np.nan_to_num(bias, neginf=0)
+            return slopes["factors"][0] + of_bias + 2 * inertia * (factor - before)
+
+        self._temperature_ = best_temperature(slope, n_members)
         return self._temperature_
 
     def _imagined_votes(self) -> tuple[Floats, float]:
@@ -248,20 +228,18 @@ class PosteriorRule(BlockwiseRule):
         check_option("shrink_to", self.shrink_to, ["chance", "average"])
         self._prior(panel.frequencies, panel.classes)
 
-    def _engine(self, table: OutputTable) -> PosteriorEngine:
-        learned, gaps = self._evidence_, self._gaps_
-        if n_new := len(table.member_names) - len(learned):
-            new = np.broadcast_to(self._newcomer_, (n_new, *learned.shape[1:]))
-            learned = np.concatenate([learned, new])
-            gaps = None if gaps is None else padded(gaps, len(learned))
-        evidence: Evidence = (
-            WeightEvidence(learned, table.n_classes)
-            if learned.ndim == 1
-            else TableEvidence(learned, len(table))
-        )
-        if gaps is not None:
-            evidence = EvidenceWithGaps(evidence, gaps)
-        return PosteriorEngine(evidence, self._bias_, table, self._reads_silence)
+    def _engine(self, table: OutputTable) -> SoftmaxForm:
+        evidence = self._evidence_
+        gaps = self._gaps_
+        if n_new := len(table.member_names) - len(evidence):
+            new = np.broadcast_to(self._newcomer_, (n_new, *evidence.shape[1:]))
+            evidence = np.concatenate([evidence, new])
+            gaps = None if gaps is None else padded(gaps, len(evidence))
+        term = vote_term(evidence, table)
+        reads_silence = self._abilities().reads_silence
+        form = SoftmaxForm([term], self._bias_, table, reads_silence=reads_silence)
+        form.gaps = gaps
+        return form
 
     def _prior(self, empirical: Floats, classes: Array) -> Floats:
         n_classes = len(classes)
@@ -283,6 +261,20 @@ class PosteriorRule(BlockwiseRule):
                 f"{prior.sum():g}. Divide them by their sum."
             )
         return prior / prior.sum()
+
+
+def make_vetoes_finite(evidence: Floats, bias: Floats, gaps: Floats | None) -> None:
+    """Turn each -inf, in place, into a penalty that no other evidence can make up.
+
+    If every class is vetoed, those with the fewest vetoes then compete.
+    """
+    is_veto = np.isneginf(evidence)
+    if is_veto.any():
+        evidence[is_veto] = 0
+        spread = np.ptp(evidence, axis=(1, 2)).sum() + np.ptp(bias[np.isfinite(bias)])
+        if gaps is not None:
+            spread += np.abs(gaps).sum()
+        evidence[is_veto] = -np.ceil(spread + _LEAST_LOG)
 
 
 def padded(gaps: Floats, n_members: int) -> Floats:

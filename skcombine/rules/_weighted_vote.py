@@ -1,19 +1,25 @@
 """The vote with log-odds weights."""
 
+import math
+from functools import partial
+
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
-from skcombine._arguments import check_flag, check_not_negative
-from skcombine._engines.calibration import (
-    TableCalibration,
-    WeightCalibration,
+from skcombine._checks import check_flag, check_not_negative
+from skcombine._data.outputs import OutputTable, Panel
+from skcombine._types import Floats, Indices, Mask
+from skcombine.rules._fitter import (
+    BIAS,
+    MANY_CLASSES,
+    Design,
+    LogLoss,
+    Named,
     affordable_rows,
-    has_many_classes,
+    softmax_loss,
 )
-from skcombine._outputs.panel import Panel
-from skcombine._outputs.table import OutputTable
-from skcombine._types import Array, Codes, Floats, Indices, Mask
-from skcombine.rules._posterior import PosteriorRule, padded
+from skcombine.rules._posterior import MEMBER_ARRAYS, Calibration, PosteriorRule, padded
 
 _NEARLY_ALWAYS = 0.99
 
@@ -68,9 +74,13 @@ class WeightedVote(PosteriorRule):
     array([1.61, 0.  ])
     """
 
-    _member_arrays = "_tallies_", "accuracies_", "weights_"
+    _member_arrays = (
+        *MEMBER_ARRAYS,
+        "_tallies_",
+        "accuracies_",
+        "weights_",
+    )
     _tallies_: Floats  # each member's right and wrong votes
-    _new_weight_ = 0.0
 
     def __init__(
         self,
@@ -93,14 +103,10 @@ class WeightedVote(PosteriorRule):
 
     def _member_weights(self, panel: Panel) -> Floats:
         n_new = len(panel.names) - len(self.weights_)
-        return (
-            np.append(self.weights_, np.full(n_new, self._new_weight_))
-            if n_new
-            else self.weights_
-        )
+        return np.append(self.weights_, np.full(n_new, self._new_weight_))
 
-    def _contributors(self, panel: Panel) -> Mask:
-        return (self._evidence_ != 0) | ~self._evidence_.any()
+    def _active_members(self, panel: Panel) -> Mask:
+        return self._evidence_ != 0
 
     def _count(
         self, table: OutputTable, truth: Indices, weight: Floats
@@ -125,19 +131,34 @@ class WeightedVote(PosteriorRule):
             self.smoothing,
             self.chance_correction,
         )
-        self.weights_, self._new_weight_ = weights[:-1].copy(), float(weights[-1])
+        self.weights_ = weights[:-1].copy()
+        self._new_weight_ = float(weights[-1])
         return weights
 
     def _calibration(
         self, table: OutputTable, truth: Indices, weight: Floats
-    ) -> TableCalibration | WeightCalibration:
-        if has_many_classes(table.n_classes):
-            return WeightCalibration(self.weights_, table, truth, weight)
+    ) -> Calibration:
+        n_classes = table.n_classes
+        n_votes = table.votes_per_row().mean()
+        is_wide = n_classes > MANY_CLASSES
+        cells_per_row = 1 + 8 * n_votes if is_wide else n_classes + n_votes
+        used = affordable_rows((weight > 0) & table.shared_rows(), cells_per_row)
+        truth, weight = truth[used], weight[used]
+        rows, members, votes = table.block(used).triples()
+        cells = votes.astype(np.intp) * len(used) + rows
+        shape: tuple[int, ...] = n_classes, len(used)
+        if is_wide:  # only the cells that have a vote are held
+            voted, cells = np.unique(cells, return_inverse=True)
+            shape = voted.shape
+        size = len(self.weights_), math.prod(shape)
+        evidence = sparse.csr_array((self.weights_[members], (members, cells)), size)
 
-        def evidence_of(member: int, votes: Codes, *_: Array) -> tuple[Array, Floats]:
-            return votes, np.full(len(votes), self.weights_[member])
+        def loss_of(design: Design) -> LogLoss:
+            if is_wide:
+                return partial(_sparse_loss, design, voted, truth, weight)
+            return softmax_loss({"factors": design, "bias": BIAS}, truth, weight)
 
-        return TableCalibration(evidence_of, 1, table, truth, weight)
+        return Design.of(evidence, shape), loss_of
 
     def _learn_gaps(
         self, table: OutputTable, weight: Floats, before: Floats | None
@@ -151,7 +172,8 @@ class WeightedVote(PosteriorRule):
         if self.calibration != "discount" or not is_usable.any():
             return None if before is None else padded(before, len(self.weights_))
         rows = affordable_rows(is_usable, 8 * table.n_classes)
-        block, weight = table.block(rows), weight[rows]
+        block = table.block(rows)
+        weight = weight[rows]
         support = self._engine(block).support(block)
         doubt = support * (1 - support) * weight[:, None]
         gaps = np.zeros((len(self.weights_), table.n_classes))
@@ -164,6 +186,34 @@ class WeightedVote(PosteriorRule):
         _, cast, asked = self._record()
         gaps[(cast <= _NEARLY_ALWAYS * asked) | (self._evidence_ == 0)] = 0
         return gaps if gaps.any() else None
+
+
+def _sparse_loss(
+    design: Design, cells: Indices, truth: Indices, weight: Floats, fitted: Named
+) -> tuple[float, Named]:
+    """Give the softmax's log loss and gradient, at a cost that follows the votes.
+
+    The design scores only the ``cells``, class x rows + row, that have a vote. Every
+    other class of a row scores its bias, and those are summed all at once.
+    """
+    classes, rows = np.divmod(cells, max(len(truth), 1))
+    added = design.total(fitted["factors"])
+    bias = fitted["bias"] - fitted["bias"].max()
+    by_row = partial(np.bincount, rows, minlength=len(truth))
+    by_class = partial(np.bincount, minlength=len(bias))
+    prior = np.exp(bias)
+    top = np.zeros(len(weight))
+    np.maximum.at(top, rows, added + bias[classes])
+    odds = np.exp(added + bias[classes] - top[rows])
+    unvoted = np.maximum(prior.sum() - by_row(prior[classes]), 0) * np.exp(-top)
+    total = by_row(odds) + unvoted
+    is_true = weight[rows] * (classes == truth[rows])
+    loss = weight @ (np.log(total) + top - bias[truth]) - is_true @ added
+    voted = odds * (weight / total)[rows]
+    rest = np.exp(-top) * weight / total
+    by_bias = prior * (rest.sum() - by_class(classes, rest[rows]))
+    by_bias += by_class(classes, voted) - by_class(truth, weight)
+    return float(loss), {"factors": design.gradient(voted - is_true), "bias": by_bias}
 
 
 def _log_odds(
@@ -179,7 +229,8 @@ def _log_odds(
         wrong = wrong + smoothing * (n_classes - 1) / n_classes
     else:  # half a vote keeps the log odds of a spotless record finite
         moved = np.minimum(0.5, cast / 2) * ((wrong == 0) * 1.0 - (right == 0))
-        right, wrong = right - moved, wrong + moved
+        right = right - moved
+        wrong = wrong + moved
     weights = np.zeros_like(cast)
     chance = n_classes - 1 if correct else 1
     weights[has_voted] = np.log(chance * right[has_voted] / wrong[has_voted])

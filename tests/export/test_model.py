@@ -388,7 +388,7 @@ def with_member(member):
         (Combiner(pool(), rules.MedianVote()), "rule MedianVote cannot"),
         (Combiner(pool(), rules.Stack(), cv=2), "rule Stack cannot"),
         (Combiner(pool(), Reversed()), "rule Reversed cannot.*not a subclass"),
-        (SoftVoteCombiner(pool(), rule="median"), "by the median cannot"),
+        (SoftVoteCombiner(pool(), rule="median"), "SoftVote by 'mean' or 'product'"),
         (Contrary(pool()), "The estimator gives another answer"),
         (scaled(GaussianNB()), "GaussianNB cannot be exported"),
         (with_member(lambda rows: np.zeros(len(rows), int)), "'odd'.*no Python code"),

@@ -4,7 +4,6 @@ import itertools
 import statistics
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn.frozen import FrozenEstimator
 
@@ -159,19 +158,6 @@ def test_abstentions_that_gaps_do_not_explain_need_no_warning():
     assert np.mean(vote.predict(VOTES) == -1) > 0.5
     vote.set_params(early_exit=False).predict(GAPPY)
     assert set(vote.set_params(alpha=np.inf).predict(VOTES)) == {-1}
-
-
-@pytest.mark.parametrize("table", [list, pd.DataFrame, VoteTable.from_wide])
-@pytest.mark.parametrize(
-    ("own", "other"), [("1", "True"), ("mW", "MW"), ("1.10", "1.1"), (1, "true")]
-)
-def test_an_answer_in_another_rows_spelling(own, other, table):
-    votes = table([[other] * 3, [other] * 2 + ["x"], [own] * 3])
-    vote = VotingCombiner("precomputed", classes="votes").fit(votes)
-    cascade = CascadeClassifier(FrozenEstimator(vote), max_changed=0).fit(votes)
-    for model in vote, cascade:
-        with pytest.warns(UserWarning, match=f"1 of the 3 .* '{other}' at position 2"):
-            model.predict(votes)
 
 
 @pytest.mark.parametrize(

@@ -6,46 +6,24 @@ import pytest
 from skcombine import (
     CascadeClassifier,
     CertifiedAlphaClassifier,
-    Combiner,
     FreeFormCombiner,
     LeastCostClassifierCV,
     TunedAlphaClassifierCV,
     VotingCombiner,
     inspection,
     metrics,
-    rules,
 )
 
-ANSWERS = np.arange(16_000)[:, None].repeat(2, axis=1)  # 256 million rows x classes
+ANSWERS = np.arange(1001)[:, None].repeat(2, axis=1)
 Y = ANSWERS[:, 0]
 
 
-@pytest.fixture(scope="module")
-def vote():
-    return VotingCombiner("precomputed", classes="votes").fit(ANSWERS)
-
-
-@pytest.mark.parametrize(
-    "use",
-    [
-        lambda vote: vote.predict_proba(ANSWERS),
-        lambda vote: vote.predict_support(ANSWERS),
-        lambda vote: inspection.explain(vote, ANSWERS),
-        lambda vote: inspection.ensemble_report(vote, ANSWERS, Y),
-        lambda vote: CascadeClassifier(vote, holdout=0.99).fit(ANSWERS),
-        lambda _: Combiner("precomputed", rules.Auto(), classes="votes").fit(
-            ANSWERS, Y
-        ),
-    ],
-)
-def test_too_many_answers_as_classes(vote, use):
-    with pytest.raises(ValueError, match=r"over the limit .* use FreeFormCombiner"):
-        use(vote)
-
-
-def test_what_needs_no_such_cells_still_works(vote):
-    assert vote.predict(ANSWERS).tolist() == Y.tolist()
-    assert vote.predict_proba(ANSWERS[:3]).argmax(axis=1).tolist() == [0, 1, 2]
+def test_votes_give_at_most_a_thousand_classes():
+    vote = VotingCombiner("precomputed", classes="votes")
+    assert len(vote.fit(ANSWERS[:1000]).classes_) == 1000
+    with pytest.raises(ValueError, match=r"1,001 different .* FreeFormCombiner"):
+        vote.fit(ANSWERS)
+    assert vote.set_params(classes=Y).fit(ANSWERS).predict(ANSWERS).tolist() == [*Y]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from sklearn.metrics import log_loss
 
 from skcombine import (
     Answer,
-    BordaCombiner,
     CascadeClassifier,
     Combiner,
     LeastCostClassifierCV,
@@ -245,12 +244,14 @@ def test_names_and_labels_stay_text():
 
 
 def test_limits():
-    scores = np.random.default_rng(0).random((300, 1000, 2))
+    scores = np.random.default_rng(0).dirichlet([1, 1], (300, 1000))
     y = np.arange(300) % 2
-    borda = BordaCombiner("precomputed").fit(scores, y)
-    with pytest.raises(ValueError, match=r"too long with Borda\. Explain fewer rows"):
-        explain(borda, scores)
-    report = ensemble_report(borda, scores, y)
+    median = SoftVoteCombiner("precomputed", rule="median").fit(scores, y)
+    with pytest.raises(
+        ValueError, match=r"too long with SoftVote\. Explain fewer rows"
+    ):
+        explain(median, scores)
+    report = ensemble_report(median, scores, y)
     assert report.to_dict()["members"][0]["ensemble_accuracy_without"] is None
     assert "report on fewer rows" in sentences(report)
 

@@ -92,7 +92,7 @@ def test_wrappers_are_seen_through(wrap):
 def test_a_wrappers_alpha_is_the_current_one():
     X, y = features()
     frozen = FrozenEstimator(VotingCombiner(members(), alpha=0.1).fit(X, y))
-    model = TunedAlphaClassifierCV(frozen, reject_cost=0.2, error_cost={"ant": 3})
+    model = TunedAlphaClassifierCV(frozen, reject_cost=0.2)
     found = ensemble_report(model.fit(X, y), X, y).to_dict()
     assert found["alpha"] == model.alpha_ != 0.1
 

@@ -43,9 +43,7 @@ def cases():
         "borda": BordaCombiner(members, alpha=0.8),
         "soft": SoftVoteCombiner(members, rule="product"),
         "soft-learned": SoftVoteCombiner(members, rule="learned", alpha=0.8),
-        "tuned": TunedAlphaClassifierCV(
-            VotingCombiner(members), reject_cost=0.2, error_cost={"a": 3}
-        ),
+        "tuned": TunedAlphaClassifierCV(VotingCombiner(members), reject_cost=0.2),
         "certified": CertifiedAlphaClassifier(
             SoftVoteCombiner(members), max_error=0.3, random_state=0
         ),

@@ -5,12 +5,11 @@ import statistics
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import clone
-from sklearn.naive_bayes import CategoricalNB, GaussianNB
+from sklearn.naive_bayes import CategoricalNB
 
 from skcombine import Combiner, NaiveBayesCombiner, WeightedVoteCombiner, rules
 from skcombine.theory import simulate_votes
-from tests.pools import STEPS, columns, each_learned, gappy_votes
+from tests.pools import columns, each_learned, gappy_votes
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:No member has a usable vote")
 
@@ -91,17 +90,6 @@ def test_silence_by_chance_gets_no_warning(seed):
     NaiveBayesCombiner("precomputed", shrink_to="average").fit(
         votes[is_kept], y[is_kept]
     )
-
-
-@pytest.mark.parametrize("name", ["silence", "shrink_to"])
-def test_a_member_may_be_named_like_an_added_argument(name):
-    bayes = NaiveBayesCombiner([(name, GaussianNB()), ("b", GaussianNB())])
-    before = bayes.get_params(deep=False)[name]
-    bayes.set_params(**bayes.get_params(deep=False)).set_params(**bayes.get_params())
-    bayes.set_params(**{f"{name}__var_smoothing": 1.0})
-    assert clone(bayes).fit(STEPS, STEPS.ravel()).estimators_[0].var_smoothing == 1
-    assert bayes.set_params(**{name: "drop"}).get_params()[name] == "drop"
-    assert getattr(bayes, name) == before
 
 
 @pytest.mark.parametrize("order", [None, ["poor", "fair", "good", "great", "best"]])

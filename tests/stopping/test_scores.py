@@ -106,16 +106,9 @@ def test_fewer_rows_are_asked_and_none_twice(name):
     assert all(len(rows) == len(set(rows)) for rows in early)
 
 
-@pytest.mark.filterwarnings("ignore:Trying to unpickle")
-def test_a_member_of_release_0_2_may_be_named_early_exit():
+def test_a_stored_member_named_early_exit_still_answers_and_must_be_renamed_to_refit():
     old = load("member-named-early-exit")
     alone = [Nearest(column).fit(ROWS, Y).predict_proba(ROWS) for column in (0, 1)]
-    for model in old, clone(old).fit(ROWS, Y):
-        assert model.early_exit is False
-        assert model.get_params()["early_exit"].column == 0
-        assert_allclose(model.predict_proba(ROWS), np.mean(alone, axis=0))
-    old.set_params(early_exit=Nearest(1)).fit(ROWS, Y)
-    assert old.early_exit is False
-    assert_allclose(old.predict_proba(ROWS), alone[1])
-    assert old.set_params(early_exit=True).early_exit is True
-    assert_array_equal(old.predict(ROWS), alone[1].argmax(axis=1))
+    assert_allclose(old.predict_proba(ROWS), np.mean(alone, axis=0))
+    with pytest.raises(ValueError, match="name 'early_exit' would confuse"):
+        clone(old).fit(ROWS, Y)

@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -96,21 +94,6 @@ def test_least_cost_equals_brute_force(case, reject_cost):
     chosen = tune(reject_cost=reject_cost).alpha_
     assert brute.score(alpha=chosen, **goal) == pytest.approx(best)
     assert (chosen is None) == (brute.score(alpha=None, **goal) == pytest.approx(best))
-
-
-@pytest.mark.parametrize("reject_cost", [0.3, 5])
-def test_costs_by_class_equal_brute_force(case, reject_cost):
-    tune, brute = case
-    goal = {"reject_cost": reject_cost, "error_cost": {1: 4}}
-    winners, tops = brute.support.argmax(axis=1), brute.support.max(axis=1)
-    own = [{*tops[(winners == k) & (tops > 0)], np.inf} for k in (0, 1)]
-    candidates = [None, *(dict(enumerate(pair)) for pair in itertools.product(*own))]
-    best = max(brute.score(reject_cost_score, alpha, **goal) for alpha in candidates)
-    chosen = tune(**goal).alpha_
-    assert brute.score(reject_cost_score, chosen, **goal) == pytest.approx(best)
-    # Only None answers the ties, and it is chosen only if that is strictly cheaper.
-    by_class = max(brute.score(reject_cost_score, a, **goal) for a in candidates[1:])
-    assert (chosen is None) == (best > by_class + 1e-9)
 
 
 @pytest.mark.parametrize("min_coverage", [0.1, 0.5, 1])

@@ -12,7 +12,6 @@ from sklearn.pipeline import make_pipeline
 from skcombine import (
     LeastCostClassifierCV,
     SoftVoteCombiner,
-    TunedAlphaClassifierCV,
     VotingCombiner,
     WeightedVoteCombiner,
 )
@@ -131,10 +130,10 @@ def test_it_fits_once_per_fold_and_keeps_groups_whole(fits):
             r"shape \(2, 2\), but the classes are 0, 1, 2",
         ),
         ({"error_cost": np.ones((3, 2))}, "square"),
-        ({"error_cost": -COSTS}, "finite and at least 0"),
+        ({"error_cost": -COSTS}, "not negative"),
         ({"error_cost": {(0, 7): 2}}, "names 7, but there is no such class"),
         ({"error_cost": {"1": 2}}, "names '1'"),
-        ({"error_cost": {(0, 1, 2): 2}}, "got the key"),
+        ({"error_cost": {(0, 1, 2): 2}}, "got the entry"),
         ({"reject_cost": -1}, "reject_cost must be"),
         ({"min_coverage": 90}, "min_coverage must be"),
         ({"estimator__classes": range(2001)}, "limited to 2,000 classes"),
@@ -145,19 +144,6 @@ def test_bad_costs_are_refused_before_any_fit(given, message, fits):
     with pytest.raises(ValueError, match=message):
         model.fit(STEPS, Y)
     assert not fits
-
-
-def test_the_tuner_points_here_when_a_constant_answer_is_cheaper():
-    random = np.random.default_rng(0)
-    y = (random.random(4000) < 0.06) * 1
-    positive = 1 / (1 + np.exp(3.4 - 1.2 * random.normal(1.2 * y)))[:, None]
-    soft, costs = (
-        SoftVoteCombiner("precomputed_binary"),
-        {"error_cost": {1: 20}, "reject_cost": 5},
-    )
-    with pytest.warns(UserWarning, match="Always answering 1 .*LeastCostClassifierCV"):
-        TunedAlphaClassifierCV(soft, **costs).fit(positive, y)
-    assert LeastCostClassifierCV(soft, **costs).fit(positive, y).expected_cost_ < 0.7
 
 
 def test_a_budget_that_equal_rows_leave_unspent_is_reported():
@@ -221,8 +207,8 @@ def test_each_row_may_have_its_own_costs(priced):
     ("costs", "message"),
     [
         ({1: [5]}, "each of the 20 rows"),
-        ({1: [np.nan] * 20}, "finite and at least 0"),
-        ({1: [-1] * 20}, "finite and at least 0"),
+        ({1: [np.nan] * 20}, "not negative"),
+        ({1: [-1] * 20}, "not negative"),
         ({1: ["much"] * 20}, "must be numbers"),
         ({7: [1] * 20}, "no such class"),
     ],

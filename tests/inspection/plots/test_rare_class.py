@@ -8,7 +8,6 @@ from skcombine import (
     CascadeClassifier,
     LeastCostClassifierCV,
     SoftVoteCombiner,
-    TunedAlphaClassifierCV,
     VotingCombiner,
 )
 from skcombine.inspection import (
@@ -138,10 +137,11 @@ def test_a_cost_model_lies_on_its_reject_curve(model):
     assert on_curve == pytest.approx(np.mean(answers == y) / coverage)
 
 
-@pytest.mark.parametrize("wrapper", [LeastCostClassifierCV, TunedAlphaClassifierCV])
-def test_a_cascade_brings_the_costs_of_the_wrapper_inside(wrapper):
+def test_a_cascade_brings_the_costs_of_the_wrapper_inside():
     live = [(name, lambda X, name=name: X[name].to_numpy()) for name in X]
-    inner = wrapper(FrozenEstimator(SoftVoteCombiner(live).fit(X, y)), **COSTS)
+    inner = LeastCostClassifierCV(
+        FrozenEstimator(SoftVoteCombiner(live).fit(X, y)), **COSTS
+    )
     cascade = CascadeClassifier(FrozenEstimator(inner.fit(X, y)), random_state=0)
     display = CostCurveDisplay.from_estimator(cascade.fit(X, y), X, y)
     cost = 1 - make_reject_scorer(**COSTS)(cascade, X, y)

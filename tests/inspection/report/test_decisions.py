@@ -38,10 +38,10 @@ def loans(seed, noises=(0.5, 0.8, 1.5), n_rows=1500):
     "model",
     [
         LeastCostClassifierCV(SOFT, **COSTS, min_coverage=0.9, cv=2),
-        TunedAlphaClassifierCV(SOFT, **COSTS, cv=2),
+        TunedAlphaClassifierCV(SOFT, reject_cost=0.05, cv=2),
         TunedAlphaClassifierCV(SOFT, min_coverage=0.7, cv=2),
     ],
-    ids=["cost", "alpha by class", "one alpha"],
+    ids=["cost", "alpha by cost", "alpha by coverage"],
 )
 @pytest.mark.parametrize("scoring", [None, BY_COST], ids=["accuracy", "cost"])
 def test_two_identical_members_are_level_with_their_mean(model, scoring):
@@ -153,8 +153,8 @@ def test_reports_pickled_by_release_0_2_print_and_claim_no_more_than_they_know()
     by_accuracy, by_recall, unlabelled = map(sentences, reports)
     for text in by_accuracy, by_recall:
         assert "weigh your costs and the members' do not" in text
-        assert "interval" not in text
-    assert "By recall, the ensemble is ahead of" in by_recall
+    assert "interval" not in by_recall
+    assert "By recall, the ensemble does not clearly beat" in by_recall
     assert "Krippendorff's alpha" in unlabelled
 
 

@@ -1,0 +1,1 @@
+"""`Combiner`: asking, fitting and validating its members, and learning its rule."""

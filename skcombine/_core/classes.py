@@ -1,0 +1,198 @@
+"""Settling a combiner's classes, and encoding the true labels."""
+
+from collections.abc import Iterable
+from enum import EnumType
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from skcombine._checks import NO_MULTILABEL, is_word, listing, show, warn
+from skcombine._core.asking import ask
+from skcombine._core.diagnostics import warn_of_unlabelled
+from skcombine._core.members import is_trained
+from skcombine._data.vote_table import as_vote_table, label_columns, warn_of_unaligned
+from skcombine._data.votes import classes_in_votes
+from skcombine._labels import (
+    Codec,
+    are_labelled,
+    as_array,
+    check_labels,
+    distinct,
+    is_missing,
+    merge_classes,
+)
+from skcombine._sklearn import check_same_length, count_rows, take_rows
+from skcombine._types import Array, Data, Mask
+from skcombine.rules._base import Rule, abilities_of
+
+_ROWS_TO_LIST, _ROWS_TO_ASK, _GROUPS_TO_LIST = 10_000, 3, 5
+
+
+def settle_classes(
+    combiner: Any,
+    rule: Rule,
+    members: dict[str, Any],
+    X: Data,
+    y: Array | None,
+    declared: Any,
+) -> Array:
+    """Sort the classes of a first fit, from all that can name them."""
+    may_read_labels = rule.level in ("label", "auto")
+    if is_word(declared, "votes"):
+        if not (may_read_labels and is_word(combiner.estimators, "precomputed")):
+            raise ValueError(
+                "classes='votes' needs stored labels: estimators='precomputed', and a "
+                "rule that combines labels. Otherwise, list the classes."
+            )
+        return classes_in_votes(label_columns(as_vote_table(X)), y)
+    declared = declared_classes(declared, rule)
+    known = {
+        f"Member {name!r}": check_labels(member.classes_, f"classes_ of {name!r}")
+        for name, member in members.items()
+        if is_trained(member) and hasattr(member, "classes_")
+    }
+    if y is None:
+        if declared is None and not known:
+            raise _missing_classes_error(members, X, rule.level)
+        if declared is not None:
+            known["classes="] = with_declared(None, declared)
+        classes = merge_classes(known)
+        if all(len(own) < len(classes) for own in known.values()):
+            _warn_of_other_labels(known)
+        return classes
+    classes = with_declared(y, declared)
+    is_unknown = all(-1 not in own.tolist() for own in known.values())
+    if 0 < len(known) == len(members) and is_unknown and -1 in classes.tolist():
+        warn_of_unlabelled("no member knows it")
+    if may_read_labels and is_word(combiner.handle_unknown, "missing"):
+        return classes
+    # A member that knows all of these classes and more has merely seen more rows. One
+    # that knows others in their place may have been trained on shifted labels.
+    wanted = set(classes.tolist())
+    wider = {name: own for name, own in known.items() if set(own.tolist()) > wanted}
+    codec = Codec(merge_classes({"y": classes, **wider}))
+    for name, own in known.items():
+        if len(strays := own[codec.encode(own) == codec.unknown]):
+            raise ValueError(
+                f"{name} was trained on {listing(strays)}, which the classes "
+                f"({listing(codec.classes)}) do not include. If its labels are shifted "
+                "or coded, wrap it in a function that translates them. If these are "
+                "more classes, declare them with classes=."
+            )
+    return codec.classes
+
+
+def declared_classes(declared: Any, rule: Rule) -> Any:
+    """Give ``classes=``, or else those that the rule's arguments list, or None."""
+    order = abilities_of(rule).order
+    return (
+        check_labels(order, "order")
+        if declared is None and order is not None
+        else declared
+    )
+
+
+def refuse_new_classes(y: Array | None, declared: Any, classes: Array) -> None:
+    """Refuse labels that the first fit did not know."""
+    given = [] if y is None else with_declared(y, declared).tolist()
+    if new := sorted(set(given) - set(classes.tolist())):
+        raise ValueError(
+            f"The classes {listing(new)} are new: this combiner knows only "
+            f"{listing(classes)}. Fit a new one, or list every class in classes= on "
+            "the first call."
+        )
+
+
+def _warn_of_other_labels(known: dict[str, Array]) -> None:
+    """Say who knows which labels, since some may be shifted or coded."""
+    sources: dict[tuple[Any, ...], list[str]] = {}
+    for name, own in known.items():
+        sources.setdefault(tuple(distinct(own).tolist()), []).append(name)
+    groups = [
+        f"{names[0]} has {listing(labels)}"
+        + (f", like {len(names) - 1} more" if len(names) > 1 else "")
+        for labels, names in list(sources.items())[:_GROUPS_TO_LIST]
+    ]
+    warn(
+        f"The members may not mean the same by their labels. {'. '.join(groups)}. If a "
+        "member's labels are shifted or coded, as those of a forest's own trees are, "
+        "wrap it in a function that translates them. If these are all different "
+        "classes, list every one in classes=."
+    )
+
+
+def with_declared(y: Array | None, declared: Any) -> Array:
+    """Sort the classes of y together with those of ``classes=``."""
+    sources = {} if y is None else {"y": y}
+    if declared is not None:
+        is_collection = isinstance(declared, set | frozenset | EnumType)
+        listed = check_labels([*declared] if is_collection else declared, "classes")
+        sources["classes"] = listed
+        if y is not None and -1 in distinct(y).tolist() and -1 not in listed.tolist():
+            warn_of_unlabelled("classes= leaves it out")
+    return merge_classes(sources)
+
+
+def _missing_classes_error(members: dict[str, Any], X: Data, level: str) -> ValueError:
+    """Make the error that asks for ``classes=``, with the votes seen as a help."""
+    message = (
+        "The classes are not known: there is no y, and no member has classes_. List "
+        "them with classes=[...]."
+    )
+    if level != "label":
+        return ValueError(message)
+    columns: Iterable[Array]
+    if members:
+        rows = np.linspace(0, count_rows(X) - 1, _ROWS_TO_ASK, dtype=np.intp)
+        sample = take_rows(X, np.unique(rows))
+        columns = [ask(name, members[name], sample, level).values for name in members]
+        where = "On a few rows, the"
+        advice = ""
+    else:
+        columns = label_columns(as_vote_table(X))
+        where = "The"
+        advice = (
+            " With classes='votes', each value is a class. A frame with one row for "
+            "each vote is read by VoteTable.from_long."
+        )
+    votes = {
+        repr(vote): vote
+        for column in columns
+        for vote in column[:_ROWS_TO_LIST].ravel().tolist()
+        if not is_missing(vote)
+    }
+    seen = listing(map(votes.get, sorted(votes)), 20)
+    return ValueError(
+        f"{message} {where} values seen are {seen}.{advice} For free-form answers, "
+        "use FreeFormCombiner."
+    )
+
+
+def check_target(X: Data, y: Any, allow_gaps: bool = False) -> tuple[Any, Mask]:
+    """Give the true labels that there are, or None, and mark the rows that have one."""
+    n_rows = count_rows(X)
+    if y is None and allow_gaps:
+        return None, np.zeros(n_rows, dtype=bool)
+    warn_of_unaligned(X, y)
+    values: Any = y if sparse.issparse(y) else as_array(y)
+    if values.ndim == 2 and values.shape[1] > 1:
+        raise ValueError(
+            f"y should be a 1d array with one label per row; got shape {values.shape}. "
+            f"If it is one-hot, give each row's class. {NO_MULTILABEL}"
+        )
+    if values.shape == (n_rows,) and not (is_labelled := are_labelled(values)).all():
+        if allow_gaps:
+            known = values[is_labelled].tolist()
+            return check_labels(known) if known else None, is_labelled
+        first = is_labelled.argmin()
+        raise ValueError(
+            f"y has missing labels (NaN, None or blank): {np.sum(~is_labelled)} in "
+            f"all, the first being {show(values[first])} at position {first}. With a "
+            "fixed panel of members, fit on the labelled rows alone. With many raters "
+            "whose votes are stored, Combiner('precomputed', rules.DawidSkene()) "
+            "learns from the unlabelled rows too."
+        )
+    labels = check_labels(y)
+    check_same_length(n_rows, len(labels))
+    return labels, np.ones(n_rows, dtype=bool)

@@ -1,0 +1,296 @@
+"""Warnings that a fit is not what it seems: leaks, misread input and weak results."""
+
+import itertools
+from collections.abc import Callable, Collection
+
+import numpy as np
+from scipy import special
+
+from skcombine._checks import listing, show, warn
+from skcombine._data.outputs import OutputTable
+from skcombine._labels import Spellings
+from skcombine._types import Array, Codes, Floats, Indices, Mask
+from skcombine.exceptions import LeakWarning, MemberWarning, QualityWarning
+from skcombine.metrics import _roc_auc
+from skcombine.rules._fitter import affordable_rows
+
+_MANY_VOTES = 20
+_HIGH_ERROR_RATE = 0.05
+_NEARLY_NO_MISRANKING, _SOME_MISRANKING = 0.001, 0.003  # as 1 - AUC
+_COST_OF_ANSWER = 1600  # in cells per row; a rule is checked on about 10,000 rows
+
+
+def warn_of_leaks(
+    table: OutputTable, truth: Indices, weight: Floats, trained: Collection[str]
+) -> None:
+    """Warn about trained members whose votes, or the scores behind, are too good."""
+    is_used = (weight > 0) & (truth >= 0)
+    is_trained = np.array([name in trained for name in table.member_names])
+    if not (is_used.any() and is_trained.any()):
+        return
+    votes = table.as_votes()
+    names = np.array(table.member_names, dtype=object)
+    right, wrong = votes.right_and_wrong(truth, is_used.astype(float))
+    finding = _no_errors(right, wrong, names, is_trained)
+    if not finding and not table.holds_votes:
+        # Thin out the large classes, so that the cost is bounded and a rare one stays.
+        counts = np.bincount(truth[is_used], minlength=truth.max() + 1)
+        most = max(4000 / np.count_nonzero(counts), 50)
+        is_used &= np.random.default_rng(0).random(len(truth)) * counts[truth] < most
+        voted = [rows[is_used[rows]] for rows, _ in votes.member_votes()]
+        finding = _perfect_ranking(table.by_member, truth, voted, names, is_trained)
+    if finding := finding or _few_errors(right, wrong, names, is_trained):
+        warn(
+            f"{finding} A member that was trained on these rows, or a column that "
+            "holds the truth, makes the ensemble look better than it is. Leave that "
+            "column out, or fit on rows that the members have not seen.",
+            LeakWarning,
+        )
+
+
+def _no_errors(right: Floats, wrong: Floats, names: Array, is_trained: Mask) -> str:
+    """Describe the trained members that are never wrong, unless luck explains it."""
+    worst = np.max(wrong / np.maximum(right + wrong, 1))
+    if worst < _HIGH_ERROR_RATE:
+        return ""
+    errs = wrong > 0
+    is_suspect = is_trained & ~errs & (right >= _MANY_VOTES)
+    hits = right[errs] + 1
+    misses = wrong[errs] + 1
+    for n_votes in np.unique(right[is_suspect]):
+        # How many members like those that do err would get so many right?
+        odds = special.betaln(hits + n_votes, misses) - special.betaln(hits, misses)
+        if len(right) * np.exp(odds).mean() < 0.02:
+            suspects = names[is_suspect & (right >= n_votes)]
+            return (
+                f"There is no error from {listing(suspects)} on the rows given to fit, "
+                f"while another member is wrong on {worst:.0%}."
+            )
+    return ""
+
+
+def _few_errors(right: Floats, wrong: Floats, names: Array, is_trained: Mask) -> str:
+    """Describe the trained members that hardly err, if all the others often do."""
+    cast = right + wrong
+    rates = (wrong + 1) / (cast + 1)  # a short record is not a good one
+    # A member that skips the hard rows is rarely wrong, and honestly so.
+    is_suspect = is_trained & (rates <= 0.005) & (cast >= 0.9 * cast.max())
+    next_best = min(rates[~is_suspect & (cast >= _MANY_VOTES)], default=0)
+    is_suspect &= next_best >= np.maximum(_HIGH_ERROR_RATE, 25 * rates)
+    if not is_suspect.any():
+        return ""
+    return (
+        f"{listing(names[is_suspect])} may have seen the rows given to fit: at most "
+        f"{rates[is_suspect].max():.2%} of the votes are wrong, against "
+        f"{next_best:.0%} for the next best member."
+    )
+
+
+def _perfect_ranking(
+    scores: Floats, truth: Indices, voted: list[Indices], names: Array, is_trained: Mask
+) -> str:
+    """Describe the trained members with an AUC of about 1, if the rest are far behind.
+
+    A forest can miss a few of its own rows, and still rank them all rightly. ``scores``
+    is (members, rows, classes), and ``voted`` holds the rows to judge each member on.
+    """
+    faults = np.full(len(scores), np.inf)
+    for member in np.flatnonzero(is_trained):
+        faults[member] = _misranked(
+            scores[member], truth, voted[member], _SOME_MISRANKING
+        )
+    best = faults.argmin()
+    if faults[best] > _NEARLY_NO_MISRANKING:
+        return ""
+    # Members often leak together, so one as good is no excuse.
+    is_suspect = faults < _SOME_MISRANKING
+    # The others are judged on its rows, in case it skips the hard ones.
+    rivals = [
+        _misranked(scores[member], truth, np.intersect1d(voted[member], voted[best]), 1)
+        for member in np.flatnonzero(~is_suspect)
+    ]
+    next_best = min(rivals, default=0)
+    n_rarer = len(voted[best]) - np.bincount(truth[voted[best]]).max()
+    needed = max(_SOME_MISRANKING, 50 * faults[best], 3 / n_rarer)
+    # Good honest members beside weak ones look the same, so that takes more proof.
+    is_proven = (is_suspect.sum() == 1 and len(rivals) > 1) or (
+        faults[best] <= _NEARLY_NO_MISRANKING / 10 and n_rarer >= 100
+    )
+    if not (is_proven and needed <= next_best < np.inf):
+        return ""
+    return (
+        f"{listing(names[is_suspect])} may have seen the rows given to fit: the AUC "
+        f"there reaches {1 - faults[best]:.4f}, against {1 - next_best:.4f} for the "
+        "best of the other members."
+    )
+
+
+def _misranked(scores: Floats, truth: Indices, rows: Indices, enough: float) -> float:
+    """Give 1 - AUC on some rows: each class against the rest, weighted by its size.
+
+    The count stops once it has passed ``enough``. Rows of one class give infinity.
+    """
+    classes = np.unique(truth[rows])
+    if len(classes) < 2:
+        return np.inf
+    total = 0.0
+    for code in classes:
+        is_own = truth[rows] == code
+        total += is_own.mean() * (1 - _roc_auc(scores[rows, code], is_own))
+        if total > enough:
+            break
+    return total
+
+
+def warn_of_better_member(
+    outputs: OutputTable,
+    truth: Indices,
+    weight: Floats,
+    answer: Callable[[OutputTable], Codes],
+    remedy: str,
+) -> None:
+    """Warn if a member beats the rule on the very rows that the rule learned from.
+
+    A missing vote counts as wrong, so that the member could stand in for the rule.
+    """
+    rows = affordable_rows(outputs.shared_rows() & (weight > 0), _COST_OF_ANSWER)
+    if not len(rows):
+        return
+    block = outputs.block(rows)
+    truth = truth[rows]
+    share = weight[rows] / weight[rows].sum()
+    votes = block.as_votes()
+    accuracies = votes.right_and_wrong(truth, share)[0]
+    best = accuracies.argmax()
+    voted, labels = next(itertools.islice(votes.member_votes(), best, None))
+    if len(np.unique(labels)) < 2:  # a keyword rule cannot stand in for the rule
+        return
+    gains = -share * (answer(block) == truth)
+    gains[voted] += share[voted] * (labels == truth[voted])
+    # A sign test on the rows where just one is right, allowing for the pick of member.
+    noise = -special.ndtri(0.005 / len(accuracies)) * np.linalg.norm(gains)
+    gap = gains.sum()
+    if gap > max(noise, 0.02):
+        warn(
+            f"The rule is behind its best member: it is right on "
+            f"{accuracies[best] - gap:.1%} of the validation rows, and "
+            f"{outputs.member_names[best]!r} alone on {accuracies[best]:.1%}. {remedy}",
+            QualityWarning,
+        )
+
+
+_MANY_ROWS = 20
+_ROWS_PER_CLASS = 5  # with fewer on average, a class of one row is no surprise
+_READ_AS_NAN = {"none", "na", "n/a", "null", "nan"}
+
+
+def warn_of_silent_members(votes: OutputTable) -> None:
+    """Warn about members with no usable vote, unless most members see few rows."""
+    if votes.is_sparse:
+        return
+    is_cast = votes.is_cast()
+    has_voted: Mask = np.any(is_cast, axis=1)
+    if not has_voted.all() and not 0 < is_cast.mean() < 0.25:
+        warn(
+            f"There is no usable vote from "
+            f"{listing(itertools.compress(votes.member_names, ~has_voted))}: every one "
+            "is missing or unknown. Check the labels that they give, or leave them "
+            "out.",
+            MemberWarning,
+        )
+
+
+def warn_of_inverted_scores(
+    votes: OutputTable, truth: Indices, weight: Floats, is_live: bool
+) -> None:
+    """Warn if each member's one column seems to be for the first of two classes."""
+    is_used = np.sign(weight) * (truth >= 0)
+    right, wrong = votes.as_votes().right_and_wrong(truth, is_used)
+    if np.all(wrong - right > 3 * np.sqrt(wrong + right)):  # standard deviations
+        first, second = map(show, votes.classes.tolist())
+        read = "Each column of X"
+        remedy = "pass 1 - X, in fit and in predict"
+        if is_live:
+            read = "A member's one or last number"
+            remedy = "make it give 1 minus that"
+        warn(
+            f"Every member is wrong on most rows. {read} is read as the probability "
+            f"of {second}, the later class in sorted order. If it holds the "
+            f"probability of {first}, {remedy}."
+        )
+
+
+def warn_of_light_weights(weight: Floats, n_classes: int) -> None:
+    """Warn about sample weights that look like shares and not like counts."""
+    if weight.sum() < n_classes and not np.all(weight == 1):
+        warn(
+            f"sample_weight sums to {weight.sum():.3g}, less than the {n_classes} "
+            "classes. Weights are frequencies, so this is read as almost no data: "
+            "scale them to a mean of 1."
+        )
+
+
+def warn_of_unvoted_classes(
+    outputs: OutputTable, truth: Indices, reads_silence: bool
+) -> None:
+    """Warn about a class that has no votes, unless silence may stand for it."""
+    if outputs.holds_votes:
+        is_unvoted = (n_votes := outputs.votes_per_class()) == 0
+        has_gaps = bool(n_votes.sum() < len(outputs) * len(outputs.member_names))
+    else:
+        is_unvoted = ~np.any(np.abs(outputs.by_member) > 0, axis=(0, 1))
+        has_gaps = False
+    n_rows = np.bincount(truth + 1, minlength=outputs.n_classes + 1)[1:]
+    if not n_rows.any():  # with no y, a class's votes can only be hiding in the gaps
+        n_rows += has_gaps * (len(outputs) // outputs.n_classes)
+    labels = outputs.classes[is_unvoted].tolist()
+    unvoted = dict(zip(labels, n_rows[is_unvoted], strict=True))
+    if unvoted.get(-1) and truth.max() >= 0:
+        warn_of_unlabelled("no member ever votes it")
+        del unvoted[-1]
+    if lost := [c for c in unvoted if has_gaps and str(c).casefold() in _READ_AS_NAN]:
+        warn(
+            f"No member votes for {listing(lost)}, and some votes are missing. pandas "
+            "reads such text as NaN, unless read_csv is given keep_default_na=False."
+        )
+    elif common := [
+        label
+        for label, count in unvoted.items()
+        if count >= _MANY_ROWS and not reads_silence
+    ]:
+        warn(
+            f"No member votes for {listing(common)}, in {len(outputs):,} rows. Check "
+            "that y, classes= and the votes use the same labels; "
+            "cross_val_predict(method='predict_proba'), for one, renumbers y."
+        )
+
+
+def warn_of_unlabelled(reason: str) -> None:
+    """Warn that -1 in y is a class here, though it may stand for "unlabelled"."""
+    warn(
+        f"y has the label -1, but {reason}, so it may mean 'unlabelled'. Here it "
+        "becomes a class. Leave those rows out or, for rules.DawidSkene, "
+        "mark them with None or NaN."
+    )
+
+
+def warn_of_lone_labels(classes: Array, truth: Indices) -> None:
+    """Warn about a class with one row among many, as a stray cell in y makes."""
+    is_lone = np.bincount(truth, minlength=len(classes)) == 1
+    if is_lone.any() and len(truth) >= _ROWS_PER_CLASS * len(classes):
+        warn(
+            f"The rare classes {listing(classes[is_lone])} have only one row in y, so "
+            "little is learned about them. If they are typos, correct y.",
+            QualityWarning,
+        )
+
+
+def warn_of_lookalikes(classes: Array) -> None:
+    """Warn about classes that may be one class, typed in two ways."""
+    spellings = Spellings(classes.tolist())
+    if isinstance(classes[0], str) and (alike := spellings.lookalikes()):
+        warn(
+            f"The classes {listing(alike)} differ only in spaces or letter case, and "
+            "are kept apart. If they are one class, spell it one way in y and in "
+            "classes=."
+        )

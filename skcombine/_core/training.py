@@ -1,0 +1,539 @@
+"""How a combiner learns: in one `fit`, anew from other rows, or a batch at a time."""
+
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from skcombine._checks import (
+    add_note,
+    check_flag,
+    check_n_jobs,
+    check_option,
+    check_sample_weight,
+    is_word,
+)
+from skcombine._core.asking import (
+    Poll,
+    asking_once,
+    check_cache_keys,
+    check_method,
+    choose_method,
+    own_level,
+    refuse_hidden_failures,
+)
+from skcombine._core.classes import (
+    check_target,
+    refuse_new_classes,
+    settle_classes,
+    with_declared,
+)
+from skcombine._core.diagnostics import (
+    warn_of_better_member,
+    warn_of_inverted_scores,
+    warn_of_leaks,
+    warn_of_light_weights,
+    warn_of_lone_labels,
+    warn_of_lookalikes,
+    warn_of_silent_members,
+    warn_of_unvoted_classes,
+)
+from skcombine._core.fitting import (
+    FitData,
+    Predictions,
+    Transformed,
+    fit_members,
+    updated_member,
+)
+from skcombine._core.members import (
+    check_estimators,
+    draw_seed,
+    dropped_names,
+    is_precomputed,
+    is_trained,
+    named_copy,
+    named_pairs,
+    needs_fitting,
+    seeded,
+)
+from skcombine._core.routing import Routed, route
+from skcombine._core.splits import Split, check_cv, make_splits
+from skcombine._core.view import View, floors_at, threshold_at
+from skcombine._data.outputs import OutputTable, Panel
+from skcombine._data.scores import around_midpoints, find_midpoints, score_header
+from skcombine._data.stored import StoredOutputs, columns_named, new_members
+from skcombine._data.vote_table import refuse_long_frame
+from skcombine._labels import Codec, as_array, check_labels, choose_reject_label
+from skcombine._sklearn import check_columns, count_rows, cut_params, describe_columns
+from skcombine._types import Array, Data, Floats, Indices, Mask
+from skcombine.rules._base import (
+    Rule,
+    SupportEngine,
+    abilities_of,
+    check_rule,
+    engine_of,
+    learns,
+    updater_of,
+    weight_argument,
+)
+from skcombine.rules._outputs import as_outputs
+
+
+class Validation(NamedTuple):
+    """The members' outputs on rows that they were not fitted on, and the truth."""
+
+    table: OutputTable
+    truth: Indices  # -1 where a row has no label
+    sample_weight: Floats | None
+
+    @property
+    def weight(self) -> Floats:
+        """How many times each row counts."""
+        given = self.sample_weight
+        return np.ones(len(self.truth)) if given is None else given
+
+    @property
+    def rows(self) -> Indices:
+        """The row of X at each place."""
+        given = self.table.rows_of_X
+        return np.arange(len(self.truth)) if given is None else given
+
+    def take(self, places: Indices, class_counts: Floats) -> Self:
+        """Select places that have every member's output, each of another row."""
+        table = self.table
+        weight = self.sample_weight
+        part = replace(
+            table.block(places),
+            panel=table.panel._replace(class_counts=class_counts),
+            whole_X=table.whole_X,
+            rows_of_X=self.rows[places],
+            groups=table.groups,
+            covers_y=table.covers_y,
+        )
+        return type(self)(
+            part, self.truth[places], None if weight is None else weight[places]
+        )
+
+    def table_for(self, rule: Rule) -> OutputTable:
+        """Give the outputs at a rule's level."""
+        is_on_labels = self.table.panel.level(rule.level) == "label"
+        return self.table.as_votes() if is_on_labels else self.table
+
+    def teach(self, rule: Any, method: Callable[..., Any] | None = None) -> Any:
+        """Call a method that learns, by default the one that fits the rule in place."""
+        if method is None:
+            method = rule.partial_fit if type(rule).fit is Rule.fit else rule.fit
+        y = self.truth if self.truth.max() >= 0 else None
+        outputs = as_outputs(self.table_for(rule))
+        return method(outputs, y, **weight_argument(self.sample_weight))
+
+    def warn_if_behind(self, rule: Rule) -> None:
+        """Warn of a fitted rule that loses to a member, if it is cheap to run."""
+        advice = abilities_of(rule).advice_if_behind
+        table = self.table_for(rule)
+        engine = engine_of(rule, table)
+        weight = self.weight
+        # Labels on only some rows may have been put where the rule does worst.
+        if isinstance(engine, SupportEngine) or not advice or self.truth.min() < 0:
+            return
+        if table.rows_of_X is not None:
+            weight = weight * _is_first(table.rows_of_X)
+        warn_of_better_member(
+            table, self.truth, weight, lambda block: engine.lead(block).winner, advice
+        )
+
+
+def lay_out_folds(
+    poll: Poll, splits: list[Split], folds: dict[str, list[Any]]
+) -> OutputTable:
+    """Put the members' predictions on the folds beside those of the other members.
+
+    Those others are trained. Each is judged on every row of X, and on each of them
+    once, even where the splits leave rows out or test them twice.
+    """
+    is_asked = np.array([name not in folds for name in poll.panel.names])
+    poll.ask(np.flatnonzero(is_asked).tolist())
+    every_row = np.arange(poll.n_rows)
+    rows = tested = np.concatenate([every_row[:0], *(test for _, test in splits)])
+    if is_asked.any() or not splits:
+        rows = np.concatenate([tested, np.setdiff1d(every_row, tested)])
+    poll.rearrange(rows)
+    ends = np.cumsum([0, *(len(test) for _, test in splits)]).tolist()
+    for member in np.flatnonzero(~is_asked).tolist():
+        predictions = folds[poll.panel.names[member]]
+        for given, span in zip(predictions, itertools.pairwise(ends), strict=False):
+            if isinstance(given, ValueError):
+                raise given
+            poll.write(member, given, slice(*span))
+    table = replace(poll.finish(), rows_of_X=rows, covers_y=False)
+    is_first = _is_first(rows)
+    is_tested = np.arange(len(rows)) < len(tested)
+    if is_tested.all() and (is_first.all() or not is_asked.any()):
+        return table
+    counted = np.where(is_asked[:, None], is_first, is_tested)
+    return replace(table, validated=is_asked[:, None] | is_tested, counted=counted)
+
+
+def _is_first(rows: Indices) -> Mask:
+    """Mark one place of each row, since splits may test a row several times."""
+    places = np.arange(len(rows))
+    first = np.full(rows.max(initial=0) + 1, len(rows))
+    np.minimum.at(first, rows, places)
+    return first[rows] == places
+
+
+class Fitted(NamedTuple):
+    """All that a combiner learns."""
+
+    panel: Panel
+    members: dict[str, Any]  # none if their outputs are stored
+    rule: Rule
+    reject_label: Any
+    columns: dict[str, Any]  # n_features_in_ and feature_names_in_, if they are new
+
+
+class Training:
+    """One call that learns from X. It reads the combiner, and never writes to it."""
+
+    panel: Panel
+    members: dict[str, Any]
+    labels: Any  # the true labels that there are, or None
+
+    def __init__(self, combiner: Any, rule: Rule, X: Data) -> None:
+        self.combiner = combiner
+        self.rule = rule
+        self.X = X
+        self.n_rows = count_rows(X)
+        self.learns = learns(rule)
+        self.routed = Routed(None, {}, {})
+
+    def fit(self, y: Any, params: dict[str, Any]) -> Fitted:
+        """Check everything, fit the members, then let the rule learn from them."""
+        self.prepare(y, params)
+        splits = (
+            self.own_splits() if self.learns and needs_fitting(self.members) else []
+        )
+        fitted, predictions = self.out_of_fold(splits, [self.rule.level], refit=True)
+        if fitted and not self.learns:
+            for name, member in fitted.items():
+                choose_method(name, member, self.rule.level)
+            self.members |= fitted
+        elif self.learns or not self.members:  # else asking would only cost money
+            self.learn(self.validate(fitted, splits, predictions))
+        return self.record()
+
+    def prepare(self, y: Any, params: dict[str, Any]) -> Self:
+        """Check all that can be checked before a member is fitted."""
+        self._start(y, self.combiner.classes)
+        self.params = params
+        self.routed = route(self.combiner, self.members, params, self.n_rows)
+        self._count_classes(self.routed.weight)
+        self._check_arguments()
+        return self
+
+    def own_splits(self) -> list[Split]:
+        """Split the rows as the combiner's ``cv`` says."""
+        cv = self.combiner.cv
+        splitter = self.routed.splitter
+        return make_splits(cv, self.X, self.labels, splitter, self.seed)
+
+    def out_of_fold(
+        self,
+        splits: list[Split],
+        levels: list[str],
+        refit: bool,
+        inputs: Sequence[Transformed] = (),
+    ) -> tuple[dict[str, Any], dict[str, list[Predictions]]]:
+        """Fit each member on each split, and ask it about the test rows at some levels.
+
+        This gives the members, and their predictions. The members are fitted on all
+        rows with ``refit``, and else are the first split's. ``inputs`` has what a
+        Pipeline's steps make of each split.
+        """
+        whole = FitData(self.X, self.labels, self.routed.members)
+        # The longest fits go first, so that no worker is left with one at the end.
+        fits = [whole] if refit else []
+        for number, split in enumerate(splits):
+            where = f" on fold {number + 1} of {len(splits)}"
+            fits.append(whole._replace(where=where, split=split))
+            if inputs:
+                X, y, params, X_test, _ = inputs[number]
+                params = params or cut_params(self.params, split[0], self.n_rows)
+                routed = route(self.combiner, self.members, params, len(y))
+                fits[-1] = FitData(X, y, routed.members, where, X_test=X_test)
+        # After steps that are fitted, even a trained member gets other rows each time.
+        members = (self.members if inputs else {}) | self._copies()
+        with asking_once(self.X):
+            return fit_members(self.combiner, members, fits, levels)
+
+    def validate(
+        self,
+        fitted: dict[str, Any],
+        splits: list[Split],
+        predictions: dict[str, list[Predictions]],
+    ) -> Validation:
+        """Give the outputs for the rule to learn from, and warn if they look wrong."""
+        self.members |= fitted
+        self.panel = self.panel._replace(levels=self.levels() or None, midpoints=None)
+        level = self.rule.level
+        folds = {name: [fit[level] for fit in own] for name, own in predictions.items()}
+        validation = self._validation(splits, folds)
+        self._warn_of(
+            validation, [name for name in fitted if not is_trained(fitted[name])]
+        )
+        return validation
+
+    def levels(self) -> tuple[str, ...]:
+        """Give each member's level as far as it is known, if the rule mixes them."""
+        if not abilities_of(self.rule).mixes_levels:
+            return ()
+        level = self.rule.level
+        if self.members:
+            return tuple(own_level(member, level) for member in self.members.values())
+        if level == "auto":
+            level = self._stored(level).own_level(self.panel)
+        return (level,) * len(self.panel.names)
+
+    def learn(self, validation: Validation) -> None:
+        """Let the rule learn from validation outputs, if it learns at all."""
+        if self.learns:
+            validation.teach(self.rule)
+            validation.warn_if_behind(self.rule)
+
+    def record(self) -> Fitted:
+        """Give all that has been learned."""
+        return Fitted(
+            self.panel, self.members, self.rule, self.reject_label, self.columns
+        )
+
+    def refit_rule(self, before: Fitted, y: Any, sample_weight: Any) -> Fitted:
+        """Learn the rule from the outputs of the members as they are."""
+        self.resume(before, y, sample_weight)
+        if self.learns or not self.members:
+            self.learn(self.validate({}, [], {}))
+        return self.record()
+
+    def resume(self, before: Fitted, y: Any, sample_weight: Any) -> Self:
+        """Check all that `refit_rule` is given, before a member is asked."""
+        self._continue(_without_dropped(before, self.combiner), y, fits_members=False)
+        self._count_classes(sample_weight)
+        self.panel = self.panel._replace(levels=self.levels() or None, midpoints=None)
+        read_labels = before.panel.level(before.rule.level) == "label"
+        reads_labels = self.panel.level(self.rule.level) == "label"
+        if (
+            is_word(self.combiner.estimators, "precomputed")
+            and read_labels != reads_labels
+        ):
+            raise ValueError(
+                f"{type(self.rule).__name__} reads another kind of stored output than "
+                "the rule that this combiner was fitted with. Call fit."
+            )
+        for name, member in self.members.items():
+            check_method(name, member, self.rule.level)
+        self._check_arguments()
+        return self
+
+    def add_batch(
+        self, before: Fitted | None, y: Any, classes: Any, sample_weight: Any
+    ) -> Fitted:
+        """Count the members' votes on a batch, and only then let them learn from it."""
+        new = {}  # the members that have yet to learn anything, and so have no vote
+        if before is None:
+            declared = self.combiner.classes
+            if classes is not None:
+                also = None if is_word(declared, "votes") else declared
+                declared = with_declared(check_labels(classes, "classes"), also)
+            self._start(y, declared)
+            self._count_classes(sample_weight)
+            self._check_arguments()
+            self.members |= (new := self._copies())
+        else:
+            self._continue(before, y, needs_fitting(before.members), classes)
+            self._count_classes(sample_weight, earlier=before.panel.class_counts)
+            check_rule(self.rule, self.panel)
+            if self.members and not self.learns:  # nobody is asked, but X is checked
+                check_columns(self.combiner, self.X)
+        if self.learns or not self.members:
+            batch = self._validation([], {name: [] for name in new})
+            if not (before or new):
+                self._warn_of(batch, ())
+            if update := updater_of(self.rule):
+                self.rule = batch.teach(self.rule, update)
+        first_classes = None if before else self.panel.classes
+        self.members = {
+            name: updated_member(
+                name, member, self.X, self.labels, self.sample_weight, first_classes
+            )
+            for name, member in self.members.items()
+        }
+        return self.record()
+
+    def _start(self, y: Any, declared: Any) -> None:
+        """Settle the members, the classes and the columns, as the first call must."""
+        combiner = self.combiner
+        self.members = {}
+        if is_precomputed(combiner.estimators):
+            refuse_long_frame(self.X)
+            if isinstance(self.X, list | tuple):  # so that it is converted only once
+                self.X = as_array(self.X)
+        else:
+            reserved = combiner.get_params(deep=False)
+            self.members = check_estimators(combiner.estimators, reserved)
+        for name, member in self.members.items():
+            check_method(name, member, self.rule.level)
+        check_cache_keys(self.members)
+        self._check_target(y, needs_fitting(self.members))
+        classes = settle_classes(
+            combiner, self.rule, self.members, self.X, self.labels, declared
+        )
+        warn_of_lookalikes(classes)
+        self.reject_label = choose_reject_label(combiner.reject_label, classes)
+        listed = [name for name, _ in named_pairs(combiner.estimators)]
+        self.panel = Panel(classes, [*self.members], listed, np.empty(0))
+        if self.members:
+            self.columns = describe_columns(self.X)
+        else:
+            stored = self._stored(self.rule.level)
+            self.columns = stored.columns()
+            self.panel = self.panel._replace(
+                names=stored.names,
+                listed_names=[*stored.names],
+                header=score_header(self.X),
+            )
+
+    def _continue(
+        self, before: Fitted, y: Any, fits_members: bool, declared: Any = None
+    ) -> None:
+        """Go on from an earlier call, with any new members of a VoteTable."""
+        self.panel, self.members, _, self.reject_label, self.columns = before
+        self._check_target(y, fits_members)
+        refuse_new_classes(self.labels, declared, self.panel.classes)
+        is_open = getattr(self.rule, "weights", None) is None  # a list fixes them
+        if is_open and not self.members and (new := new_members(self.X, self.panel)):
+            listed = [*self.panel.listed_names, *new]
+            self.panel = self.panel.joined_by(new)._replace(listed_names=listed)
+            self.columns = columns_named(listed)
+
+    def _stored(self, level: str) -> StoredOutputs:
+        return StoredOutputs(self.combiner, self.X, self.panel, level)
+
+    def _copies(self) -> dict[str, Any]:
+        """Give a seeded copy of each member that has to be fitted."""
+        return {
+            name: seeded(name, named_copy(name, member), self.seed)
+            for name, member in self.members.items()
+            if not is_trained(member)
+        }
+
+    def _check_target(self, y: Any, fits_members: bool) -> None:
+        if y is None and (fits_members or (self.learns and self.rule.requires_y)):
+            raise ValueError(
+                f"{type(self.combiner).__name__} requires y to be passed, but the "
+                "target y is None. Only a rule that needs no labels, such as the plain "
+                "vote or rules.DawidSkene, over trained or precomputed members can do "
+                "without it."
+            )
+        allow_gaps = y is None or not (fits_members or self.rule.requires_y)
+        self.labels, self.is_labelled = check_target(self.X, y, allow_gaps)
+
+    def _count_classes(self, sample_weight: Any, earlier: Floats | float = 0.0) -> None:
+        """Encode the labels, with -1 for none, and weigh each class."""
+        classes = self.panel.classes
+        self.truth = np.full(self.n_rows, -1)
+        if self.labels is not None:
+            self.truth[self.is_labelled] = Codec(classes).encode(self.labels)
+        self.weight = check_sample_weight(sample_weight, self.n_rows)
+        self.sample_weight = None if sample_weight is None else self.weight
+        counts = self.class_counts(slice(None), earlier)
+        self.panel = self.panel._replace(class_counts=counts)
+
+    def class_counts(
+        self, rows: Indices | slice, earlier: Floats | float = 0.0
+    ) -> Array:
+        """Weigh each class among some rows; evenly, if they have no label."""
+        width = len(self.panel.classes) + 1
+        counts = (
+            np.bincount(self.truth[rows] + 1, self.weight[rows], width)[1:] + earlier
+        )
+        return counts if counts.any() else np.ones(len(counts))
+
+    def _check_arguments(self) -> None:
+        """Refuse bad arguments, draw this call's seed, and take a copy of the rule."""
+        combiner = self.combiner
+        rule = self.rule
+        check_n_jobs(combiner.n_jobs)
+        check_option("on_error", combiner.on_error, ["raise", "missing"])
+        # The presets for scores lack these two, or one of them.
+        check_flag("early_exit", getattr(combiner, "early_exit", False))
+        handle_unknown = getattr(combiner, "handle_unknown", "error")
+        check_option("handle_unknown", handle_unknown, ["error", "missing"])
+        if self.learns:
+            check_cv(combiner.cv)
+        check_rule(rule, self.panel)
+        floors_at(combiner.alpha, self.panel.classes, rule)
+        if abilities_of(rule).reads_silence:
+            refuse_hidden_failures(combiner.on_error, self.members.values())
+        self.seed = draw_seed(combiner.random_state)
+        with add_note(
+            f"The rule {type(rule).__name__} cannot be cloned. Its constructor must "
+            "store each argument as it is, under the argument's own name."
+        ):
+            self.rule = seeded("rule", clone(rule), self.seed)
+
+    def _validation(
+        self, splits: list[Split], folds: dict[str, list[Any]]
+    ) -> Validation:
+        """Read the outputs, and find the scale of any lone column of scores."""
+        decision = threshold_at(None, self.panel.classes, self.rule)
+        view = View(self.combiner, self.panel, self.members, self.rule, decision)
+        if folds:
+            table = lay_out_folds(view.poll(self.X), splits, folds)
+        else:
+            table = view.read_as_given(self.X)
+        rows = slice(None) if table.rows_of_X is None else table.rows_of_X
+        if self.panel.levels:
+            members = map(self.members.get, self.panel.names)
+            is_free = np.array([not hasattr(m, "decision_function") for m in members])
+            midpoints = find_midpoints(table, self.truth[rows], is_free)
+            self.panel = self.panel._replace(midpoints=midpoints)
+            table = around_midpoints(replace(table, panel=self.panel))
+        table = replace(table, groups=self.routed.splitter.get("groups"))
+        weight = None if self.sample_weight is None else self.sample_weight[rows]
+        return Validation(table, self.truth[rows], weight)
+
+    def _warn_of(self, validation: Validation, fitted: Collection[str]) -> None:
+        """Warn if the outputs look wrong; ``fitted`` names the members fitted here."""
+        table, truth, _ = validation
+        if not self.members:
+            self._stored(self.panel.level(self.rule.level)).warn_of_misreading(table)
+        if self.learns and self.sample_weight is not None:
+            warn_of_light_weights(self.sample_weight, table.n_classes)
+        warn_of_silent_members(table)
+        warn_of_leaks(
+            table, truth, validation.weight, {*table.member_names} - {*fitted}
+        )
+        if fitted:  # such a member names its columns, and splitting warns of rare ones
+            return
+        is_binary = is_word(self.combiner.estimators, "precomputed_binary")
+        if table.n_classes == 2 and (
+            is_binary or (self.members and not table.holds_votes)
+        ):
+            warn_of_inverted_scores(table, truth, validation.weight, not is_binary)
+        if self.learns:
+            warn_of_lone_labels(table.classes, truth[truth >= 0])
+        reads_silence = abilities_of(self.rule).reads_silence
+        warn_of_unvoted_classes(validation.table_for(self.rule), truth, reads_silence)
+
+
+def _without_dropped(fitted: Fitted, combiner: Any) -> Fitted:
+    """Leave out the fitted members that have been set to "drop" since."""
+    dropped = dropped_names(combiner.estimators)
+    if dropped.isdisjoint(fitted.members):
+        return fitted
+    check_estimators(combiner.estimators, ())  # refuses dropping them all
+    members = {name: m for name, m in fitted.members.items() if name not in dropped}
+    panel = fitted.panel._replace(names=list(members), levels=None, midpoints=None)
+    return fitted._replace(panel=panel, members=members)

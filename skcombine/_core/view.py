@@ -1,0 +1,439 @@
+"""The one path: X -> outputs -> rule -> support -> decision -> labels."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from skcombine._checks import check_sample_weight, listing, show, warn
+from skcombine._core.asking import Poll, refuse_hidden_failures
+from skcombine._core.cost_decision import Decision
+from skcombine._core.in_turn import UNSETTLED, KnownOutputs, ask_in_turn, early_exit
+from skcombine._core.members import tags_of
+from skcombine._data.outputs import OutputTable, Panel
+from skcombine._data.stored import StoredOutputs
+from skcombine._data.vote_table import is_bulk, warn_of_unaligned
+from skcombine._decision import Lead, Threshold, class_floors
+from skcombine._estimator import refuse_free_form
+from skcombine._labels import (
+    as_array,
+    check_labels,
+    check_same_kind,
+    code_type,
+    is_rejected,
+    with_reject_label,
+)
+from skcombine._sklearn import (
+    check_columns,
+    check_same_length,
+    count_rows,
+    final_estimator,
+    steps_before,
+)
+from skcombine._types import Array, Codes, Data, Floats, Indices, Mask
+from skcombine.exceptions import MemberWarning, QualityWarning
+from skcombine.rules._base import (
+    Engine,
+    Rule,
+    abilities_of,
+    active_members_of,
+    engine_of,
+    has_engine,
+    learns,
+)
+
+_ROWS_TO_SAMPLE = 2000
+_FEW_ROWS = 10  # so few short rows are no surprise, unless they are most of them
+_FEWEST_ROWS_TO_WATCH = 200
+
+
+@dataclass(frozen=True)
+class View:
+    """One fitted ensemble: its members, its rule and its decision.
+
+    A combiner makes its own view, and a wrapper replaces parts of the one inside it.
+    """
+
+    combiner: Any
+    panel: Panel
+    members: dict[str, Any]  # none if their outputs are stored
+    rule: Rule
+    decision: Decision
+    wrapper: Any = None  # the outermost one
+    steps: tuple[Any, ...] = ()  # the transformers that X passes on its way
+    min_coverage: float | None = None  # what a wrapper chose the decision for
+    plan: Any = None  # a cascade's, whose `schedule` says where to stop
+    #: Is told the members that raised, and the tallies of `ask_in_turn`.
+    watch_members: Callable[[Iterable[str], Indices], None] | None = None
+
+    def predict(self, X: Data) -> Array:
+        """Give each row its label, asking the members no more than it takes."""
+        exits_early = getattr(self.combiner, "early_exit", False) and self.members
+        exits_early = exits_early and self.decision.follows_lead
+        if self.plan or (exits_early and self.blank_engine().is_bounded):
+            X = self.transformed(X)
+            outputs = self.poll(X) if self.members else self.read(X)
+            codes, table, engine, _ = self.in_turn(outputs, self.watch_members)
+            answers = self.labels[codes]
+            is_whole = not self.members
+        else:
+            table = self.needed_outputs(X)
+            engine = self.engine(table)
+            answers = self._decided(engine, table, self.labels)
+            is_whole = True
+        engine.warn_of_changes(table, bool(self.members))
+        if engine.defaulted:
+            self._warn_of_defaults(engine, len(table))
+        is_users = isinstance(self.decision, Threshold) and not self.decision.is_tuned
+        if is_whole and is_users and self.decision.floors is not None:
+            _warn_of_too_few_votes(engine, table, self.decision.floors)
+        if self.min_coverage is not None and len(answers) >= _FEWEST_ROWS_TO_WATCH:
+            self._warn_of_lost_coverage(answers, self.min_coverage)
+        return answers
+
+    @property
+    def level(self) -> str:
+        """The level of the members' outputs, which may be "mixed"."""
+        return self.panel.level(self.rule.level)
+
+    @property
+    def is_active(self) -> Mask:
+        """Which members' outputs can change the support."""
+        return active_members_of(self.rule, self.panel)
+
+    @property
+    def labels(self) -> Array:
+        """The label of each answer's code."""
+        if not self.decision.may_abstain:
+            return self.panel.classes
+        return with_reject_label(self.panel.classes, self.combiner.reject_label_)
+
+    def transformed(self, X: Data) -> Data:
+        """Turn X into what the combiner is given."""
+        for step in self.steps:
+            X = step.transform(X)
+        return X
+
+    def outputs(self, X: Data) -> OutputTable:
+        """Ask each member once, or read the stored outputs, at the rule's level."""
+        return self.read(self.transformed(X))
+
+    def needed_outputs(self, X: Data) -> OutputTable:
+        """Do the same, but leave out the live members that are not active."""
+        is_active = self.is_active
+        if is_active.all() or not self.members:
+            return self.outputs(X)
+        poll = self.poll(self.transformed(X))
+        poll.ask(np.flatnonzero(is_active).tolist())
+        poll.ask(self._left_to_refuse_nan(poll.X))
+        return self.finish(poll, np.arange(poll.n_rows))
+
+    def read(self, X: Data, level: str | None = None) -> OutputTable:
+        """Give every member's outputs on transformed rows, by default for the rule."""
+        table = self.read_as_given(X, level)
+        return table.as_votes() if (level or self.level) == "label" else table
+
+    def read_as_given(self, X: Data, level: str | None = None) -> OutputTable:
+        """Do the same, but keep stored scores where only labels are asked for."""
+        if self.members:
+            poll = self.poll(X, level)
+            poll.ask(range(len(self.members)))
+            return poll.finish()
+        count_rows(X)
+        stored = StoredOutputs(self.combiner, X, self.panel, level or self.level)
+        table = stored.read(self.panel)
+        if table.panel.n_new and learns(self.rule):
+            return self._with_new_members(table)
+        return table
+
+    def poll(self, X: Data, level: str | None = None) -> Poll:
+        """Get ready to ask the live members about some transformed rows at a time."""
+        combiner = self.combiner
+        panel = self.panel
+        if level not in (None, self.level):  # one level for all
+            panel = panel._replace(levels=None, midpoints=None)
+        poll = Poll(combiner, self.members, panel, X, level or self.level)
+        if hasattr(combiner, "classes_"):
+            check_columns(combiner, X)
+        if combiner.on_error == "missing" and abilities_of(self.rule).reads_silence:
+            refuse_hidden_failures("missing", ())  # it can be set after fit
+        return poll
+
+    def finish(self, poll: Poll, rows: Indices) -> OutputTable:
+        """End a poll, once the inactive members have had any say on these rows."""
+        if abilities_of(self.rule).counts_any_vote:
+            poll.ask_where_silent(~self.is_active, rows)
+        return poll.finish()
+
+    def engine(self, table: OutputTable) -> Engine:
+        """Get the rule ready to run on such outputs."""
+        return engine_of(self.rule, table)
+
+    def support(self, table: OutputTable) -> Floats:
+        """Give the rule's (rows, classes) support."""
+        return self._checked_engine(table).support(table, self.combiner.n_jobs)
+
+    def lead(self, table: OutputTable) -> Lead:
+        """Find which class is ahead on each row, and how clearly."""
+        return self.engine(table).lead(table, self.combiner.n_jobs)
+
+    def proba(self, table: OutputTable) -> Floats:
+        """Give the probabilities that the decision rests on."""
+        proba = self._checked_engine(table).probabilities(table, self.combiner.n_jobs)
+        return self.decision.recalibrated(proba)
+
+    def answers(self, table: OutputTable) -> Codes:
+        """Give what `predict` would, as codes with "no class" for an abstention."""
+        if self.plan is None:
+            return self._decided(self.engine(table), table, self._codes)
+        return self.in_turn(table)[0]
+
+    def in_turn(
+        self,
+        outputs: Poll | OutputTable,
+        watch: Callable[[Iterable[str], Indices], None] | None = None,
+    ) -> tuple[Codes, OutputTable, Engine, Indices]:
+        """Ask the members one at a time, and let the rule answer the rows left.
+
+        This gives the answers, the outputs, the engine that decided the rows left, and
+        the tallies of `ask_in_turn`.
+        """
+        poll = outputs if isinstance(outputs, Poll) else KnownOutputs(outputs)
+        engine = self.engine(poll.so_far(slice(None)))
+        floors = self.decision.floors
+        schedule = early_exit(engine, self.is_active)
+        if self.plan:
+            schedule = self.plan.schedule(engine, floors)
+        if isinstance(poll, Poll):
+            poll.try_judges(schedule.order, poll.X)
+        answers, tallies = ask_in_turn(poll, engine, floors, schedule)
+        if isinstance(outputs, Poll):
+            table = self.finish(outputs, np.flatnonzero(answers == UNSETTLED))
+        else:  # a member that fit has not seen is in no schedule
+            table = outputs
+            answers[table.sum_cast(1.0 * table.panel.is_new) > 0] = UNSETTLED
+        engine = self.engine(table)
+        if len(rows := np.flatnonzero(answers == UNSETTLED)):
+            left = replace(table.block(rows), whole_X=table.X, rows_of_X=rows)
+            answers[rows] = self._decided(engine, left, self._codes)
+        if watch and sum(engine.defaulted) < len(table):  # else `predict` says so
+            watch(getattr(poll, "errors", ()), tallies)
+        return answers.astype(self._codes.dtype), table, engine, tallies
+
+    def blank_engine(self) -> Engine:
+        """Give the rule's engine before any member is asked, to see what it can do."""
+        shape = len(self.panel.names), 0, len(self.panel.classes)
+        no_rows = np.empty(shape[:2] if self.level == "label" else shape)
+        return self.engine(OutputTable(no_rows, self.panel))
+
+    def _checked_engine(self, table: OutputTable) -> Engine:
+        engine = self.engine(table)
+        engine.warn_of_changes(table, bool(self.members))
+        return engine
+
+    @property
+    def _codes(self) -> Codes:
+        n_classes = len(self.panel.classes)
+        return np.arange(n_classes + 1, dtype=code_type(n_classes))
+
+    def _decided(self, engine: Engine, table: OutputTable, labels: Array) -> Array:
+        return self.decision.answers(engine, table, labels, self.combiner.n_jobs)
+
+    def _left_to_refuse_nan(self, X: Data) -> list[int]:
+        """Pick an inactive member to raise on NaN, if only such members refuse it.
+
+        The combiner's tags promise that refusal, and the estimator checks insist on it.
+        """
+        if not (isinstance(X, np.ndarray) and X.dtype.kind == "f"):
+            return []
+        tags = () if np.isfinite(X).all() else map(tags_of, self.members.values())
+        refusing = [m for m, t in enumerate(tags) if t and not t.input_tags.allow_nan]
+        return [] if self.is_active[refusing].any() else refusing[:1]
+
+    def _with_new_members(self, table: OutputTable) -> OutputTable:
+        """Warn if a rule that learns cannot count the votes of unseen members."""
+        n_fitted = len(self.panel.names)
+        new = table.member_names[n_fitted:]
+        is_new = table.cells.members >= n_fitted
+        if not has_engine(self.rule):
+            warn(
+                f"The votes of {listing(new)} are not used, since "
+                f"{type(self.rule).__name__} was fitted without these members. Fit "
+                "again to use them."
+            )
+            return OutputTable(table.cells.keeping(~is_new), self.panel)
+        n_new = int(is_new.sum())
+        trusts = abilities_of(self.rule).trusts_new_members
+        if n_new and not trusts and (is_new.all() or is_bulk(n_new, len(is_new))):
+            some = f"{n_new:,} of the {len(is_new):,} votes are each"
+            warn(
+                f"{'Every vote is' if is_new.all() else some} from a member that fit "
+                f"has not seen, such as {new[0]!r}, so none counts. Check the members' "
+                "names; to count a new member as an average one, use "
+                "shrink_to='average' or rules.DawidSkene."
+            )
+        return table
+
+    def _warn_of_defaults(self, engine: Engine, n_rows: int) -> None:
+        """Warn that rows on which no class has support were answered all the same."""
+        remedy = "To abstain on such rows, set any alpha, as in alpha=0.01."
+        if self.plan and self.decision.follows_lead:
+            remedy = "To abstain on such rows, give the combiner any alpha, and refit."
+        elif self.wrapper is not None:
+            remedy = "estimator_.predict_support is all zero on them."
+        code = self.decision.default_answer(engine)
+        count = sum(engine.defaulted)
+        if code < engine.n_classes:
+            some = "any" if count == n_rows else f"{count:,}"
+            warn(
+                f"No member has a usable vote on {some} of the {n_rows:,} rows: no "
+                f"class has any support there, so each gets the default answer "
+                f"{show(self.panel.classes[code])}. {remedy} If you expected votes, "
+                "check what the members give, and the parse of a Judge.",
+                MemberWarning,
+            )
+
+    def _warn_of_lost_coverage(self, answers: Array, min_coverage: float) -> None:
+        share = is_rejected(answers, self.combiner.reject_label_).mean()
+        if share > 2 * (allowed := round(1 - min_coverage, 12)):
+            warn(
+                f"{share:.1%} of these {len(answers):,} rows get no answer, though "
+                f"min_coverage={min_coverage} allows {allowed:.1%}. A member may be "
+                "broken, or the rows unlike those of fit. To find out, call "
+                "inspection.ensemble_report(model, X, reference=earlier_X). If the "
+                f"change is here to stay, call {'fit' if self.plan else 'refit_rule'} "
+                "on new labelled rows.",
+                QualityWarning,
+            )
+
+
+def _warn_of_too_few_votes(
+    engine: Engine, outputs: OutputTable, floors: Floats
+) -> None:
+    """Warn if missing votes alone keep many rows from reaching alpha."""
+    sample = outputs.block(slice(None, None, 1 + len(outputs) // _ROWS_TO_SAMPLE))
+    if (ceiling := engine.support_if_unanimous(sample)) is None:
+        return
+    is_short = ceiling[ceiling > 0] < floors.max(initial=0, where=floors <= 1)
+    if is_short.sum() > len(is_short) / (4 if is_short.sum() > _FEW_ROWS else 2):
+        warn(
+            f"About {is_short.mean():.0%} of the rows with votes have too few to reach "
+            "alpha, even if they are unanimous, because support is a share of all "
+            f"{engine.n_members:,} members. To count only those that voted on the "
+            "row, set share_of='cast'.",
+            QualityWarning,
+        )
+
+
+class EnsembleMixin(ClassifierMixin, ABC):
+    """What combiners and their wrappers do through a `View`."""
+
+    @abstractmethod
+    def _view(self) -> View:
+        """Give the view of the fitted ensemble."""
+
+    def predict(self, X: Data) -> Array:
+        """Give each row its class, or `reject_label_` where the estimator abstains.
+
+        If it never abstains, rows with no vote get the commonest class of training,
+        and a warning counts them.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            If it may abstain, the dtype is wide enough for the reject label too.
+        """
+        return self._view().predict(X)
+
+    def score(
+        self: Any, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Compute the accuracy, counting an abstention as wrong.
+
+        A search on this score always picks the lowest `alpha`, so it warns on meeting
+        an abstention. Search with `skcombine.metrics.make_reject_scorer` instead.
+
+        Parameters
+        ----------
+        X : array-like
+            The rows, in the form given to `fit`.
+        y : array-like of shape (n_rows,)
+            Their true labels.
+        sample_weight : array-like of shape (n_rows,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        float
+            The share of all rows that got the right answer.
+        """
+        warn_of_unaligned(X, y)
+        self._check_fitted()
+        truth = check_labels(y)  # before any member is paid for
+        check_same_length(count_rows(X), len(truth))
+        check_same_kind("y", truth[0], "classes_", self.classes_[0])
+        answers = self.predict(X)
+        abstains = is_rejected(answers, self.reject_label_)
+        if abstains.any():
+            warn(
+                "score counts an abstention as an error, so a search on it always "
+                "picks the lowest alpha. Say what an abstention costs: "
+                "GridSearchCV(combiner, grid, scoring=make_reject_scorer("
+                "reject_cost=0.2)), with make_reject_scorer from skcombine.metrics.",
+                QualityWarning,
+            )
+        weight = check_sample_weight(sample_weight, len(truth))
+        return float(np.average((answers == truth) & ~abstains, weights=weight))
+
+    def _answered_proba(self: Any, X: Data) -> Floats:
+        """Answer as another combiner's member, with NaN on the rows of abstention."""
+        view = self._view()
+        methods = self.predict, self.predict_proba, view.combiner.predict_proba
+        if all(map(is_built_in, methods)):
+            table = view.needed_outputs(X)  # once for both
+            proba = view.proba(table)
+            abstains = view.answers(table) == len(self.classes_)
+        else:  # a user's subclass has the last word
+            proba = np.array(self.predict_proba(X), dtype=np.float64)
+            abstains = is_rejected(as_array(self.predict(X)), self.reject_label_)
+        proba[abstains] = np.nan
+        return proba
+
+
+def is_built_in(method: Any) -> bool:
+    """Tell the package's own method from a subclass's, which is never skipped."""
+    code = getattr(method, "__globals__", {})
+    return str(code.get("__name__")).startswith("skcombine.")
+
+
+def unwrap(estimator: Any) -> View:
+    """View the fitted ensemble in a Pipeline, a search, a wrapper or any nesting."""
+    final = final_estimator(estimator)
+    if not isinstance(final, EnsembleMixin):
+        refuse_free_form(final)
+        way_out = "Put your models in one, such as VotingCombiner, and fit it."
+        if hasattr(final, "refit") and not isinstance(final, type):
+            check_is_fitted(final)
+            way_out = "A search keeps its best combiner only with refit=True."
+        raise ValueError(
+            "estimator must be one of skcombine's combiners, or a Pipeline, search or "
+            f"skcombine wrapper around one; got {show(final)}. {way_out}"
+        )
+    view = final._view()  # noqa: SLF001
+    return replace(view, steps=(*steps_before(estimator), *view.steps))
+
+
+def threshold_at(alpha: Any, classes: Array, rule: Rule) -> Threshold:
+    """Give the decision that an alpha stands for under a rule."""
+    return Threshold(alpha, lambda: floors_at(alpha, classes, rule))
+
+
+def floors_at(alpha: Any, classes: Array, rule: Rule) -> Floats | None:
+    """Check an alpha, and give the support that each class needs under a rule."""
+    can = abilities_of(rule)
+    return class_floors(alpha, classes, can.named_alphas, can.alpha_hint)

@@ -1,1 +1,0 @@
-"""The arithmetic that several rules share: running in blocks, adding and pooling."""

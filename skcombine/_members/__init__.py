@@ -1,1 +1,0 @@
-"""Checking, adapting, fitting, cross-validating and asking the members."""

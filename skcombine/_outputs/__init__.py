@@ -1,1 +1,0 @@
-"""The members' outputs, and reading them from predictions or from stored tables."""

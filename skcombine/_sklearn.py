@@ -1,0 +1,237 @@
+"""scikit-learn's conventions: the rows and columns of X, and its wrappers.
+
+The only uses of its private API are here.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from numbers import Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils.validation import validate_data
+
+from skcombine._checks import listing, show
+from skcombine._types import Array, Data, Indices
+
+try:
+    from sklearn.utils._repr_html.estimator import _VisualBlock
+except ImportError:  # pragma: no cover (scikit-learn 1.6 and 1.7.0)
+    from sklearn.utils._estimator_html_repr import (  # type: ignore[no-redef, import-not-found]
+        _VisualBlock,
+    )
+
+
+def as_frame(X: Data) -> nw.DataFrame[Any] | None:
+    """Give a pandas, polars or Arrow table one interface; None for anything else."""
+    try:
+        frame = nw.from_native(X, eager_only=True, pass_through=True)
+    except nw.exceptions.DuplicateError:
+        counts = Counter(getattr(X, "column_names", X.columns))
+        raise ValueError(
+            f"X has more than one column named {show(counts.most_common(1)[0][0])}. "
+            "Give each its own name."
+        ) from None
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def header_of(table: Data) -> list[str] | None:
+    """Give a frame's column names as text, if no two are the same."""
+    if (frame := as_frame(table)) is None:
+        return None
+    names = [str(column) for column in frame.columns]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(
+            f"X has more than one column named {listing(repeated)}. Give each its own "
+            "name."
+        )
+    return names
+
+
+def index_of(table: Data) -> Array | None:
+    """Give the row labels of a pandas frame or Series, or None for anything else."""
+    if nw.dependencies.is_pandas_dataframe(table) or nw.dependencies.is_pandas_series(
+        table
+    ):
+        return np.asarray(table.index)
+    return None
+
+
+def count_rows(X: Data) -> int:
+    """Count the rows, of which there must be some."""
+    shape = getattr(X, "shape", None)
+    if shape is None:
+        is_sized = hasattr(X, "__len__") and not isinstance(X, str | bytes | dict)
+        shape = (len(X),) if is_sized else np.asarray(X, dtype=object).shape
+    if not len(shape):
+        raise TypeError(
+            "X must be an array, a data frame, a sparse matrix or a list of rows; "
+            f"got {show(X)}."
+        )
+    n_rows = shape[0] if isinstance(shape[0], int) and shape[0] >= 0 else len(X)
+    if not n_rows:
+        raise ValueError("X has no rows (0 samples); at least one is needed.")
+    return n_rows
+
+
+def check_same_length(n_rows: int, n_labels: int) -> None:
+    """Refuse a y that does not match X."""
+    if n_rows != n_labels:
+        raise ValueError(
+            f"X and y have inconsistent numbers of samples: X has {n_rows} rows and y "
+            f"has {n_labels}. Give one label for each row."
+        )
+
+
+def describe_columns(X: Data) -> dict[str, Any]:
+    """Give ``n_features_in_`` and ``feature_names_in_``, where X has columns."""
+    validate_data(probe := BaseEstimator(), X, skip_check_array=True)
+    if isinstance(X, list | tuple) and vars(probe):
+        # Rows of tokens, of messages or of unequal length are sequences, not columns.
+        has_numbers = any(isinstance(cell, Real | np.bool_) for cell in X[0])
+        if not has_numbers or len(set(map(len, X))) > 1:
+            return {}
+    return vars(probe)
+
+
+def check_columns(estimator: Any, X: Data) -> None:
+    """Refuse other columns than in fit."""
+    shape = getattr(X, "shape", ())
+    n_columns = getattr(estimator, "n_features_in_", None)
+    if len(shape) == 1 and n_columns is not None:
+        raise ValueError(
+            f"X is one-dimensional, but fit saw {n_columns} columns. Reshape your "
+            "data: a single row is X.reshape(1, -1)."
+        )
+    names = getattr(estimator, "feature_names_in_", None)
+    if names is None:
+        is_plainly_same = isinstance(X, np.ndarray) and shape[1:2] == (n_columns,)
+    else:
+        frame = as_frame(X)
+        is_plainly_same = frame is not None and frame.columns == list(names)
+    # validate_data gathers every member's tags, which is slow beside a one-row answer.
+    if not is_plainly_same:
+        validate_data(estimator, X, reset=False, skip_check_array=True)
+
+
+def take_rows(X: Data, rows: Indices) -> Data:
+    """Select rows, whatever the container."""
+    return take(indexable(X)[0], rows)
+
+
+def replace_rows(X: Data, rows: Indices, new: Data) -> Data:
+    """Copy an array or a frame with other values on some rows; leave anything else."""
+    parts = [X, new]
+    if sparse.issparse(X):
+        both: Data = sparse.vstack(parts, format="csr")
+    elif isinstance(X, np.ndarray):
+        both = np.concatenate(parts)
+    elif as_frame(X) is not None:
+        both = nw.concat(map(nw.from_native, parts)).to_native()
+        if nw.dependencies.is_pandas_dataframe(X):  # it drops categories that differ
+            both = both.astype(X.select_dtypes("category").dtypes)
+    else:
+        return X
+    order = np.arange(count_rows(X))
+    order[rows] = len(order) + np.arange(len(rows))
+    return take_rows(both, order)
+
+
+def cut_fold(
+    X: Data, train: Indices, test: Indices, is_kernel: bool
+) -> tuple[Data, Data]:
+    """Give the training and the test part of X; a kernel is cut on both axes."""
+    if not is_kernel:
+        (X,) = indexable(X)
+        return take(X, train), take(X, test)
+    kernel = X if hasattr(X, "shape") else np.asarray(X)
+    if len(kernel.shape) != 2 or kernel.shape[0] != kernel.shape[1]:
+        raise ValueError(
+            f"X must be a square kernel or distance matrix; got shape {kernel.shape}."
+        )
+    columns = take(indexable(kernel)[0], train, axis=1)
+    return take(columns, train), take(columns, test)
+
+
+def cut_params(params: dict[str, Any], rows: Indices, n_rows: int) -> dict[str, Any]:
+    """Select rows from those fit parameters that have a value for each row."""
+    return {
+        name: take_rows(value, rows) if _length(value) == n_rows else value
+        for name, value in params.items()
+    }
+
+
+def _length(value: Any) -> int | None:
+    if isinstance(value, list | tuple):
+        return len(value)
+    return next(iter(getattr(value, "shape", ())), None)
+
+
+def take(X: Data, positions: Indices, axis: int = 0) -> Data:
+    """Select rows or columns by position, keeping the kind of container."""
+    # scikit-learn 1.6 cannot cut Arrow's tables and columns.
+    if type(X).__module__.startswith("pyarrow."):
+        return X.select(positions.tolist()) if axis else X.take(positions)
+    return _safe_indexing(X, positions, axis=axis)
+
+
+def side_by_side(names: Sequence[str], members: Sequence[Any]) -> Any:
+    """Lay members out in parallel in scikit-learn's HTML diagram."""
+    return _VisualBlock("parallel", members, names=names)
+
+
+def final_estimator(estimator: Any) -> Any:
+    """Find the estimator that answers for a Pipeline, search or frozen wrapper."""
+    while (inner := _inside(estimator)) is not None:
+        estimator = inner
+    return estimator
+
+
+def steps_before(estimator: Any) -> Iterator[Any]:
+    """List the Pipeline steps that X passes on its way to the final estimator."""
+    while (inner := _inside(estimator)) is not None:
+        for _, step in estimator.steps[:-1] if isinstance(estimator, Pipeline) else []:
+            if is_transformer(step):
+                yield step
+        estimator = inner
+
+
+def is_transformer(step: Any) -> bool:
+    """Tell a step that changes X; imbalanced-learn's samplers act only in fit."""
+    return step not in (None, "passthrough") and not hasattr(step, "fit_resample")
+
+
+def is_ensemble(estimator: Any) -> bool:
+    """Tell a combiner, or a wrapper around one, from any other estimator."""
+    return hasattr(type(estimator), "_view")
+
+
+def final_input(estimator: Any, X: Data) -> Data:
+    """Turn X into what the final estimator is given."""
+    for step in steps_before(estimator):
+        X = step.transform(X)
+    return X
+
+
+def last_step(estimator: Any) -> tuple[str, Any]:
+    """Find the end of nested Pipelines, and the prefix that addresses it."""
+    prefix = ""
+    while isinstance(estimator, Pipeline):
+        name, estimator = estimator.steps[-1]
+        prefix += f"{name}__"
+    return prefix, estimator
+
+
+def _inside(estimator: Any) -> Any:
+    if isinstance(estimator, FrozenEstimator):
+        return estimator.estimator
+    if isinstance(estimator, Pipeline):
+        return estimator.steps[-1][1]
+    # Not getattr: a wrapper that forwards attributes answers for itself.
+    return getattr(estimator, "__dict__", {}).get("best_estimator_")

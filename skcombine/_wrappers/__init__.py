@@ -1,0 +1,1 @@
+"""Estimators around a combiner, which choose its decision or stop asking early."""

@@ -1,0 +1,262 @@
+"""What the estimators that wrap a combiner share."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import MetadataRouter
+
+from skcombine._checks import add_note, is_word, listing, show, warn
+from skcombine._core.asking import asking_once
+from skcombine._core.classes import check_target, declared_classes, with_declared
+from skcombine._core.combiner import Combiner, rule_of
+from skcombine._core.cross_validation import ending_in, skip_frozen_steps
+from skcombine._core.diagnostics import warn_of_leaks
+from skcombine._core.fitting import cut_by
+from skcombine._core.members import (
+    draw_seed,
+    fresh_copy,
+    holds_trained,
+    inherit_input_tags,
+    is_trained,
+    seeded,
+)
+from skcombine._core.routing import make_router, route
+from skcombine._core.splits import Split
+from skcombine._core.view import EnsembleMixin, View, unwrap
+from skcombine._data.outputs import OutputTable
+from skcombine._data.vote_table import as_vote_table, label_columns
+from skcombine._data.votes import classes_in_votes
+from skcombine._estimator import Estimator, refuse_free_form
+from skcombine._labels import Codec, check_same_kind, distinct
+from skcombine._sklearn import count_rows, describe_columns, final_estimator, last_step
+from skcombine._types import Array, Data, Floats, Indices, Seed
+from skcombine.exceptions import QualityWarning
+
+
+class Wrapper(EnsembleMixin, Estimator):
+    """Wraps a combiner, and changes how its support becomes an answer."""
+
+    estimator: Any
+    random_state: Seed
+
+    estimator_: Any
+    classes_: Array
+    reject_label_: Any
+
+    def fit(self, X: Data, y: ArrayLike, **fit_params: Any) -> Self:
+        """Fit the combiner, and learn how to decide on rows that it has not seen.
+
+        Parameters
+        ----------
+        X : array-like
+            Whatever `estimator` takes.
+        y : array-like of shape (n_rows,)
+            The true labels.
+        **fit_params : dict
+            Passed on to `estimator`, as the class describes.
+
+        Returns
+        -------
+        self
+            The fitted classifier.
+        """
+        return self._fit(X, check_target(X, y)[0], fit_params)
+
+    def _fit(self, X: Data, y: Any, params: dict[str, Any]) -> Self:
+        with self._fresh_fit():
+            self._check_arguments()
+            vars(self).update(describe_columns(X))
+            seed = draw_seed(self.random_state)
+            template = self._template(X, y, seed)
+            bare, X = skip_frozen_steps(template, X)
+            with asking_once(X):
+                self._choose(bare, X, y, params, seed)
+            if bare is not template:  # put the frozen steps back
+                self.estimator_ = ending_in(template, last_step(self.estimator_)[1])
+            self._adopt(final_estimator(self.estimator_))
+        return self
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Describe which metadata `fit` takes and passes on."""
+        return make_router(self, {"estimator": self.estimator})
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
+        inherit_input_tags(tags, [self.estimator])
+        return tags
+
+    @abstractmethod
+    def _check_arguments(self) -> None:
+        """Refuse bad arguments before anything is fitted."""
+
+    @abstractmethod
+    def _choose(
+        self, template: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
+    ) -> None:
+        """Set ``estimator_``, and whatever else the wrapper learns."""
+
+    def _inner_view(self) -> View:
+        self._check_fitted()
+        return replace(unwrap(self.estimator_), wrapper=self)
+
+    def _adopt(self, inner: Any) -> None:
+        self.classes_ = inner.classes_
+        self.reject_label_ = inner.reject_label_
+        if is_word(getattr(final_estimator(self.estimator), "classes", None), "votes"):
+            inner.classes = "votes"  # the template listed them for the folds
+
+    def _template(self, X: Data, y: Array | None, seed: int | None) -> Any:
+        """Copy the estimator so that every fit of it knows all the classes."""
+        refuse_free_form(final_estimator(self.estimator))
+        template = seeded("estimator", fresh_copy(self.estimator), seed)
+        is_frozen = is_trained(template)
+        inner = final_estimator(template) if is_frozen else last_step(template)[1]
+        if not isinstance(inner, EnsembleMixin):
+            raise ValueError(
+                "estimator must be one of skcombine's combiners, a Pipeline that ends "
+                "in one, or a FrozenEstimator of the whole; got "
+                f"{show(self.estimator)}. A single model can be the one member of a "
+                "SoftVoteCombiner."
+            )
+        if is_frozen:
+            classes = unwrap(template).panel.classes  # refuses one that is not fitted
+            if y is not None:
+                _compare_classes(y, classes)
+            return template
+        combiner = (
+            last_step(inner.estimator)[1] if isinstance(inner, Wrapper) else inner
+        )
+        if not isinstance(combiner, Combiner):
+            return template  # the wrapper around it says what is wrong, if anything is
+        if is_word(combiner.classes, "votes"):
+            if combiner is template and is_word(combiner.estimators, "precomputed"):
+                combiner.classes = classes_in_votes(label_columns(as_vote_table(X)), y)
+        elif y is not None:
+            declared = declared_classes(combiner.classes, rule_of(combiner))
+            classes = with_declared(y, declared)
+            if declared is None or len(classes) > len(declared):
+                combiner.classes = classes
+        return template
+
+
+def _compare_classes(y: Array, classes: Array) -> None:
+    check_same_kind("y", y[0], "estimator", classes[0])
+    if strangers := set(distinct(y).tolist()) - set(classes.tolist()):
+        warn(
+            f"y has {listing(sorted(strangers))}, but the frozen estimator knows only "
+            f"{listing(classes)}. Those rows are errors."
+        )
+
+
+class DecidingWrapper(Wrapper):
+    """Learns a decision that suits one fit of the combiner, and no later one."""
+
+    def predict_proba(self, X: Data) -> Floats:
+        """Give each class's probability, on which the decision rests."""
+        view = self._view()
+        proba = view.combiner.predict_proba(view.transformed(X))
+        return view.decision.recalibrated(proba)
+
+    def _adopt(self, inner: Any) -> None:
+        super()._adopt(inner)
+        # Whenever a combiner learns it makes this list anew, and a pickle keeps two
+        # references to one list as one.
+        self._members_at_fit_ = inner.estimators_
+
+    def _inner_view(self) -> View:
+        view = super()._inner_view()
+        if view.combiner.estimators_ is not self._members_at_fit_:
+            method = "refit_rule" if hasattr(self, "refit_rule") else "fit"
+            warn(
+                f"The combiner inside this {type(self).__name__} was refitted after "
+                "the decision was learned, so its costs, coverage and error rate no "
+                f"longer hold. Call the wrapper's own {method} on new labelled rows.",
+                QualityWarning,
+            )
+        return view
+
+    def _template(self, X: Data, y: Array | None, seed: int | None) -> Any:
+        if isinstance(inner := final_estimator(self.estimator), Wrapper):
+            raise ValueError(
+                "estimator must be one of skcombine's combiners; got a "
+                f"{type(inner).__name__}. A wrapper replaces the whole decision, so "
+                "keep one. Only a cascade wraps a wrapper: "
+                f"CascadeClassifier({type(self).__name__}(combiner))."
+            )
+        return super()._template(X, y, seed)
+
+
+@contextmanager
+def fitted_on(
+    split: Split, template: Any, X: Data, y: Any, params: dict[str, Any], where: str
+) -> Iterator[tuple[Any, Data]]:
+    """Fit a copy on a split's training rows, and give it with the test rows of X."""
+    with cut_by(split, X, y, params, template) as (X_train, y_train, params, X_test):
+        with add_note(f"Raised by the wrapped estimator, {where}."):
+            estimator = fresh_copy(template).fit(X_train, y_train, **params)
+        yield estimator, X_test
+
+
+@contextmanager
+def holding_out(
+    wrapper: Any,
+    template: Any,
+    X: Data,
+    y: Any,
+    params: dict[str, Any],
+    seed: int | None,
+) -> Iterator[tuple[Any, Data, Indices]]:
+    """Give a fitted estimator, and the rows of X that a guarantee can rest on.
+
+    Their positions come last. They are a plain sample, and so are not stratified.
+    """
+    for name in ("sample_weight", "groups"):
+        if params.get(name) is not None:
+            raise ValueError(
+                f"{name} cannot be used: the guarantee needs independent rows of equal "
+                "weight. Fit the combiner with it, wrap that in FrozenEstimator, and "
+                "fit this wrapper on other, independent rows."
+            )
+    n_rows = count_rows(X)
+    params = route(wrapper, {"estimator": template}, params, n_rows).members[
+        "estimator"
+    ]
+    if is_trained(template):
+        yield template, X, np.arange(n_rows)
+        return
+    if (n_held_out := math.ceil(wrapper.holdout * n_rows)) == n_rows:
+        raise ValueError(
+            f"holdout={wrapper.holdout} leaves no row to fit on (n_samples={n_rows}). "
+            "Give more rows, or lower holdout."
+        )
+    order = np.random.default_rng(seed).permutation(n_rows)
+    train = np.sort(order[n_held_out:])
+    test = np.sort(order[:n_held_out])
+    where = "on the rows not held out"
+    with fitted_on((train, test), template, X, y, params, where) as (estimator, X_test):
+        yield estimator, X_test, test
+
+
+def warn_of_seen_rows(fitted: Any, parts: list[OutputTable], y: Array) -> None:
+    """Warn of members that were trained before, and are too good on these rows."""
+    table = parts[0]
+    members = unwrap(fitted).members
+    trained = [
+        name
+        for name in table.member_names
+        if is_trained(fitted)
+        or is_trained(members.get(name))  # as a stored member is
+        or holds_trained(members[name])
+    ]
+    if trained:
+        if parts[1:]:
+            table = OutputTable(np.hstack([p.by_member for p in parts]), table.panel)
+        truth = Codec(table.classes).encode(y).astype(np.intp)
+        warn_of_leaks(table, truth, np.ones(len(y)), trained)

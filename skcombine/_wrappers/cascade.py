@@ -1,0 +1,487 @@
+"""Asking members one at a time, with a bound on the answers that this changes."""
+
+import copy
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any, Self, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from skcombine._checks import (
+    check_not_negative,
+    check_number,
+    check_open_share,
+    is_word,
+    listing,
+    show,
+    warn,
+)
+from skcombine._core.asking import Poll
+from skcombine._core.classes import check_target
+from skcombine._core.combiner import Combiner, rule_of
+from skcombine._core.cost_decision import Decision, LeastCost
+from skcombine._core.in_turn import can_bound
+from skcombine._core.members import (
+    active_members,
+    is_precomputed,
+    is_trained,
+    named_pairs,
+)
+from skcombine._core.view import View, unwrap
+from skcombine._data.outputs import OutputTable, Panel
+from skcombine._decision import Threshold
+from skcombine._sklearn import final_estimator
+from skcombine._types import Data, Floats, Indices, Mask, Seed
+from skcombine._wrappers.alpha import CertifiedAlphaClassifier
+from skcombine._wrappers.base import Wrapper, holding_out
+from skcombine._wrappers.forecast import Forecast, fit_forecast
+from skcombine._wrappers.imitation import (
+    Imitation,
+    imitate_within_budget,
+    imitate_within_changes,
+)
+from skcombine._wrappers.least_cost import LeastCostClassifierCV
+from skcombine.exceptions import MemberWarning, QualityWarning
+from skcombine.rules._base import WholeTableRule, has_engine
+
+_MOST_MEMBERS = 500  # each stage reads all the members before it
+#: An imitation's time and memory grow as the square of the members times the classes.
+_MOST_IMITATED, _MOST_IMITATED_BY_CLASSES = 100, 500
+_USUAL_MAX_CHANGED = 0.01
+
+_FEWEST_ROWS_FOR_BUDGET = 30  # fewer can show no change where one answer in ten does
+
+_ROWS_TIMED_ALONE = 3
+_LEAST_RISE, _LEVEL = 0.1, 1e-4  # in a member's share of gaps, and of the test for it
+
+
+class CascadeClassifier(Wrapper):
+    """Ask members one at a time, until the rest are unlikely to change a row's answer.
+
+    On new rows like those given to `fit`, the expected share of answers that differ
+    from the full ensemble's is at most `max_changed`. An abstention counts as an
+    answer. The expectation is over the held-out rows too, so one fitted cascade can be
+    somewhat over or under, and less so the more rows it had. The bound is about all
+    rows together: the changes may fall mostly on a rare class.
+
+    With a `budget`, it keeps to that mean cost of a row instead, and the answers stay
+    as close to the full ensemble's as that allows.
+
+    Some of the held-out rows set the order of the members, and teach a forecast of the
+    answer from the first few. The others set how clear that forecast must be for a row
+    to stop, by split conformal prediction. Nothing is refitted afterwards. For a
+    budget, the forecast is cross-validated on the held-out rows instead. Either promise
+    needs independent rows, so `fit` refuses `sample_weight` and `groups`. No member may
+    have been trained on the held-out rows, and each must treat a row the same in any
+    batch. `predict` warns if a member is down, since neither promise holds then. A row
+    with a vote from a member that `fit` has not seen is answered by the whole rule.
+    There is no `predict_proba`, since most members go unasked.
+
+    Parameters
+    ----------
+    estimator : combiner or wrapper, Pipeline ending in one, or FrozenEstimator
+        It may have any rule, and be inside `TunedAlphaClassifierCV`,
+        `CertifiedAlphaClassifier` or `LeastCostClassifierCV`. Its rule and its decision
+        apply as they were during `fit`. A frozen one is not fitted and needs no y, and
+        all rows count as held out. Over precomputed outputs, the cascade shows what
+        asking in turn would answer and save. The limit is 100 members, and 500 for
+        members times classes. Without `budget` or the cost model, it is 500 members for
+        the rules that add or pool their outputs: `Vote`, `WeightedVote`, `NaiveBayes`,
+        `DawidSkene`, `MedianVote`, `Borda`, `SoftVote`, `LearnedSoftVote`,
+        `GreedySelection`, and `Auto` on plain labels.
+    member_costs : dict, "time" or None, default=None
+        What it costs to ask each member about one row, as {name: cost} in any unit.
+        None is equal costs. "time" measures them in `fit`, as the mean of a member's
+        share of the time on a batch and its share on single rows, so the order can
+        differ from one fit to the next.
+    max_changed : float in [0, 1), default=0.01
+        The share of answers that may differ from the full ensemble's. With 0, a row
+        stops only where its answer cannot change, which is known only for the rules
+        just listed. The same happens, with a warning, if fewer than 1 / `max_changed`
+        rows are held out. Give three times as many or more to save the most.
+    budget : float or None, default=None
+        The mean cost of a row, in the units of `member_costs`, or in members if that is
+        None. It must cover the cheapest member, and it takes the place of
+        `max_changed`, which must be left at its default.
+    holdout : float in (0, 1), default=0.3
+        The share of rows, drawn at random, that the combiner is not fitted on.
+    random_state : int, RandomState or None, default=None
+        Seeds the draws of rows, and each step that has no seed of its own.
+
+    Attributes
+    ----------
+    order_ : list of str
+        The members' names, in the order of asking, without those that have no say.
+    cost_share_ : float
+        The mean cost of a held-out row, over the cost of asking all of `order_`.
+    changed_share_ : float
+        Only with `budget`: the expected share of answers that differ from the full
+        ensemble's, as cross-validated on the held-out rows.
+    estimator_ : estimator
+        The combiner, wrapper or Pipeline, fitted on the rows that were not held out.
+    classes_, reject_label_, n_features_in_, feature_names_in_
+        As in `Combiner`.
+
+    Examples
+    --------
+    The forest is dear, and is seldom needed:
+
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.ensemble import RandomForestClassifier
+    >>> from sklearn.naive_bayes import MultinomialNB
+    >>> from sklearn.neighbors import KNeighborsClassifier
+    >>> from skcombine import CascadeClassifier, SoftVoteCombiner
+    >>> X, y = load_digits(return_X_y=True)
+    >>> members = [
+    ...     ("forest", RandomForestClassifier(20)),
+    ...     ("knn", KNeighborsClassifier()),
+    ...     ("bayes", MultinomialNB()),
+    ... ]
+    >>> cascade = CascadeClassifier(
+    ...     SoftVoteCombiner(members),
+    ...     member_costs={"forest": 50, "knn": 5, "bayes": 1},
+    ...     random_state=0,
+    ... ).fit(X, y)
+    >>> cascade.order_, cascade.cost_share_ < 0.25
+    (['bayes', 'knn', 'forest'], True)
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        member_costs: Mapping[str, float] | str | None = None,
+        max_changed: float = 0.01,
+        budget: float | None = None,
+        holdout: float = 0.3,
+        random_state: Seed = None,
+    ) -> None:
+        self.estimator = estimator
+        self.member_costs = member_costs
+        self.max_changed = max_changed
+        self.budget = budget
+        self.holdout = holdout
+        self.random_state = random_state
+
+    def fit(self, X: Data, y: ArrayLike | None = None, **fit_params: Any) -> Self:
+        """Fit the combiner, and learn when to stop on rows that it has not seen.
+
+        Parameters
+        ----------
+        X : array-like
+            Whatever `estimator` takes.
+        y : array-like of shape (n_rows,), default=None
+            The true labels. Only the combiner uses them, so a frozen one needs none.
+        **fit_params : dict
+            Passed on to `estimator`.
+
+        Returns
+        -------
+        self
+            The fitted classifier.
+        """
+        return self._fit(X, None if y is None else check_target(X, y)[0], fit_params)
+
+    def _view(self) -> View:
+        view = self._inner_view()
+        names = view.panel.names
+        order = self._plan_["order"]
+        asked = [names[member] for member in order if member < len(names)]
+        if asked != self.order_ or len(names) < self._tallies_.shape[1]:
+            raise ValueError(
+                "The frozen estimator has other members than when this cascade was "
+                f"fitted: it now has {listing(names)}. Fit the cascade again."
+            )
+        is_tuned = final_estimator(self.estimator_) is not view.combiner
+        decision: Decision = Threshold(self._alpha_, lambda: self._floors_, is_tuned)
+        if self._least_cost_:
+            decision = LeastCost(**self._least_cost_)
+        return replace(
+            view,
+            rule=self._rule_,
+            decision=decision,
+            plan=(Imitation if "has_gaps" in self._plan_ else Forecast)(**self._plan_),
+            watch_members=partial(self._warn_of_outage, names),
+        )
+
+    def _warn_of_outage(
+        self, names: list[str], failed: Iterable[str], tallies: Indices
+    ) -> None:
+        """Warn of members that raised, or that have far more gaps than in fit."""
+        down = list(failed)
+        (n_before, gaps_before) = self._tallies_
+        n_asked, gaps = tallies[:, : len(n_before)]
+        rise = gaps / np.maximum(n_asked, 1) - gaps_before / np.maximum(n_before, 1)
+        for m in np.flatnonzero(rise > _LEAST_RISE):
+            n_all = n_asked[m] + n_before[m]
+            all_gaps = gaps[m] + gaps_before[m]
+            if stats.hypergeom.sf(gaps[m] - 1, n_all, all_gaps, n_asked[m]) < _LEVEL:
+                down.append(names[m])  # by Fisher's test
+        if down:
+            has_budget = hasattr(self, "changed_share_")
+            promise = "budget" if has_budget else "bound on changed answers"
+            warn(
+                f"The cascade's {promise} does not hold on these rows, since far more "
+                f"outputs of {listing(dict.fromkeys(down))} are missing than in fit. "
+                "Restore the members that are down, or fit the cascade again on rows "
+                "like these.",
+                MemberWarning,
+            )
+
+    def _check_arguments(self) -> None:
+        wanted = "a share from 0 up to 1, with 1 excluded"
+        check_number("max_changed", self.max_changed, lambda x: 0 <= x < 1, wanted)
+        check_open_share("holdout", self.holdout)
+        costs = self.member_costs
+        if isinstance(costs, Mapping):
+            for name, cost in costs.items():
+                check_not_negative(f"member_costs[{show(name)}]", cost)
+        elif not (costs is None or is_word(costs, "time")):
+            raise ValueError(
+                "member_costs must be a dict {member name: cost for one row}, 'time' "
+                f"or None; got {show(costs)}."
+            )
+        if self.budget is None:
+            return
+        check_not_negative("budget", self.budget)
+        if self.max_changed != _USUAL_MAX_CHANGED:
+            raise ValueError(
+                f"budget={self.budget} and max_changed={self.max_changed} cannot both "
+                "be kept. Give only one; with a budget, changed_share_ tells how many "
+                "answers change."
+            )
+        if isinstance(costs, str):
+            raise ValueError(
+                "budget has no unit with member_costs='time'. Give the costs as a dict "
+                "{member name: cost for one row}, such as its seconds."
+            )
+
+    def _choose(
+        self, template: Any, X: Data, y: Any, params: dict[str, Any], seed: int | None
+    ) -> None:
+        self._check_before_fitting(final_estimator(template))
+        with holding_out(self, template, X, y, params, seed) as (fitted, X_held, _):
+            view = unwrap(fitted)
+            panel = view.panel
+            decision = view.decision
+            has_forecast = self.budget is None and decision.follows_lead
+            has_forecast &= view.blank_engine().forecasts
+            self._check_members(panel, view.is_active, has_forecast)
+            outputs, costs = self._outputs_and_costs(view, X_held)
+        # A frozen estimator is shared, and may be changed or refitted later on.
+        self.estimator_ = fitted
+        self._rule_ = view.rule
+        self._alpha_ = copy.copy(decision.alpha)
+        self._floors_ = decision.floors
+        self._least_cost_ = None if decision.follows_lead else asdict(decision)
+        usual = _without_new_members(outputs, panel)
+        n_new = len(outputs) - len(usual)  # these rows cost as much as any can
+        prices = {m: costs[m] for m in np.flatnonzero(view.is_active).tolist()}
+        plan: Forecast | Imitation
+        if self.budget is None:
+            plan = self._plan_within_changes(view, usual, prices, has_forecast, seed)
+        else:
+            plan = self._plan_within_budget(
+                view, usual, prices, n_new / len(outputs), seed
+            )
+        *_, self._tallies_ = replace(view, plan=plan).in_turn(usual)
+        self._plan_ = plan._asdict()
+        self.order_ = [panel.names[member] for member in plan.order]
+        paid = (costs * (self._tallies_[0] + n_new))[plan.order].sum()
+        full_cost = costs[plan.order].sum() * len(outputs)
+        self.cost_share_ = float(paid / full_cost) if full_cost else 1.0
+        if isinstance(view.wrapper, CertifiedAlphaClassifier):
+            changed = 0.0 if plan.threshold == np.inf else self.max_changed
+            _warn_of_certificate(
+                view.wrapper.max_error,
+                getattr(self, "changed_share_", changed),
+                float(np.mean(view.answers(outputs) < len(panel.classes))),
+            )
+
+    def _plan_within_changes(
+        self,
+        view: View,
+        outputs: OutputTable,
+        prices: dict[int, float],
+        has_forecast: bool,
+        seed: int | None,
+    ) -> Forecast | Imitation:
+        max_changed = float(self.max_changed)
+        if max_changed and not can_bound(max_changed, len(outputs)):
+            warn(
+                f"max_changed={self.max_changed} cannot be shown from {len(outputs)} "
+                "held-out rows, so a row will stop only where its answer cannot "
+                f"change. It takes {np.ceil(1 / self.max_changed):,.0f} held-out rows. "
+                "Give more rows, raise max_changed, or set it to 0.",
+                QualityWarning,
+            )
+        if has_forecast:
+            engine = view.engine(outputs)
+            return fit_forecast(
+                engine, self._floors_, outputs, prices, max_changed, seed
+            )
+        answers = view.answers(outputs).astype(np.intp)
+        return imitate_within_changes(outputs, answers, prices, max_changed, seed)
+
+    def _plan_within_budget(
+        self,
+        view: View,
+        outputs: OutputTable,
+        prices: dict[int, float],
+        share_new: float,
+        seed: int | None,
+    ) -> Imitation:
+        budget = cast(float, self.budget) / (
+            self._given_costs(view.panel.names).max() or 1
+        )
+        left = (budget - share_new * sum(prices.values())) / (1 - share_new)
+        if share_new and left < min(prices.values()):
+            raise ValueError(
+                f"budget={self.budget} cannot be kept, as {share_new:.0%} of the rows "
+                "have a member that the combiner was not fitted with, and so need "
+                "every member. Fit it with all of them, or raise the budget."
+            )
+        if len(outputs) < _FEWEST_ROWS_FOR_BUDGET:
+            warn(
+                f"The budget and changed_share_ rest on only {len(outputs)} held-out "
+                "rows, so both may be far off. Give more rows, or raise holdout.",
+                QualityWarning,
+            )
+        answers = view.answers(outputs).astype(np.intp)
+        plan, changed = imitate_within_budget(outputs, answers, prices, left, seed)
+        self.changed_share_ = changed * (1 - share_new)
+        return plan
+
+    def _check_before_fitting(self, inner: Any) -> None:
+        if isinstance(inner, CascadeClassifier):
+            raise ValueError(
+                "estimator is a CascadeClassifier, which already stops early. Give the "
+                "combiner or wrapper that is inside it."
+            )
+        combiner = (
+            final_estimator(inner.estimator) if isinstance(inner, Wrapper) else inner
+        )
+        if not isinstance(combiner, Combiner):
+            return  # the wrapper around it says what is wrong
+        if is_precomputed(combiner.estimators) and is_word(self.member_costs, "time"):
+            raise ValueError(
+                "member_costs='time' has nothing to measure, as the outputs are "
+                "precomputed. Give a dict {member name: cost for one row}, or None."
+            )
+        names = [*active_members(combiner.estimators)]
+        if names and not (
+            is_trained(self.estimator) or combiner.__sklearn_is_fitted__()
+        ):
+            classes = np.empty(2)
+            if isinstance(combiner.classes, np.ndarray | list):
+                classes = np.empty(len(combiner.classes))
+            listed = [name for name, _ in named_pairs(combiner.estimators)]
+            rule = rule_of(combiner)
+            may_forecast = has_engine(rule) and not isinstance(rule, WholeTableRule)
+            may_forecast &= self.budget is None
+            may_forecast &= not isinstance(inner, LeastCostClassifierCV)
+            panel = Panel(classes, names, listed, classes)
+            self._check_members(panel, np.ones(len(names), bool), may_forecast)
+
+    def _check_members(self, panel: Panel, is_active: Mask, has_forecast: bool) -> None:
+        """Refuse too many members, wrong costs, and too small a budget."""
+        names = panel.names
+        costs = self.member_costs
+        most = _MOST_MEMBERS
+        why = ""
+        if not has_forecast:
+            by_classes = max(1, _MOST_IMITATED_BY_CLASSES // len(panel.classes))
+            most = min(_MOST_IMITATED, by_classes)
+            why = (
+                f" for {len(panel.classes):,} classes with a budget, the cost model, or "
+                "a rule that does not add or pool the outputs"
+            )
+        if len(names) > most:
+            raise ValueError(
+                f"The combiner has {len(names):,} members, over a cascade's limit of "
+                f"{most}{why}. Keep fewer, or use the combiner by itself."
+            )
+        if isinstance(costs, Mapping):
+            if strangers := [name for name in costs if name not in panel.listed_names]:
+                raise ValueError(
+                    f"member_costs names {listing(strangers)}, but the members are "
+                    f"{listing(names)}."
+                )
+            if lacking := [name for name in names if name not in costs]:
+                raise ValueError(
+                    f"member_costs has no cost for {listing(lacking)}. Give one for "
+                    "every member; a free one costs 0."
+                )
+        if self.budget is not None:
+            given = np.where(is_active, self._given_costs(names), np.inf)
+            if self.budget < given.min():
+                raise ValueError(
+                    f"budget={self.budget} is below the cost of the cheapest member "
+                    f"that the rule uses, {show(names[given.argmin()])}, and every row "
+                    f"needs one. Give a budget of at least {given.min()}."
+                )
+
+    def _given_costs(self, names: list[str]) -> Floats:
+        costs: Any = self.member_costs
+        return np.array([costs[name] if costs else 1 for name in names], dtype=float)
+
+    def _outputs_and_costs(self, view: View, X: Data) -> tuple[OutputTable, Floats]:
+        """Ask the active members about all rows, and give each one's relative cost."""
+        if isinstance(self.member_costs, str):
+            poll = view.poll(view.transformed(X))
+            shares = _time_shares(poll, np.flatnonzero(view.is_active))
+            return view.finish(poll, np.arange(poll.n_rows)), shares
+        given = self._given_costs(view.panel.names)
+        return view.needed_outputs(X), given / (given.max() or 1)
+
+
+def _time_shares(poll: Poll, members: Indices) -> Floats:
+    """Ask about every row once, and give each member's share of the time.
+
+    A forest is slow to start and then fast, and a kernel machine is the opposite. The
+    size of later batches is not known, so single rows count as much as a large batch.
+    """
+    rows = np.arange(poll.n_rows)
+    parts = np.split(rows, range(1, min(_ROWS_TIMED_ALONE + 1, len(rows))))
+    seconds = np.zeros((len(parts), len(poll.panel.names)))
+    for part, times in zip(parts, seconds, strict=True):
+        poll.ask([], part)  # cutting X is no member's cost
+        for member in members.tolist():
+            start = time.perf_counter()
+            poll.ask([member], part)
+            times[member] = time.perf_counter() - start
+    alone = seconds.min(axis=0)
+    together = seconds[-1]
+    return (alone / alone.sum() + together / together.sum()) / 2
+
+
+def _without_new_members(outputs: OutputTable, panel: Panel) -> OutputTable:
+    """Keep the rows that may stop early, and the members that the rule has seen."""
+    if not outputs.panel.n_new:
+        return outputs.as_dense()
+    if not len(
+        rows := np.flatnonzero(outputs.sum_cast(1.0 * outputs.panel.is_new) == 0)
+    ):
+        raise ValueError(
+            "Every row of X has a vote from a member that the combiner was not fitted "
+            f"with, such as {show(outputs.member_names[-1])}, so none can stop early. "
+            "Fit it with every member, and wrap it in FrozenEstimator."
+        )
+    return replace(outputs.block(rows), panel=panel).as_dense()
+
+
+def _warn_of_certificate(max_error: float, changed: float, coverage: float) -> None:
+    if changed and coverage:
+        # At worst, each change makes a right answer wrong.
+        worst = min(1, max_error + changed / coverage)
+        warn(
+            f"The certificate of max_error={max_error} does not cover the cascade. It "
+            f"may change {changed:.2%} of all answers while {coverage:.0%} of the rows "
+            f"are answered, so the error among those may reach {worst:.2%}. To keep "
+            "the certificate, set max_changed=0 and no budget.",
+            QualityWarning,
+        )

@@ -1,0 +1,308 @@
+"""What the two wrappers that learn their decision on folds share."""
+
+import copy
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.model_selection import PredefinedSplit
+from sklearn.utils.metadata_routing import get_routing_for_object
+
+from skcombine._checks import (
+    check_n_jobs,
+    check_sample_weight,
+    is_number,
+    is_word,
+    show,
+)
+from skcombine._core.classes import check_target
+from skcombine._core.combiner import rule_of
+from skcombine._core.cross_validation import (
+    CrossValidation,
+    Fold,
+    divide,
+    ending_in,
+    fit_steps,
+    give_away_classes,
+    may_change_rows,
+    steps_of,
+)
+from skcombine._core.members import (
+    active_members,
+    draw_seed,
+    dropped_names,
+    holds_trained,
+    is_trained,
+    needs_fitting,
+)
+from skcombine._core.routing import route
+from skcombine._core.splits import Split, check_cv, is_splitter, make_splits
+from skcombine._core.training import Training
+from skcombine._core.view import View, is_built_in, unwrap
+from skcombine._data.outputs import OutputTable
+from skcombine._parallel import in_threads, run_calls
+from skcombine._sklearn import final_estimator, final_input
+from skcombine._types import Array, Data, Floats, Indices
+from skcombine._wrappers.base import DecidingWrapper, fitted_on, warn_of_seen_rows
+from skcombine.rules._base import learns
+
+
+class FoldResult(NamedTuple):
+    """Some rows, their outputs, and the support of a rule that has not seen them."""
+
+    rows: Indices
+    outputs: OutputTable
+    support: Any  # in the form that the wrapper decides from
+
+
+class CrossValidatedWrapper(DecidingWrapper):
+    """Learns its decision from rows that neither the members nor the rule have seen."""
+
+    __metadata_request__fit = {"sample_weight": True, "groups": True}  # noqa: RUF012
+
+    cv: Any
+    min_coverage: float | None
+    n_jobs: int | None
+    #: Runs a view's rule on some outputs, as far as the decision needs.
+    _support: Any
+
+    def refit_rule(
+        self, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Learn the rule and the decision anew, and leave the members as they are.
+
+        Both follow the current arguments. A Pipeline's steps stay as they are, and its
+        samplers are not run. Around a frozen combiner only the decision is learned. A
+        `cv` that needs groups or lists the rows of `fit` gives way to five folds. If
+        this fails, the classifier stays as it was.
+
+        Parameters
+        ----------
+        X : array-like
+            Rows that the members were not trained on.
+        y : array-like of shape (n_rows,)
+            Their true labels, all among `classes_`.
+        sample_weight : array-like of shape (n_rows,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+            The updated classifier.
+        """
+        self._check_fitted()
+        if is_trained(self.estimator):
+            return self.fit(X, y, sample_weight=sample_weight)
+        with self._all_or_nothing():
+            self._check_arguments()
+            labels = check_target(X, y)[0]
+            seed = draw_seed(self.random_state)
+            combiner = self._successor(self._template(X, labels, seed))
+            self._check_costs(combiner, labels)
+            X = final_input(self.estimator_, X)
+            training = Training(combiner, combiner._new_rule(), X)  # noqa: SLF001
+            training.resume(combiner._fitted(), labels, sample_weight)  # noqa: SLF001
+            training.learn(validation := training.validate({}, [], {}))
+            combiner._store(training.record())  # noqa: SLF001
+            self.estimator_ = ending_in(self.estimator_, combiner)
+            vars(self).update(training.columns)
+            rows = validation.rows
+            folds = [Fold(validation, rows, rows, training.panel.class_counts)]
+            if training.learns:
+                splits = make_splits(_for_new_rows(self.cv), X, labels, {}, seed)
+                folds = divide([validation] * len(splits), splits, training, {}, seed)
+            self._learn(self._refit_rules(folds), labels, validation.weight)
+            self._adopt(combiner)
+        return self
+
+    def _check_arguments(self) -> None:
+        check_cv(self.cv)
+        check_n_jobs(self.n_jobs)
+
+    def _check_costs(self, combiner: Any, y: Array) -> None:
+        """Refuse costs that do not suit the classes, before any member is fitted."""
+
+    @abstractmethod
+    def _learn_decision(
+        self, results: list[FoldResult], y: Array, weight: Floats
+    ) -> None:
+        """Learn from the results, with a label and a weight for each of their rows."""
+
+    def _inner_view(self) -> View:
+        return replace(super()._inner_view(), min_coverage=self.min_coverage)
+
+    def _choose(
+        self, template: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
+    ) -> None:
+        routed = route(self, {"estimator": template}, params, len(y))
+        weight = check_sample_weight(routed.weight, len(y))
+        self._check_costs(final_estimator(template), y)
+        if is_trained(template):
+            self.estimator_ = template
+            view = unwrap(template)
+            outputs = view.outputs(X)
+            warn_of_seen_rows(template, [outputs], y)
+            support = self._support(view, outputs)
+            return self._learn(
+                [FoldResult(np.arange(len(y)), outputs, support)], y, weight
+            )
+        splits = make_splits(self.cv, X, y, routed.splitter, seed)
+        _refuse_weightless(weight[np.concatenate([test for _, test in splits])])
+        params = routed.members["estimator"]
+        if _can_share_folds(template, self.cv) and not give_away_classes(splits, y):
+            shared = CrossValidation(
+                template, X, y, params, splits, routed.splitter, seed, self.n_jobs
+            )
+            results = self._refit_rules(
+                self._fit_members_once(shared, template, X, params)
+            )
+        else:
+            results = self._refit_estimators(template, X, y, params, splits)
+        if self.min_coverage is not None and steps_of(template):
+            # The final rule is run on these too, and knows only its own steps' columns.
+            whole = final_input(self.estimator_, X)
+            results = [
+                own._replace(
+                    outputs=replace(own.outputs, whole_X=whole, rows_of_X=own.rows)
+                )
+                for own in results
+            ]
+        return self._learn(results, y, weight)
+
+    def _learn(self, results: list[FoldResult], y: Array, weight: Floats) -> None:
+        rows = np.concatenate([result.rows for result in results])
+        _refuse_weightless(weight[rows])
+        self._learn_decision(results, y[rows], weight[rows])
+
+    def _fit_members_once(
+        self, shared: CrossValidation, template: Any, X: Data, params: dict[str, Any]
+    ) -> list[Fold]:
+        """Fit ``estimator_``, on the shared folds if they are the combiner's own."""
+        self.estimator_, given = fit_steps(template, X, shared.y, params)
+        combiner = final_estimator(self.estimator_)
+        on_folds = copy.copy(combiner)
+        on_folds.n_jobs = self.n_jobs or combiner.n_jobs
+        training = Training(on_folds, rule_of(combiner), given.X)
+        training.prepare(given.y, given.params)
+        # Splitters do not compare equal, but they print their arguments. And groups
+        # that only the combiner was given are not kept apart by these splits.
+        cvs = {
+            str(5 if cv is None else cv)
+            for cv in (self.cv, final_estimator(self.estimator).cv)
+        }
+        is_own = len(cvs) == 1 and {*training.routed.splitter} <= {*shared.splitter}
+        shared.fit_members(training, [training.rule.level], refit=is_own)
+        validation = shared.validate(training)
+        folds = shared.folds(training, validation)
+        if is_own:
+            training.learn(validation)
+            combiner._store(training.record())  # noqa: SLF001
+            return folds
+        combiner.fit(given.X, given.y, **given.params)
+        # A hold-out leaves the rule few rows, so it is tried on as few.
+        with warnings.catch_warnings(action="ignore"):  # that fit has given them
+            tested = np.concatenate([test for _, test in training.own_splits()])
+        share = len(np.unique(tested)) / len(shared.y)
+        shares = np.full(len(training.panel.classes), share)
+        return [fold._replace(shares_kept=shares) for fold in folds]
+
+    def _refit_rules(self, folds: list[Fold]) -> list[FoldResult]:
+        """Fit only the rule on each fold."""
+        view = unwrap(self.estimator_)
+
+        def result_on(fold: Fold) -> FoldResult:
+            rule, outputs = fold.fit(view.rule)
+            support = self._support(replace(view, rule=rule), outputs)
+            return FoldResult(fold.validation.rows[fold.tested], outputs, support)
+
+        return in_threads(result_on, folds, self.n_jobs)
+
+    def _refit_estimators(
+        self,
+        template: Any,
+        X: Data,
+        y: Array,
+        params: dict[str, Any],
+        splits: list[Split],
+    ) -> list[FoldResult]:
+        """Fit the estimator on each fold, and then as ``estimator_`` on all rows."""
+        fit = partial(_whole_result, self._support, template, X, y, params)
+        calls = [
+            partial(fit, split, f"on fold {number} of {len(splits)}")
+            for number, split in enumerate(splits, start=1)
+        ]
+        results = run_calls(calls, self.n_jobs, holds_trained(template))
+        self.estimator_ = template.fit(X, y, **params)
+        view = unwrap(template)
+        if view.members and not learns(view.rule):  # so fit did not ask
+            rows, outputs, _ = zip(*results, strict=True)
+            warn_of_seen_rows(template, [*outputs], y[np.concatenate(rows)])
+        return results
+
+    def _successor(self, template: Any) -> Any:
+        """Give the template's combiner what the fitted one has learned."""
+        new = final_estimator(template)
+        old = final_estimator(self.estimator_)
+        if type(new) is not type(old) or is_trained(self.estimator_):
+            raise ValueError(
+                f"estimator was replaced by {show(self.estimator)} after fit, so it "
+                "has no fitted members to keep. Call fit."
+            )
+        dropped = dropped_names(new.estimators) & {*old.named_estimators}
+        for name, value in vars(old).items():
+            if name.endswith("_") or name in ("estimators", "classes"):
+                setattr(new, name, value)
+        return new.set_params(**dict.fromkeys(dropped, "drop"))
+
+
+def _can_share_folds(estimator: Any, cv: Any) -> bool:
+    """Tell whether fitting the combiner on each fold would nest its members' fits.
+
+    A subclass's own `fit` has to run. And a rule that learns from the training rows,
+    or from a sampler's, is unlike one that learns from the folds' test rows.
+    """
+    combiner = final_estimator(estimator)
+    return (
+        learns(rule_of(combiner))
+        and needs_fitting(active_members(combiner.estimators))
+        and is_built_in(combiner.fit)
+        and not (is_word(cv, "train") or is_word(combiner.cv, "train"))
+        and not may_change_rows(estimator)
+    )
+
+
+def _for_new_rows(cv: Any) -> Any:
+    """Give five folds in place of a cv that suits only the rows of `fit`."""
+    if is_splitter(cv):
+        needs_groups = get_routing_for_object(cv).consumes("split", ["groups"])
+        return 5 if needs_groups or isinstance(cv, PredefinedSplit) else cv
+    return cv if is_number(cv) else 5
+
+
+def _refuse_weightless(tested: Floats) -> None:
+    if not tested.any():
+        raise ValueError(
+            "sample_weight is zero on every test row of cv, so nothing can be judged. "
+            "Give other splits."
+        )
+
+
+def _whole_result(
+    support: Callable[[View, OutputTable], Any],
+    template: Any,
+    X: Data,
+    y: Array,
+    params: dict[str, Any],
+    split: Split,
+    where: str,
+) -> FoldResult:
+    # The fitted ensemble itself stays in the worker.
+    with fitted_on(split, template, X, y, params, where) as (estimator, X_test):
+        view = unwrap(estimator)
+        outputs = view.outputs(X_test)
+    return FoldResult(split[1], outputs, support(view, outputs))

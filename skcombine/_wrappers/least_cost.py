@@ -1,0 +1,262 @@
+"""Answering the class with the least expected cost, or sending the row for review."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skcombine._checks import check_not_negative, is_word, listing, show, warn
+from skcombine._core.asking import is_judge
+from skcombine._core.classes import with_declared
+from skcombine._core.combiner import Combiner
+from skcombine._core.cost_decision import LeastCost, fit_least_cost, weighted_quantile
+from skcombine._core.members import trained_parts
+from skcombine._core.view import View, unwrap
+from skcombine._costs import (
+    check_error_cost,
+    check_min_coverage,
+    cost_matrix,
+    costs_by_row,
+    expected_costs,
+    refuse_stray_costs,
+    warn_of_cost_order,
+)
+from skcombine._decision import TIE_SLACK
+from skcombine._labels import Codec, distinct
+from skcombine._sklearn import final_estimator, index_of
+from skcombine._types import Array, Data, Floats, Seed
+from skcombine._wrappers.cross_validated import CrossValidatedWrapper, FoldResult
+from skcombine.exceptions import QualityWarning
+
+
+class LeastCostClassifierCV(CrossValidatedWrapper):
+    """Answer the class with the least expected cost, which need not be the likeliest.
+
+    Each member is fitted once a fold and once on all rows. The rule is cross-validated
+    on the folds' outputs, and its probabilities are recalibrated there, so any rule
+    will do. A row is sent for review, and gets `reject_label_`, where that is cheaper
+    than the best answer. With neither `reject_cost` nor `min_coverage`, every row is
+    answered. `fit` takes `sample_weight` and `groups`, and passes them on. The limit is
+    2,000 classes.
+
+    Parameters
+    ----------
+    estimator : combiner, Pipeline ending in one, or FrozenEstimator of either
+        Its own `alpha` is ignored. A frozen one is not fitted, and is recalibrated on
+        all rows, which it must not have seen.
+    error_cost : dict or array-like, default=None
+        `{true class: cost of missing it}`, `{(true, answered): cost}`, or a (true,
+        answered) array over the sorted classes. An error that is left out costs 1.
+    reject_cost : float, default=None
+        What the review of one row costs.
+    min_coverage : float in (0, 1], default=None
+        The share of rows that must be answered: 0.9 is a review budget of 10%. It is
+        spent on the rows where it saves most. Given alone, it makes review free. The
+        cut is fixed in `fit`, so a row's answer does not depend on its batch.
+    cv : int, float, splitter, list of splits or "train", default=5
+        Which rows to recalibrate on, as in `Combiner`. If the combiner has another
+        `cv`, its own folds come on top.
+    random_state : int, RandomState or None, default=None
+        Seeds the splits, and each step that has no seed of its own.
+    n_jobs : int, default=None
+        Workers for the folds.
+
+    Attributes
+    ----------
+    expected_cost_ : float
+        The mean cost per row on the folds' test rows, reviews included.
+    reject_threshold_ : float
+        The expected cost above which a row is reviewed; infinite if none ever is.
+    estimator_ : estimator
+        The combiner or Pipeline, fitted on all rows.
+    classes_, reject_label_, n_features_in_, feature_names_in_
+        As in `Combiner`.
+
+    Examples
+    --------
+    If a missed 1 costs 20 times a false alarm, one vote in three is enough:
+
+    >>> from skcombine import LeastCostClassifierCV, VotingCombiner
+    >>> from skcombine.theory import simulate_votes
+    >>> votes, y = simulate_votes([0.8] * 3, 2000, random_state=0)
+    >>> model = LeastCostClassifierCV(VotingCombiner("precomputed"), error_cost={1: 20})
+    >>> model.fit(votes, y).predict([[1, 0, 0], [0, 0, 0]])
+    array([1, 0])
+    """
+
+    _support = staticmethod(View.proba)
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        error_cost: Mapping[Any, float] | ArrayLike | None = None,
+        reject_cost: float | None = None,
+        min_coverage: float | None = None,
+        cv: Any = 5,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.error_cost = error_cost
+        self.reject_cost = reject_cost
+        self.min_coverage = min_coverage
+        self.cv = cv
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    @property
+    def reject_threshold_(self) -> float:
+        """The expected cost above which a row is reviewed; infinite if none ever is."""
+        self._check_fitted()
+        # A budget's cut is a cost that rows really have, which rounding must not pass.
+        return self._cut_ * (1 if self._cut_ == self.reject_cost else 1 + TIE_SLACK)
+
+    def expected_costs(
+        self, X: Data, *, error_cost: Mapping[Any, ArrayLike] | ArrayLike | None = None
+    ) -> Floats:
+        """Give what each answer is expected to cost on each row.
+
+        `predict` answers a row's cheapest class, unless that costs more than
+        `reject_threshold_`.
+
+        Parameters
+        ----------
+        X : array-like
+            The rows, in the form given to `fit`.
+        error_cost : dict or array-like, default=None
+            Costs to use in place of all the fitted ones. In a dict, a cost may be an
+            array with a value for each row, in the order of X.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            A column for each of `classes_`.
+        """
+        proba = self.predict_proba(X)
+        if error_cost is None:
+            return proba @ self._costs_
+        expected = expected_costs(proba, error_cost, self.classes_)
+        warn_of_cost_order(error_cost, final_estimator(self.estimator).classes)
+        for key, costs in costs_by_row(error_cost).items():
+            _warn_of_other_order(X, costs, f"error_cost[{show(key)}]")
+        return expected
+
+    def _view(self) -> View:
+        return replace(self._inner_view(), decision=self._decision())
+
+    def _decision(self) -> LeastCost:
+        recalibration = self._offset_, self._factor_, self._bias_
+        goals = self.reject_cost, self.min_coverage
+        return LeastCost(self._costs_, *recalibration, self._cut_, *goals)
+
+    def _check_arguments(self) -> None:
+        check_error_cost(self.error_cost)
+        if self.reject_cost is not None:
+            check_not_negative("reject_cost", self.reject_cost)
+        if self.min_coverage is not None:
+            check_min_coverage(self.min_coverage)
+        super()._check_arguments()
+
+    def _learn_decision(
+        self, results: list[FoldResult], y: Array, weight: Floats
+    ) -> None:
+        view = unwrap(self.estimator_)
+        classes = view.panel.classes
+        self._costs_ = self._cost_matrix(classes)
+
+        truth = Codec(classes).encode(y).astype(np.intp)
+        # A frozen combiner may lack some of y's classes.
+        is_known = truth < len(classes)
+        if not weight[is_known].any():
+            raise ValueError(
+                f"y has none of the classes {listing(classes)}. Use those labels."
+            )
+        truth, weight = truth[is_known], weight[is_known]
+        proba = np.concatenate([result.support for result in results])[is_known]
+        fitted = fit_least_cost(proba, truth, weight, self._costs_)
+        self._offset_ = fitted.offset
+        self._factor_ = fitted.factor
+        self._bias_ = fitted.bias
+        self._cut_ = math.inf if self.reject_cost is None else float(self.reject_cost)
+        decision = self._decision()
+        answers, expected = decision.cheapest(decision.recalibrated(proba))
+        if self.min_coverage is not None:
+            refit = np.concatenate([view.proba(result.outputs) for result in results])
+            of_refit = decision.cheapest(decision.recalibrated(refit[is_known]))[1]
+            self._keep_budget(self.min_coverage, expected, of_refit, weight)
+        paid = np.where(
+            self._decision().is_reviewed(expected),
+            self.reject_cost or 0.0,
+            self._costs_[truth, answers],
+        )
+        self.expected_cost_ = float(np.average(paid, weights=weight))
+
+    def _keep_budget(
+        self, min_coverage: float, of_folds: Floats, of_refit: Floats, weight: Floats
+    ) -> None:
+        """Raise the cut on the expected cost until few enough rows are reviewed."""
+        # The folds' quantile is not the refit's, least of all if there are few distinct
+        # values. The higher of the two keeps the budget under both.
+        cuts = [
+            weighted_quantile(costs, weight, min_coverage)
+            for costs in (of_folds, of_refit)
+        ]
+        self._cut_ = max(self.reject_cost or 0.0, *cuts)
+        spent = np.average(self._decision().is_reviewed(of_refit), weights=weight)
+        next_step = np.average(of_refit >= cuts[1] * (1 - TIE_SLACK), weights=weight)
+        is_worth_it = cuts[1] > max(self.reject_cost or 0.0, of_refit.max() / 2)
+        if (
+            is_worth_it
+            and spent < (1 - min_coverage) / 2
+            and next_step > 1.5 * (1 - min_coverage)
+        ):
+            warn(
+                f"Only {spent:.0%} of the rows are reviewed, though min_coverage "
+                f"allows {1 - min_coverage:.0%}. The next rows all look alike to the "
+                f"combiner, and would bring that to {next_step:.0%}. Allow that much, "
+                "or use more members or their probabilities, which tell more rows "
+                "apart.",
+                QualityWarning,
+            )
+
+    def _check_costs(self, combiner: Combiner, y: Array) -> None:
+        warn_of_cost_order(self.error_cost, final_estimator(self.estimator).classes)
+        if combiner.__sklearn_is_fitted__():
+            self._cost_matrix(combiner.classes_)
+            present = set(distinct(y).tolist())
+            known = set(combiner.classes_.tolist())
+            if present < known:  # an unknown class has a message of its own
+                absent = sorted(known - present)
+                warn(
+                    f"y has no row of {listing(absent)}, so the cost model learns that "
+                    "such rows do not occur, and will miss them whatever that costs. "
+                    "Give rows of every class, in their usual shares.",
+                    QualityWarning,
+                )
+        elif (
+            combiner.classes is not None
+            and not is_word(combiner.classes, "votes")
+            # A trained model may know more classes, but a judge knows none.
+            and all(map(is_judge, trained_parts(combiner)))
+        ):
+            self._cost_matrix(with_declared(None, combiner.classes))
+
+    def _cost_matrix(self, classes: Array) -> Floats:
+        refuse_stray_costs(self.error_cost, classes)
+        return cost_matrix(self.error_cost, classes)
+
+
+def _warn_of_other_order(X: Data, costs: Any, name: str) -> None:
+    rows = getattr(X, "item_ids", index_of(X))
+    keys = index_of(costs)
+    if rows is None or keys is None:
+        return
+    if [*keys] != [*rows] and {*keys} == {*rows}:
+        warn(
+            f"{name} is read by position, but its index lists the rows of X in another "
+            "order. Reorder it with .loc, or pass .to_numpy() if the order is right."
+        )

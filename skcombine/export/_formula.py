@@ -1,0 +1,140 @@
+"""The rule and the decision, as operators of the graph."""
+
+from typing import Any
+
+import numpy as np
+
+from skcombine._core.cost_decision import Decision, LeastCost
+from skcombine._decision import TIE_SLACK
+from skcombine._types import Floats, Mask
+from skcombine.export._graph import Graph
+from skcombine.rules._linear import LinearForm, ShareForm, SoftmaxForm
+
+#: How far single precision moves a forest's probability, as a share of it. Without
+#: this slack, a support that is exactly alpha, or exactly tied, would fall either way.
+_ROUNDING = 2e-6
+_OPERATORS = {
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "matmul": "MatMul",
+    "positive": "Identity",
+    "log": "Log",
+    "maximum": "Max",
+    "minimum": "Min",
+    "equal": "Equal",
+    "less": "Less",
+    "greater": "Greater",
+    "greater_equal": "GreaterOrEqual",
+    "bitwise_and": "And",
+    "invert": "Not",
+}
+
+
+class Value(np.lib.mixins.NDArrayOperatorsMixin):
+    """A value in a graph, on which NumPy's operations add ONNX operators."""
+
+    def __init__(self, graph: Graph, name: str) -> None:
+        self.graph = graph
+        self.name = name
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any) -> "Value":
+        return self.op(_OPERATORS[ufunc.__name__], *inputs)
+
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> Any:
+        """Add an operator on values of the same graph, or on numbers."""
+        names = [getattr(own, "name", own) for own in inputs]
+        return Value(self.graph, self.graph.op(kind, *names, **attributes))
+
+    def sum(self, axis: int, keepdims: bool = False) -> Any:
+        return self.op("ReduceSum", self, [axis], keepdims=int(keepdims))
+
+    def max(self, axis: int, keepdims: bool = False) -> Any:
+        return self.op("ReduceMax", self, [axis], keepdims=int(keepdims))
+
+    def astype(self, dtype: type) -> Any:
+        return Value(self.graph, self.graph.cast(self.name, dtype))
+
+
+def add_answers(
+    outputs: Any, form: LinearForm, is_active: Mask, decision: Decision, are_votes: bool
+) -> tuple[str, str]:
+    """Name each row's answer as a code, and the probabilities behind it.
+
+    ``outputs`` are the active members' (members, rows) votes, or their scores.
+    """
+    op = outputs.op
+    rounding = 0.0 if are_votes else _ROUNDING
+    if are_votes:
+        outputs = (op("Unsqueeze", outputs, [2]) == np.arange(form.n_classes)).astype(
+            float
+        )
+    totals = form.trace(outputs, is_active)
+    presence = form.presence[is_active]
+    if are_votes:
+        is_cast = outputs.sum(axis=2, keepdims=True)
+        presence = (is_cast * presence[:, None, None]).sum(axis=0) + form.base_presence
+    if isinstance(form, SoftmaxForm):
+        support = op("Softmax", totals + form.bias.T)
+        support = support * np.minimum(presence, 1.0) if are_votes else support
+    elif isinstance(form, ShareForm):
+        support = totals / np.maximum(presence, np.finfo(float).tiny)
+    else:
+        support = totals / totals.sum(axis=1, keepdims=True)
+    preference = None  # positive; the highest wins a tie
+    if form.tie_order is not None:
+        preference = form.n_classes - 1.0 * form.tie_order.argsort()
+    elif form.tie_breakers is not None:
+        earliness = np.arange(len(is_active), 0.0, -1) * form.tie_breakers
+        preference = (outputs * earliness[is_active, None, None]).max(axis=0) + 1.0
+    answer, proba = _by_threshold(support, preference, form, decision.floors, rounding)
+    if isinstance(decision, LeastCost):
+        answer, proba = _by_cost(proba, decision, rounding)
+    return op("Squeeze", answer, [1]).name, proba.name
+
+
+def _by_threshold(
+    support: Any,
+    preference: Any,
+    form: LinearForm,
+    floors: Floats | None,
+    rounding: float,
+) -> tuple[Any, Any]:
+    op = support.op
+
+    def top_moved_by(share: float, scores: Any) -> Any:
+        # Not times 1 + share: onnxruntime drops a factor that is 1 in single precision.
+        top = scores.max(axis=1, keepdims=True)
+        return top + top * share
+
+    def tied_for_top(scores: Any, slack: float) -> Any:
+        return (scores >= top_moved_by(-slack, scores)).astype(float)
+
+    top = support.max(axis=1, keepdims=True)
+    scores = op("Where", top > 0.0, support, form.frequencies)
+    leaders = tied_for_top(scores, TIE_SLACK + rounding)
+    favourites = leaders if preference is None else leaders * preference
+    answer = winner = op("ArgMax", favourites, axis=1)
+    lost_tie = ~(op("ArgMax", scores, axis=1) == winner)
+    is_raised = lost_tie & (winner == np.arange(form.n_classes))
+    scores = op("Where", is_raised, top_moved_by(10 * TIE_SLACK, scores), scores)
+    if floors is not None:
+        is_alone = (top > 0.0) & (leaders.sum(axis=1, keepdims=True) < 2.0)
+        needed = op("Gather", floors * (1 - rounding), winner)
+        answer = op("Where", is_alone & (top >= needed), winner, form.n_classes)
+    return answer, scores / scores.sum(axis=1, keepdims=True)
+
+
+def _by_cost(proba: Any, decision: LeastCost, rounding: float) -> tuple[Any, Any]:
+    op = proba.op
+    factor = np.full(len(decision.bias), decision.factor)
+    proba = op("Softmax", np.log(proba + decision.offset) * factor + decision.bias)
+    expected = proba @ decision.costs
+    answer = op("ArgMin", expected, axis=1)
+    if decision.may_abstain:
+        # A budget puts the cut exactly on a cost that many rows may share.
+        cut = decision.cut * (1 + TIE_SLACK + 2 * rounding * (1 + decision.factor))
+        is_reviewed = op("ReduceMin", expected, [1]) > cut
+        answer = op("Where", is_reviewed, len(decision.costs), answer)
+    return answer, proba

@@ -1,0 +1,456 @@
+"""The terms of `Auto`: what each output adds to each class's log score.
+
+The log scores are linear in the coefficients, which go by these names:
+
+- "vote", "rank", "probability", "log" and "score" have a factor for each member.
+- "above", "below" and "distance" do too, and spread a vote over ordered classes.
+- "vote table" and "rank table" are each member's confusions, and "panel table" those
+  of the mean vote.
+- "pool" is one factor, on the logarithm of the mean probability.
+"""
+
+from functools import cached_property
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from skcombine._checks import listing, warn
+from skcombine._data.outputs import OutputTable
+from skcombine._types import Array, Floats, Indices, Mask
+from skcombine.rules._fitter import Design, Named
+from skcombine.rules._linear import SoftmaxForm, vote_term
+from skcombine.rules._soft_vote import softened_log
+
+POOL_ADDEND = 0.001  # it is rare that all members make a confident mistake
+LOG_SCALE, SCORE_SCALE, FURTHEST_SCORE = 0.25, 0.5, 3.0
+TIED_PROBABILITY = 1e-6  # wider than single precision's rounding
+_N_QUANTILES = 31  # one less than a power of two, for the search in `_ranks`
+_TRIMS = 1, 4, 9, 13  # of those quantiles, at each end
+_SCALE_ROWS = 10_000
+_CLEAR_GAIN = 0.05  # in correlation with the truth
+
+
+def measure(
+    table: OutputTable, truth: Indices, weight: Floats, levels: Array, fills_gaps: bool
+) -> Named:
+    """Take each member's scales from the validation rows, and mark its kinds of term.
+
+    A member that never voted has no scale, so only its top class will be read.
+    """
+    rows, members, _ = table.as_votes().triples()
+    n_votes = np.bincount(members, weight[rows], len(levels))
+    scales = {
+        "n_votes": n_votes,
+        "share": n_votes / weight.sum() * fills_gaps,
+        "tie": TIED_PROBABILITY * (levels == "probability"),
+        "probability": (levels == "probability") & (n_votes > 0),
+        "score": (levels == "score") & (n_votes > 0),
+        "rank": np.zeros(len(levels), bool),
+    }
+    if (stated := table.cast_confidence()) is not None and np.isfinite(stated).any():
+        quantiles = _quantiles(members, stated, weight[rows], len(levels))
+        scales |= {"quantiles": quantiles, "rank": quantiles[:, 0] < quantiles[:, -1]}
+    if scales["score"].any():
+        scales |= _scales_of_scores(table, truth, weight)
+    if (midpoints := table.panel.midpoints) is not None and "centre" in scales:
+        # Such a scale has no zero to trust, so its top class is found after centring.
+        scales["offset"] = scales["centre"] * ~np.isnan(midpoints)[:, None]
+        stated = table.by_member[members, rows, 1]
+        scales["score quantiles"] = _quantiles(
+            members, stated, weight[rows], len(levels)
+        )
+    return scales
+
+
+def designs_of(
+    table: OutputTable, scales: Named, is_ordered: bool
+) -> dict[str, Design]:
+    """Lay out the terms of some rows, at a cost that follows their outputs."""
+    ranked = table
+    if "offset" in scales:
+        ranked = OutputTable(table.by_member - scales["offset"][:, None], table.panel)
+    rows, members, codes = ranked.as_votes().triples()
+    is_alone = np.ones(len(rows))
+    if not table.holds_votes:
+        top = ranked.by_member.max(axis=2) - scales["tie"][:, None]
+        is_alone *= np.sum(ranked.by_member >= top[:, :, None], 2)[members, rows] == 1
+    votes = _Votes(table, rows, members, codes, is_alone, scales["share"])
+    designs = {
+        "vote": votes.factors(),
+        "vote table": votes.tables(),
+        "panel table": Design(lambda w: w.T @ votes.mean, lambda r: votes.mean @ r.T),
+    }
+    if is_ordered:
+        shapes = order_shapes(table.n_classes).items()
+        designs |= {name: _spread(designs["vote"], shape) for name, shape in shapes}
+    if scales["rank"].any():
+        own = scales["rank"][members]
+        stated = table.cast_confidence()
+        values = is_alone[own]  # a vote with no confidence counts as a middling one
+        if stated is not None:
+            values *= 2 * _ranks(scales["quantiles"], members[own], stated[own])
+        share = scales["share"] * scales["rank"]
+        ranks = _Votes(table, rows[own], members[own], codes[own], values, share)
+        designs |= {"rank": ranks.factors(), "rank table": ranks.tables()}
+    return designs if table.holds_votes else designs | _designs_of_scores(table, scales)
+
+
+def order_shapes(n_classes: int) -> Named:
+    """Give the (votes, classes) tables by which a grade speaks for its neighbours."""
+    step = np.arange(n_classes) - np.arange(n_classes)[:, None]
+    return {
+        "above": 1.0 * (step == 1),
+        "below": 1.0 * (step == -1),
+        "distance": -2 * np.abs(step) / (n_classes - 1),
+    }
+
+
+class _Terms:
+    """One kind of term. A missing member's is the mean of the others' times its share.
+
+    ``values`` is (classes x rows, members), and ``is_cast`` is (rows, members).
+    """
+
+    def __init__(self, values: Any, is_cast: Any, share: Floats, n_classes: int):
+        self.values = values
+        self.is_cast = is_cast
+        self.share = share
+        self.shape = (n_classes, is_cast.shape[0])
+        everyone = np.ones(len(share))
+        self.n_cast = np.atleast_1d(is_cast @ everyone)
+        self.mean = (values @ everyone).reshape(self.shape) / np.maximum(self.n_cast, 1)
+
+    def factors(self) -> Design:
+        """Give each member one factor on its terms."""
+        by_member = self.values.T
+        cast_by_member = self.is_cast.T
+        share = self.share
+        has_gaps = np.min(self.is_cast @ np.sign(share)) < np.count_nonzero(share)
+
+        def total(factors: Floats) -> Floats:
+            added = (self.values @ factors).reshape(self.shape)
+            if has_gaps:
+                missing = share @ factors - self.is_cast @ (share * factors)
+                added += missing * self.mean
+            return added
+
+        def gradient(residual: Floats) -> Floats:
+            found = np.atleast_1d(by_member @ residual.ravel())
+            if has_gaps:
+                by_row = np.einsum("kr,kr->r", residual, self.mean)
+                found += share * (by_row.sum() - cast_by_member @ by_row)
+            return found
+
+        return Design(total, gradient)
+
+
+class _Votes(_Terms):
+    """Terms that are zero but for the class voted."""
+
+    def __init__(
+        self,
+        table: OutputTable,
+        rows: Indices,
+        members: Array,
+        codes: Array,
+        values: Floats,
+        share: Floats,
+    ) -> None:
+        n_rows = len(table)
+        n_classes = table.n_classes
+        n_members = len(share)
+        starts = np.searchsorted(rows, np.arange(n_rows + 1))
+        codes = codes.astype(int)
+        cells = values, (codes * n_rows + rows, members)
+        super().__init__(
+            sparse.coo_array(cells, (n_classes * n_rows, n_members)),
+            sparse.csr_array(
+                (np.ones(len(rows)), members, starts), (n_rows, n_members)
+            ),
+            share,
+            n_classes,
+        )
+        columns = members.astype(int) * n_classes + codes
+        shape = n_rows, n_members * n_classes
+        self.ballots = sparse.csr_array((values, columns, starts), shape)
+
+    def tables(self) -> Design:
+        """Give each member a (votes, classes) table, to which a gap adds nothing."""
+        by_vote = self.ballots.T
+        n_classes = self.shape[0]
+        return Design(
+            lambda tables: (self.ballots @ tables.reshape(-1, n_classes)).T,
+            lambda residual: (by_vote @ residual.T).reshape(-1, n_classes, n_classes),
+        )
+
+
+def _spread(votes: Design, shape: Floats) -> Design:
+    return Design(
+        lambda a: shape.T @ votes.total(a), lambda r: votes.gradient(shape @ r)
+    )
+
+
+def _designs_of_scores(table: OutputTable, scales: Named) -> dict[str, Design]:
+    scores = table.by_member.transpose(0, 2, 1).copy()
+    n_classes = table.n_classes
+
+    def terms(values: Floats, owners: Mask) -> _Terms:
+        is_cast = table.is_cast() & owners[:, None]
+        values = np.where(is_cast[:, None], values, 0).reshape(len(values), -1)
+        return _Terms(values.T, 1.0 * is_cast.T, scales["share"] * owners, n_classes)
+
+    designs = {}
+    if (owners := scales["probability"]).any():
+        plain = terms(scores, owners)
+        logs = LOG_SCALE * softened_log(scores.clip(0), n_classes)
+        pooled = np.log(plain.mean + POOL_ADDEND / n_classes)
+        designs["probability"] = plain.factors()
+        designs["log"] = terms(logs, owners).factors()
+        designs["pool"] = Design(
+            lambda a: a * pooled, lambda r: np.sum(r * pooled)[None]
+        )
+    if (owners := scales["score"]).any():
+        z = _standardised(scores, scales)
+        designs["score"] = terms(SCORE_SCALE * z, owners).factors()
+    return designs
+
+
+def _standardised(scores: Floats, scales: Named) -> Floats:
+    """Put (members, classes, rows) scores on one scale."""
+    centred = scores - scores.mean(1, keepdims=True) - scales["centre"][:, :, None]
+    z: Floats = centred / scales["spread"][:, None, None]
+    return z.clip(-FURTHEST_SCORE, FURTHEST_SCORE)
+
+
+def _scales_of_scores(table: OutputTable, truth: Indices, weight: Floats) -> Named:
+    """Measure each member's scores, without its tails if that clearly fits y better.
+
+    A few huge scores would flatten all the rest, but a rare class lives in a tail.
+    """
+    if len(table) > _SCALE_ROWS:
+        rows = np.sort(np.random.default_rng(0).permutation(len(table))[:_SCALE_ROWS])
+        table = table.block(rows)
+        truth = truth[rows]
+        weight = weight[rows]
+    counts = table.is_cast() * weight
+    counts /= np.maximum(counts.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+    scores = np.nan_to_num(table.by_member)
+    is_true = truth == np.arange(table.n_classes)[:, None]
+
+    def centred(values: Array) -> Floats:
+        offsets: Floats = values - np.sum(values * counts[:, None], 2, keepdims=True)
+        offsets *= np.sqrt(counts[:, None])
+        return offsets / np.linalg.norm(offsets, axis=(1, 2), keepdims=True).clip(1e-9)
+
+    def correlation(scales: Named) -> Array:
+        z = _standardised(scores.transpose(0, 2, 1), scales)
+        return np.asarray(np.sum(centred(z) * centred(is_true), axis=(1, 2)))
+
+    best = _centres_and_spreads(scores, counts)
+    to_beat = correlation(best) + _CLEAR_GAIN + weight.sum() ** -0.5
+    shape = len(scores), table.n_classes, len(table)
+    columns = np.repeat(np.arange(shape[0] * shape[1]), len(table))
+    stated = scores.transpose(0, 2, 1).ravel()
+    shares = np.broadcast_to(counts[:, None], shape).ravel()
+    bounds = _quantiles(columns, stated, shares, shape[0] * shape[1])
+    bounds = bounds.T.reshape(-1, shape[0], 1, shape[1])
+    for trim in _TRIMS:
+        own = _centres_and_spreads(scores.clip(bounds[trim], bounds[~trim]), counts)
+        is_better = (found := correlation(own)) > to_beat
+        to_beat[is_better] = found[is_better]
+        for name, values in own.items():
+            best[name][is_better] = values[is_better]
+    return best
+
+
+def _centres_and_spreads(scores: Floats, counts: Floats) -> Named:
+    size = np.abs(scores).max(axis=(1, 2)).clip(1e-300)  # so that no square overflows
+    scores = scores / size[:, None, None]
+    scores -= scores.mean(axis=2, keepdims=True)
+    centre = np.einsum("mr,mrk->mk", counts, scores)
+    variance = np.einsum("mr,mrk->m", counts, (scores - centre[:, None]) ** 2)
+    spread = np.sqrt(variance / scores.shape[2])
+    spread[spread < 1e-13] = np.inf  # a constant score differs only by rounding
+    return {"centre": centre * size[:, None], "spread": spread * size}
+
+
+def _quantiles(
+    members: Array, stated: Floats, weight: Floats, n_members: int
+) -> Floats:
+    """Give each member's confidences from its least to its greatest, in even steps."""
+    (known,) = np.nonzero(~np.isnan(stated))
+    order = known[np.lexsort((stated[known], members[known]))]
+    bounds = np.searchsorted(members[order], np.arange(n_members + 1))[:, None]
+    first = bounds[:-1]
+    end = bounds[1:]
+    before = np.concatenate([[0], np.cumsum(weight[order])])
+    steps = np.linspace(0, 1 - 1e-9, _N_QUANTILES)  # rounding then moves no step
+    wanted = before[first] + steps * (before[end] - before[first])
+    places = np.searchsorted(before, wanted, "right") - 1
+    return stated[order][np.minimum(places, end - 1)]
+
+
+def _ranks(quantiles: Floats, members: Array, stated: Floats) -> Floats:
+    """Rank each confidence from 0 to 1 among its member's, with ties in the middle."""
+    before = members.astype(int) * _N_QUANTILES - 1
+    n_passed = 0
+    for is_passed in np.less, np.less_equal:
+        place = before.copy()
+        for step in 16, 8, 4, 2, 1:
+            place += step * is_passed(quantiles.take(place + step), stated)
+        n_passed += place - before
+    return np.where(np.isnan(stated), 0.5, n_passed / (2 * _N_QUANTILES))
+
+
+_MANY_VOTES = 20
+_ROWS_TO_SAMPLE = 10_000
+
+
+class AutoForm(SoftmaxForm):
+    """Takes the softmax of a bias plus each kind of term times its coefficients.
+
+    On labels with no gap and no confidence, all the kinds add up to one linear term.
+    """
+
+    imputes = True
+
+    def __init__(
+        self,
+        fitted: Named,
+        scales: Named,
+        bias: Floats,
+        table: OutputTable,
+        reads_silence: bool,
+    ) -> None:
+        self.fitted = fitted
+        self.scales = scales
+        self.holds_votes = table.holds_votes
+        self.is_ordered = "above" in fitted
+        # What a vote adds to each class, and the mean vote in place of a missing one.
+        coef = fitted["vote"]
+        self.of_mean = None
+        if "vote table" in fitted:
+            shapes = order_shapes(table.n_classes) if self.is_ordered else {}
+            shapes["vote"] = np.eye(table.n_classes)
+            own = sum(fitted[name][:, None, None] * shapes[name] for name in shapes)
+            shared = fitted["panel table"] / len(coef)
+            self.of_mean = scales["share"][:, None, None] * own + shared
+            coef = np.pad(own + shared + fitted["vote table"], [(0, 0), (0, 1), (0, 0)])
+        super().__init__([vote_term(coef, table)], bias, table, None, reads_silence)
+        self.is_bounded = self.forecasts = table.holds_votes and "rank" not in fitted
+        self.rounding = 0
+
+    def totals(self, block: OutputTable) -> Floats:
+        if block.is_sparse or not self.is_bounded:
+            return self._by_kind(block)
+        totals = super().totals(block)
+        (rows,) = np.nonzero(block.by_member.max(axis=0) == block.missing)
+        if len(rows):
+            totals[:, rows] = self._by_kind(block.block(rows))
+        return totals
+
+    def _by_kind(self, block: OutputTable) -> Floats:
+        designs = designs_of(block, self.scales, self.is_ordered)
+        totals = np.zeros((self.n_classes, len(block)))
+        for name, coefficients in self.fitted.items():
+            totals += designs[name].total(coefficients)
+        return totals
+
+    @cached_property
+    def extremes(self) -> Floats:
+        least, most = self.terms[0].extremes()
+        if self.of_mean is not None:
+            least = np.minimum(least, self.of_mean.min(axis=1))
+            most = np.maximum(most, self.of_mean.max(axis=1))
+        return np.array([least, most])
+
+    def trace(self, outputs: Any, is_active: Mask) -> Any:
+        """Give the totals in operations that export can follow; no score is missing."""
+        fitted = self.fitted
+        scales = self.scales
+        n_classes = self.n_classes
+        votes = outputs
+        is_cast = outputs.sum(axis=2, keepdims=True)
+        if not self.holds_votes:  # each member votes for its top class, unless tied
+            top = outputs.max(axis=2, keepdims=True)
+            is_top = (outputs >= top - _each(scales["tie"])).astype(float)
+            votes = is_top * (is_top.sum(axis=2, keepdims=True) < 2.0).astype(float)
+            has_scores = _each(scales["probability"] | scales["score"])
+            is_cast = np.minimum(np.maximum(top, has_scores), 1.0)
+        mean = votes.sum(axis=0) / np.maximum(is_cast.sum(axis=0), 1.0)
+        if self.of_mean is None:
+            added = mean * _each(scales["share"] * fitted["vote"]) * (1.0 - is_cast)
+        else:
+            added = mean @ self.of_mean * (1.0 - is_cast)
+        totals = super().trace(votes, is_active)
+        if "probability" in fitted:
+            logs = softened_log(np.maximum(outputs, 0.0), n_classes)
+            added = added + logs * _each(LOG_SCALE * fitted["log"])
+            added = added + outputs * _each(fitted["probability"])
+            owners = scales["probability"]
+            mean = (outputs * _each(owners / owners.sum())).sum(axis=0)
+            totals = totals + np.log(mean + POOL_ADDEND / n_classes) * fitted["pool"]
+        if "score" in fitted:
+            centred = outputs - outputs.sum(axis=2, keepdims=True) / float(n_classes)
+            z = (centred - scales["centre"][:, None]) / _each(scales["spread"])
+            z = np.minimum(np.maximum(z, -FURTHEST_SCORE), FURTHEST_SCORE)
+            added = added + z * _each(SCORE_SCALE * fitted["score"])
+        return totals + added.sum(axis=0)
+
+    def warn_of_changes(self, table: OutputTable, is_live: bool) -> None:
+        scales = self.scales
+        has_ranks = "rank" in self.fitted
+        if has_ranks and table.cast_confidence() is None:
+            n_lost = table.as_votes().sum_cast(1.0 * scales["rank"]).sum()
+            if n_lost >= (_MANY_VOTES if is_live else 1):  # a live one may skip a few
+                warn(
+                    "The rule was fitted on votes with confidences, but these have "
+                    "none, so each counts as a middling one. Give them as in fit, in a "
+                    "VoteTable or as Answers, or call refit_rule on votes without them."
+                )
+        if len(table) < _MANY_VOTES or not (has_ranks or "offset" in scales):
+            return
+        # Only fit shows the scale of a confidence, or of a lone column of scores.
+        sample = table.block(slice(None, None, 1 + len(table) // _ROWS_TO_SAMPLE))
+        rows, members, _ = sample.as_votes().triples()
+        changed = {}
+        if has_ranks and (stated := sample.cast_confidence()) is not None:
+            is_changed = _is_rescaled(scales["quantiles"], members, stated)
+            changed["confidences"] = is_changed & scales["rank"]
+        if "offset" in scales:
+            stated = sample.by_member[members, rows, 1]
+            is_changed = _is_rescaled(scales["score quantiles"], members, stated)
+            changed["scores"] = is_changed & ~np.isnan(np.array(table.panel.midpoints))
+        for kind, is_changed in changed.items():
+            is_known = scales["n_votes"] >= _MANY_VOTES
+            if names := [*compress(table.member_names, is_changed & is_known)]:
+                warn(
+                    f"The {kind} of {listing(names)} seem to be on another scale than "
+                    "in fit, which pushes every row the same way. Give them on the "
+                    f"scale of fit, or call refit_rule on such {kind}."
+                )
+
+
+def _each(values: Array) -> Floats:
+    """Shape one number for each member to multiply (members, rows, classes)."""
+    return 1.0 * values[:, None, None]
+
+
+def _is_rescaled(quantiles: Floats, members: Array, stated: Floats) -> Mask:
+    """Mark the members whose numbers have grown severalfold, or have become shares.
+
+    Other ways to shrink cannot be told from a batch of one class, or of hard rows.
+    """
+
+    def count(is_marked: Mask) -> Array:
+        return np.bincount(members[is_marked], minlength=len(quantiles))
+
+    n_huge = count(np.abs(stated) > 3 * np.abs(quantiles).max(axis=1)[members])
+    has_grown = n_huge >= np.maximum(count(~np.isnan(stated)) / 10, _MANY_VOTES / 4)
+    were_shares = np.mean(np.abs(quantiles - 0.5) <= 0.5, axis=1) > 0.5
+    are_shares = (count((stated > 0) & (stated < 1)) >= _MANY_VOTES) & (
+        count(np.abs(stated - 0.5) > 0.5) == 0
+    )
+    return has_grown | (are_shares & ~were_shares)

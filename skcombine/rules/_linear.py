@@ -1,0 +1,371 @@
+"""The linear form, ``link(features @ coef + bias)``, which most rules take.
+
+Each member adds a *term* to every class, which depends on its own output alone. So
+predicting, bounding the members yet to vote, and leaving one out are written once.
+
+Weights and tables of votes are rounded to a binary grid on which every possible sum is
+exact. Totals then depend neither on the order of the members nor on how rows are
+blocked, and ties stay ties.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import cached_property, partial, reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from skcombine._data.outputs import OutputTable
+from skcombine._decision import TIE_SLACK, decide
+from skcombine._types import Array, Codes, Floats, Indices, Mask
+from skcombine.rules._base import Bounds, Engine, Omissions
+
+TINY = 1e-15  # stands in for a probability of zero, which would wipe out a product
+_MERGED_CELLS = 1 << 14  # a merged table should stay in cache
+NARROW = 48  # up to this many classes, long rows of scores are worth a transpose
+_ROUGH_ERROR = 1e-3  # far more than single precision can be off by
+
+
+class ScoreTerm:
+    """A feature of each member's scores, times the member's coefficient.
+
+    ``feature`` maps (..., classes) scores to as many numbers, within ``span``.
+    """
+
+    def __init__(
+        self,
+        coef: Floats,
+        feature: Callable[[Any], Any] = np.positive,
+        span: ArrayLike = (0, 1),
+    ) -> None:
+        self.coef = coef
+        self.feature = feature
+        self.span = span
+
+    def total(self, block: OutputTable) -> Floats:
+        """Add up the members that gave an output, as (classes, rows)."""
+        features = self.feature(block.by_member)
+        is_cast = block.is_cast()
+        if not is_cast.all():
+            features = np.where(is_cast[:, :, None], features, 0)
+        return np.einsum("m,mrk->rk", self.coef, features).T
+
+    def of(self, members: Any, outputs: Array) -> Floats:
+        """Give the (classes, n) terms of n outputs, from one member or one each."""
+        return self.coef[members] * np.nan_to_num(self.feature(outputs)).T
+
+    def extremes(self) -> Floats:
+        """Give the least and the most that can be added: (2, members, classes or 1)."""
+        return np.sort(np.multiply.outer(self.span, self.coef), axis=0)[:, :, None]
+
+
+class WeightTerm(ScoreTerm):
+    """A vote adds its member's coefficient to the class voted for, and nothing else."""
+
+    def __init__(self, coef: Floats, n_classes: int) -> None:
+        super().__init__(coef)
+        self.n_classes = n_classes
+
+    def total(self, block: OutputTable) -> Floats:
+        n_rows = len(block)
+        width = self.n_classes + 1
+        if block.is_sparse:
+            rows, members, votes = block.triples()
+            added = self.coef[members]
+        else:
+            rows = np.arange(n_rows)
+            votes = block.by_member
+            added = self.coef.repeat(n_rows)
+        cells = votes.astype(np.intp)
+        is_narrow = self.n_classes <= NARROW
+        if is_narrow:
+            cells *= n_rows
+        cells += rows * (1 if is_narrow else width)
+        sums = np.asarray(np.bincount(cells.ravel(), added, width * n_rows), float)
+        return sums.reshape((width, n_rows), order="C" if is_narrow else "F")[:-1]
+
+    def of(self, members: Any, outputs: Array) -> Floats:
+        return self.coef[members] * (np.arange(self.n_classes)[:, None] == outputs)
+
+
+class TableTerm(ScoreTerm):
+    """A vote adds a row of its member's (classes + 1, classes) table.
+
+    The last row of a table is all zeros: it serves the missing vote. When ``n_rows``
+    repays it, neighbouring tables are summed in advance for every combination of their
+    votes, so that one lookup serves several members.
+    """
+
+    def __init__(self, coef: Floats, n_rows: int) -> None:
+        super().__init__(coef)
+        self.n_votes, self.n_classes = coef.shape[1:]
+        self.stacked = coef.reshape(-1, self.n_classes)
+        most_rows = min(_MERGED_CELLS // self.n_classes, n_rows // 8)
+        self.group_size = 1
+        while self.n_votes ** (self.group_size + 1) <= most_rows:
+            self.group_size += 1
+
+    @cached_property
+    def merged(self) -> dict[int, Floats]:
+        """The table of each group of members, by its first member."""
+
+        def merge(left: Floats, right: Floats) -> Floats:
+            return (left[:, None] + right).reshape(-1, self.n_classes)
+
+        return {
+            first: reduce(merge, self.coef[first : first + self.group_size])
+            for first in range(0, len(self.coef), self.group_size)
+        }
+
+    def total(self, block: OutputTable) -> Floats:
+        if block.is_sparse:
+            sums = one_hot(block, self.n_votes) @ self.stacked
+        else:
+            lookups = map(partial(self._look_up, block.by_member), self.merged)
+            sums = reduce(operator.iadd, lookups)
+        return np.ascontiguousarray(sums.T) if self.n_classes <= NARROW else sums.T
+
+    def of(self, members: Any, outputs: Array) -> Floats:
+        return self.coef[members, outputs].T
+
+    def extremes(self) -> Floats:
+        return np.array([self.coef.min(axis=1), self.coef.max(axis=1)])
+
+    def _look_up(self, votes: Codes, first: int) -> Floats:
+        """Give the (rows, classes) total of the group that starts at this member."""
+        combination, *others = votes[first : first + self.group_size]
+        if others:
+            combination = combination.astype(np.uint16)
+        for own in others:
+            combination *= self.n_votes
+            combination += own
+        return self.merged[first].take(combination, axis=0, mode="clip")
+
+
+def vote_term(coef: Floats, table: OutputTable) -> ScoreTerm:
+    """Give the term of a weight for each member, or of a table for each."""
+    if coef.ndim == 1:
+        return WeightTerm(coef, table.n_classes)
+    return TableTerm(coef, len(table))
+
+
+def one_hot(table: OutputTable, width: int) -> Any:
+    """Give the votes as a sparse (rows, members x width) matrix of ones."""
+    rows, members, codes = table.triples()
+    starts = np.searchsorted(rows, np.arange(len(table) + 1))
+    cells = np.ones(len(rows)), members.astype(np.intp) * width + codes, starts
+    shape = len(table), len(table.member_names) * width
+    return sparse.csr_array(cells, shape=shape)
+
+
+def on_grid(coef: Floats) -> Floats:
+    """Round weights or tables, in place, so that any sum over members is exact."""
+    rows = coef.reshape(len(coef), -1)
+    is_finite = np.isfinite(rows)
+    highest = rows.max(axis=1, initial=0, where=is_finite)
+    lowest = rows.min(axis=1, initial=0, where=is_finite)
+    _, exponent = np.frexp(np.maximum(highest, -lowest).sum())
+    np.ldexp(coef, 52 - exponent, out=coef)
+    np.rint(coef, out=coef)
+    return np.ldexp(coef, exponent - 52, out=coef)
+
+
+def fill_gaps(scores: Floats, is_active: Any = True) -> Floats:
+    """Put the mean of the active members that are present where one is missing.
+
+    ``scores`` is (members, rows, classes). Where none is present, the gaps are zeros.
+    """
+    is_missing = np.isnan(scores)
+    if not is_missing.any():
+        return scores
+    is_counted = ~is_missing & np.reshape(is_active, (-1, 1, 1))
+    mean = scores.sum(axis=0, where=is_counted) / is_counted.sum(axis=0).clip(1)
+    return np.where(is_missing, mean, scores)
+
+
+class LinearForm(Engine):
+    """Adds up the members' terms, and scales each row's totals to sum to 1.
+
+    A row has support if its *presence* is positive. That is ``base_presence``, plus the
+    ``presence`` of each member that gave an output on it.
+    """
+
+    is_bounded = True
+    is_traceable = True  # whether export can follow its features
+    imputes = False  # whether the term of a missing output depends on the others
+    base_presence = 0.0
+    gaps: Floats | None = None  # what each member's missing vote adds to each class
+
+    def __init__(
+        self, terms: list[ScoreTerm], table: OutputTable, presence: Array
+    ) -> None:
+        width = table.n_classes
+        n_members = len(table.member_names)
+        if not table.holds_votes:
+            width *= n_members
+        elif isinstance(terms[0], WeightTerm) and not table.is_sparse:
+            width = max(width, n_members)
+        super().__init__(table, width)
+        self.terms = terms
+        self.presence = presence.astype(float)
+
+    def totals(self, block: OutputTable) -> Array:
+        """Add up the members' terms, as (classes, rows)."""
+        totals = reduce(operator.iadd, [term.total(block) for term in self.terms])
+        if self.gaps is not None and (block.is_sparse or not block.is_cast().all()):
+            totals += self.gaps.sum(axis=0)[:, None] - block.sum_cast(self.gaps)
+        return totals
+
+    def term(self, member: Any, output: Array) -> Floats:
+        added = reduce(operator.iadd, [term.of(member, output) for term in self.terms])
+        if self.gaps is not None:
+            added += np.atleast_2d(self.gaps[member]).T * (output == self.n_classes)
+        return added
+
+    def trace(self, outputs: Any, is_active: Mask) -> Any:
+        """Give (rows, classes) totals in operations that export can follow.
+
+        ``outputs`` are the active members' (members, rows, classes) scores, or their
+        votes as ones, with all zeros for a missing vote.
+        """
+        added = []
+        for term in self.terms:
+            features = term.feature(outputs)
+            coef = term.coef[is_active]
+            if isinstance(term, TableTerm):
+                added.append(features @ coef[:, :-1])
+            else:
+                added.append(features * coef[:, None, None])
+        if self.gaps is not None:
+            is_missing = 1.0 - outputs.sum(axis=2, keepdims=True)
+            added.append(is_missing * self.gaps[is_active, None])
+        return reduce(operator.add, added).sum(axis=0)
+
+    def link(self, totals: Array, presence: Floats) -> Floats:
+        """Turn (classes, rows) totals into support; the totals may be overwritten."""
+        sums = totals.sum(axis=0)
+        return totals / np.where((sums > 0) & (presence > 0), sums, np.inf)
+
+    def presence_in(self, block: OutputTable) -> Floats:
+        """Give each row's presence, or one number that serves them all."""
+        base = np.array([self.base_presence])
+        return base + block.sum_cast(self.presence) if self.presence.any() else base
+
+    def block_support(self, block: OutputTable) -> Floats:
+        support = self.link(self.totals(block), self.presence_in(block))
+        return self._with_near_ties(support)
+
+    def bounds(self, block: OutputTable, totals: Floats, is_waiting: Mask) -> Bounds:
+        # What stands in for a missing output depends on those still to come.
+        is_open = ~block.is_cast() if self.imputes else is_waiting[:, None]
+        least, most = self.extremes
+        return Bounds(totals + least.T @ is_open, totals + most.T @ is_open)
+
+    @cached_property
+    def extremes(self) -> Floats:
+        """The least and the most that can be added, as (2, members, classes or 1)."""
+        least, most = reduce(operator.add, [term.extremes() for term in self.terms])
+        if self.gaps is not None:
+            least = np.minimum(least, self.gaps)
+            most = np.maximum(most, self.gaps)
+        return np.array([least, most])
+
+    def without_each(self, block: OutputTable) -> Omissions | None:
+        """Take each member's term off the totals of each row where it counts."""
+        if self.imputes:
+            return None
+        if self.reads_silence:  # a silence is evidence to take off too
+            members, rows = np.indices(block.by_member.shape).reshape(2, -1)
+            outputs = block.by_member.ravel()
+        else:
+            rows, members, outputs = block.triples()
+        totals = self.totals(block)[:, rows] - self.term(members, outputs)
+        if self.gaps is not None and not self.reads_silence:
+            totals += self.gaps[members].T
+        if not self.is_log:
+            totals = totals.clip(0)  # which the subtraction can miss by rounding
+        presence = np.broadcast_to(self.presence_in(block), len(block))[rows]
+        support = self.link(totals, presence - self.presence[members])
+        support = self._with_near_ties(support)
+
+        def earliness(tied: Indices) -> Array:
+            """Let a class's second backer take the place of an omitted first."""
+            first = self._earliness(block)
+            second = self._earliness(block, after=first)[:, rows[tied]]
+            is_omitted = first[:, rows[tied]] == self.n_members - members[tied]
+            return np.where(is_omitted, second, first[:, rows[tied]])
+
+        lead = self._lead_among(self.codes, support, earliness)
+        return Omissions(rows, members, support, lead)
+
+
+class ShareForm(LinearForm):
+    """Takes each class's total as a share of the row's presence."""
+
+    def link(self, totals: Array, presence: Floats) -> Floats:
+        return totals / np.where(presence > 0, presence, np.inf)
+
+    def bounds(self, block: OutputTable, totals: Floats, is_waiting: Mask) -> Bounds:
+        whole = self.presence_in(block) + self.presence @ is_waiting
+        return super().bounds(block, totals, is_waiting)._replace(whole=whole)
+
+
+class SoftmaxForm(LinearForm):
+    """Takes the softmax of the totals plus a bias for each class."""
+
+    is_log = True
+
+    def __init__(
+        self,
+        terms: list[ScoreTerm],
+        bias: Floats,
+        table: OutputTable,
+        presence: Array | None = None,
+        reads_silence: bool = False,
+    ) -> None:
+        if presence is None:
+            presence = np.full(len(table.member_names), not reads_silence)
+        super().__init__(terms, table, presence)
+        self.bias = bias[:, None]
+        self.reads_silence = reads_silence
+        self.base_presence = float(reads_silence)
+
+    def link(self, totals: Array, presence: Floats) -> Floats:
+        odds = np.exp(self._log_odds(totals))
+        odds *= (presence > 0) / odds.sum(axis=0)
+        return odds
+
+    def block_decision(self, block: OutputTable, floors: Floats | None) -> Codes:
+        """Decide votes with no more exponentials than it takes."""
+        if not block.holds_votes:
+            return super().block_decision(block, floors)
+        scores = self._log_odds(self.totals(block))
+        is_leader = scores >= -TIE_SLACK
+        if not self.reads_silence:
+            is_leader &= block.has_vote()
+        lead = self.lead_in(is_leader, block)
+        if floors is None:
+            return lead.winner
+        # Single precision is several times faster, and settles all but the close calls.
+        top = 1 / np.exp(scores.astype(np.float32)).sum(axis=0).astype(float)
+        is_close = np.abs(top - floors.take(lead.winner)) < _ROUGH_ERROR
+        top[is_close] = 1 / np.exp(scores[:, is_close]).sum(axis=0)
+        return decide(lead._replace(support=top), floors)
+
+    def bounds(self, block: OutputTable, totals: Floats, is_waiting: Mask) -> Bounds:
+        least, most, _ = super().bounds(block, totals + self.bias, is_waiting)
+        top = most.max(axis=0)
+        return Bounds(np.exp(least - top), np.exp(most - top))
+
+    def _log_odds(self, totals: Floats) -> Floats:
+        """Add the bias and shift each row's top to 0, in place."""
+        totals += self.bias
+        totals -= totals.max(axis=0)
+        return totals
+
+
+def mean_form(weights: Floats, table: OutputTable) -> LinearForm:
+    """Give the weighted mean of the members' probabilities."""
+    return LinearForm([ScoreTerm(weights / weights.max())], table, weights > 0)
