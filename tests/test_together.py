@@ -1,7 +1,8 @@
-"""Every rule meets every input, wrapper, inspection and export.
+"""Each kind of rule meets every input, wrapper, inspection and export.
 
-Each cell gives the answer of a simpler route, or is refused with the way out. The table
-in docs/compatibility.md is this file's: `python -m tests.test_together` prints it.
+Each cell gives the answer of a simpler route, or is refused with the way out. The
+tables in docs/compatibility.md are this file's: `python -m tests.test_together`
+prints them.
 """
 
 import copy
@@ -85,6 +86,18 @@ ADDS_UP = {"Vote", "WeightedVote", "NaiveBayes", "SoftVote"}
 EXPORTS = ADDS_UP | {"Auto", "LearnedSoftVote", "GreedySelection"}
 ASKS_ALL = RULES.keys() - ADDS_UP - {"Borda", "LearnedSoftVote", "GreedySelection"}
 IN_BATCHES = ADDS_UP | {"MedianVote", "Borda", "your own"}
+
+#: A count of votes, a softmax of votes, a pool of scores, mixed terms, a rule that is
+#: no sum, one that reads X, and a user's.
+KINDS = [
+    "Vote",
+    "NaiveBayes",
+    "SoftVote",
+    "Auto",
+    "DawidSkene",
+    "LocalSoftVote",
+    "your own",
+]
 
 NAMES = ["x0", "x1", "x2", "x3"]
 FOLDS = KFold(2)
@@ -508,11 +521,18 @@ TABLES = {
         Feature("`early_exit`", early_exit, {}, dict.fromkeys(ASKS_ALL, "asks all")),
     ],
 }
-FEATURES = [feature for features in TABLES.values() for feature in features]
+
+#: The manual shows only the tables in which rules differ.
+SHOWN = TABLES["Inputs"], TABLES["Saving and updating"]
+CELLS = [
+    pytest.param(feature, name, id=f"{feature.title}-{name}")
+    for features in TABLES.values()
+    for feature in features
+    for name in (RULES if features in SHOWN else KINDS)
+]
 
 
-@pytest.mark.parametrize("name", RULES)
-@pytest.mark.parametrize("feature", FEATURES, ids=lambda feature: feature.title)
+@pytest.mark.parametrize(("feature", "name"), CELLS)
 def test_a_cell(feature, name):
     if name not in feature.refusals:
         feature.check(name)
@@ -566,7 +586,7 @@ def as_markdown(features):
 def test_the_manual_has_these_tables():
     page = (Path(__file__).parents[1] / "docs/compatibility.md").read_text("utf-8")
     shown = re.findall(r"(?m)(?:^\|.*\n)+", page)
-    assert shown == [as_markdown(features) for features in TABLES.values()]
+    assert shown == [as_markdown(features) for features in SHOWN]
 
 
 @pytest.mark.parametrize(
@@ -593,4 +613,4 @@ def test_other_tasks_are_sent_elsewhere(fit):
 
 
 if __name__ == "__main__":
-    print(*map(as_markdown, TABLES.values()), sep="\n")
+    print(*map(as_markdown, SHOWN), sep="\n")
