@@ -21,32 +21,12 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
 from skcombine._checks import NO_MULTILABEL, NO_REGRESSION, is_word, listing, show
+from skcombine._sklearn import as_array
 from skcombine._types import Array, Codes, Mask
-
-
-def as_array(values: Any) -> Array:
-    """Convert without NumPy's habit of casting mixed values to text or to float."""
-    if type(values) is np.ndarray:
-        return values
-    if isinstance(values, np.ma.MaskedArray):
-        return np.array(values.tolist(), dtype=object)
-    if isinstance(values, list | tuple):
-        return np.array(values, dtype=object)
-    series = nw.from_native(values, series_only=True, pass_through=True)
-    if not isinstance(series, nw.Series):
-        return np.asarray(values)
-    if series.implementation.is_pyarrow() and series.dtype == nw.Categorical:
-        return np.array(series.to_list(), dtype=object)  # to_numpy fills in the nulls
-    array = series.to_numpy()
-    # Integers beside a null arrive as floats, which round long ids.
-    if array.dtype.kind == "f" and (np.abs(array) >= 2.0**53).any():
-        return np.array(series.to_list(), dtype=object)
-    return array
 
 
 def exact_array(labels: list[Any]) -> Array:
@@ -95,8 +75,6 @@ def kind_of(label: object) -> str | None:
 
 def check_labels(labels: Any, name: str = "y") -> Array:
     """Return one label per row, all of them text or all of them whole numbers."""
-    if labels is None:
-        raise ValueError(f"{name} should be a 1d array of labels; got None.")
     array = as_array(labels)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold class labels.")
@@ -107,13 +85,11 @@ def check_labels(labels: Any, name: str = "y") -> Array:
         )
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[column_or_1d(np.arange(len(array))[:, None], warn=True), 0]
-    if array.ndim != 1:
+    if array.ndim != 1 or not len(array):
         raise ValueError(
-            f"{name} should be a 1d array with one label per row; got shape "
-            f"{array.shape}."
+            f"{name} should be a 1d array with one label per row, and not empty; got "
+            f"{show(labels)}, of shape {array.shape}."
         )
-    if not len(array):
-        raise ValueError(f"{name} is empty; give at least one label.")
     if array.dtype.kind not in "biuf":
         array = _one_kind(array, name, is_list=isinstance(labels, list | tuple))
     if array.dtype.kind == "f":
@@ -345,10 +321,11 @@ class Spellings(dict[Any, int]):
         if isinstance(vote, float) and vote != vote:
             return self.missing  # no NaN equals another, so storing it is no use
         meanings = self.meanings(vote)
+        is_nan_as_text = isinstance(vote, str) and _caseless(vote) == "nan"
         code = self.unknown
         if len(meanings) == 1:
             code = meanings[0]
-        elif not meanings and (is_missing(vote) or _is_nan_as_text(vote)):
+        elif not meanings and (is_missing(vote) or is_nan_as_text):
             code = self.missing
         self[vote] = code
         return code
@@ -376,11 +353,6 @@ class Spellings(dict[Any, int]):
             for code, label in enumerate(self.classes):
                 index.setdefault(reading(label), []).append(code)
         return indexes
-
-
-def _is_nan_as_text(vote: Any) -> bool:
-    # What a NaN turns into in an array of text.
-    return isinstance(vote, str) and _caseless(vote) == "nan"
 
 
 _BLOCK_BYTES = 1 << 19  # a block and its temporaries stay in the processor's cache

@@ -4,7 +4,7 @@ The only uses of its private API are here.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from numbers import Real
 from typing import Any
 
@@ -15,7 +15,11 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, indexable
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import (
+    _check_feature_names,
+    _check_n_features,
+    validate_data,
+)
 
 from skcombine._checks import listing, show
 from skcombine._types import Array, Data, Indices
@@ -28,17 +32,63 @@ except ImportError:  # pragma: no cover (scikit-learn 1.6 and 1.7.0)
     )
 
 
+def as_array(values: Any) -> Array:
+    """Convert without NumPy's habit of casting mixed values to text or to float."""
+    if type(values) is np.ndarray:
+        return values
+    if isinstance(values, np.ma.MaskedArray):
+        return np.array(values.tolist(), dtype=object)
+    if isinstance(values, list | tuple):
+        return np.array(values, dtype=object)
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    if not isinstance(series, nw.Series):
+        return np.asarray(values)
+    if series.implementation.is_pyarrow() and series.dtype == nw.Categorical:
+        return np.array(series.to_list(), dtype=object)  # to_numpy fills in the nulls
+    array = series.to_numpy()
+    # Integers beside a null arrive as floats, which round long ids.
+    if array.dtype.kind == "f" and (np.abs(array) >= 2.0**53).any():
+        return np.array(series.to_list(), dtype=object)
+    return array
+
+
 def as_frame(X: Data) -> nw.DataFrame[Any] | None:
     """Give a pandas, polars or Arrow table one interface; None for anything else."""
     try:
         frame = nw.from_native(X, eager_only=True, pass_through=True)
-    except nw.exceptions.DuplicateError:
-        counts = Counter(getattr(X, "column_names", X.columns))
-        raise ValueError(
-            f"X has more than one column named {show(counts.most_common(1)[0][0])}. "
-            "Give each its own name."
-        ) from None
+    except nw.exceptions.DuplicateError as error:
+        raise ValueError(f"Give each column of X its own name. {error}") from None
     return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def as_table(X: Data) -> Data:
+    """Leave a frame or a sparse matrix as it is, and make an array of anything else."""
+    return X if as_frame(X) is not None or sparse.issparse(X) else as_array(X)
+
+
+def as_label_table(X: Data) -> Data:
+    """Give stored labels as a frame or an array, of shape (n_rows, n_members)."""
+    if sparse.issparse(X):
+        raise TypeError(
+            "X is sparse, and an empty cell could mean the class 0 or a missing vote. "
+            "Pass a VoteTable, or a dense table with NaN where a vote is missing."
+        )
+    table = as_table(X)
+    if len(table.shape) != 2 or not table.shape[1]:
+        raise ValueError(
+            "With estimators='precomputed', X must be a table of labels with a row for "
+            f"each item and a column for each member; got shape {table.shape}. Reshape "
+            "your data, padding short rows with None; share_of='cast' keeps the "
+            "padding from counting in the plain vote. If X has a score for each class, "
+            "fit rules.Auto on it, or give np.asarray(classes)[X.argmax(axis=2)]."
+        )
+    return table
+
+
+def columns_of(table: Data) -> Iterable[Array]:
+    """Give the columns of a frame or an array, each in its own dtype."""
+    frame = as_frame(table)
+    return table.T if frame is None else map(as_array, frame.iter_columns())
 
 
 def header_of(table: Data) -> list[str] | None:
@@ -56,11 +106,9 @@ def header_of(table: Data) -> list[str] | None:
 
 def index_of(table: Data) -> Array | None:
     """Give the row labels of a pandas frame or Series, or None for anything else."""
-    if nw.dependencies.is_pandas_dataframe(table) or nw.dependencies.is_pandas_series(
-        table
-    ):
-        return np.asarray(table.index)
-    return None
+    pd = nw.dependencies.get_pandas()
+    is_pandas = pd and isinstance(table, pd.DataFrame | pd.Series)
+    return np.asarray(table.index) if is_pandas else None
 
 
 def count_rows(X: Data) -> int:
@@ -109,15 +157,9 @@ def check_columns(estimator: Any, X: Data) -> None:
             f"X is one-dimensional, but fit saw {n_columns} columns. Reshape your "
             "data: a single row is X.reshape(1, -1)."
         )
-    names = getattr(estimator, "feature_names_in_", None)
-    if names is None:
-        is_plainly_same = isinstance(X, np.ndarray) and shape[1:2] == (n_columns,)
-    else:
-        frame = as_frame(X)
-        is_plainly_same = frame is not None and frame.columns == list(names)
-    # validate_data gathers every member's tags, which is slow beside a one-row answer.
-    if not is_plainly_same:
-        validate_data(estimator, X, reset=False, skip_check_array=True)
+    # validate_data would gather every member's tags, which is slow beside one row.
+    _check_feature_names(estimator, X, reset=False)
+    _check_n_features(estimator, X, reset=False)
 
 
 def take_rows(X: Data, rows: Indices) -> Data:
@@ -148,8 +190,7 @@ def cut_fold(
 ) -> tuple[Data, Data]:
     """Give the training and the test part of X; a kernel is cut on both axes."""
     if not is_kernel:
-        (X,) = indexable(X)
-        return take(X, train), take(X, test)
+        return take_rows(X, train), take_rows(X, test)
     kernel = X if hasattr(X, "shape") else np.asarray(X)
     if len(kernel.shape) != 2 or kernel.shape[0] != kernel.shape[1]:
         raise ValueError(

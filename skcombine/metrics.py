@@ -29,14 +29,13 @@ from skcombine._costs import (
 from skcombine._decision import curve, lead_in, reaches
 from skcombine._estimator import refuse_free_form
 from skcombine._labels import (
-    as_array,
     check_labels,
     check_same_kind,
     choose_reject_label,
     distinct,
     is_rejected,
 )
-from skcombine._sklearn import final_estimator
+from skcombine._sklearn import as_array, final_estimator
 from skcombine._types import Array, Data, Floats, Mask
 
 __all__ = [

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skcombine._checks import show, warn
+from skcombine._checks import show
 from skcombine._core.members import is_trained, parts_of
 from skcombine._data.outputs import (
     OutputTable,
@@ -21,11 +21,12 @@ from skcombine._data.outputs import (
     split_answers,
 )
 from skcombine._data.scores import ScoreReader, around_midpoints, score_header
-from skcombine._data.votes import NOT_LABELS, MemberVotes, settle_unknown
+from skcombine._data.votes import report_failures, settle_unknown
 from skcombine._estimator import Estimator
-from skcombine._labels import Codec, as_array, is_missing, is_rejected, refuse_rounded
+from skcombine._labels import Codec, is_missing, is_rejected, refuse_rounded
 from skcombine._parallel import in_threads
 from skcombine._sklearn import (
+    as_array,
     count_rows,
     final_estimator,
     final_input,
@@ -33,7 +34,6 @@ from skcombine._sklearn import (
     take_rows,
 )
 from skcombine._types import Array, Data, Floats, Indices, Mask
-from skcombine.exceptions import MemberWarning
 
 
 class _Replies:
@@ -247,7 +247,9 @@ def ask(
             raise MemberError(name, error) from error
         raise
     if own_level(member, level) == "label":
-        return Prediction(values, method, None, getattr(final, "reject_label_", None))
+        # A FreeFormCombiner may be unfitted, and so has only the argument.
+        reject = getattr(final, "reject_label_", getattr(final, "reject_label", None))
+        return Prediction(values, method, None, reject)
     classes = getattr(owner, "classes_", None)
     return Prediction(values, method, classes, None, score_header(given))
 
@@ -372,14 +374,8 @@ class Poll:
 
     def finish(self) -> OutputTable:
         """Report the members that failed, and give the outputs."""
-        if self.errors and not self.has_answer:
-            raise next(iter(self.errors.values()))
-        for name, error in self.errors.items():
-            warn(
-                f"Member {name!r} raised {show(error)}, so its votes count as missing "
-                "(on_error='missing').",
-                MemberWarning,
-            )
+        if self.errors:
+            report_failures(self.errors, self.has_answer)
         return replace(self.so_far(slice(None)), whole_X=self.X)
 
     def _ask_about(
@@ -431,13 +427,7 @@ class Poll:
         codec = self.codec
         if reader := self.readers.get(self.levels[member]):
             return reader.read(name, given, n_rows), None
-        if given.values.shape not in ((n_rows,), (n_rows, 1)):
-            advice = f" {NOT_LABELS}" if given.values.ndim == 2 else ""
-            raise ValueError(
-                f"Member {name!r} gave an output of shape {given.values.shape} for "
-                f"{n_rows} rows. It must give one label for each row.{advice}"
-            )
-        labels = given.values.reshape(-1)
+        labels = given.labels(name, n_rows)
         stated = None
         codes = codec.encode(labels)
         if labels.dtype == object and holds_answers(labels[codes == codec.unknown]):
@@ -447,7 +437,7 @@ class Poll:
             codes[is_rejected(labels, given.reject_label)] = codec.missing
         refuse_rounded(f"Member {name!r}", labels, codec.classes)
         if np.maximum.reduce(codes) == codec.unknown:
-            settle_unknown(self.combiner, codec, [MemberVotes(name, labels, codes)])
+            settle_unknown(self.combiner, codec, [(name, labels, codes, None)])
             codes[codes == codec.unknown] = codec.missing
         if stated is not None:
             stated[codes == codec.missing] = np.nan

@@ -11,18 +11,17 @@ from skcombine._checks import NO_MULTILABEL, is_word, listing, show, warn
 from skcombine._core.asking import ask
 from skcombine._core.diagnostics import warn_of_unlabelled
 from skcombine._core.members import is_trained
-from skcombine._data.vote_table import as_vote_table, label_columns, warn_of_unaligned
+from skcombine._data.vote_table import stored_labels, warn_of_unaligned
 from skcombine._data.votes import classes_in_votes
 from skcombine._labels import (
     Codec,
     are_labelled,
-    as_array,
     check_labels,
     distinct,
     is_missing,
     merge_classes,
 )
-from skcombine._sklearn import check_same_length, count_rows, take_rows
+from skcombine._sklearn import as_array, check_same_length, count_rows, take_rows
 from skcombine._types import Array, Data, Mask
 from skcombine.rules._base import Rule, abilities_of
 
@@ -45,7 +44,7 @@ def settle_classes(
                 "classes='votes' needs stored labels: estimators='precomputed', and a "
                 "rule that combines labels. Otherwise, list the classes."
             )
-        return classes_in_votes(label_columns(as_vote_table(X)), y)
+        return classes_in_votes(stored_labels(X), y)
     declared = declared_classes(declared, rule)
     known = {
         f"Member {name!r}": check_labels(member.classes_, f"classes_ of {name!r}")
@@ -150,7 +149,7 @@ def _missing_classes_error(members: dict[str, Any], X: Data, level: str) -> Valu
         where = "On a few rows, the"
         advice = ""
     else:
-        columns = label_columns(as_vote_table(X))
+        columns = stored_labels(X)
         where = "The"
         advice = (
             " With classes='votes', each value is a class. A frame with one row for "

@@ -13,7 +13,8 @@ from sklearn.model_selection import (
 )
 
 from skcombine._checks import is_number, is_whole, is_word, listing, show, warn
-from skcombine._labels import as_array, distinct, is_missing
+from skcombine._labels import distinct, is_missing
+from skcombine._sklearn import as_array
 from skcombine._types import Array, Data, Indices
 from skcombine.exceptions import QualityWarning
 

@@ -64,10 +64,20 @@ from skcombine._core.splits import Split, check_cv, make_splits
 from skcombine._core.view import View, floors_at, threshold_at
 from skcombine._data.outputs import OutputTable, Panel
 from skcombine._data.scores import around_midpoints, find_midpoints, score_header
-from skcombine._data.stored import StoredOutputs, columns_named, new_members
-from skcombine._data.vote_table import refuse_long_frame
-from skcombine._labels import Codec, as_array, check_labels, choose_reject_label
-from skcombine._sklearn import check_columns, count_rows, cut_params, describe_columns
+from skcombine._data.stored import (
+    StoredOutputs,
+    columns_named,
+    new_members,
+    refuse_long_frame,
+)
+from skcombine._labels import Codec, check_labels, choose_reject_label
+from skcombine._sklearn import (
+    as_array,
+    check_columns,
+    count_rows,
+    cut_params,
+    describe_columns,
+)
 from skcombine._types import Array, Data, Floats, Indices, Mask
 from skcombine.rules._base import (
     Rule,

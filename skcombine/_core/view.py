@@ -21,7 +21,6 @@ from skcombine._data.vote_table import is_bulk, warn_of_unaligned
 from skcombine._decision import Lead, Threshold, class_floors
 from skcombine._estimator import refuse_free_form
 from skcombine._labels import (
-    as_array,
     check_labels,
     check_same_kind,
     code_type,
@@ -29,6 +28,7 @@ from skcombine._labels import (
     with_reject_label,
 )
 from skcombine._sklearn import (
+    as_array,
     check_columns,
     check_same_length,
     count_rows,

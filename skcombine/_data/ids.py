@@ -13,7 +13,6 @@ import numpy as np
 from skcombine._checks import listing, show, warn
 from skcombine._labels import (
     Spellings,
-    as_array,
     check_labels,
     exact_array,
     id_text,
@@ -21,7 +20,7 @@ from skcombine._labels import (
     is_missing,
     tidy_id,
 )
-from skcombine._sklearn import as_frame
+from skcombine._sklearn import as_array, as_frame
 from skcombine._types import Array, Indices, Mask
 
 #: In ids joined by line breaks: a whole number with a fraction, a time, and a NaN.
@@ -43,24 +42,32 @@ def factorize(column: Any) -> tuple[Indices, Array]:
     """
     if isinstance(column.dtype, nw.String) and len(column):
         column = column.fill_null("")
-        first = _first_rows_of_text(column)
+        codes, rows = _number_texts(column)
     else:
         column = as_array(column)
-        first = _first_rows(column)
-    rows = np.flatnonzero(first == np.arange(len(first)))
-    codes = np.empty(len(first), np.intp)
+        codes, rows = _number(_first_rows(column))
+    return codes, as_array(column[rows])
+
+
+def _number(first_rows: Indices) -> tuple[Indices, Indices]:
+    """From `_first_rows`, give each row's code and each code's first row."""
+    rows = np.flatnonzero(first_rows == np.arange(len(first_rows)))
+    codes = np.empty(len(first_rows), np.intp)
     codes[rows] = np.arange(len(rows))
-    return codes.take(first), as_array(column[rows])
+    return codes.take(first_rows), rows
 
 
-def _first_rows_of_text(column: nw.Series[Any]) -> Indices:
-    """Do as `_first_rows`, making no Python object for each cell."""
+def _number_texts(column: nw.Series[Any]) -> tuple[Indices, Indices]:
+    """Give the same for text, making no Python object for each cell."""
     if pa := nw.dependencies.get_pyarrow():  # several times as fast
         with suppress(TypeError, ValueError):  # objects that are not all text
             encoded = pa.chunked_array(column.to_arrow().dictionary_encode())
-            return _first_rows(encoded.combine_chunks().indices.to_numpy())
+            if "string" in str(encoded.type):  # Arrow takes text beside bytes for bytes
+                codes = encoded.combine_chunks().indices.to_numpy()
+                highest = np.maximum.accumulate(codes)  # it rises at each new text
+                return codes, np.flatnonzero(np.append(True, np.diff(highest) > 0))
     frame = column.alias("text").to_frame().with_row_index("row")
-    return frame.select(nw.col("row").min().over("text"))["row"].to_numpy()
+    return _number(frame.select(nw.col("row").min().over("text"))["row"].to_numpy())
 
 
 def _first_rows(values: Array) -> Indices:
@@ -102,13 +109,13 @@ def read_ids(
     if _are_tidy(spellings):
         is_id = ids != ""
         positions = np.where(is_id, is_id.cumsum() - 1, -1)
-        tidy = given = ids[is_id].astype(object)
+        tidy = given = ids[is_id].astype(object, copy=False)
         warn_of_similar_ids(argument, tidy.tolist())
     else:
         _refuse_rounded_ids(argument, ids)
         positions, given = _merge_spellings(argument, spellings)
         tidy = id_array(map(tidy_id, given.tolist()))
-    codes = positions[codes]
+    codes = positions.take(codes)
     if len(orphans := np.flatnonzero(is_cast & (codes < 0))):
         raise ValueError(
             f"{len(orphans):,} votes have no {argument} id, the first being "
@@ -225,7 +232,7 @@ def match_axis(axis: str, wanted: Any, found: Any) -> list[int] | slice:
     if wanted == found:
         return slice(None)
     position = dict(zip(found, count()))
-    if len(position) < len(found) or position.keys() != set(wanted):
+    if sorted(position) != sorted(wanted):
         raise ValueError(
             f"confidence has the {axis} {listing(found, 5)}, but frame has "
             f"{listing(wanted, 5)}. Give them the same names or, if they are in the "

@@ -11,12 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from skcombine._checks import check_weights, listing, show
+from skcombine._checks import check_cells, check_weights, listing, show
 from skcombine._labels import code_type, is_missing
 from skcombine._sklearn import take_rows
 from skcombine._types import Array, Codes, Data, Floats, Indices, Mask
 
-_MOST_DENSE_CELLS = 250_000_000
+NOT_LABELS = (
+    "If it gives a number for each class, use rules.Auto(level='probability'), or "
+    "level='score' for numbers on another scale."
+)
 
 
 class Answer(NamedTuple):
@@ -65,7 +68,9 @@ def read_confidence(owner: str, values: Array) -> Floats:
     if values.dtype.kind in "biuf":
         numbers = values.astype(np.float64)
     else:
-        numbers = np.fromiter(map(_as_number, values.tolist()), np.float64, len(values))
+        numbers = np.fromiter(
+            map(as_confidence, values.tolist()), np.float64, len(values)
+        )
     if (is_bad := np.isinf(numbers)).any():
         raise ValueError(
             f"{owner} has the confidence {show(values[is_bad.argmax()])} at position "
@@ -76,7 +81,8 @@ def read_confidence(owner: str, values: Array) -> Floats:
     return numbers
 
 
-def _as_number(value: Any) -> float:
+def as_confidence(value: Any) -> float:
+    """Give a float, which is NaN for a gap and infinite for what is no number."""
     try:
         return math.nan if is_missing(value) else float(value)
     except (TypeError, ValueError, OverflowError):
@@ -92,6 +98,16 @@ class Prediction(NamedTuple):
     reject_label: Any = None
     header: tuple[str, ...] | None = None
     is_by_row: bool = False  # each row came as a list or a dict, so it is no label
+
+    def labels(self, name: str, n_rows: int) -> Array:
+        """Give the member's labels, of shape (n_rows,)."""
+        if self.values.shape not in ((n_rows,), (n_rows, 1)):
+            raise ValueError(
+                f"Member {name!r} gave an output of shape {self.values.shape} for "
+                f"{n_rows} rows. It must give one label for each row; Judge(function) "
+                f"makes a member of a function of one row. {NOT_LABELS}"
+            )
+        return self.values.reshape(-1)
 
 
 class Panel(NamedTuple):
@@ -168,24 +184,20 @@ class CastVotes(NamedTuple):
 
     def of_rows(self, rows: slice | Indices) -> Self:
         """Select rows."""
-        return self._taking(*select_rows(self.starts, rows))
+        first = self.starts[:-1][rows]
+        lengths = self.starts[1:][rows] - first
+        starts = np.append(0, lengths.cumsum())
+        shifts = np.repeat(first - starts[:-1], lengths)
+        return self._taking(starts, shifts + np.arange(len(shifts)))
 
     def keeping(self, is_kept: Mask) -> Self:
         """Make the votes that are not marked missing."""
-        starts = np.concatenate([[0], np.cumsum(is_kept)])[self.starts]
+        starts = np.append(0, is_kept.cumsum())[self.starts]
         return self._taking(starts, is_kept)
 
     def _taking(self, starts: Indices, cells: Array) -> Self:
         stated = None if self.confidence is None else self.confidence[cells]
         return type(self)(starts, self.members[cells], self.codes[cells], stated)
-
-
-def select_rows(starts: Indices, rows: slice | Indices) -> tuple[Indices, Indices]:
-    """Give the new starts of some rows of a sparse table, and the cells they hold."""
-    first, end = starts[:-1][rows], starts[1:][rows]
-    new_starts = np.concatenate([[0], np.cumsum(end - first)])
-    shifts = np.repeat(first - new_starts[:-1], end - first)
-    return new_starts, shifts + np.arange(len(shifts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -391,12 +403,11 @@ class OutputTable:
     def _spread(self, values: Array, missing: float) -> Array:
         """Give a cell to each member and row, if that is not too many."""
         shape = len(self.member_names), len(self)
-        if shape[0] * shape[1] > _MOST_DENSE_CELLS:
-            raise ValueError(
-                f"This needs a cell for each of {shape[1]:,} items and {shape[0]:,} "
-                f"members, which is over the limit of {_MOST_DENSE_CELLS:,} cells. "
-                "Take fewer items at a time, as in votes[:1000]."
-            )
+        check_cells(
+            math.prod(shape),
+            f"A cell for each of {shape[1]:,} items and {shape[0]:,} members",
+            "Take fewer items at a time, as in votes[:1000].",
+        )
         rows, members, _ = self.triples()
         dense = np.full(shape, missing, values.dtype)
         dense[members, rows] = values

@@ -1,18 +1,18 @@
 """Reading a score for each class, whatever its scale and the names of its columns."""
 
-import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from itertools import combinations, cycle
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from skcombine._checks import listing, show, warn
 from skcombine._data.outputs import OutputTable, Panel, Prediction
-from skcombine._labels import Codec, Spellings, as_array, is_missing, order_objection
-from skcombine._sklearn import as_frame
+from skcombine._labels import Codec, Spellings, is_missing, order_objection
+from skcombine._sklearn import as_array, as_frame
 from skcombine._types import Array, Floats, Indices, Mask
 
 _PUNCTUATION = " _.:/|,=-()[]'\""
@@ -26,31 +26,11 @@ _CLASS_WORD = re.compile(
 # A class that is a word also shows in "pSpam", "m1spam" and "spam1".
 _WORD_BREAK = re.compile(r"[a-z](?=[A-Z])|\d(?=[A-Za-z])|[A-Za-z](?=\d)")
 
-#: The usual ways to name a class, in the order in which they are tried. That matters
-#: when members and classes are both numbered.
-_SPELLINGS: list[Callable[["_Mention"], bool]] = [
-    lambda m: m.is_set_off and m.ends,
-    lambda m: m.is_announced,
-    lambda m: m.is_set_off and m.starts,
-    lambda m: m.ends,
-    lambda m: m.starts,
-    lambda m: m.is_set_off,
-    lambda m: True,
-]
+_N_STYLES = 7
 
 Header: TypeAlias = tuple[str, ...]
-
-
-class Layout(NamedTuple):
-    """The members of a table, and the (members, classes) positions of their columns."""
-
-    names: list[str]
-    columns: Indices
-
-    @property
-    def is_in_order(self) -> bool:
-        """Whether this is how unnamed columns would be read."""
-        return bool(np.all(np.diff(self.columns.ravel()) == 1))
+#: For each member's name, the position of its column for each class.
+Layout: TypeAlias = dict[str, list[int]]
 
 
 class _Mention(NamedTuple):
@@ -58,10 +38,7 @@ class _Mention(NamedTuple):
 
     member: str
     code: int
-    starts: bool
-    ends: bool
-    is_set_off: bool  # by punctuation
-    is_announced: bool
+    styles: tuple[bool, ...]  # whether it is written in each of the usual ways
 
 
 def score_header(table: Any) -> Header | None:
@@ -80,13 +57,13 @@ def score_header(table: Any) -> Header | None:
 def find_layout(header: Header, classes: tuple[Any, ...]) -> Layout | None:
     """Read a header by name; give None if it does not name the classes."""
     mentions = _mentions(header, classes)
-    layouts = [_layout_by(spelling, mentions, len(classes)) for spelling in _SPELLINGS]
+    layouts = [_layout_by(style, mentions, len(classes)) for style in range(_N_STYLES)]
     by_ending, announced = layouts[:2]
-    if by_ending and announced and not by_ending.is_in_order:  # "p0_0", "p1_0", ...
+    if by_ending and announced and not is_in_order(by_ending):  # "p0_0", "p1_0", ...
         return announced
     if any(layouts):
         return next(filter(None, layouts))
-    if all(any(map(_SPELLINGS[0], own)) for own in mentions):
+    if all(any(mention.styles[0] for mention in own) for own in mentions):
         raise ValueError(
             f"The columns {listing(header)} name classes, but do not give each member "
             f"one column for each of {listing(classes)}. Add the missing columns or, "
@@ -94,6 +71,11 @@ def find_layout(header: Header, classes: tuple[Any, ...]) -> Layout | None:
             "estimators='precomputed_binary'."
         )
     return None
+
+
+def is_in_order(layout: Layout) -> bool:
+    """Tell whether this is how unnamed columns would be read."""
+    return bool(np.all(np.diff(np.ravel([*layout.values()])) == 1))
 
 
 def named_classes(header: Header, classes: tuple[Any, ...]) -> list[set[int]]:
@@ -111,7 +93,7 @@ def _mentions_in(column: str, spellings: Spellings) -> Iterator[_Mention]:
     firm = {0, len(column), *(found.start() for found in _SEPARATOR.finditer(column))}
     announced = {found.end() for found in _CLASS_WORD.finditer(column)}
     cuts = firm | announced | {found.end() for found in _WORD_BREAK.finditer(column)}
-    spans = sorted(itertools.combinations(sorted(cuts), 2), key=lambda s: s[0] - s[1])
+    spans = sorted(combinations(sorted(cuts), 2), key=lambda s: s[0] - s[1])
     for start, end in spans:
         before = column[:start]
         text = column[start:end]
@@ -119,38 +101,38 @@ def _mentions_in(column: str, spellings: Spellings) -> Iterator[_Mention]:
         # In "a-1" and "a.0", the sign and the point only separate.
         is_glued = text[0] in "-." and before[-1:].isalnum()
         is_part_of_name = text[0].isdigit() and start not in firm | announced
-        if (
-            is_glued
-            or is_part_of_name
-            or (code := spellings[text]) >= spellings.missing
-        ):
+        code = spellings[text]
+        if is_glued or is_part_of_name or code >= spellings.missing:
             continue
         before = before.rstrip(_PUNCTUATION)
         after = after.strip(_PUNCTUATION)
-        member = "_".join(filter(None, [before, after]))
-        yield _Mention(
-            member,
-            code,
-            not before,
-            not after,
-            {start, end} <= firm,
-            start in announced,
+        is_set_off = {start, end} <= firm
+        # They are tried in this order, which matters if members are numbered too.
+        styles = (
+            is_set_off and not after,  # "a_1"
+            start in announced,  # "p1_a"
+            is_set_off and not before,  # "1_a"
+            not after,  # "aSpam"
+            not before,  # "spam1"
+            is_set_off,  # "a_spam_b"
+            True,
         )
+        yield _Mention("_".join(filter(None, [before, after])), code, styles)
 
 
 def _layout_by(
-    spelling: Callable[[_Mention], bool], mentions: list[list[_Mention]], n_classes: int
+    style: int, mentions: list[list[_Mention]], n_classes: int
 ) -> Layout | None:
-    """Give the layout, if this spelling gives each member each class exactly once."""
-    usable = [list(filter(spelling, own)) for own in mentions]
+    """Give the layout, if this style gives each member each class exactly once."""
+    usable = [[mention for mention in own if mention.styles[style]] for own in mentions]
     for pick in (0, -1) if all(usable) else ():  # the longest class, or the shortest
         position = {own[pick][:2]: column for column, own in enumerate(usable)}
-        members = list(dict.fromkeys(member for member, _ in position))
+        members = dict.fromkeys(member for member, _ in position)
         if len(usable) == len(position) == len(members) * n_classes:
-            columns = [
-                [position[name, k] for k in range(n_classes)] for name in members
-            ]
-            return Layout([name or "x0" for name in members], np.array(columns))
+            return {
+                name: [position[name, code] for code in range(n_classes)]
+                for name in members
+            }
     return None
 
 
@@ -183,14 +165,14 @@ class ScoreReader:
         is_lone = scores.shape in ((n_rows,), (n_rows, 1)) and len(columns) == 2
         if is_lone and not is_probability:
             is_probability = is_bare and not self.has_any_scale
-            scores = both_classes(name, scores.ravel(), is_probability)
+            scores = both_classes(scores.ravel(), is_probability)
         if scores.shape != (n_rows, len(columns)):
-            subject = "has no predict_proba, and " if is_bare else ""
             raise ValueError(
-                f"Member {name!r} {subject}gave scores of shape {scores.shape} for "
-                f"{n_rows} rows and {len(columns)} classes. It must give a column "
-                "for each of its classes_, or if it has none, for each of the "
-                "combiner's. Members that give labels go in a VotingCombiner."
+                f"Member {name!r} gave scores of shape {scores.shape} from "
+                f"{prediction.method} for {n_rows} rows and {len(columns)} classes. "
+                "It must give a column for each of its classes_, or if it has none, "
+                "for each of the combiner's. Members that give labels go in a "
+                "VotingCombiner."
             )
         is_probability |= self.level == "probability"
         check_scores(name, scores, is_probability)
@@ -218,20 +200,29 @@ class ScoreReader:
             cells = [_as_float(owner, value) for value in values.ravel().tolist()]
             return np.reshape(cells, values.shape)
 
-    def warn_of_unnamed(self, owner: str, header: Header | None) -> None:
-        """Warn if something contradicts the sorted order of unnamed columns."""
+    def warn_of_unnamed(
+        self, owner: str, header: Header | None, read_as: Iterable[int]
+    ) -> None:
+        """Warn if something contradicts the classes that columns were ``read_as``."""
         classes = tuple(self.classes.tolist())
+        header = header or ()
+        mentioned = named_classes(header, classes)
+        columns = list(zip(header, mentioned, read_as, strict=False))
         objection = order_objection(self.declared)
-        if header and isinstance(classes[0], str):
-            for column, codes in enumerate(named_classes(header, classes)):
-                if codes and column % len(classes) not in codes:
-                    objection = f"the column {header[column]!r} names another class"
+        if columns and all(named == {code} for _, named, code in columns):
+            return
+        for column, named, code in columns:
+            # A number in a column's name is more often a fold or a seed than a class.
+            if named and code not in named and isinstance(classes[0], str):
+                objection = f"the column {column!r} names another class"
         if objection:
             warn(
                 f"The columns of {owner} are read with the classes in sorted order "
-                f"({listing(classes)}), but {objection}. If that reading is wrong, "
+                f"({listing(classes)}), and a member's only column as the probability "
+                f"of {show(classes[-1])}, but {objection}. If that reading is wrong, "
                 "name each column after its member and its class, as in "
-                f"'model_{classes[-1]}'. If it is right, sort classes=."
+                f"'model_{classes[-1]}', or give 1 minus an only column. If it is "
+                "right, sort classes=."
             )
 
     def _with_rows_spread(self, name: str, prediction: Prediction) -> Prediction:
@@ -242,8 +233,7 @@ class ScoreReader:
             return prediction
         given = {n: row for n, row in enumerate(rows) if not is_missing(row)}
         is_by_class = [isinstance(row, Mapping) for row in given.values()]
-        has_lists = any(np.ndim(row) == 1 for row in given.values())
-        if given and not (any(is_by_class) or has_lists):
+        if given and not (any(is_by_class) or any(map(np.ndim, given.values()))):
             return prediction
         scores = np.full((len(rows), n_classes), None)
         for position, row in given.items():
@@ -284,9 +274,10 @@ class ScoreReader:
         header = prediction.header
         own = tuple(self.classes[codes].tolist())
         if header and len(header) == len(own) and (layout := find_layout(header, own)):
-            return codes[np.argsort(layout.columns[0])]
+            (columns,) = layout.values()
+            return codes[np.argsort(columns)]
         if prediction.classes is None:
-            self.warn_of_unnamed(f"member {name!r}", header)
+            self.warn_of_unnamed(f"member {name!r}", header, cycle(codes))
         return codes
 
 
@@ -297,19 +288,10 @@ def are_probabilities(scores: Floats) -> bool:
     return not (is_outside.any() or (scores.shape[-1] > 1 and is_off.any()))
 
 
-def both_classes(name: str, second: Floats, is_probability: bool) -> Floats:
-    """Give (rows, 2) scores from the second class's probability, or from its margin."""
-    if not is_probability:
-        return np.column_stack([-second, second])
-    is_outside = (second < 0) | (second > 1 + 1e-6)
-    if is_outside.any():
-        raise ValueError(
-            f"Member {name!r} has the score {show(second[is_outside][0])} at position "
-            f"{is_outside.argmax()}. A single column must hold the second class's "
-            "probability, from 0 to 1; scipy.special.expit turns a margin into one. "
-            "To combine scores on any scale, fit rules.Auto(level='score')."
-        )
-    return np.column_stack([np.maximum(1 - second, 0), second])
+def both_classes(second: Floats, is_probability: bool) -> Floats:
+    """Put the first class's score beside the second's, on a new last axis."""
+    first = np.clip(1 - second, 0, 1) if is_probability else -second
+    return np.stack([first, second], axis=-1)
 
 
 def _as_float(owner: str, value: Any) -> float:
@@ -332,15 +314,12 @@ def check_scores(name: str, scores: Floats, is_probability: bool) -> None:
     is_valid[np.isnan(scores).all(axis=1)] = True
     if not is_valid.all():
         row, column = np.argwhere(~is_valid)[0]
-        wanted = "Scores must be finite"
-        way_out = ""
-        if is_probability:
-            wanted = "Probabilities must be finite, not negative, and at most 1"
-            if np.isfinite(scores[row]).all():
-                way_out = " For scores on any scale, fit rules.Auto(level='score')."
         raise ValueError(
             f"Member {name!r} has the score {show(scores[row, column])} at position "
-            f"{row}. {wanted}; a missing vote is NaN for every class.{way_out}"
+            f"{row}. Scores must be finite, and probabilities from 0 to 1; a missing "
+            "vote is NaN for every class. A single column holds the second class's "
+            "probability, which scipy.special.expit makes of a margin. For scores on "
+            "any scale, fit rules.Auto(level='score')."
         )
 
 

@@ -1,14 +1,15 @@
 """Reading the members' outputs from an array, a data frame or a `VoteTable`."""
 
+import re
 from contextlib import suppress
-from functools import partial
+from itertools import cycle
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from skcombine._checks import is_word, listing, show, warn
+from skcombine._checks import is_word, listing, warn
 from skcombine._data.ids import warn_of_similar_ids
 from skcombine._data.outputs import (
     OutputTable,
@@ -24,25 +25,38 @@ from skcombine._data.scores import (
     both_classes,
     check_scores,
     find_layout,
+    is_in_order,
     named_classes,
     score_header,
 )
-from skcombine._data.vote_table import (
-    VoteTable,
+from skcombine._data.vote_table import VoteTable, votes_in
+from skcombine._data.votes import NOT_VOTES, settle_unknown
+from skcombine._labels import Codec, id_text, refuse_rounded
+from skcombine._sklearn import (
+    as_frame,
+    as_label_table,
     as_table,
-    as_vote_table,
-    is_bulk,
-    label_columns,
-    refuse_long_frame,
-    votes_in,
+    check_columns,
+    columns_of,
+    describe_columns,
+    header_of,
 )
-from skcombine._data.votes import NOT_VOTES, MemberVotes, settle_unknown
-from skcombine._labels import Codec, id_text, order_objection, refuse_rounded
-from skcombine._sklearn import as_frame, check_columns, describe_columns, header_of
 from skcombine._types import Array, Codes, Data, Floats
 
 _CELLS_AT_ONCE = 1 << 19
 _ROWS_TO_TELL = 10_000
+_SHAPES = (
+    "'precomputed' takes (rows, members, classes), or a column for each class, member "
+    "after member. 'precomputed_binary' takes two classes, and one column per member. "
+    "Declare any class that y lacks with classes=, and if -1 in y means 'unlabelled', "
+    "leave those rows out."
+)
+#: Words for an item, a member and a label. A long table has a column of each.
+_LONG_HEADER = (
+    "item|task|question|example|sample|id",
+    "member|worker|rater|annotator|judge|coder|model",
+    "label|vote|answer|rating|response|grade|verdict",
+)
 
 
 class StoredOutputs:
@@ -62,19 +76,21 @@ class StoredOutputs:
         self.holds_votes = level == "label" and not self.is_binary
         self.header = panel.header
         self.layout = None
-        self.table = as_vote_table(X) if self.holds_votes else self._as_scores(X)
-        if isinstance(self.table, VoteTable):
+        if self.holds_votes and isinstance(X, VoteTable):
+            self.table = X
             self.names = list(X.member_names)
         elif self.holds_votes or self.is_binary:
+            self.table = self._as_scores(X) if self.is_binary else as_label_table(X)
             self.names = header_of(self.table) or numbered_names(self.table.shape[1])
         else:
+            self.table = self._as_scores(X)
             # An array at predict time has the columns of the frame that fit saw.
             header = score_header(X) or panel.header
             width = self.table.shape[1]
             if header and len(header) == width:
                 self.layout = find_layout(header, tuple(self.classes.tolist()))
-            self.names = numbered_names(width // len(self.classes))
-            self.names = self.layout.names if self.layout else self.names
+            numbered = numbered_names(width // len(self.classes))
+            self.names = [name or "x0" for name in self.layout or numbered]
 
     def columns(self) -> dict[str, Any]:
         """Give ``n_features_in_`` and ``feature_names_in_``, where there are names."""
@@ -117,37 +133,32 @@ class StoredOutputs:
 
     def warn_of_misreading(self, outputs: OutputTable) -> None:
         """Warn, in fit, about columns that may not be what they were taken for."""
-        if self.is_binary:
-            self._warn_of_other_class(outputs)
-        elif not self.holds_votes:
-            self._warn_of_shifted_columns(outputs)
-        elif is_word(self.combiner.classes, "votes") and not outputs.is_sparse:
-            _warn_of_ids(outputs)
+        if self.holds_votes:
+            if is_word(self.combiner.classes, "votes") and not outputs.is_sparse:
+                _warn_of_ids(outputs)
+            return
+        if not self.layout:
+            codes = [1] if self.is_binary else range(len(self.classes))
+            reader = ScoreReader(outputs.panel, self.level, self.combiner.classes)
+            reader.warn_of_unnamed("X", score_header(self.table), cycle(codes))
+        if problem := self._odd_sums(outputs.by_member, outputs.member_names):
+            warn(f"{problem} The classes are {listing(self.classes)}. {_SHAPES}")
 
     def _as_scores(self, X: Data) -> Data:
         """Give a data frame, or an array with all of a member's columns in a row."""
         n_classes = len(self.classes)
         table = as_table(X)
         shape = table.shape
-        if self.is_binary:
-            if sparse.issparse(table) or len(shape) != 2 or n_classes != 2:
-                raise ValueError(
-                    "With estimators='precomputed_binary', there must be two classes, "
-                    "and X must be a dense table with one column per member; got the "
-                    f"classes {listing(self.classes)} and shape {shape}. Declare a "
-                    "class that y lacks with classes=; for more classes, use "
-                    "'precomputed'."
-                )
-            return table
-        if shape[2:] == (n_classes,):
+        if shape[2:] == (n_classes,) and not self.is_binary:
             table = table.reshape(shape[0], shape[1] * n_classes)
         width = table.shape[1] if len(table.shape) == 2 else 0
-        if sparse.issparse(table) or not width or width % n_classes:
+        fits = n_classes == 2 if self.is_binary else width % n_classes == 0
+        if sparse.issparse(table) or not (width and fits):
             raise ValueError(
-                "With estimators='precomputed', X must be dense scores of shape (rows, "
-                f"members, {n_classes}) or (rows, members x {n_classes}), for the "
-                f"classes {listing(self.classes)}; got shape {shape}. {self._way_out()}"
-                " If X holds labels, use a rule that reads them, such as rules.Auto."
+                f"With estimators={self.combiner.estimators!r}, X cannot be read as "
+                f"dense scores for the classes {listing(self.classes)}; got shape "
+                f"{shape}. {_SHAPES} If X holds labels, use a rule that reads them, "
+                "such as rules.Auto."
             )
         return table
 
@@ -164,12 +175,12 @@ class StoredOutputs:
                 codes = codec.encode(block.ravel()).reshape(block.shape)
                 votes[:, start : start + step] = codes.T
         unreadable = []
-        for name, column, codes in zip(names, label_columns(table), votes, strict=True):
+        for name, column, codes in zip(names, columns_of(table), votes, strict=True):
             refuse_rounded(f"Member {name!r}", column, self.classes)
             if not is_by_row:
                 codec.encode(column, codes)
             if np.maximum.reduce(codes) == codec.unknown:
-                unreadable.append(MemberVotes(name, column, codes))
+                unreadable.append((name, column, codes, None))
         if unreadable:
             settle_unknown(self.combiner, codec, unreadable)
             votes[votes == codec.unknown] = codec.missing
@@ -183,77 +194,43 @@ class StoredOutputs:
             if nw.Float32 in frame.schema.values():  # beside other types it is widened
                 reader.precision = float(np.finfo(np.float32).eps)
         scores = reader.as_floats("X", cells)
+        is_probability = self.level == "probability"
         if self.is_binary:
-            read = partial(both_classes, is_probability=not reader.has_any_scale)
-            by_member = np.stack([*map(read, names, scores.T)])
+            is_probability = not reader.has_any_scale
+            by_member = both_classes(np.ascontiguousarray(scores.T), is_probability)
+        elif self.layout:
+            by_member = scores[:, [*self.layout.values()]].swapaxes(0, 1)
+            if score_header(self.table) is None and not is_in_order(self.layout):
+                warn(
+                    "X has no column names, so its columns are taken to be those of "
+                    f"fit: {listing(self.header or ())}. transform gives another "
+                    "order; to read its output, call set_output(transform='pandas'), "
+                    "and fit on that."
+                )
         else:
-            if self.layout:
-                scores = scores[:, self.layout.columns]
-                if score_header(self.table) is None and not self.layout.is_in_order:
-                    warn(
-                        "X has no column names, so its columns are taken to be those "
-                        f"of fit: {listing(self.header or ())}. transform gives "
-                        "another order; to read its output, call set_output(transform="
-                        "'pandas'), and fit on that."
-                    )
             by_member = scores.reshape(len(scores), len(names), -1).swapaxes(0, 1)
         for name, own in zip(names, by_member, strict=True):
-            check_scores(name, own, self.level == "probability")
+            check_scores(name, own, is_probability)
         return by_member
 
-    def _warn_of_shifted_columns(self, outputs: OutputTable) -> None:
-        if not self.layout:
-            reader = ScoreReader(outputs.panel, self.level, self.combiner.classes)
-            reader.warn_of_unnamed("X", score_header(self.table))
-        scores = outputs.by_member
+    def _odd_sums(self, scores: Floats, names: list[str]) -> str | None:
+        """Say how the sums of (members, rows, classes) scores belie their layout."""
+        if self.is_binary:
+            second = scores[:, :, 1]
+            is_paired = len(second) % 2 == 0 and second.shape[1] > 2
+            if is_paired and np.allclose(second[::2] + second[1::2], 1):
+                return "Each two neighbouring columns of X sum to 1, like one member's."
+            return None
         is_outside = (scores < 0) | (scores > 1)
         if self.level == "score" and (len(self.classes) != 2 or is_outside.any()):
-            return
-        is_off = np.abs(scores.sum(axis=2) - 1) > SUM_TOLERANCE
-        if is_off.any():
-            member, row = np.argwhere(is_off)[0]
-            warn(
-                f"The probabilities of member {outputs.member_names[member]!r} sum to "
-                f"{scores[member, row].sum():.3g}, not 1, at position {row}. X is read "
-                f"as a column for each of {listing(self.classes)}, member after "
-                f"member: give every class its column. {self._way_out()}"
-            )
-
-    def _warn_of_other_class(self, outputs: OutputTable) -> None:
-        """Warn if some lone columns may hold the first class's probability."""
-        first, second = self.classes.tolist()
-        header = score_header(self.table) or ()
-        named = named_classes(header, (first, second))
-        objection = order_objection(self.combiner.classes)
-        if named and all(own == {1} for own in named):
-            objection = ""
-        # A number in a column's name is more often a fold or a seed than a class.
-        if isinstance(first, str) and {0} in named:
-            objection = f"the column {header[named.index({0})]!r} names {first!r}"
-        if objection:
-            warn(
-                f"Each column of X is read as the probability of {show(second)}, the "
-                f"later class in sorted order, but {objection}. If a column holds the "
-                f"probability of {show(first)}, give 1 minus it."
-            )
-        scores = outputs.by_member[:, :, 1]
-        is_paired = len(scores) % 2 == 0 and len(outputs) > 2
-        if is_paired and np.allclose(scores[::2] + scores[1::2], 1):
-            warn(
-                "Each two neighbouring columns of X sum to 1, so they may be one "
-                "member's two classes. If so, use estimators='precomputed'."
-            )
-
-    def _way_out(self) -> str:
-        advice = "Declare any class that y lacks with classes=."
-        if len(self.classes) == 2:
+            return None
+        sums = scores.sum(axis=2)
+        for member, row in np.argwhere(np.abs(sums - 1) > SUM_TOLERANCE):
             return (
-                f"{advice} If each column is one member's probability of "
-                f"{show(self.classes[1])}, use estimators='precomputed_binary'."
+                f"The probabilities of member {names[member]!r} sum to "
+                f"{sums[member, row]:.3g}, not 1, at position {row}."
             )
-        if -1 in self.classes.tolist():
-            return "If -1 in y means 'unlabelled', leave those rows out."
-        return advice
+        return None
 
 
 def _holds_scores(X: Data, classes: Array) -> bool:
@@ -273,7 +250,7 @@ def _holds_scores(X: Data, classes: Array) -> bool:
     # tree's probabilities are mostly the labels 0 and 1 too.
     with suppress(TypeError, ValueError):
         if layout := find_layout(header, labels):
-            return are_probabilities(cells.astype(float)[:, layout.columns])
+            return are_probabilities(cells.astype(float)[:, [*layout.values()]])
     return False
 
 
@@ -293,7 +270,7 @@ def _warn_of_ids(outputs: OutputTable) -> None:
 
 def _read_vote_table(combiner: Any, votes: VoteTable, panel: Panel) -> OutputTable:
     """Encode the votes, and number the members as in the panel, new ones last."""
-    (cells, labels) = votes_in(votes)
+    cells, labels = votes_in(votes)
     given = votes.member_names
     members = np.arange(len(given), dtype=np.int32)
     new = []
@@ -311,21 +288,11 @@ def _read_vote_table(combiner: Any, votes: VoteTable, panel: Panel) -> OutputTab
         items = votes.item_ids.repeat(np.diff(cells.starts))
         by_member = positions_by_member(cells.members, len(given))
         unreadable = (
-            MemberVotes(name, labels[cells.codes[own]], codes[own], items[own])
+            (name, labels[cells.codes[own]], codes[own], items[own])
             for name, own in zip(given, by_member, strict=True)
             if is_unknown[own].any()
         )
-        has_warned = settle_unknown(combiner, codec, unreadable)
-        # Members who each cast a single vote lose too few for a warning of their own.
-        n_unknown = int(is_unknown.sum())
-        n_cast = int(np.sum(codes != codec.missing))
-        if not has_warned and is_bulk(n_unknown, n_cast):
-            strays = labels[np.unique(cells.codes[is_unknown])]
-            warn(
-                f"handle_unknown='missing' drops {n_unknown:,} of the {n_cast:,} "
-                f"votes, such as {listing(strays, 3)}. The classes are "
-                f"{listing(panel.classes)}. Declare or correct those that are answers."
-            )
+        settle_unknown(combiner, codec, unreadable)
     cells = cells._replace(members=members[cells.members], codes=codes)
     is_kept = (codes < codec.missing) & (cells.members >= 0)
     return OutputTable(
@@ -345,3 +312,17 @@ def new_members(X: Data, panel: Panel) -> list[str]:
 def columns_named(names: list[str]) -> dict[str, Any]:
     """Describe a `VoteTable`'s members as scikit-learn describes columns."""
     return {"n_features_in_": len(names), "feature_names_in_": np.array(names, object)}
+
+
+def refuse_long_frame(X: Data) -> None:
+    """Refuse a frame whose header shows that it has one row for each vote."""
+    header = header_of(X) or ()
+    if all(
+        any(re.fullmatch(rf"(?i)({words})([\W_]*(id|name))?", name) for name in header)
+        for words in _LONG_HEADER
+    ):
+        raise ValueError(
+            f"X has the columns {listing(header)}, so it seems to hold one "
+            "vote per row. Read it with VoteTable.from_long(X, item=..., member=..., "
+            "label=...). If each column is a member, use VoteTable.from_wide(X)."
+        )

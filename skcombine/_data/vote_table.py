@@ -24,23 +24,17 @@ from skcombine._data.ids import (
 )
 from skcombine._data.outputs import CastVotes, numbered_names, read_confidence
 from skcombine._estimator import VersionedMixin
-from skcombine._labels import (
-    Spellings,
-    are_labelled,
+from skcombine._labels import Spellings, are_labelled, id_text, is_blank_id, tidy_id
+from skcombine._sklearn import (
     as_array,
-    id_text,
-    is_blank_id,
-    tidy_id,
+    as_frame,
+    as_label_table,
+    columns_of,
+    header_of,
+    index_of,
 )
-from skcombine._sklearn import as_frame, header_of, index_of
 from skcombine._types import Array, Data, Floats, Indices
 
-#: Words for an item, a member and a label. A long table has a column of each.
-_LONG_HEADER = (
-    "item|task|question|example|sample|id",
-    "member|worker|rater|annotator|judge|coder|model",
-    "label|vote|answer|rating|response|grade|verdict",
-)
 _WHY_REPEATS = (
     "If one id stands for several items or members, as when each batch starts at 1, "
     "list every column that tells them apart, as in item=['batch', 'number']. "
@@ -202,11 +196,9 @@ class VoteTable(VersionedMixin):
         VoteTable
             The rows and members, in the same order.
         """
-        wide = as_vote_table(frame)
-        header = getattr(as_frame(wide), "columns", None) or numbered_names(
-            wide.shape[1]
-        )
-        columns = list(label_columns(wide))
+        wide = as_label_table(frame)
+        header = getattr(as_frame(wide), "columns", numbered_names(wide.shape[1]))
+        columns = list(columns_of(wide))
         is_cast = np.array([*map(are_labelled, columns)])
         names = [tidy_id(str(name)) for name in header]
         kept = [
@@ -381,20 +373,6 @@ def is_bulk(n_lost: int, n_votes: int) -> bool:
     return n_lost >= 10 and n_lost > 0.2 * n_votes
 
 
-def refuse_long_frame(X: Data) -> None:
-    """Refuse a frame whose header shows that it has one row for each vote."""
-    header = header_of(X) or ()
-    if all(
-        any(re.fullmatch(rf"(?i)({words})([\W_]*(id|name))?", name) for name in header)
-        for words in _LONG_HEADER
-    ):
-        raise ValueError(
-            f"X has the columns {listing(header)}, so it seems to hold one "
-            "vote per row. Read it with VoteTable.from_long(X, item=..., member=..., "
-            "label=...). If each column is a member, use VoteTable.from_wide(X)."
-        )
-
-
 def warn_of_unaligned(X: Data, y: Any) -> None:
     """Warn if y is indexed by a VoteTable's items, but in another order."""
     if not isinstance(X, VoteTable) or (index := index_of(y)) is None:
@@ -463,7 +441,7 @@ def _confidences(wide: Data, confidence: Data) -> Floats:
     names = header_of(table) or range(table.shape[1])
     stated = [
         read_confidence(f"The column {name!r} of confidence", column)[rows]
-        for name, column in zip(names, label_columns(table), strict=True)
+        for name, column in zip(names, columns_of(table), strict=True)
     ]
     return np.array(stated)[columns]
 
@@ -494,39 +472,8 @@ def _check_members(wide: Data, names: list[str], has_votes: Any) -> None:
         )
 
 
-def as_table(X: Data) -> Data:
-    return X if as_frame(X) is not None or sparse.issparse(X) else as_array(X)
-
-
-def as_vote_table(X: Data) -> Data:
-    """Give stored votes as a `VoteTable`, a data frame or a two-dimensional array."""
+def stored_labels(X: Data) -> Iterable[Array]:
+    """Give the votes in any stored table as they came, in one or more vectors."""
     if isinstance(X, VoteTable):
-        return X
-    if sparse.issparse(X):
-        raise TypeError(
-            "X is sparse, and an empty cell could mean the class 0 or a missing vote. "
-            "Pass a VoteTable, or a dense table with NaN where a vote is missing."
-        )
-    table = as_table(X)
-    if len(table.shape) != 2 or not table.shape[1]:
-        way_out = (
-            "Labels are read here. If X has a score for each class, fit rules.Auto on "
-            "it, or give the labels: np.asarray(classes)[X.argmax(axis=2)]."
-            if len(table.shape) == 3
-            else "Reshape your data, padding short rows with None. In the plain vote, "
-            "share_of='cast' then keeps the padding from counting against an answer."
-        )
-        raise ValueError(
-            "With estimators='precomputed', X must be a table with a row for each item "
-            f"and a column for each member; got shape {table.shape}. {way_out}"
-        )
-    return table
-
-
-def label_columns(table: Data) -> Iterable[Array]:
-    """Give the votes as they came, in columns that each keep their own dtype."""
-    if isinstance(table, VoteTable):
-        cells, labels = votes_in(table)
-        return [labels[cells.codes]]
-    frame = as_frame(table)
-    return table.T if frame is None else map(as_array, frame.iter_columns())
+        return [X._labels[X._codes]]
+    return columns_of(as_label_table(X))

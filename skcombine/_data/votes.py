@@ -1,31 +1,25 @@
-"""Votes that are none of the classes: refusing them, or making classes of them."""
+"""Votes that failed or are no class: refusing, dropping or making classes of them."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from skcombine._checks import is_number, is_word, listing, show, warn
-from skcombine._data.outputs import holds_answers
-from skcombine._labels import (
-    Codec,
-    Spellings,
-    as_array,
-    check_labels,
-    distinct,
-    kind_of,
-    trimmed,
-)
+from skcombine._checks import listing, show, warn
+from skcombine._data.outputs import NOT_LABELS, Answer
+from skcombine._labels import Codec, Spellings, check_labels, distinct, kind_of, trimmed
 from skcombine._types import Array, Codes
+from skcombine.exceptions import MemberWarning
 
 _MOST_CLASSES_FROM_VOTES = 1000
-_MOST_WARNINGS = 3
 _REAL_SHARE = 0.05  # of a member's votes; fewer unreadable ones are no surprise
-NOT_LABELS = (
-    "If it gives a number for each class, use rules.Auto(level='probability'), or "
-    "level='score' for numbers on another scale."
+_FEW_VOTES = 9
+_ENOUGH = 100  # votes to tell what is wrong with them
+_IF_A_CLASS = (
+    "If it is a class, declare it with classes=, or fit again with classes='votes'. If "
+    "it is misspelled, shifted or coded, give it as in y and classes=."
 )
 NOT_VOTES = (
     "A column that holds no votes, such as an item id, must be left out of X, and a "
@@ -37,89 +31,77 @@ _GAPS = {"na", "n/a", "#n/a", "<na>", "null", "?"}
 _GAPS_AMONG_NUMBERS = _GAPS | {"none", "nil", "missing", "unknown", "-", "--", "."}
 
 
-class MemberVotes(NamedTuple):
-    """One member's votes as they came, and their codes."""
+def report_failures(errors: dict[str, Exception], has_answer: bool) -> None:
+    """Warn of each member that raised, or raise if no member gave an answer."""
+    for name, error in errors.items():
+        if not has_answer:
+            raise error
+        warn(
+            f"Member {name!r} raised {show(error)}, so its votes count as missing "
+            "(on_error='missing').",
+            MemberWarning,
+        )
 
-    name: str
-    labels: Array
-    codes: Codes
-    items: Array | None = None  # the id of each vote's row, if rows have ids
 
+def settle_unknown(
+    combiner: Any,
+    codec: Codec,
+    members: Iterable[tuple[str, Array, Codes, Array | None]],
+) -> None:
+    """Refuse unreadable votes, or warn once that many are dropped.
 
-def settle_unknown(combiner: Any, codec: Codec, members: Iterable[MemberVotes]) -> int:
-    """Refuse unreadable votes, or warn that they are dropped; count the warnings."""
-    classes = codec.classes
-    n_warnings = 0
-    drops = getattr(combiner, "handle_unknown", None) == "missing"
+    Each member has a name, its votes as they came, their codes of which some are
+    unknown, and the id of each vote's item if items have ids.
+    """
+    losers = []
+    dropped: Counter[str] = Counter()
     for name, labels, codes, items in members:
-        if not len(rows := np.flatnonzero(codes == codec.unknown)):
-            continue
+        rows = np.flatnonzero(codes == codec.unknown)
         share = len(rows) / np.count_nonzero(codes != codec.missing)
-        strays = labels[rows[:10_000]].tolist()
-        if not drops:
+        if getattr(combiner, "handle_unknown", None) != "missing":
             place = f"at position {rows[0]}"
             if items is not None:
                 place = f"on the item {show(items[rows[0]])}"
-            problem = f"is none of the classes ({listing(classes)})"
-            advice = _advice(combiner, classes, strays, codes, share)
-            if meanings := codec.spellings.meanings(strays[0]):
-                problem = f"could mean any of {listing(classes[meanings])}"
-                advice = "Spell it exactly as the class."
             raise ValueError(
-                f"Member {name!r} voted {show(strays[0])} {place}, which {problem}; "
-                f"{len(rows)} of its {len(codes)} votes cannot be read. {advice}"
+                f"Member {name!r} voted {show(labels[rows[0]])} {place}, which is none "
+                f"of the classes ({listing(codec.classes)}); {len(rows)} of its "
+                f"{len(codes)} votes cannot be read. "
+                + _advice(codec, labels[rows[:_ENOUGH]].tolist(), share)
             )
-        if len(rows) > 1 and share >= _REAL_SHARE and n_warnings < _MOST_WARNINGS:
-            n_warnings += 1
-            counts = Counter(map(show, strays))
-            commonest = ", ".join(vote for vote, _ in counts.most_common(3))
-            warn(
-                f"handle_unknown='missing' drops {len(rows)} votes of member {name!r} "
-                f"({share:.0%} of all that it cast), most often {commonest}. The "
-                f"classes are {listing(classes)}. "
-                + _advice(combiner, classes, strays, codes, share)
-            )
-    return n_warnings
+        if share >= _REAL_SHARE:
+            losers.append(name)
+            dropped.update(map(repr, labels[rows].tolist()))
+    # One lost vote each, as on a single row, says nothing until there are many.
+    if dropped.total() > min(len(losers), _FEW_VOTES):
+        commonest = ", ".join(vote[:80] for vote, _ in dropped.most_common(3))
+        warn(
+            f"handle_unknown='missing' drops {dropped.total():,} votes of "
+            f"{listing(losers)}, most often {commonest}. The classes are "
+            f"{listing(codec.classes)}. {_IF_A_CLASS}"
+        )
 
 
-def _advice(
-    combiner: Any, classes: Array, strays: list[Any], codes: Codes, share: float
-) -> str:
-    """Give the way out that fits these unreadable votes, and no other."""
-    n_distinct = len(set(map(repr, strays)))
-    if is_word(combiner.classes, "votes"):
-        return "The classes are the votes seen in fit, so fit again on these votes."
-    if holds_answers(strays):
+def _advice(codec: Codec, strays: list[Any], share: float) -> str:
+    """Give the way out for unreadable votes, which are this share of a member's."""
+    vote = strays[0]
+    if meanings := codec.spellings.meanings(vote):
+        return (
+            f"It could mean any of {listing(codec.classes[meanings])}, so spell it "
+            "exactly as the class."
+        )
+    if isinstance(vote, Answer):
         return (
             "A stored table holds plain labels. Give their confidences in a second "
             "one, as in VoteTable.from_wide(labels, confidence=confidences)."
         )
-    if all(isinstance(vote, dict) or as_array(vote).size > 1 for vote in strays):
-        return NOT_LABELS
-    if all(isinstance(vote, float) and 0 < vote < 1 for vote in strays):
-        return (
-            "These look like probabilities. Pool them with SoftVoteCombiner, or "
-            "with rules.Auto(level='probability'), and store one column per member "
-            "with estimators='precomputed_binary'."
-        )
-    unused = np.setdiff1d(np.arange(len(classes)), codes)
-    is_recoded = share == 1 or kind_of(strays[0]) == "number"
-    if len(unused) and is_recoded and n_distinct <= min(len(strays) / 3, len(classes)):
-        return (
-            f"It never votes {listing(classes[unused])}, so its labels may be "
-            "shifted or coded. Give the votes the same labels as y and classes=."
-        )
     advice = (
-        "If it is a class, declare it with classes=, or take all stored votes as "
-        "classes with classes='votes'; for free-form answers, use FreeFormCombiner."
-        " If it is a class spelled another way, correct it."
+        f"{_IF_A_CLASS} {NOT_LABELS} One probability for each member is stored with "
+        "estimators='precomputed_binary', and free-form answers need FreeFormCombiner."
     )
-    if share > 0.2 and n_distinct > 2 and all(map(is_number, strays)):
-        advice += " If these are scores, use rules.Auto(level='score')."
-    if share > 0.2 and n_distinct > (1 if share == 1 else 3):
+    # Dropping them would hide a column that is shifted, or holds no votes.
+    is_one_word = isinstance(vote, str) and len(set(map(repr, strays))) == 1
+    if share > 0.2 and len(strays) > 2 and not is_one_word:
         return f"{advice} {NOT_VOTES}"
-    if getattr(combiner, "handle_unknown", None) == "missing":
-        return advice
     return (
         f"{advice} If it is no answer at all, such as a timeout, set "
         "handle_unknown='missing'."

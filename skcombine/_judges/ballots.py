@@ -4,7 +4,6 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import count, pairwise
 from typing import Any, NamedTuple
 
@@ -12,11 +11,12 @@ import numpy as np
 from scipy import sparse
 
 from skcombine._checks import add_note, show, warn
-from skcombine._data.outputs import Answer
-from skcombine._data.vote_table import VoteTable, refuse_long_frame, votes_in
+from skcombine._data.outputs import Answer, as_confidence
+from skcombine._data.stored import refuse_long_frame
+from skcombine._data.vote_table import VoteTable, votes_in
 from skcombine._decision import TIE_SLACK, floor_of
-from skcombine._labels import answer_text, as_array, is_missing
-from skcombine._sklearn import as_frame
+from skcombine._labels import answer_text, is_missing
+from skcombine._sklearn import as_array, as_frame
 from skcombine._types import Data, Floats, Indices
 from skcombine.exceptions import MemberWarning, QualityWarning
 from skcombine.rules._fitter import Coefficients, Named, fit_penalised
@@ -156,17 +156,15 @@ class BallotReader:
 
 
 def _confidence_of(answer: Answer, row: int) -> float:
-    stated: Any = answer.confidence
-    if is_missing(stated):
-        return 1.0
-    with suppress(TypeError, ValueError, OverflowError):
-        if 0 <= float(stated) < math.inf:
-            return float(stated)
-    raise ValueError(
-        f"The answer {show(answer.label)} in row {row} has the confidence "
-        f"{show(stated)}. An answer counts by its confidence, which must be a finite "
-        "number, 0 or more. For a log-probability, give its exponential."
-    )
+    confidence = as_confidence(answer.confidence)
+    if confidence < 0 or confidence == math.inf:
+        raise ValueError(
+            f"The answer {show(answer.label)} in row {row} has the confidence "
+            f"{show(answer.confidence)}. An answer counts by its confidence, which "
+            "must be a finite number, 0 or more. For a log-probability, give its "
+            "exponential."
+        )
+    return 1.0 if math.isnan(confidence) else confidence
 
 
 class Tally:
@@ -226,7 +224,6 @@ def learn_weights(
             cells += [(b.confidence, place[b.meaning], b.member) for b in cast]
             truths.append(place[truth])
             starts.append(starts[-1] + len(place))
-    reason = "no row of X holds both its true answer and a rival"
     if cells:
         confidence, answers, members = map(np.array, zip(*cells, strict=True))
         # The unit of the confidences must not decide how much the penalties count.
@@ -238,10 +235,11 @@ def learn_weights(
         weights = _best_weights(votes, np.array(starts), np.array(truths), usual)
         if weights.any():
             return weights
-        reason = "no member gives the true answer more often than a rival"
     warn(
-        f"weights='learned' gives equal weights, since {reason}. Check that y is in "
-        "the order of X and is written as the answers are, or label more rows.",
+        "weights='learned' gives equal weights, since no row of X holds both its true "
+        "answer and a rival, or no member gives the true answer more often than a "
+        "rival. Check that y is in the order of X and is written as the answers are, "
+        "or label more rows.",
         QualityWarning,
     )
     return np.ones(n_members)

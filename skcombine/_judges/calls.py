@@ -35,34 +35,36 @@ _LOOP_THREAD = "skcombine event loop"
 _OTHER_LOOP = "different (event )?loop|Event loop is closed"
 _LOCK = threading.Lock()
 
+# Why a row has no label, in the words of the warning.
+_FAILED = "failed on"
+_UNPARSED = "could not parse the replies on"
+_UNASKED = (
+    "gave up, since it failed on rows from all over the batch and succeeded on none. "
+    "It was not asked about"
+)
+
 
 class Verdict(NamedTuple):
     """A row's label, or why it has none."""
 
     label: Any = None
-    fault: str | None = None  # "failed", "unparsed" or "unasked"
+    fault: str | None = None
     error: Exception | None = None
     reply: Any = None  # only if it is unparsed
 
 
-class _Context(NamedTuple):
-    """What a combiner tells a judge, through whatever wraps the judge."""
-
-    batch: "Batch | None" = None
-    draws: Sequence[int] = ()
-    next_draw: dict[str, int] | None = None
-
-
-_CONTEXT = ContextVar("judges", default=_Context())  # noqa: B039
+# What a combiner tells a judge, through whatever wraps the judge.
+_BATCH: ContextVar[Any] = ContextVar("batch", default=None)
+_DRAWS: ContextVar[Any] = ContextVar("draws", default=((), None))
 
 
 @contextmanager
-def _within(**changes: Any) -> Iterator[None]:
-    token = _CONTEXT.set(_CONTEXT.get()._replace(**changes))
+def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _CONTEXT.reset(token)
+        variable.reset(token)
 
 
 def numbered_draws(
@@ -73,14 +75,14 @@ def numbered_draws(
     In any other X, such as a chunk of that one, a row gets its next unused draw, as
     ``next_draw`` has it by key. That is None if every row is drawn only once.
     """
-    if _CONTEXT.get().next_draw is None:
-        return _within(draws=draws, next_draw=next_draw)
-    return _within(draws=())  # an inner vote would repeat them in each outer draw
+    _, outer = _DRAWS.get()
+    # An inner vote would repeat its own numbers in each draw of the outer one.
+    return _setting(_DRAWS, (draws, next_draw) if outer is None else ((), outer))
 
 
 def batch_in_force(judge: Any) -> "Batch | None":
     """Give the batch that a combiner has opened for this judge, if any."""
-    batch = _CONTEXT.get().batch
+    batch = _BATCH.get()
     return batch if batch and batch.judge is judge else None
 
 
@@ -106,17 +108,18 @@ class Batch:
 
     def in_force(self) -> AbstractContextManager[None]:
         """Within this block, the judge answers as a part of this batch."""
-        return _within(batch=self)
+        return _setting(_BATCH, self)
 
     def try_first(self, X: Data, check: Callable[[Data], object]) -> None:
         """Call ``check`` on the first few rows, once, so that errors come early."""
-        _, draws, next_draw = _CONTEXT.get()
+        draws, next_draw = _DRAWS.get()
         n_rows = count_rows(X)
         # The rows get the draws that they will have in the batch, and use up none.
         first_draws = draws[:_TRIAL_ROWS] if len(draws) == n_rows else ()
         with (
             self.trial_lock,
-            _within(batch=self, draws=first_draws, next_draw=copy(next_draw)),
+            self.in_force(),
+            _setting(_DRAWS, (first_draws, copy(next_draw))),
             add_note(f"Found by trying each judge on the first {_TRIAL_ROWS} rows."),
         ):
             self.is_trial = not self.is_tried and n_rows > _SMALL_BATCH
@@ -127,7 +130,7 @@ class Batch:
             finally:
                 self.is_trial = False
 
-    @_within(batch=None)  # the function or parse may ask this very judge
+    @_setting(_BATCH, None)  # the function or parse may ask this very judge
     def labels(self, X: Data, replies: Replies) -> list[Any]:
         """Give each row's label or None, making the calls that are still needed."""
         rows = rows_of(X)
@@ -155,7 +158,7 @@ class Batch:
         order = unasked if raises else _sample_first(unasked)
         in_threads(ask, order, self.judge.n_concurrent, always=True)
 
-        verdicts = [self.verdicts.get(key, Verdict(fault="unasked")) for key in keys]
+        verdicts = [self.verdicts.get(key, Verdict(fault=_UNASKED)) for key in keys]
         replies.warn_of_losses()
         if not self.is_trial:  # the whole batch has those rows too
             if self.errors_left > 0:
@@ -169,30 +172,30 @@ class Batch:
         """Warn of the votes that were lost since the last report."""
         verdicts = self.unreported
         self.unreported = []
-        faults = Counter(verdict.fault for verdict in verdicts)
-        unparsed = Counter(show(v.reply) for v in verdicts if v.fault == "unparsed")
-        sample = ", ".join(reply for reply, _ in unparsed.most_common(3))
-        of_all = f"of {len(verdicts)} {unit}s, whose votes are missing."
-        problems = {
-            "unasked": "gave up, since it failed on rows from all over the batch and "
-            f"succeeded on none. It was not asked about {faults['unasked']} {of_all}",
-            "failed": f"failed on {faults['failed']} {of_all}",
-            "unparsed": f"could not parse the replies on {faults['unparsed']} {of_all} "
-            f"They include {sample}. Change parse to read them, or to give NaN where "
-            "no vote is meant. To replace stored replies, such as empty ones, set "
-            "reask=True.",
-        }
         lines = [
-            f"{self.judge!r} {problem}{_first_error(verdicts, fault, unit)}"
-            for fault, problem in problems.items()
-            if faults[fault]
+            f"{self.judge!r} {fault} {count} of {len(verdicts)} {unit}s, whose votes "
+            "are missing."
+            for fault, count in Counter(verdict.fault for verdict in verdicts).items()
+            if fault
         ]
+        if unparsed := Counter(show(v.reply) for v in verdicts if v.fault == _UNPARSED):
+            sample = ", ".join(reply for reply, _ in unparsed.most_common(3))
+            lines.append(
+                f"The unparsed replies include {sample}. Change parse to read them, or "
+                "to give NaN where no vote is meant. To replace stored replies, such "
+                "as empty ones, set reask=True."
+            )
+        for position, verdict in enumerate(verdicts):
+            if verdict.error is not None:
+                text = "".join(traceback.format_exception_only(verdict.error)).strip()
+                lines.append(f"The first error, on {unit} {position}, was {text}")
+                break
         if lines:
-            warn("\n".join(lines), MemberWarning)
+            warn(" ".join(lines), MemberWarning)
 
     def _keys(self, rows: list[Any], replies: Replies) -> list[str]:
         """Give each row's key, which ends in the number of any draw after the first."""
-        _, draws, next_draw = _CONTEXT.get()
+        draws, next_draw = _DRAWS.get()
         keys = []
         for position, row in enumerate(rows):
             if (key := replies.key_of(row)) is None:
@@ -224,7 +227,7 @@ class Batch:
                 reply = _wait_for(reply, caller)
         except Exception as error:
             self._count("failed")
-            verdict = Verdict(None, "failed", error)
+            verdict = Verdict(None, _FAILED, error)
         else:
             replies.store(key, reply)
             verdict = self._parse(reply)
@@ -254,10 +257,10 @@ def _parsed(parse: Any, reply: Any) -> Verdict:
             return Verdict()
         label = reply if parse is None else parse(reply)
     except Exception as error:
-        return Verdict(None, "unparsed", error, reply)
+        return Verdict(None, _UNPARSED, error, reply)
     is_empty = all(isinstance(v, str) and is_missing(v) for v in (reply, label))
     if label is None or is_empty:
-        return Verdict(label, "unparsed", None, reply)
+        return Verdict(label, _UNPARSED, None, reply)
     return Verdict(label)
 
 
@@ -270,14 +273,6 @@ def _look_up(labels: Mapping[Any, Any], reply: Any) -> Any:
             f"({listing(labels)}). Add it, with None for a missing vote, or make parse "
             "a function."
         ) from None
-
-
-def _first_error(verdicts: list[Verdict], fault: str, unit: str) -> str:
-    for n, verdict in enumerate(verdicts):
-        if verdict.fault == fault and verdict.error is not None:
-            text = "".join(traceback.format_exception_only(verdict.error)).strip()
-            return f" The first error, on {unit} {n}, was {text}"
-    return ""
 
 
 def _sample_first(keys: list[str]) -> list[str]:

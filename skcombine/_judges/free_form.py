@@ -41,6 +41,7 @@ from skcombine._core.members import (
 )
 from skcombine._data.outputs import Answer
 from skcombine._data.vote_table import VoteTable, warn_of_unaligned
+from skcombine._data.votes import report_failures
 from skcombine._decision import TIE_SLACK
 from skcombine._estimator import Estimator
 from skcombine._judges.ballots import (
@@ -52,17 +53,15 @@ from skcombine._judges.ballots import (
     stored_rows,
 )
 from skcombine._judges.calls import numbered_draws
-from skcombine._labels import id_text, is_missing
+from skcombine._labels import id_text, is_missing, is_rejected
 from skcombine._parallel import in_threads
 from skcombine._sklearn import (
     check_same_length,
     count_rows,
-    final_estimator,
     header_of,
     take_rows,
 )
 from skcombine._types import Array, Data, Indices
-from skcombine.exceptions import MemberWarning
 
 
 class FreeFormCombiner(MemberParamsMixin, Estimator):
@@ -278,13 +277,9 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
             check_number(
                 "stop_probability",
                 self.stop_probability,
-                lambda x: 0.5 < x <= 1,
-                "above 0.5 and at most 1, such as 0.95",
-            )
-        if stops and self.weights is not None:
-            raise ValueError(
-                "stop_probability needs equal votes, so it cannot be used with "
-                f"weights={show(self.weights)}. Set one of the two to None."
+                lambda x: 0.5 < x <= 1 and self.weights is None,
+                "above 0.5 and at most 1, such as 0.95, or else None if there are "
+                "weights, since it needs equal votes",
             )
         if not self._is_stored:
             self._check_members()
@@ -332,16 +327,13 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
         if self.weights is None:
             return None
         names = self._names(X)
-        fitted = getattr(self, "member_names_", None)
-        n_members = _count_members(names, X)
-        if not n_members:  # every row is empty
+        if not (n_members := _count_members(names, X)):  # every row is empty
             return None
-        if self._learns:
-            weights: Any = self.weights_
-        elif fitted and self._is_stored:
-            weights = self._given_weights(fitted, X)
-        else:
-            return self._given_weights(names, X).tolist()
+        is_by_name = self._is_stored or self._learns
+        fitted = getattr(self, "member_names_", None) if is_by_name else None
+        weights: Any = (
+            self.weights_ if self._learns else self._given_weights(fitted or names, X)
+        )
         if names and fitted:
             return _by_name(weights, fitted, names, isinstance(X, VoteTable))
         if len(weights) != n_members:
@@ -391,6 +383,7 @@ def _count_members(names: list[str] | None, X: Data) -> int:
 def _by_name(
     weights: Array, fitted: list[str], names: list[str], may_be_new: bool
 ) -> list[float]:
+    """Put the weights of the fitted members in the order of the names."""
     weight_of = dict(zip(map(id_text, fitted), weights.tolist(), strict=True))
     if new := [name for name in names if id_text(name) not in weight_of]:
         found = f"There is no weight for {listing(new)}: fit saw {listing(fitted)}."
@@ -461,14 +454,7 @@ class Sampler:
 
         for batch in batches:
             batch.report("draw")
-        for name, error in self.errors.items():
-            if not self.has_reply:
-                raise error
-            warn(
-                f"Member {name!r} raised {show(error)}, so the answers of that call "
-                "count as missing (on_error='missing').",
-                MemberWarning,
-            )
+        report_failures(self.errors, self.has_reply)
         return ballots
 
     def _draw(self, wanted: dict[int, range]) -> Iterator[tuple[int, Any]]:
@@ -511,13 +497,8 @@ class Sampler:
     def _ask(self, position: int, X: Data) -> Array:
         """Give a member's answers, of shape (n_rows,), with None where it abstains."""
         name, member = self.members[position]
-        answers = ask(name, member, X, "label", self.combiner.on_error).values
-        if answers.shape != (count_rows(X),):
-            raise ValueError(
-                f"Member {name!r} was asked about {count_rows(X)} rows, and gave the "
-                f"shape {answers.shape}. It must give one answer for each row. To make "
-                "a member from a function of one row, use Judge(function)."
-            )
+        given = ask(name, member, X, "label", self.combiner.on_error)
+        answers = given.labels(name, count_rows(X))
         if self.combiner.stop_probability is not None and not all(
             is_missing(a.label) or is_missing(a.confidence)
             for a in answers
@@ -528,9 +509,6 @@ class Sampler:
                 "Answer with a confidence. Give plain answers, or set "
                 "stop_probability=None."
             )
-        owner = final_estimator(getattr(member, "__self__", member))
-        # A nested FreeFormCombiner may be unfitted, and then has only the argument.
-        reject = getattr(owner, "reject_label_", getattr(owner, "reject_label", None))
-        if is_missing(reject):
+        if given.reject_label is None:
             return answers
-        return np.where(answers.astype(object) == reject, np.array(None), answers)
+        return np.where(is_rejected(answers, given.reject_label), None, answers)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import date, time, timedelta
 from enum import Enum
 from functools import partial
@@ -46,8 +46,7 @@ class Replies:
         self.cache_key = cache_key
         self.folder: Path | None = None
         self.backend: Any = None  # of a joblib.Memory that is no local folder
-        self.unpicklable: list[Any] = []
-        self.write_error: OSError | None = None
+        self.loss = ""  # why a reply was not kept
         self.has_warned = False
 
         is_path = isinstance(memory, str | os.PathLike)
@@ -96,48 +95,44 @@ class Replies:
                         found[key] = unpack(packed)
                         self._write(key, packed)  # the older key may vary by version
         if self.folder and len(found) < len(rows):
-            try:
+            with self._noting_loss():
                 TemporaryFile(dir=_made(self.folder / _FOLDER)).close()
-            except OSError as error:
-                self.write_error = error
-                self.warn_of_losses()
+            self.warn_of_losses()
         return found
 
     def store(self, key: str, reply: Any) -> None:
         """Keep a reply in place of any earlier one. Any thread may call this."""
         if not self.is_kept:
             return
-        if not (packed := pack(reply)):
-            self.unpicklable.append(reply)
-            return
-        try:
-            self._write(key, packed)
-        except OSError as error:
-            self.write_error = error
+        if packed := pack(reply):
+            with self._noting_loss():
+                self._write(key, packed)
+        else:
+            self.loss = (
+                f"memory could not store replies that cannot be pickled, such as "
+                f"{show(reply)}. Make the function return the reply's text."
+            )
 
     def warn_of_losses(self) -> None:
         """Say, once, why replies are not being kept."""
-        if self.write_error and not self.has_warned:
+        if self.loss and not self.has_warned:
+            self.has_warned = True
+            warn(
+                "Replies are not being kept, and the next run will pay for them again: "
+                f"{self.loss}",
+                QualityWarning,
+            )
+
+    @contextmanager
+    def _noting_loss(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
             # It names no judge or row, so that Python shows it once for a whole jury.
-            problem = (
-                f"{self.folder or self.backend} cannot be written "
-                f"({self.write_error.strerror}). Give memory a folder that can be "
-                "written and has room."
+            self.loss = (
+                f"{self.folder or self.backend} cannot be written ({error.strerror}). "
+                "Give memory a folder that can be written and has room."
             )
-        elif self.unpicklable:
-            problem = (
-                f"memory could not store {len(self.unpicklable)} replies that cannot "
-                f"be pickled, such as {show(self.unpicklable[0])}. Make the function "
-                "return the reply's text."
-            )
-        else:
-            return
-        self.has_warned = True
-        warn(
-            "Replies are not being kept, and the next run will pay for them again: "
-            f"{problem}",
-            QualityWarning,
-        )
 
     def _read(self, key: str) -> bytes:
         if self.folder is None:

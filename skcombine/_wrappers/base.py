@@ -31,7 +31,7 @@ from skcombine._core.routing import make_router, route
 from skcombine._core.splits import Split
 from skcombine._core.view import EnsembleMixin, View, unwrap
 from skcombine._data.outputs import OutputTable
-from skcombine._data.vote_table import as_vote_table, label_columns
+from skcombine._data.vote_table import stored_labels
 from skcombine._data.votes import classes_in_votes
 from skcombine._estimator import Estimator, refuse_free_form
 from skcombine._labels import Codec, check_same_kind, distinct
@@ -137,7 +137,7 @@ class Wrapper(EnsembleMixin, Estimator):
             return template  # the wrapper around it says what is wrong, if anything is
         if is_word(combiner.classes, "votes"):
             if combiner is template and is_word(combiner.estimators, "precomputed"):
-                combiner.classes = classes_in_votes(label_columns(as_vote_table(X)), y)
+                combiner.classes = classes_in_votes(stored_labels(X), y)
         elif y is not None:
             declared = declared_classes(combiner.classes, rule_of(combiner))
             classes = with_declared(y, declared)

@@ -22,8 +22,8 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 
 from skcombine._checks import listing
 from skcombine._estimator import __version__
-from skcombine._labels import as_array, kind_of
-from skcombine._sklearn import as_frame, count_rows
+from skcombine._labels import kind_of
+from skcombine._sklearn import as_array, as_frame, count_rows
 from skcombine._types import Array, Data
 
 _OPSETS = {"": 18, "ai.onnx.ml": 3}

@@ -13,8 +13,9 @@ from skcombine._checks import listing, show, warn
 from skcombine._core.label_encoded import LabelEncodedClassifier
 from skcombine._core.view import View, unwrap
 from skcombine._estimator import refuse_free_form
-from skcombine._labels import Codec, as_array, kind_of
+from skcombine._labels import Codec, kind_of
 from skcombine._sklearn import (
+    as_array,
     final_estimator,
     is_ensemble,
     is_transformer,

@@ -11,7 +11,8 @@ from sklearn.exceptions import UndefinedMetricWarning
 
 from skcombine._checks import check_option, listing, warn
 from skcombine._data.outputs import Answer, OutputTable, Panel
-from skcombine._data.vote_table import VoteTable, refuse_long_frame, votes_in
+from skcombine._data.stored import refuse_long_frame
+from skcombine._data.vote_table import VoteTable, votes_in
 from skcombine._data.votes import warn_of_placeholders
 from skcombine._labels import Spellings, code_type, kind_of
 from skcombine._sklearn import index_of

@@ -37,9 +37,9 @@ from skcombine._core.view import floors_at
 from skcombine._data.outputs import Panel
 from skcombine._decision import Lead, decide
 from skcombine._estimator import refuse_free_form
-from skcombine._labels import as_array, distinct
+from skcombine._labels import distinct
 from skcombine._scoring import check_scorer, try_named_scorer
-from skcombine._sklearn import final_estimator, last_step
+from skcombine._sklearn import as_array, final_estimator, last_step
 from skcombine._types import Array, Data, Indices, Seed
 from skcombine.inspection._predictions import Member, split_by_member
 from skcombine.inspection._rendering import Block, Result, count, records, short_name

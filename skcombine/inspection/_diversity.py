@@ -10,7 +10,8 @@ from sklearn.preprocessing import normalize
 from sklearn.utils import gen_batches
 
 from skcombine._checks import check_option, listing, show, warn
-from skcombine._labels import are_labelled, as_array
+from skcombine._labels import are_labelled
+from skcombine._sklearn import as_array
 from skcombine._types import Array, Codes, Floats, Indices, Mask
 from skcombine.inspection._predictions import Predictions
 

@@ -13,8 +13,8 @@ from skcombine._checks import check_open_share, listing, show, warn
 from skcombine._data.outputs import OutputTable
 from skcombine._data.sampling import is_unlike_the_rest
 from skcombine._data.vote_table import VoteTable
-from skcombine._labels import are_labelled, as_array, check_labels, distinct, kind_of
-from skcombine._sklearn import as_frame
+from skcombine._labels import are_labelled, check_labels, distinct, kind_of
+from skcombine._sklearn import as_array, as_frame
 from skcombine._types import Array, Data, Floats, Indices
 from skcombine.exceptions import QualityWarning
 from skcombine.inspection._agreement import (

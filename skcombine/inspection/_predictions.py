@@ -14,8 +14,8 @@ from skcombine._data.outputs import OutputTable
 from skcombine._data.scores import are_probabilities
 from skcombine._data.vote_table import VoteTable, warn_of_unaligned
 from skcombine._decision import TIE_SLACK, Lead
-from skcombine._labels import Codec, as_array, check_labels, check_same_kind, distinct
-from skcombine._sklearn import check_same_length, count_rows
+from skcombine._labels import Codec, check_labels, check_same_kind, distinct
+from skcombine._sklearn import as_array, check_same_length, count_rows
 from skcombine._types import Array, Codes, Data, Floats, Indices, Mask
 from skcombine.inspection._scores import Answers, Scorer
 from skcombine.rules._base import Omissions

@@ -10,9 +10,9 @@ from scipy.stats import binomtest
 
 from skcombine._checks import show
 from skcombine._core.members import active_members, needs_fitting
-from skcombine._labels import are_labelled, as_array, distinct
+from skcombine._labels import are_labelled, distinct
 from skcombine._scoring import check_scorer, try_named_scorer
-from skcombine._sklearn import take_rows
+from skcombine._sklearn import as_array, take_rows
 from skcombine._types import Array, Data, Floats, Indices
 from skcombine.inspection._agreement import agreement_with_others, alpha_of
 from skcombine.inspection._changes import changes_between

@@ -12,8 +12,7 @@ from sklearn.utils import check_array, gen_batches
 
 from skcombine._checks import add_note, check_cells, check_count, check_instance
 from skcombine._data.outputs import OutputTable, Panel
-from skcombine._labels import as_array
-from skcombine._sklearn import take_rows
+from skcombine._sklearn import as_array, take_rows
 from skcombine._types import Array, Data, Floats, Indices
 from skcombine.rules._base import (
     WholeTableRule,

@@ -15,7 +15,8 @@ from skcombine._data.outputs import (
     numbered_names,
     read_confidence,
 )
-from skcombine._labels import as_array, check_labels, code_type
+from skcombine._labels import check_labels, code_type
+from skcombine._sklearn import as_array
 from skcombine._types import Array, Data, Floats, Indices, Mask
 
 

@@ -138,14 +138,14 @@ def test_columns_follow_the_members_own_order(combiner):
 @pytest.mark.parametrize(
     ("member", "message"),
     [
-        (Scorer([-0.1, 1]), "score -0.1 .* not negative"),
+        (Scorer([-0.1, 1]), "score -0.1 .* from 0 to 1"),
         (Scorer([np.inf, 0]), "score inf"),
         (Scorer([80, 20]), "score 80.0"),
         (Scorer([np.nan, 1]), "NaN for every class"),
         (Scorer([0.2, 0.3, 0.5]), r"shape \(1, 3\)"),
         (Scorer(["yes", "no"]), "'yes' where a score should be"),
         (Scorer([0.5, 0.5], [0, 0]), "scores the classes 0, 0"),
-        (len, "has no predict_proba"),
+        (len, "must give a column"),
     ],
 )
 def test_bad_scores(combiner, member, message):
@@ -220,7 +220,7 @@ def test_arguments_that_would_be_ignored_are_errors():
 
 def test_probabilities_that_are_grouped_wrongly_get_a_warning():
     positive_only = [[0.9, 0.8, 0.7, 0.9], [0.1, 0.3, 0.2, 0.1]]
-    with pytest.warns(UserWarning, match=r"'x0' sum to 1.7, .* give every class its"):
+    with pytest.warns(UserWarning, match=r"'x0' sum to 1.7, .* a column for each"):
         SoftVoteCombiner("precomputed").fit(positive_only, [1, 0])
 
 

@@ -126,7 +126,7 @@ def test_a_members_abstention_is_no_answer():
     ("members", "message"),
     [
         ([("m", Judge(lambda row: Answer("a", 0.5)))], "member 'm' gave an Answer"),
-        ([("m", lambda X: "a")], "one answer for each row"),
+        ([("m", lambda X: "a")], "one label for each row"),
         ([("m", GaussianNB())], "FrozenEstimator"),
         ([(name, Judge(str, cache_key="k")) for name in "ab"], "cache_key of its own"),
         ("precomputed_binary", "must be 'precomputed' or a list"),

@@ -317,7 +317,7 @@ def test_a_damaged_reply_or_a_new_key_is_asked_again(server, judge):
 def test_a_reply_that_cannot_be_stored_is_used_with_a_warning(tmp_path):
     judge = Judge(lambda row: threading.Lock(), parse=bool, cache_key="k")
     judge.memory = joblib.Memory(tmp_path, verbose=0)
-    with pytest.warns(UserWarning, match="could not store 2 replies"):
+    with pytest.warns(UserWarning, match="cannot be pickled"):
         assert judge.predict([0, 1]).all()
 
 

@@ -78,7 +78,7 @@ def test_classes_from_votes_in_a_wrapper_and_where_they_make_no_sense():
     ("column", "advice"),
     [
         (np.linspace(0.1, 0.9, 30), "precomputed_binary"),
-        (Y + 1, "never votes 0, so its labels may be shifted"),
+        (Y + 1, "shifted or coded"),
         (np.array(["x", "y", "z"])[Y], "shifted or coded"),
         (np.arange(30), "such as an item id"),
     ],
@@ -96,7 +96,7 @@ def test_dropping_a_real_share_of_votes_is_reported(combiner):
     votes = np.column_stack([y, y])
     votes[0, 0], votes[::4, 1] = "TIMEOUT", "Yes."
     with pytest.warns(
-        UserWarning, match=r"drops 25 votes of member 'x1' .*'Yes\.'"
+        UserWarning, match=r"drops 25 votes of 'x1'.*'Yes\.'"
     ) as caught:
         combiner("precomputed", handle_unknown="missing").fit(votes, y)
     assert sum("drops" in str(warning.message) for warning in caught) == 1

@@ -113,7 +113,7 @@ def test_precomputed_binary():
     votes = VotingCombiner(**given).fit(positive).transform(positive)
     assert votes.tolist() == [["spam", "ham"], ["ham", "ham"], [None, "spam"]]
     soft.fit(positive.add_prefix("ham_spam_"))
-    with pytest.warns(UserWarning, match="column 'a_ham_prob' names 'ham'.* 1 minus"):
+    with pytest.warns(UserWarning, match="_ham_prob' names another.* 1 minus"):
         soft.fit(positive.add_suffix("_ham_prob"))
 
 
@@ -121,11 +121,11 @@ def test_what_precomputed_binary_refuses_or_doubts():
     soft = SoftVoteCombiner("precomputed_binary", classes=[0, 1])
     with pytest.raises(ValueError, match=r"'x1' has the score 2\.0 .*expit"):
         soft.fit([[0.5, 2]])
-    with pytest.raises(ValueError, match="there must be two classes"):
+    with pytest.raises(ValueError, match="takes two classes"):
         soft.fit([[0.5]], [2])
-    with pytest.warns(UserWarning, match="one member's two classes"):
+    with pytest.warns(UserWarning, match="neighbouring columns"):
         soft.fit(ROW * 3)
-    with pytest.warns(UserWarning, match="probability of 1, the later"):
+    with pytest.warns(UserWarning, match="probability of 1, but"):
         soft.set_params(classes=[1, 0]).fit(ROW)
 
 

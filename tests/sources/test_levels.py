@@ -77,9 +77,9 @@ def test_what_a_stored_table_holds(estimators, X, level):
 
 
 def test_a_later_table_may_not_contradict_the_first():
-    with pytest.raises(ValueError, match="must hold the second class's probability"):
+    with pytest.raises(ValueError, match="holds the second class's probability"):
         auto("precomputed_binary").fit(PROBA, Y).predict(MARGINS)
-    with pytest.raises(ValueError, match="Probabilities must be finite, not negative"):
+    with pytest.raises(ValueError, match="probabilities from 0 to 1"):
         auto("precomputed").fit(BOTH, Y).predict(10 * BOTH)
     with pytest.raises(ValueError, match="a column for each member; got shape"):
         auto("precomputed").fit(VOTES, Y).predict(BOTH)
@@ -107,7 +107,7 @@ def test_judges_that_grade_from_0_to_10():
     stored = auto("precomputed_binary").fit(grades, Y)
     assert_allclose(live.predict_proba(rows), stored.predict_proba(grades))
     assert_array_equal(member_outputs(live, rows), grades > 5)
-    with pytest.raises(ValueError, match=r"Member 'j0' voted .*Auto\(level='score'\)"):
+    with pytest.raises(ValueError, match=r"Member 'j0' voted .*level='score'"):
         auto(jury).fit(rows, Y)
 
 

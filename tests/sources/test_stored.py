@@ -211,7 +211,7 @@ def test_reordered_columns_are_an_error(header):
         (sparse.csr_array(np.eye(2)), "could mean the class 0"),
         (
             pd.DataFrame([[0, 1]] * 2, columns=["a", "a"]),
-            "more than one column named 'a'",
+            "'a' 2 times",
         ),
     ],
 )

@@ -126,3 +126,10 @@ def test_tuples_are_not_taken_for_positions():
         with pytest.raises(TypeError, match="item in ids for item in"):
             votes[ids]
     assert votes[[item in {(1, 0)} for item in votes.item_ids]].item_ids[0] == (1, 0)
+
+
+def test_text_and_bytes_are_different_ids():
+    items = pd.Series(["a"] * 200 + [b"a"], dtype=object)
+    frame = pd.DataFrame({"item": items, "rater": range(201), "label": "x"})
+    votes = VoteTable.from_long(frame, item="item", member="rater", label="label")
+    assert votes.item_ids.tolist() == ["a", b"a"]

@@ -243,7 +243,7 @@ def test_memory_follows_the_votes(rule):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < n_items * 3000 / 5
-    with pytest.raises(ValueError, match="over the limit of 250,000,000 cells"):
+    with pytest.raises(ValueError, match="over the limit of 250,000,000"):
         model.transform(votes)
 
 
@@ -436,7 +436,7 @@ def test_repeats_dropped_in_bulk_are_reported(duplicates):
 def test_unreadable_votes_spread_over_many_members_are_reported():
     votes = long([(n // 2, n, "ab?"[n % 3]) for n in range(60)])
     vote = VotingCombiner("precomputed", classes=["a", "b"], handle_unknown="missing")
-    with pytest.warns(UserWarning, match=r"drops 20 of the 60 votes, such as '\?'"):
+    with pytest.warns(UserWarning, match=r"drops 20 votes .* most often '\?'"):
         vote.fit(votes).predict(votes)
 
 
