@@ -247,9 +247,7 @@ def ask(
             raise MemberError(name, error) from error
         raise
     if own_level(member, level) == "label":
-        # A FreeFormCombiner may be unfitted, and so has only the argument.
-        reject = getattr(final, "reject_label_", getattr(final, "reject_label", None))
-        return Prediction(values, method, None, reject)
+        return Prediction(values, method, None, getattr(final, "reject_label_", None))
     classes = getattr(owner, "classes_", None)
     return Prediction(values, method, classes, None, score_header(given))
 

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from itertools import cycle
+from itertools import cycle, repeat
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -77,7 +77,7 @@ class StoredOutputs:
         self.header = panel.header
         self.layout = None
         if self.holds_votes and isinstance(X, VoteTable):
-            self.table = X
+            self.table: Data = X
             self.names = list(X.member_names)
         elif self.holds_votes or self.is_binary:
             self.table = self._as_scores(X) if self.is_binary else as_label_table(X)
@@ -167,22 +167,20 @@ class StoredOutputs:
         table = self.table
         codec = Codec(self.classes)
         votes = np.empty((len(names), table.shape[0]), codec.dtype)
-        is_by_row = isinstance(table, np.ndarray) and not table.flags.f_contiguous
-        if is_by_row:
+        if isinstance(table, np.ndarray) and table.strides[0] >= table.strides[1]:
+            refuse_rounded("A member", table, self.classes)
             step = max(1, _CELLS_AT_ONCE // len(names))
             for start in range(0, len(table), step):
                 block = table[start : start + step]
                 codes = codec.encode(block.ravel()).reshape(block.shape)
                 votes[:, start : start + step] = codes.T
-        unreadable = []
-        for name, column, codes in zip(names, columns_of(table), votes, strict=True):
-            refuse_rounded(f"Member {name!r}", column, self.classes)
-            if not is_by_row:
-                codec.encode(column, codes)
-            if np.maximum.reduce(codes) == codec.unknown:
-                unreadable.append((name, column, codes, None))
-        if unreadable:
-            settle_unknown(self.combiner, codec, unreadable)
+        else:
+            for n, column in enumerate(columns_of(table)):
+                refuse_rounded(f"Member {names[n]!r}", column, self.classes)
+                codec.encode(column, votes[n])
+        if votes.max() == codec.unknown:
+            members = zip(names, columns_of(table), votes, repeat(None), strict=False)
+            settle_unknown(self.combiner, codec, members)
             votes[votes == codec.unknown] = codec.missing
         return votes
 
@@ -284,13 +282,12 @@ def _read_vote_table(combiner: Any, votes: VoteTable, panel: Panel) -> OutputTab
     codec = Codec(panel.classes)
     refuse_rounded("A member", labels, panel.classes)
     codes = codec.encode(labels)[cells.codes]
-    if (is_unknown := codes == codec.unknown).any():
+    if codec.unknown in codes:
         items = votes.item_ids.repeat(np.diff(cells.starts))
         by_member = positions_by_member(cells.members, len(given))
         unreadable = (
             (name, labels[cells.codes[own]], codes[own], items[own])
             for name, own in zip(given, by_member, strict=True)
-            if is_unknown[own].any()
         )
         settle_unknown(combiner, codec, unreadable)
     cells = cells._replace(members=members[cells.members], codes=codes)

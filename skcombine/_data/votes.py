@@ -50,13 +50,14 @@ def settle_unknown(
 ) -> None:
     """Refuse unreadable votes, or warn once that many are dropped.
 
-    Each member has a name, its votes as they came, their codes of which some are
-    unknown, and the id of each vote's item if items have ids.
+    Each member has a name, its votes as they came, their codes, and the id of each
+    vote's item if items have ids.
     """
     losers = []
     dropped: Counter[str] = Counter()
     for name, labels, codes, items in members:
-        rows = np.flatnonzero(codes == codec.unknown)
+        if not len(rows := np.flatnonzero(codes == codec.unknown)):
+            continue
         share = len(rows) / np.count_nonzero(codes != codec.missing)
         if getattr(combiner, "handle_unknown", None) != "missing":
             place = f"at position {rows[0]}"

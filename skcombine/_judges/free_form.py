@@ -58,6 +58,7 @@ from skcombine._parallel import in_threads
 from skcombine._sklearn import (
     check_same_length,
     count_rows,
+    final_estimator,
     header_of,
     take_rows,
 )
@@ -509,6 +510,9 @@ class Sampler:
                 "Answer with a confidence. Give plain answers, or set "
                 "stop_probability=None."
             )
-        if given.reject_label is None:
+        owner = final_estimator(getattr(member, "__self__", member))
+        # A nested FreeFormCombiner may be unfitted, and then has only the argument.
+        reject = getattr(owner, "reject_label_", getattr(owner, "reject_label", None))
+        if is_missing(reject):
             return answers
-        return np.where(is_rejected(answers, given.reject_label), None, answers)
+        return np.where(is_rejected(answers, reject), np.array(None), answers)

@@ -48,7 +48,7 @@ BAD_ARGUMENTS = [
     ("calibration", "isotonic", "calibration must be one of"),
     ("rule", "sum", "rule must be one of"),
     ("classes", ["a"], "of another kind"),
-    ("classes", [], "classes is empty"),
+    ("classes", [], "classes .* not empty"),
     ("n_jobs", 0, "n_jobs must be"),
     ("memory", 3, "memory must be"),
     ("random_state", "x", "random_state must be"),

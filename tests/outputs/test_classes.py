@@ -95,8 +95,6 @@ def test_dropping_a_real_share_of_votes_is_reported(combiner):
     y = np.array(["yes", "no"] * 50, dtype=object)
     votes = np.column_stack([y, y])
     votes[0, 0], votes[::4, 1] = "TIMEOUT", "Yes."
-    with pytest.warns(
-        UserWarning, match=r"drops 25 votes of 'x1'.*'Yes\.'"
-    ) as caught:
+    with pytest.warns(UserWarning, match=r"drops 25 votes of 'x1'.*'Yes\.'") as caught:
         combiner("precomputed", handle_unknown="missing").fit(votes, y)
     assert sum("drops" in str(warning.message) for warning in caught) == 1

@@ -1,6 +1,8 @@
 """Tables of votes, as people really have them."""
 
 import io
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -232,3 +234,16 @@ def test_shifted_labels_get_a_warning_when_unknown_votes_are_allowed(combiner):
     votes, y = gappy_votes(0)
     with pytest.warns(UserWarning, match="No member votes for 0, .* same labels"):
         combiner("precomputed", handle_unknown="missing").fit(votes + 1, y)
+
+
+@pytest.mark.parametrize("contain", [np.array, pd.DataFrame, list])
+def test_clean_labels_are_read_without_the_checks(contain):
+    table = contain([[0, 1, 1], [0, 0, 1]])
+    vote = VotingCombiner("precomputed", classes=[0, 1]).fit(table)
+    files = set()
+    sys.setprofile(lambda frame, *_: files.add(Path(frame.f_code.co_filename).stem))
+    try:
+        vote.predict(table)
+    finally:
+        sys.setprofile(None)
+    assert not files & {"_checks", "_estimator", "votes", "vote_table"}
