@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skcombine._checks import show, warn
-from skcombine._core.members import is_trained, parts_of
+from skcombine._core.members import Members, is_trained, parts_of
 from skcombine._data.outputs import (
     OutputTable,
     Panel,
@@ -32,7 +32,7 @@ from skcombine._sklearn import (
     is_ensemble,
     take_rows,
 )
-from skcombine._types import Array, Data, Floats, Indices, Mask
+from skcombine._types import Array, Data, Floats, Indices
 from skcombine.exceptions import MemberWarning
 
 
@@ -52,7 +52,8 @@ class _Replies:
         """Give the prediction on X, which holds these rows; ask only about new ones."""
         with self.lock:
             first = np.sort(np.unique(rows, return_index=True)[1])
-            if len(new := first[~self.is_known[rows[first]]]):
+            new = first[~self.is_known[rows[first]]]
+            if len(new):
                 if self.error is not None:
                     raise self.error
                 try:
@@ -86,7 +87,7 @@ class _Origin(NamedTuple):
     batches: dict[Hashable, Any]
 
 
-#: By the id of each X that is known, so that other calls can skip this module.
+#: By the id of each X that is known.
 ORIGINS: ContextVar[Mapping[int, _Origin]] = ContextVar(
     "origins", default=MappingProxyType({})
 )
@@ -168,31 +169,22 @@ def choose_method(name: str, member: Any, level: str) -> str:
             return "predict"
         if callable(final_estimator(member)):
             return "__call__"
-    advice = (
-        "Give a classifier, a function of X, or 'drop'."
-        if level == "label" or not hasattr(member, "predict")
-        else "Wrap it in CalibratedClassifierCV, or combine labels with VotingCombiner."
-        " rules.Auto() takes any member, and Stack(level='score') any with scores."
-    )
     raise ValueError(
         f"Member {name!r} ({show(member)}) has no {' or '.join(METHODS[level])} "
-        f"method. {advice}"
+        "method. Give a classifier, a function of X, or 'drop'. If it has predict, "
+        "wrap it in CalibratedClassifierCV, or combine labels with VotingCombiner. "
+        "rules.Auto() takes any member, and Stack(level='score') any with scores."
     )
 
 
-def check_method(name: str, member: Any, level: str) -> None:
-    """Refuse a member that lacks the method, unless fit may yet give it one.
-
-    A search or a stack takes its methods from a part that is settled only in fit.
-    """
-    may_gain = not is_trained(member) and any(
+def may_gain_method(member: Any, level: str) -> bool:
+    """Tell a search or a stack, whose methods come from a part that fit settles."""
+    return not is_trained(member) and any(
         hasattr(type(part), method) and not hasattr(part, method)
         for part in parts_of(member)
         if hasattr(part, "cv")
         for method in METHODS.get(level, ())
     )
-    if not may_gain:
-        choose_method(name, member, level)
 
 
 def refuse_hidden_failures(on_error: str, members: Iterable[Any]) -> None:
@@ -263,7 +255,7 @@ def batch_for(member: Any) -> Any:
     return final._new_batch() if is_judge(final) else None  # noqa: SLF001
 
 
-def check_cache_keys(members: dict[str, Any]) -> None:
+def check_cache_keys(members: Members) -> None:
     """Refuse two members that would read each other's stored replies."""
     owners: dict[str, str] = {}
     for name, member in members.items():
@@ -285,20 +277,19 @@ class Poll:
     """
 
     def __init__(
-        self, combiner: Any, members: dict[str, Any], panel: Panel, X: Data, level: str
+        self, combiner: Any, members: Members, panel: Panel, X: Data, level: str
     ) -> None:
         self.combiner = combiner
         self.members = list(members.values())
         self.panel = panel
         self.X = X
-        self.n_rows = count_rows(X)
         self.levels = panel.levels or [level] * len(members)
         self.codec = Codec(panel.classes)
         self.readers = {
             own: ScoreReader(panel, own, combiner.classes)
             for own in set(self.levels) - {"label"}
         }
-        shape = len(members), self.n_rows
+        shape = len(members), count_rows(X)
         if self.readers:
             self.by_member = np.full((*shape, len(panel.classes)), np.nan)
         else:
@@ -313,20 +304,18 @@ class Poll:
                 key = id(batch.judge), name
                 self.batches[index] = batches_on(X).setdefault(key, batch)
 
+    def __len__(self) -> int:
+        return self.by_member.shape[1]
+
     def ask(self, members: Sequence[int], rows: Indices | None = None) -> None:
         """Ask the members at these positions, side by side, about some or all rows."""
-        if rows is None or len(rows) == self.n_rows:
+        if rows is None or len(rows) == len(self):
             self._ask_about(self.X, slice(None), members)
             return
         if self.last_cut[0] is not rows:
             self.last_cut = rows, take_rows(self.X, rows)
         with cut_from(self.X, rows, self.last_cut[1]):
             self._ask_about(self.last_cut[1], rows, members)
-
-    def ask_where_silent(self, is_asked: Mask, rows: Indices) -> None:
-        """Ask the marked members about those of the rows that have no vote yet."""
-        if len(silent := rows[~self.so_far(rows).has_vote()]):
-            self.ask(np.flatnonzero(is_asked).tolist(), silent)
 
     def try_judges(self, members: Iterable[int], X: Data) -> None:
         """Put a few rows to each judge not yet asked, so that errors come early."""
@@ -344,7 +333,7 @@ class Poll:
         if isinstance(given, MemberError):
             self.errors.setdefault(*given.args)
             return
-        n_rows = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
+        n_rows = len(range(len(self))[rows] if isinstance(rows, slice) else rows)
         self.by_member[member, rows], stated = self._read(member, given, n_rows)
         if stated is not None:
             with _FIRST_CONFIDENCE:
@@ -356,19 +345,17 @@ class Poll:
     def rearrange(self, rows: Indices) -> None:
         """Put what is known so far in this order of the rows, which may repeat."""
         self.by_member = self.by_member.take(rows, axis=1)
-        self.n_rows = len(rows)
         if self.confidence is not None:
             self.confidence = self.confidence[:, rows]
 
-    def so_far(self, rows: Indices | slice) -> OutputTable:
+    def block(self, rows: Indices | slice) -> OutputTable:
         """Give what is known about some rows by now."""
         precision = max((own.precision for own in self.readers.values()), default=0.0)
         table = OutputTable(
             self.by_member, self.panel, None, None, precision, self.confidence
         )
-        return (
-            around_midpoints(table.block(rows)) if self.readers else table.block(rows)
-        )
+        table = table.block(rows)
+        return around_midpoints(table) if self.readers else table
 
     def finish(self) -> OutputTable:
         """Report the members that failed, and give the outputs."""
@@ -380,7 +367,7 @@ class Poll:
                 "(on_error='missing').",
                 MemberWarning,
             )
-        return replace(self.so_far(slice(None)), whole_X=self.X)
+        return replace(self.block(slice(None)), whole_X=self.X)
 
     def _ask_about(
         self, X: Data, rows: Indices | slice, members: Sequence[int]
@@ -392,10 +379,7 @@ class Poll:
             given: Prediction | MemberError
             try:
                 with batch.in_force() if batch else nullcontext():
-                    if id(X) in ORIGINS.get():
-                        given = ask_once(self.members[index], role, X, call)
-                    else:
-                        given = call(X)
+                    given = ask_once(self.members[index], role, X, call)
             except MemberError as failure:
                 given = failure
             self.write(index, given, rows)
@@ -432,10 +416,9 @@ class Poll:
         if reader := self.readers.get(self.levels[member]):
             return reader.read(name, given, n_rows), None
         if given.values.shape not in ((n_rows,), (n_rows, 1)):
-            advice = f" {NOT_LABELS}" if given.values.ndim == 2 else ""
             raise ValueError(
                 f"Member {name!r} gave an output of shape {given.values.shape} for "
-                f"{n_rows} rows. It must give one label for each row.{advice}"
+                f"{n_rows} rows. It must give one label for each row. {NOT_LABELS}"
             )
         labels = given.values.reshape(-1)
         stated = None

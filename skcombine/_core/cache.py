@@ -27,10 +27,6 @@ _STDLIB = Path(sysconfig.get_path("stdlib")).resolve()
 _SITE_FOLDERS = {"site-packages", "dist-packages"}
 
 
-class NoKeyError(Exception):
-    """No key would tell these inputs from later ones; the message says why."""
-
-
 def check_memory(memory: Any) -> Any:
     """Give a ``joblib.Memory``, or None if nothing is to be cached."""
     if isinstance(memory, str | os.PathLike):
@@ -42,17 +38,22 @@ def check_memory(memory: Any) -> Any:
     return None if getattr(memory, "location", "") is None else memory
 
 
-def remembered(memory: Any, key: str, work: Callable[[], Any]) -> Any:
+def remembered(
+    memory: Any,
+    key: str,
+    work: Callable[[], Any],
+    is_worth_keeping: Callable[[Any], bool],
+) -> Any:
     """Load the result stored under the key, or do the work and store it.
 
     joblib writes entries atomically and recomputes one that it cannot read. A result
-    that is damaged, or cannot be stored or loaded, is simply made again.
+    that is damaged, was not kept or cannot be loaded is simply made again.
     """
     fresh = []
 
     def work_and_pack() -> bytes:
         fresh.append(work())
-        return pack(fresh[0])
+        return pack(fresh[0]) if is_worth_keeping(fresh[0]) else b""
 
     entry = memory.cache(_entry, ignore=["make"])
     stored = entry(key, work_and_pack)
@@ -87,16 +88,19 @@ def unpack(stored: bytes) -> Any:
 
 
 def fingerprint(*inputs: Any) -> str:
-    """Hash the inputs of a fit and the files of their code, or raise `NoKeyError`."""
+    """Hash the inputs of a fit and the files of their code.
+
+    A ``PicklingError`` says why no key would tell these inputs from later ones.
+    """
     finder = _CodeFinder()
     try:
         finder.dump(inputs)
         values = joblib.hash(inputs, coerce_mmap=True)
     except Exception as error:  # a __reduce__ may raise anything
-        raise NoKeyError("it cannot be pickled") from error
+        raise pickle.PicklingError("it cannot be pickled") from error
     modules = set(chain.from_iterable(map(_modules_behind, finder.found.values())))
     if own := {name for name, file in modules if not _is_installed(name, file)}:
-        raise NoKeyError(f"it uses code from {listing(sorted(own))}")
+        raise pickle.PicklingError(f"it uses code from {listing(sorted(own))}")
     return joblib.hash([values, sorted({_stamp(file) for _, file in modules if file})])
 
 

@@ -1,6 +1,5 @@
 """Settling a combiner's classes, and encoding the true labels."""
 
-from collections.abc import Iterable
 from enum import EnumType
 from typing import Any
 
@@ -8,9 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from skcombine._checks import NO_MULTILABEL, is_word, listing, show, warn
-from skcombine._core.asking import ask
 from skcombine._core.diagnostics import warn_of_unlabelled
-from skcombine._core.members import is_trained
+from skcombine._core.members import Members, is_trained
 from skcombine._data.vote_table import as_vote_table, label_columns, warn_of_unaligned
 from skcombine._data.votes import classes_in_votes
 from skcombine._labels import (
@@ -19,20 +17,17 @@ from skcombine._labels import (
     as_array,
     check_labels,
     distinct,
-    is_missing,
     merge_classes,
 )
-from skcombine._sklearn import check_same_length, count_rows, take_rows
+from skcombine._sklearn import check_same_length, count_rows
 from skcombine._types import Array, Data, Mask
 from skcombine.rules._base import Rule, abilities_of
-
-_ROWS_TO_LIST, _ROWS_TO_ASK, _GROUPS_TO_LIST = 10_000, 3, 5
 
 
 def settle_classes(
     combiner: Any,
     rule: Rule,
-    members: dict[str, Any],
+    members: Members,
     X: Data,
     y: Array | None,
     declared: Any,
@@ -54,7 +49,12 @@ def settle_classes(
     }
     if y is None:
         if declared is None and not known:
-            raise _missing_classes_error(members, X, rule.level)
+            raise ValueError(
+                "The classes are not known: there is no y, and no member has classes_. "
+                "List them with classes=[...], or take them from stored labels with "
+                "classes='votes'. A frame with one row for each vote is read by "
+                "VoteTable.from_long. For free-form answers, use FreeFormCombiner."
+            )
         if declared is not None:
             known["classes="] = with_declared(None, declared)
         classes = merge_classes(known)
@@ -73,7 +73,8 @@ def settle_classes(
     wider = {name: own for name, own in known.items() if set(own.tolist()) > wanted}
     codec = Codec(merge_classes({"y": classes, **wider}))
     for name, own in known.items():
-        if len(strays := own[codec.encode(own) == codec.unknown]):
+        strays = own[codec.encode(own) == codec.unknown]
+        if len(strays):
             raise ValueError(
                 f"{name} was trained on {listing(strays)}, which the classes "
                 f"({listing(codec.classes)}) do not include. If its labels are shifted "
@@ -105,18 +106,14 @@ def refuse_new_classes(y: Array | None, declared: Any, classes: Array) -> None:
 
 
 def _warn_of_other_labels(known: dict[str, Array]) -> None:
-    """Say who knows which labels, since some may be shifted or coded."""
-    sources: dict[tuple[Any, ...], list[str]] = {}
+    """Name one source of each set of labels, since some may be shifted or coded."""
+    sources: dict[str, str] = {}
     for name, own in known.items():
-        sources.setdefault(tuple(distinct(own).tolist()), []).append(name)
-    groups = [
-        f"{names[0]} has {listing(labels)}"
-        + (f", like {len(names) - 1} more" if len(names) > 1 else "")
-        for labels, names in list(sources.items())[:_GROUPS_TO_LIST]
-    ]
+        sources.setdefault(listing(distinct(own)), name)
+    sets = [f"{name} has {labels}" for labels, name in sources.items()]
     warn(
-        f"The members may not mean the same by their labels. {'. '.join(groups)}. If a "
-        "member's labels are shifted or coded, as those of a forest's own trees are, "
+        f"The members may not mean the same by their labels. {'. '.join(sets[:5])}. If "
+        "a member's labels are shifted or coded, as those of a forest's own trees are, "
         "wrap it in a function that translates them. If these are all different "
         "classes, list every one in classes=."
     )
@@ -132,41 +129,6 @@ def with_declared(y: Array | None, declared: Any) -> Array:
         if y is not None and -1 in distinct(y).tolist() and -1 not in listed.tolist():
             warn_of_unlabelled("classes= leaves it out")
     return merge_classes(sources)
-
-
-def _missing_classes_error(members: dict[str, Any], X: Data, level: str) -> ValueError:
-    """Make the error that asks for ``classes=``, with the votes seen as a help."""
-    message = (
-        "The classes are not known: there is no y, and no member has classes_. List "
-        "them with classes=[...]."
-    )
-    if level != "label":
-        return ValueError(message)
-    columns: Iterable[Array]
-    if members:
-        rows = np.linspace(0, count_rows(X) - 1, _ROWS_TO_ASK, dtype=np.intp)
-        sample = take_rows(X, np.unique(rows))
-        columns = [ask(name, members[name], sample, level).values for name in members]
-        where = "On a few rows, the"
-        advice = ""
-    else:
-        columns = label_columns(as_vote_table(X))
-        where = "The"
-        advice = (
-            " With classes='votes', each value is a class. A frame with one row for "
-            "each vote is read by VoteTable.from_long."
-        )
-    votes = {
-        repr(vote): vote
-        for column in columns
-        for vote in column[:_ROWS_TO_LIST].ravel().tolist()
-        if not is_missing(vote)
-    }
-    seen = listing(map(votes.get, sorted(votes)), 20)
-    return ValueError(
-        f"{message} {where} values seen are {seen}.{advice} For free-form answers, "
-        "use FreeFormCombiner."
-    )
 
 
 def check_target(X: Data, y: Any, allow_gaps: bool = False) -> tuple[Any, Mask]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -27,9 +27,9 @@ class LeastCost:
     """Answers the class with the least expected cost, unless that is over the cut."""
 
     costs: Floats  # (true, answered)
-    offset: float
-    factor: float
-    bias: Floats
+    offset: float = 0.0
+    factor: float = 1.0
+    bias: Any = 0.0  # one for each class, once it is fitted
     cut: float = math.inf
     reject_cost: float | None = None  # the goals that the cut was chosen for
     min_coverage: float | None = None
@@ -81,47 +81,47 @@ class LeastCost:
         safety = 1 - expected / (2 * expected.max() or 1)
         return Lead(answers, safety > 0, safety)
 
-    def refitted(self, proba: Callable[[], Floats], truth: Codes) -> "LeastCost":
+    def refitted(self, proba: Callable[[], Floats], truth: Codes) -> Self:
         is_known = truth < len(self.costs)
         if is_known.sum() < _FEWEST_TO_RECALIBRATE:
             return self
         raw = proba()
-        weight = is_known.astype(float)
-        fitted = fit_least_cost(raw, truth.astype(np.intp), weight, self.costs)
-        cut = math.inf if self.reject_cost is None else self.reject_cost
-        if self.min_coverage is not None:
-            _, expected = fitted.cheapest(fitted.recalibrated(raw))
-            within_budget = weighted_quantile(expected, None, self.min_coverage)
-            cut = max(self.reject_cost or 0.0, within_budget)
-        return replace(fitted, cut=cut)
+        fitted = self.fitted(raw, truth.astype(np.intp), is_known.astype(float))
+        return fitted.with_cut([raw], None)
 
+    def fitted(self, proba: Floats, truth: Indices, weight: Floats) -> Self:
+        """Fit one factor on log P and one bias per class, with the likeliest offset."""
+        rows = affordable_rows(weight > 0, 8 * proba.shape[1])
+        proba, truth, weight = proba[rows], truth[rows], weight[rows]
+        fits = []
+        for offset in _OFFSETS:
+            logs = np.log(proba + offset)
+            (factor,), bias = fit_factors(
+                logs[None], truth, weight, np.ones(1), penalty=0.5
+            )
+            fitted = special.log_softmax(factor * logs + bias, axis=1)
+            likelihood = fitted[np.arange(len(truth)), truth] @ weight
+            fits.append(
+                (likelihood, replace(self, offset=offset, factor=factor, bias=bias))
+            )
+        # A larger offset has to earn its place, so that rounding never chooses it.
+        best = max(likelihood for likelihood, _ in fits)
+        return next(fit for likelihood, fit in fits if likelihood >= best - 0.5)
 
-def fit_least_cost(
-    proba: Floats, truth: Indices, weight: Floats, costs: Floats
-) -> LeastCost:
-    """Fit one factor on log P and one bias per class, with the likeliest offset."""
-    rows = affordable_rows(weight > 0, 8 * proba.shape[1])
-    proba, truth, weight = proba[rows], truth[rows], weight[rows]
-    fits = []
-    for offset in _OFFSETS:
-        logs = np.log(proba + offset)
-        (factor,), bias = fit_factors(
-            logs[None], truth, weight, np.ones(1), penalty=0.5
-        )
-        fitted = special.log_softmax(factor * logs + bias, axis=1)
-        likelihood = fitted[np.arange(len(truth)), truth] @ weight
-        fits.append((likelihood, LeastCost(costs, offset, factor, bias)))
-    # A larger offset has to earn its place, so that rounding never chooses it.
-    best = max(likelihood for likelihood, _ in fits)
-    return next(fit for likelihood, fit in fits if likelihood >= best - 0.5)
-
-
-def weighted_quantile(values: Floats, weight: Floats | None, share: float) -> float:
-    """Give the least value that has this share of the weight at or below it."""
-    if share == 1:
-        return math.inf  # a new row may lie above all of these
-    share *= 1 - TIE_SLACK
-    return float(np.quantile(values, share, weights=weight, method="inverted_cdf"))
+    def with_cut(self, trials: list[Floats], weight: Floats | None) -> Self:
+        """Set the cut that meets the goals on each trial's raw probabilities."""
+        if self.min_coverage is None:
+            cut = math.inf if self.reject_cost is None else self.reject_cost
+        elif self.min_coverage == 1:
+            cut = math.inf  # a new row may cost more than all of these
+        else:
+            share = self.min_coverage * (1 - TIE_SLACK)
+            costs = [self.cheapest(self.recalibrated(proba))[1] for proba in trials]
+            cuts = np.quantile(
+                costs, share, axis=1, weights=weight, method="inverted_cdf"
+            )
+            cut = cuts.max(initial=self.reject_cost or 0)
+        return replace(self, cut=float(cut))
 
 
 #: Turns a rule's support into class codes, with "no class" for an abstention.

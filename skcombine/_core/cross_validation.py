@@ -11,8 +11,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skcombine._checks import add_note
-from skcombine._core.fitting import Transformed, cut_by
-from skcombine._core.members import fresh_copy, holds_trained, is_frozen
+from skcombine._core.fitting import FitData
+from skcombine._core.members import Params, fresh_copy, holds_trained, is_frozen
 from skcombine._core.splits import Split, make_splits
 from skcombine._core.training import Training, Validation
 from skcombine._data.outputs import OutputTable
@@ -83,7 +83,7 @@ class _Recorder(BaseEstimator):
         self.combiner = combiner
 
     def fit(self, X: Data, y: Array, **params: Any) -> Self:
-        self.given_ = Transformed(X, np.asarray(y), params)
+        self.given_ = FitData(X, np.asarray(y), params)
         self.classes_ = distinct(self.given_.y)  # which a Pipeline shows as its own
         return self
 
@@ -91,33 +91,31 @@ class _Recorder(BaseEstimator):
         return get_routing_for_object(self.combiner)
 
 
-def fit_steps(
-    estimator: Any, X: Data, y: Array, params: dict[str, Any]
-) -> tuple[Any, Transformed]:
+def fit_steps(estimator: Any, data: FitData) -> tuple[Any, FitData]:
     """Give a copy in which only the steps are fitted, and what they hand on in fit."""
     twin = fresh_copy(estimator)
     combiner = last_step(twin)[1]
-    steps = ending_in(twin, recorder := _Recorder(combiner)).fit(X, y, **params)
+    recorder = _Recorder(combiner)
+    steps = ending_in(twin, recorder).fit(data.X, data.y, **data.params)
     return ending_in(steps, combiner), recorder.given_
 
 
-def transform_fold(
-    estimator: Any, X: Data, y: Array, params: dict[str, Any], split: Split
-) -> Transformed:
-    """Fit the steps on a split's training rows, and pass all of X through them."""
-    train, test = split
+def transform_fold(estimator: Any, fold: FitData) -> FitData:
+    """Fit the steps on a fold's training rows, and pass all of X through them."""
+    assert fold.split is not None
+    train, test = fold.split
+    on_all_rows = fold._replace(split=(train, np.arange(len(fold.y))))
     with (
         add_note("Raised by the Pipeline's steps, on a fold."),
-        cut_by((train, np.arange(len(y))), X, y, params, estimator) as parts,
+        on_all_rows.cut_for(estimator) as cut,
     ):
-        X_train, y_train, params, whole = parts
-        fitted, given = fit_steps(estimator, X_train, y_train, params)
-        whole = final_input(fitted, whole)
+        fitted, given = fit_steps(estimator, cut)
+        whole = final_input(fitted, cut.X_test)
     X_test = take_rows(whole, test)
     # A target encoder keeps a row's label out of it in fit, but not in transform.
-    if np.array_equal(given.y, y_train):  # else a sampler has changed the rows
+    if np.array_equal(given.y, cut.y):  # else a sampler has changed the rows
         whole = replace_rows(whole, train, given.X)
-    return given._replace(X_test=X_test, whole=whole)
+    return given._replace(where=fold.where, X_test=X_test, whole=whole)
 
 
 _LEAST_MIXED = 0.75  # the Gini impurity within folds, over that of all their rows
@@ -168,9 +166,9 @@ class CrossValidation:
         estimator: Any,
         X: Data,
         y: Array,
-        params: dict[str, Any],
+        params: Params,
         splits: list[Split],
-        splitter: dict[str, Any],
+        splitter: Params,
         seed: int | None,
         n_jobs: int | None,
     ) -> None:
@@ -178,10 +176,8 @@ class CrossValidation:
         self.splits = splits
         self.splitter = splitter
         self.seed = seed
-        calls = [
-            partial(transform_fold, estimator, X, y, params, split)
-            for split in (splits if steps_of(estimator) else ())
-        ]
+        folds = FitData(X, y, params).folds(splits) if steps_of(estimator) else []
+        calls = [partial(transform_fold, estimator, fold) for fold in folds]
         self.inputs = run_calls(calls, n_jobs, holds_trained(estimator))
 
     def fit_members(self, training: Training, levels: list[str], refit: bool) -> None:
@@ -240,7 +236,7 @@ def divide(
     validations: list[Validation],
     splits: list[Split],
     training: Training,
-    splitter: dict[str, Any],
+    splitter: Params,
     seed: int | None,
 ) -> list[Fold]:
     """Let a rule learn from each split's training rows that have outputs.

@@ -1,7 +1,7 @@
 """Warnings that a fit is not what it seems: leaks, misread input and weak results."""
 
 import itertools
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 import numpy as np
 from scipy import special
@@ -9,9 +9,10 @@ from scipy import special
 from skcombine._checks import listing, show, warn
 from skcombine._data.outputs import OutputTable
 from skcombine._labels import Spellings
-from skcombine._types import Array, Codes, Floats, Indices, Mask
+from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.exceptions import LeakWarning, MemberWarning, QualityWarning
 from skcombine.metrics import _roc_auc
+from skcombine.rules._base import Engine
 from skcombine.rules._fitter import affordable_rows
 
 _MANY_VOTES = 20
@@ -143,10 +144,10 @@ def _misranked(scores: Floats, truth: Indices, rows: Indices, enough: float) -> 
 
 
 def warn_of_better_member(
+    engine: Engine,
     outputs: OutputTable,
     truth: Indices,
     weight: Floats,
-    answer: Callable[[OutputTable], Codes],
     remedy: str,
 ) -> None:
     """Warn if a member beats the rule on the very rows that the rule learned from.
@@ -165,7 +166,7 @@ def warn_of_better_member(
     voted, labels = next(itertools.islice(votes.member_votes(), best, None))
     if len(np.unique(labels)) < 2:  # a keyword rule cannot stand in for the rule
         return
-    gains = -share * (answer(block) == truth)
+    gains = -share * (engine.lead(block).winner == truth)
     gains[voted] += share[voted] * (labels == truth[voted])
     # A sign test on the rows where just one is right, allowing for the pick of member.
     noise = -special.ndtri(0.005 / len(accuracies)) * np.linalg.norm(gains)
@@ -200,23 +201,17 @@ def warn_of_silent_members(votes: OutputTable) -> None:
         )
 
 
-def warn_of_inverted_scores(
-    votes: OutputTable, truth: Indices, weight: Floats, is_live: bool
-) -> None:
+def warn_of_inverted_scores(votes: OutputTable, truth: Indices, weight: Floats) -> None:
     """Warn if each member's one column seems to be for the first of two classes."""
     is_used = np.sign(weight) * (truth >= 0)
     right, wrong = votes.as_votes().right_and_wrong(truth, is_used)
     if np.all(wrong - right > 3 * np.sqrt(wrong + right)):  # standard deviations
         first, second = map(show, votes.classes.tolist())
-        read = "Each column of X"
-        remedy = "pass 1 - X, in fit and in predict"
-        if is_live:
-            read = "A member's one or last number"
-            remedy = "make it give 1 minus that"
         warn(
-            f"Every member is wrong on most rows. {read} is read as the probability "
-            f"of {second}, the later class in sorted order. If it holds the "
-            f"probability of {first}, {remedy}."
+            "Every member is wrong on most rows. A member's one column is read as the "
+            f"probability of {second}, the later class in sorted order. If it holds "
+            f"the probability of {first}, pass 1 - X in fit and in predict, or make a "
+            "live member give 1 minus that."
         )
 
 
@@ -235,7 +230,8 @@ def warn_of_unvoted_classes(
 ) -> None:
     """Warn about a class that has no votes, unless silence may stand for it."""
     if outputs.holds_votes:
-        is_unvoted = (n_votes := outputs.votes_per_class()) == 0
+        n_votes = outputs.votes_per_class()
+        is_unvoted = n_votes == 0
         has_gaps = bool(n_votes.sum() < len(outputs) * len(outputs.member_names))
     else:
         is_unvoted = ~np.any(np.abs(outputs.by_member) > 0, axis=(0, 1))
@@ -243,25 +239,22 @@ def warn_of_unvoted_classes(
     n_rows = np.bincount(truth + 1, minlength=outputs.n_classes + 1)[1:]
     if not n_rows.any():  # with no y, a class's votes can only be hiding in the gaps
         n_rows += has_gaps * (len(outputs) // outputs.n_classes)
-    labels = outputs.classes[is_unvoted].tolist()
-    unvoted = dict(zip(labels, n_rows[is_unvoted], strict=True))
-    if unvoted.get(-1) and truth.max() >= 0:
+    unvoted = dict(
+        zip(outputs.classes[is_unvoted].tolist(), n_rows[is_unvoted], strict=True)
+    )
+    if truth.max() >= 0 and unvoted.pop(-1, None):
         warn_of_unlabelled("no member ever votes it")
-        del unvoted[-1]
-    if lost := [c for c in unvoted if has_gaps and str(c).casefold() in _READ_AS_NAN]:
-        warn(
-            f"No member votes for {listing(lost)}, and some votes are missing. pandas "
-            "reads such text as NaN, unless read_csv is given keep_default_na=False."
-        )
-    elif common := [
+    if suspects := [
         label
         for label, count in unvoted.items()
-        if count >= _MANY_ROWS and not reads_silence
+        if (count >= _MANY_ROWS and not reads_silence)
+        or (has_gaps and str(label).casefold() in _READ_AS_NAN)
     ]:
         warn(
-            f"No member votes for {listing(common)}, in {len(outputs):,} rows. Check "
-            "that y, classes= and the votes use the same labels; "
-            "cross_val_predict(method='predict_proba'), for one, renumbers y."
+            f"No member votes for {listing(suspects)}, in {len(outputs):,} rows. Check "
+            "that y, classes= and the votes use the same labels. "
+            "cross_val_predict(method='predict_proba') renumbers y, and pandas reads "
+            "text such as 'None' as NaN unless read_csv is given keep_default_na=False."
         )
 
 
@@ -276,11 +269,18 @@ def warn_of_unlabelled(reason: str) -> None:
 
 def warn_of_lone_labels(classes: Array, truth: Indices) -> None:
     """Warn about a class with one row among many, as a stray cell in y makes."""
-    is_lone = np.bincount(truth, minlength=len(classes)) == 1
-    if is_lone.any() and len(truth) >= _ROWS_PER_CLASS * len(classes):
+    if len(truth) >= _ROWS_PER_CLASS * len(classes):
+        warn_of_rare_classes(classes[np.bincount(truth, minlength=len(classes)) == 1])
+
+
+def warn_of_rare_classes(rare: Array) -> None:
+    """Warn about any classes that have too few rows to learn from."""
+    if len(rare):
         warn(
-            f"The rare classes {listing(classes[is_lone])} have only one row in y, so "
-            "little is learned about them. If they are typos, correct y.",
+            f"The rare classes {listing(rare)} have too few rows or groups in y, so "
+            "little is learned about them. If they are typos, correct y. A fold count "
+            "in cv is capped at the largest class, and a class's only row or group "
+            "stays in training.",
             QualityWarning,
         )
 

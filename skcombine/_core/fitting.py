@@ -1,29 +1,25 @@
 """Fitting the members: on all rows and on each fold at once, or a batch at a time."""
 
 import copy
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from pickle import PicklingError
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import joblib
 
 from skcombine._checks import add_note, listing, warn
 from skcombine._core.asking import MemberError, ask, choose_method, cut_from, own_level
-from skcombine._core.cache import (
-    NoKeyError,
-    check_memory,
-    environment,
-    fingerprint,
-    remembered,
-)
+from skcombine._core.cache import check_memory, environment, fingerprint, remembered
 from skcombine._core.label_encoded import (
     LabelEncodedClassifier,
     are_codes,
-    fit_routed,
-    needs_codes,
+    holds_xgboost,
 )
 from skcombine._core.members import (
+    Members,
+    Params,
     fresh_copy,
     holds_trained,
     is_pairwise,
@@ -52,41 +48,71 @@ _LABEL_ADVICE = (
 #: What one fit of a member predicted at each level, or what asking for that raised.
 Predictions: TypeAlias = dict[str, Prediction | Exception]
 
+#: Each member's predictions on each fold, by its name.
+OutOfFold: TypeAlias = dict[str, list[Predictions]]
+
 
 class FitData(NamedTuple):
-    """The rows of one fit of every member, and the rows to ask it about."""
+    """What one fit is given, and the rows to ask the fitted estimator about."""
 
     X: Data
-    y: Array
-    params: dict[str, dict[str, Any]]  # by member
-    where: str = " on all rows"
-    split: Split | None = None  # by which each worker cuts X, y and the params itself
-    X_test: Data = None  # if X and y are the training rows already
+    y: Any
+    params: Params
+    where: str = " on all rows"  # for the note on an error
+    split: Split | None = None  # each worker cuts by it, so that X is not copied early
+    X_test: Data = None  # once X, y and the params are cut to the training rows
+    whole: Data = None  # all of X, after Pipeline steps fitted on the training rows
+
+    def folds(self, splits: list[Split]) -> list[Self]:
+        """Give the fit on each split, yet to be cut."""
+        return [
+            self._replace(where=f" on fold {number} of {len(splits)}", split=split)
+            for number, split in enumerate(splits, start=1)
+        ]
+
+    @contextmanager
+    def cut_for(self, estimator: Any) -> Iterator[Self]:
+        """Apply the split, if there is one.
+
+        Within the block, trained members are not asked again about a row they know.
+        """
+        if self.split is None:
+            yield self
+            return
+        train, test = self.split
+        X, X_test = cut_fold(self.X, train, test, is_pairwise(estimator))
+        y = None if self.y is None else self.y[train]
+        params = cut_params(self.params, train, count_rows(self.X))
+        with cut_from(self.X, train, X), cut_from(self.X, test, X_test):
+            yield self._replace(X=X, y=y, params=params, split=None, X_test=X_test)
 
 
 def fit_members(
-    combiner: Any, members: dict[str, Any], fits: list[FitData], levels: list[str]
-) -> tuple[dict[str, Any], dict[str, list[Predictions]]]:
+    combiner: Any, members: Members, fits: list[FitData], levels: list[str]
+) -> tuple[Members, OutOfFold]:
     """Fit each member that is not trained on each of ``fits``, and ask it if they say.
 
-    This gives the members of the first fit, and each member's predictions on the test
-    rows of each fit that has some. ``combiner`` has the options.
+    Their params are by member, and ``combiner`` has the options. This gives the members
+    of the first fit, and each one's predictions on every fit's test rows.
     """
     if not (members and fits):
         return {}, {}
     memory = check_memory(combiner.memory)
-    keys = _keys(members, fits, levels) if memory else {}
+    keys = _keys(members, fits) if memory else {}
     calls = []
     for number, data in enumerate(fits):
+        # Only a fold's result depends on the levels, so combiners share final fits.
+        asked = levels if data.split or data.X_test is not None else []
         for name, member in members.items():
-            work = partial(
-                _fit_and_ask, name, member, data, levels, combiner.on_error, not number
+            own = data._replace(params=data.params[name])
+            call = partial(
+                _fit_and_ask, name, member, own, asked, combiner.on_error, not number
             )
-            key = keys.get((number, name))
-            calls.append(partial(_cached, memory, key, work) if key else work)
-    in_place = holds_trained(list(members.values())) or any(
-        map(is_trained, members.values())
-    )
+            if key := keys.get(name):
+                key += joblib.hash((number, data.split, asked))
+                call = partial(remembered, memory, key, call, _has_no_failure)
+            calls.append(call)
+    in_place = any(map(_is_shared, members.values()))
     results = run_calls(calls, combiner.n_jobs, in_place, combiner.verbose)
     fitted = {}
     predictions = {}
@@ -96,39 +122,37 @@ def fit_members(
     return fitted, predictions
 
 
-def _keys(
-    members: dict[str, Any], fits: list[FitData], levels: list[str]
-) -> dict[tuple[int, str], str]:
-    """Key each member's fits by their number, hashing no input twice."""
-    refused = {}
-    found: dict[Any, str | None] = {}
-    keys = {}
+def _is_shared(member: Any) -> bool:
+    """Tell a member with a trained part, which may hold a lock or change unseen."""
+    return is_trained(member) or holds_trained(member)
 
-    def key_of(what: str, *inputs: Any) -> str | None:
-        identity = what, *map(id, inputs)
-        if identity not in found:
-            try:
-                found[identity] = fingerprint(what, *inputs)
-            except NoKeyError as reason:
-                found[identity] = None
-                refused[what] = f"{what} ({reason})"
-        return found[identity]
 
-    installed = environment()
-    for number, (X, y, params, _, split, X_test) in enumerate(fits):
-        data = key_of("X", X, y, X_test, installed)
-        # Only a fold's answer depends on the level, so combiners share final fits.
-        is_final = split is None and X_test is None
-        fold = "all" if is_final else joblib.hash((number, split, levels))
-        for name, member in members.items():
-            # A trained part may change unseen.
-            if not data or is_trained(member) or holds_trained(member):
-                continue
-            if own := key_of(f"member {name!r}", member, params[name]):
-                keys[number, name] = f"{data}-{own}-{fold}"
+def _keys(members: Members, fits: list[FitData]) -> dict[str, str]:
+    """Key all that a member's fits depend on but the splits; "" if that cannot be."""
+    refused = []
+
+    def key_of(what: str, inputs: Any) -> str:
+        try:
+            return fingerprint(what, inputs)
+        except PicklingError as reason:
+            refused.append(f"{what} ({reason})")
+            return ""
+
+    # The fits that have a split all cut the data of the first.
+    sources = [fits[0], *(fit for fit in fits[1:] if not fit.split)]
+    data = key_of(
+        "X", [environment(), *((fit.X, fit.y, fit.X_test) for fit in sources)]
+    )
+    keys = {
+        name: key_of(
+            f"member {name!r}", [data, member, *(fit.params[name] for fit in sources)]
+        )
+        for name, member in members.items()
+        if data and not _is_shared(member)
+    }
     if refused:
         warn(
-            f"memory is not used for {', '.join(refused.values())}. Only what can be "
+            f"memory is not used for {', '.join(refused)}. Only what can be "
             "pickled and has all its code in installed packages is cached, since an "
             "edit to other code could go unseen. Put your classes and functions in a "
             "package and install it without -e, or set memory=None.",
@@ -137,19 +161,8 @@ def _keys(
     return keys
 
 
-def _cached(memory: Any, key: str, work: Callable[[], Any]) -> Any:
-    """Load the result of `_fit_and_ask`, or make it; one with a failure is not kept."""
-    made = []
-
-    def work_or_raise() -> Any:
-        made.append(work())
-        if any(isinstance(own, Exception) for own in made[0][1].values()):
-            raise MemberError
-        return made[0]
-
-    with suppress(MemberError):
-        return remembered(memory, key, work_or_raise)
-    return made[0]
+def _has_no_failure(result: tuple[Any, Predictions]) -> bool:
+    return not any(isinstance(own, Exception) for own in result[1].values())
 
 
 def _fit_and_ask(
@@ -161,19 +174,21 @@ def _fit_and_ask(
     keeps_member: bool,
 ) -> tuple[Any, Predictions]:
     """Fit a copy unless the member is trained, and call each method that is needed."""
-    X, y, by_member, where, split, X_test = data
-    with cut_by(split, X, y, by_member[name], member) as (X, y, params, X_left):
-        X_test = X_test if split is None else X_left
+    by_method = {}
+    predictions: Predictions = {}
+    with data.cut_for(member) as cut:
         if not is_trained(member):
-            member = _fitted_copy(name, member, X, y, params, where)
-        by_method: dict[tuple[str, bool], Prediction] = {}
-        predictions: Predictions = {}
-        for level in () if X_test is None else levels:
+            member = _fitted_copy(name, member, cut)
+        for level in levels:
             try:
-                method = choose_method(name, member, level)
-                key = method, own_level(member, level) == "label"
+                key = (
+                    choose_method(name, member, level),
+                    own_level(member, level) == "label",
+                )
                 if key not in by_method:
-                    by_method[key] = ask(name, member, X_test, level, on_error, where)
+                    by_method[key] = ask(
+                        name, member, cut.X_test, level, on_error, cut.where
+                    )
                 predictions[level] = by_method[key]
             except (MemberError, ValueError) as error:  # another level may still serve
                 if len(levels) == 1 and isinstance(error, ValueError):
@@ -182,43 +197,23 @@ def _fit_and_ask(
     return member if keeps_member else None, predictions
 
 
-@contextmanager
-def cut_by(
-    split: Split | None, X: Data, y: Any, params: dict[str, Any], estimator: Any
-) -> Iterator[tuple[Data, Any, dict[str, Any], Data]]:
-    """Give X, y and the params on a split's training rows, and X on its test rows.
-
-    Within the block, trained members are not asked again about a row that they know.
-    With no split, all rows are for training.
-    """
-    if split is None:
-        yield X, y, params, None
-        return
-    train, test = split
-    X_train, X_test = cut_fold(X, train, test, is_pairwise(estimator))
-    params = cut_params(params, train, count_rows(X))
-    with cut_from(X, train, X_train), cut_from(X, test, X_test):
-        yield X_train, None if y is None else y[train], params, X_test
-
-
-def _fitted_copy(
-    name: str, member: Any, X: Data, y: Array, params: dict[str, Any], where: str
-) -> Any:
+def _fitted_copy(name: str, member: Any, data: FitData) -> Any:
+    params = dict(data.params)
     advice = ""
     if "sample_weight" in params:  # like y, it may be shuffled in place
-        params = params | {"sample_weight": copy.copy(params["sample_weight"])}
+        params["sample_weight"] = copy.copy(params["sample_weight"])
         advice = _WEIGHT_ADVICE
     member = fresh_copy(member)
     fit = member.fit
-    if needs_codes(member, y):
+    if holds_xgboost(member) and not are_codes(data.y):
         member = LabelEncodedClassifier(member)
-        fit = partial(fit_routed, member)
+        fit = member._fit_codes  # noqa: SLF001
     try:
-        fit(X, plain_copy(y), **params)
+        fit(data.X, plain_copy(data.y), **params)
     except Exception as error:
-        if fit == member.fit and not are_codes(y):
+        if fit == member.fit and not are_codes(data.y):
             advice += _LABEL_ADVICE
-        error.add_note(f"Raised by member {name!r} while fitting{where}.{advice}")
+        error.add_note(f"Raised by member {name!r} while fitting{data.where}.{advice}")
         raise
     return member
 
@@ -242,15 +237,3 @@ def updated_member(
     with add_note(f"Raised by member {name!r} while learning from a batch."):
         member.partial_fit(X, plain_copy(y), **given)
     return member
-
-
-class Transformed(NamedTuple):
-    """What a Pipeline's steps make of the data, once fitted on some of the rows."""
-
-    X: Data  # these three are what the last step's fit is given
-    y: Array
-    params: dict[str, Any]
-    X_test: Data = None
-    whole: Data = (
-        None  # for a rule, which learns from some rows and is tested on others
-    )

@@ -6,7 +6,7 @@ whose clearance is over a threshold, which split conformal prediction sets.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -26,6 +26,8 @@ MOST_CELLS = 1 << 23  # what is kept of the open rows, so long inputs go in part
 #: that have those rows last, to each row's likely answer and how clear that is.
 Guess: TypeAlias = Callable[[OutputTable, int, list[Array]], tuple[Indices, Floats]]
 
+Prices: TypeAlias = dict[int, float]  # each active member's cost, by its position
+
 
 class Schedule(NamedTuple):
     """Whom to ask in which order, and where to stop. Stage 0 has asked one member."""
@@ -37,18 +39,6 @@ class Schedule(NamedTuple):
     threshold: float = math.inf  # a row stops on a guess that is clearer than this
 
 
-class KnownOutputs:
-    """Stands in for a `Poll` when all the outputs are known."""
-
-    def __init__(self, table: OutputTable) -> None:
-        self.by_member = table.by_member
-        self.n_rows = len(table)
-        self.so_far = table.as_dense().block
-
-    def ask(self, members: Sequence[int], rows: Indices) -> None:
-        """Ask nobody."""
-
-
 def early_exit(engine: Engine, is_active: Mask) -> Schedule:
     """Ask the members as they are listed, and stop only where the answer is certain."""
     order = np.flatnonzero(is_active)
@@ -57,22 +47,25 @@ def early_exit(engine: Engine, is_active: Mask) -> Schedule:
 
 
 def ask_in_turn(
-    poll: Poll | KnownOutputs, engine: Engine, floors: Floats | None, schedule: Schedule
+    poll: Poll | OutputTable, engine: Engine, floors: Floats | None, schedule: Schedule
 ) -> tuple[Indices, Indices]:
     """Give the early answers, with `UNSETTLED` on each row that needed every member.
+
+    A dense table in place of the poll replays outputs that are all known.
 
     The second result is (2, members): the rows that each was asked about, and those of
     them on which it gave no output.
     """
     order, can_settle, most_rows, guess, threshold = schedule
-    answers = np.full(poll.n_rows, UNSETTLED)
+    answers = np.full(len(poll), UNSETTLED)
     tallies = np.zeros((2, engine.n_members), np.intp)
-    for part in gen_batches(poll.n_rows, most_rows):
+    for part in gen_batches(len(poll), most_rows):
         rows = np.arange(part.start, part.stop)
         totals = np.zeros((engine.n_classes, len(rows)))
         kept: list[Array] = []
         for stage, member in enumerate(order.tolist()):
-            poll.ask([member], rows)
+            if isinstance(poll, Poll):
+                poll.ask([member], rows)
             output = poll.by_member[member, rows]
             tallies[0, member] += len(rows)
             tallies[1, member] += np.sum(~is_given(output, engine.n_classes))
@@ -82,11 +75,11 @@ def ask_in_turn(
             if can_settle[stage:].any():
                 totals += engine.term(member, output)
             if can_settle[stage]:
-                block = poll.so_far(rows)
+                block = poll.block(rows)
                 waiting = order[stage + 1 :]
                 found = settled(engine, floors, block, totals, waiting, guess is None)
             if guess:
-                likely, clearance = guess(poll.so_far(rows), stage, kept)
+                likely, clearance = guess(poll.block(rows), stage, kept)
                 found = np.where(clearance > threshold, likely, found)
             is_open = found == UNSETTLED
             if not is_open.all():  # the same rows need no new cut of X
@@ -153,9 +146,9 @@ SLACK = 1e-6
 MOST_ROWS_TO_LEARN = 5000
 
 
-def can_bound(max_changed: float, n_rows: int) -> bool:
-    """Tell whether there are enough rows to show that so few answers change."""
-    return max_changed * n_rows >= 1 - 1e-13
+def rows_to_bound(max_changed: float) -> float:
+    """Give the fewest rows that can show that so few answers change."""
+    return np.ceil((1 - 1e-13) / max_changed) if max_changed else math.inf
 
 
 def split_rows(
@@ -169,7 +162,7 @@ def split_rows(
     rows = np.random.default_rng(seed).permutation(n_rows)
     n_held = 0
     n_changed = 0
-    if can_bound(max_changed, n_rows):
+    if n_rows >= rows_to_bound(max_changed):
         # The bound is n_changed / (rows + 1), so only some sizes use all of the budget.
         n_spare = max(n_rows / 2, n_rows - n_to_learn)
         n_changed = max(1, min(round(max_changed * n_spare), int(max_changed * n_rows)))
@@ -188,8 +181,6 @@ def threshold_for(
     schedule: Schedule, outputs: OutputTable, answers: Array, n_changed: int
 ) -> float:
     """Give the lowest threshold under which fewer than so many answers change."""
-    if not n_changed:
-        return math.inf
     assert schedule.guess is not None
     risks = np.empty(len(outputs))
     for rows in gen_batches(len(outputs), schedule.most_rows):

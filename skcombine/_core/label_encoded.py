@@ -125,16 +125,16 @@ class LabelEncodedClassifier(ClassifierMixin, Estimator):
         return tags
 
     def _fit_codes(self, X: Data, y: ArrayLike, **fit_params: Any) -> Self:
+        """Fit with parameters that have been routed already."""
         with self._fresh_fit():
             labels = check_labels(y)
             self.classes_ = distinct(labels)
             for name, pairs in fit_params.items():
                 if name.rpartition("__")[2] == "eval_set" and pairs:
+                    listed = [pairs] if hasattr(pairs[0], "shape") else pairs
                     fit_params[name] = [
                         (rows, self._encode(name, check_labels(truth, name)))
-                        for rows, truth in (
-                            [pairs] if hasattr(pairs[0], "shape") else pairs
-                        )
+                        for rows, truth in listed
                     ]
             self.estimator_ = fresh_copy(self.estimator)
             self._encode_class_weights()
@@ -167,22 +167,14 @@ def are_codes(y: Array) -> bool:
     return classes == list(range(len(classes)))
 
 
-def needs_codes(member: Any, y: Array) -> bool:
-    """Tell a member that holds an XGBoost classifier, and would refuse these labels."""
+def holds_xgboost(member: Any) -> bool:
+    """Tell a member that passes its labels on to an XGBoost classifier."""
     xgboost = sys.modules.get("xgboost")  # a member cannot hold one without the import
-    holds_xgboost = xgboost is not None and any(
+    return xgboost is not None and any(
         isinstance(part, xgboost.XGBClassifier)
         for part in parts_of(member, _keeps_its_labels)
     )
-    return holds_xgboost and not are_codes(y)
 
 
 def _keeps_its_labels(part: Any) -> bool:
     return is_frozen(part) or isinstance(part, Estimator)
-
-
-def fit_routed(
-    member: LabelEncodedClassifier, X: Data, y: Array, **params: Any
-) -> None:
-    """Fit with parameters that have been routed already."""
-    member._fit_codes(X, y, **params)  # noqa: SLF001

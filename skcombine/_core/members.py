@@ -23,6 +23,8 @@ from skcombine.rules._vote import Vote
 Estimators: TypeAlias = (
     Sequence[tuple[str, Any]] | Literal["precomputed", "precomputed_binary"]
 )
+Members: TypeAlias = dict[str, Any]  # by name
+Params: TypeAlias = dict[str, Any]  # of a call to fit
 
 
 def is_precomputed(estimators: Any) -> bool:
@@ -39,13 +41,13 @@ def named_pairs(estimators: Any) -> list[tuple[str, Any]]:
     return []
 
 
-def active_members(estimators: Any) -> dict[str, Any]:
+def active_members(estimators: Any) -> Members:
     """Give the members that are not dropped, by name."""
     pairs = named_pairs(estimators)
     return {name: member for name, member in pairs if not is_word(member, "drop")}
 
 
-def needs_fitting(members: dict[str, Any]) -> bool:
+def needs_fitting(members: Members) -> bool:
     """Tell whether any of these members is not trained yet."""
     return not all(map(is_trained, members.values()))
 
@@ -80,7 +82,7 @@ def holds_trained(estimator: Any) -> bool:
     return bool(trained_parts(estimator))
 
 
-def check_estimators(estimators: Any, reserved: Collection[str]) -> dict[str, Any]:
+def check_estimators(estimators: Any, reserved: Collection[str]) -> Members:
     """Give the active members, if each is a well named classifier."""
     pairs = named_pairs(estimators)
     if not pairs:

@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import (
 )
 
 from skcombine._checks import check_sample_weight, listing, show, warn
-from skcombine._core.members import is_trained
+from skcombine._core.members import Members, Params, is_trained
 from skcombine._core.splits import is_splitter
 from skcombine._sklearn import is_ensemble, last_step
 from skcombine._types import Floats
@@ -24,8 +24,8 @@ class Routed(NamedTuple):
     """Fit parameters, sorted by who takes them."""
 
     weight: Floats | None
-    splitter: dict[str, Any]
-    members: dict[str, dict[str, Any]]
+    splitter: Params
+    members: dict[str, Params]
 
 
 def is_routing_enabled() -> bool:
@@ -33,7 +33,7 @@ def is_routing_enabled() -> bool:
     return get_config()["enable_metadata_routing"]
 
 
-def make_router(owner: Any, members: dict[str, Any]) -> MetadataRouter:
+def make_router(owner: Any, members: Members) -> MetadataRouter:
     """Describe the routing to an estimator itself, its members and its splitter."""
     router = MetadataRouter(owner=type(owner).__name__).add_self_request(owner)
     to_fit = MethodMapping().add(caller="fit", callee="fit")
@@ -46,9 +46,7 @@ def make_router(owner: Any, members: dict[str, Any]) -> MetadataRouter:
     return router
 
 
-def route(
-    owner: Any, members: dict[str, Any], params: dict[str, Any], n_rows: int
-) -> Routed:
+def route(owner: Any, members: Members, params: Params, n_rows: int) -> Routed:
     """Sort the parameters of ``owner.fit``."""
     params = {name: value for name, value in params.items() if value is not None}
     addressed = {name: params.pop(name) for name in [*params] if "__" in name}
@@ -81,9 +79,7 @@ def route(
     return routed
 
 
-def _as_requested(
-    owner: Any, members: dict[str, Any], params: dict[str, Any]
-) -> Routed:
+def _as_requested(owner: Any, members: Members, params: Params) -> Routed:
     routed = process_routing(owner, "fit", **params)
     requests = BaseEstimator.get_metadata_routing(owner).fit.requests
     own = {name: params[name] for name in params if requests.get(name, False)}
@@ -109,7 +105,7 @@ def _can_request(member: Any) -> bool:
     return hasattr(member, "get_metadata_routing") and not is_trained(member)
 
 
-def _for_member(member: Any, params: dict[str, Any]) -> dict[str, Any]:
+def _for_member(member: Any, params: Params) -> Params:
     """Give weights to all, and groups to a nested combiner, which splits rows too."""
     prefix, final = last_step(member)
     if is_ensemble(final):
@@ -117,5 +113,5 @@ def _for_member(member: Any, params: dict[str, Any]) -> dict[str, Any]:
     return _only(params, "sample_weight")
 
 
-def _only(params: dict[str, Any], name: str) -> dict[str, Any]:
+def _only(params: Params, name: str) -> Params:
     return {name: params[name]} if name in params else {}

@@ -12,10 +12,10 @@ from sklearn.model_selection import (
     StratifiedShuffleSplit,
 )
 
-from skcombine._checks import is_number, is_whole, is_word, listing, show, warn
+from skcombine._checks import is_number, is_whole, is_word, listing, show
+from skcombine._core.diagnostics import warn_of_rare_classes
 from skcombine._labels import as_array, distinct, is_missing
 from skcombine._types import Array, Data, Indices
-from skcombine.exceptions import QualityWarning
 
 Split: TypeAlias = tuple[Indices, Indices]
 
@@ -79,14 +79,8 @@ def _own_splits(cv: Any, y: Array, groups: Any, seed: int | None) -> list[Split]
         )
     units = np.arange(len(y)) if groups is None else _group_codes(groups, len(y))
     n_units = np.bincount(np.unique(units * len(classes) + codes) % len(classes))
-    is_rare = (n_units < 2) | (counts < (cv if is_whole(cv) else 2))
-    if is_rare.any():
-        warn(
-            f"The rare classes {listing(classes[is_rare])} have too few rows or groups "
-            f"for cv={cv}, so little is learned about them. The fold count is capped "
-            "at the largest class, and a class's only row or group stays in training.",
-            QualityWarning,
-        )
+    n_needed = cv if is_whole(cv) else 2
+    warn_of_rare_classes(classes[(n_units < 2) | (counts < n_needed)])
     if groups is None:
         # A stratified hold-out refuses a class of one row, so those stay in training.
         rows = np.flatnonzero(counts[codes] > 1)

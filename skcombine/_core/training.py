@@ -1,6 +1,5 @@
 """How a combiner learns: in one `fit`, anew from other rows, or a batch at a time."""
 
-import itertools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -20,8 +19,8 @@ from skcombine._core.asking import (
     Poll,
     asking_once,
     check_cache_keys,
-    check_method,
     choose_method,
+    may_gain_method,
     own_level,
     refuse_hidden_failures,
 )
@@ -43,12 +42,13 @@ from skcombine._core.diagnostics import (
 )
 from skcombine._core.fitting import (
     FitData,
-    Predictions,
-    Transformed,
+    OutOfFold,
     fit_members,
     updated_member,
 )
 from skcombine._core.members import (
+    Members,
+    Params,
     check_estimators,
     draw_seed,
     dropped_names,
@@ -135,19 +135,15 @@ class Validation(NamedTuple):
         advice = abilities_of(rule).advice_if_behind
         table = self.table_for(rule)
         engine = engine_of(rule, table)
-        weight = self.weight
         # Labels on only some rows may have been put where the rule does worst.
         if isinstance(engine, SupportEngine) or not advice or self.truth.min() < 0:
             return
-        if table.rows_of_X is not None:
-            weight = weight * _is_first(table.rows_of_X)
-        warn_of_better_member(
-            table, self.truth, weight, lambda block: engine.lead(block).winner, advice
-        )
+        weight = self.weight * _is_first(self.rows)
+        warn_of_better_member(engine, table, self.truth, weight, advice)
 
 
 def lay_out_folds(
-    poll: Poll, splits: list[Split], folds: dict[str, list[Any]]
+    poll: Poll, splits: list[Split], folds: OutOfFold, level: str
 ) -> OutputTable:
     """Put the members' predictions on the folds beside those of the other members.
 
@@ -156,18 +152,21 @@ def lay_out_folds(
     """
     is_asked = np.array([name not in folds for name in poll.panel.names])
     poll.ask(np.flatnonzero(is_asked).tolist())
-    every_row = np.arange(poll.n_rows)
+    every_row = np.arange(len(poll))
     rows = tested = np.concatenate([every_row[:0], *(test for _, test in splits)])
     if is_asked.any() or not splits:
         rows = np.concatenate([tested, np.setdiff1d(every_row, tested)])
     poll.rearrange(rows)
-    ends = np.cumsum([0, *(len(test) for _, test in splits)]).tolist()
     for member in np.flatnonzero(~is_asked).tolist():
-        predictions = folds[poll.panel.names[member]]
-        for given, span in zip(predictions, itertools.pairwise(ends), strict=False):
+        start = 0
+        for fold, (_, test) in zip(
+            folds[poll.panel.names[member]], splits, strict=True
+        ):
+            given: Any = fold[level]
             if isinstance(given, ValueError):
                 raise given
-            poll.write(member, given, slice(*span))
+            poll.write(member, given, slice(start, start + len(test)))
+            start += len(test)
     table = replace(poll.finish(), rows_of_X=rows, covers_y=False)
     is_first = _is_first(rows)
     is_tested = np.arange(len(rows)) < len(tested)
@@ -179,17 +178,14 @@ def lay_out_folds(
 
 def _is_first(rows: Indices) -> Mask:
     """Mark one place of each row, since splits may test a row several times."""
-    places = np.arange(len(rows))
-    first = np.full(rows.max(initial=0) + 1, len(rows))
-    np.minimum.at(first, rows, places)
-    return first[rows] == places
+    return np.bincount(np.unique(rows, return_index=True)[1], minlength=len(rows)) > 0
 
 
 class Fitted(NamedTuple):
     """All that a combiner learns."""
 
     panel: Panel
-    members: dict[str, Any]  # none if their outputs are stored
+    members: Members  # none if their outputs are stored
     rule: Rule
     reject_label: Any
     columns: dict[str, Any]  # n_features_in_ and feature_names_in_, if they are new
@@ -199,7 +195,7 @@ class Training:
     """One call that learns from X. It reads the combiner, and never writes to it."""
 
     panel: Panel
-    members: dict[str, Any]
+    members: Members
     labels: Any  # the true labels that there are, or None
 
     def __init__(self, combiner: Any, rule: Rule, X: Data) -> None:
@@ -208,24 +204,25 @@ class Training:
         self.X = X
         self.n_rows = count_rows(X)
         self.learns = learns(rule)
+        # Asking live members for a rule that learns nothing would only cost money.
+        self.reads_outputs = self.learns or is_precomputed(combiner.estimators)
         self.routed = Routed(None, {}, {})
 
-    def fit(self, y: Any, params: dict[str, Any]) -> Fitted:
+    def fit(self, y: Any, params: Params) -> Fitted:
         """Check everything, fit the members, then let the rule learn from them."""
         self.prepare(y, params)
         splits = (
             self.own_splits() if self.learns and needs_fitting(self.members) else []
         )
         fitted, predictions = self.out_of_fold(splits, [self.rule.level], refit=True)
-        if fitted and not self.learns:
-            for name, member in fitted.items():
-                choose_method(name, member, self.rule.level)
-            self.members |= fitted
-        elif self.learns or not self.members:  # else asking would only cost money
+        if self.reads_outputs:
             self.learn(self.validate(fitted, splits, predictions))
+        else:
+            self.members |= fitted
+            self._check_methods()
         return self.record()
 
-    def prepare(self, y: Any, params: dict[str, Any]) -> Self:
+    def prepare(self, y: Any, params: Params) -> Self:
         """Check all that can be checked before a member is fitted."""
         self._start(y, self.combiner.classes)
         self.params = params
@@ -245,8 +242,8 @@ class Training:
         splits: list[Split],
         levels: list[str],
         refit: bool,
-        inputs: Sequence[Transformed] = (),
-    ) -> tuple[dict[str, Any], dict[str, list[Predictions]]]:
+        inputs: Sequence[FitData] = (),
+    ) -> tuple[Members, OutOfFold]:
         """Fit each member on each split, and ask it about the test rows at some levels.
 
         This gives the members, and their predictions. The members are fitted on all
@@ -254,33 +251,27 @@ class Training:
         Pipeline's steps make of each split.
         """
         whole = FitData(self.X, self.labels, self.routed.members)
-        # The longest fits go first, so that no worker is left with one at the end.
-        fits = [whole] if refit else []
-        for number, split in enumerate(splits):
-            where = f" on fold {number + 1} of {len(splits)}"
-            fits.append(whole._replace(where=where, split=split))
-            if inputs:
-                X, y, params, X_test, _ = inputs[number]
-                params = params or cut_params(self.params, split[0], self.n_rows)
-                routed = route(self.combiner, self.members, params, len(y))
-                fits[-1] = FitData(X, y, routed.members, where, X_test=X_test)
+        fits = whole.folds(splits)
+        for number, given in enumerate(inputs):
+            params = given.params or cut_params(
+                self.params, splits[number][0], self.n_rows
+            )
+            routed = route(self.combiner, self.members, params, len(given.y))
+            fits[number] = given._replace(params=routed.members, whole=None)
+        if refit:  # the longest fits go first, so that no worker ends on one alone
+            fits.insert(0, whole)
         # After steps that are fitted, even a trained member gets other rows each time.
         members = (self.members if inputs else {}) | self._copies()
         with asking_once(self.X):
             return fit_members(self.combiner, members, fits, levels)
 
     def validate(
-        self,
-        fitted: dict[str, Any],
-        splits: list[Split],
-        predictions: dict[str, list[Predictions]],
+        self, fitted: Members, splits: list[Split], predictions: OutOfFold
     ) -> Validation:
         """Give the outputs for the rule to learn from, and warn if they look wrong."""
         self.members |= fitted
-        self.panel = self.panel._replace(levels=self.levels() or None, midpoints=None)
-        level = self.rule.level
-        folds = {name: [fit[level] for fit in own] for name, own in predictions.items()}
-        validation = self._validation(splits, folds)
+        self._settle_levels()
+        validation = self._validation(splits, predictions)
         self._warn_of(
             validation, [name for name in fitted if not is_trained(fitted[name])]
         )
@@ -312,7 +303,7 @@ class Training:
     def refit_rule(self, before: Fitted, y: Any, sample_weight: Any) -> Fitted:
         """Learn the rule from the outputs of the members as they are."""
         self.resume(before, y, sample_weight)
-        if self.learns or not self.members:
+        if self.reads_outputs:
             self.learn(self.validate({}, [], {}))
         return self.record()
 
@@ -320,7 +311,7 @@ class Training:
         """Check all that `refit_rule` is given, before a member is asked."""
         self._continue(_without_dropped(before, self.combiner), y, fits_members=False)
         self._count_classes(sample_weight)
-        self.panel = self.panel._replace(levels=self.levels() or None, midpoints=None)
+        self._settle_levels()
         read_labels = before.panel.level(before.rule.level) == "label"
         reads_labels = self.panel.level(self.rule.level) == "label"
         if (
@@ -331,8 +322,7 @@ class Training:
                 f"{type(self.rule).__name__} reads another kind of stored output than "
                 "the rule that this combiner was fitted with. Call fit."
             )
-        for name, member in self.members.items():
-            check_method(name, member, self.rule.level)
+        self._check_methods()
         self._check_arguments()
         return self
 
@@ -349,14 +339,15 @@ class Training:
             self._start(y, declared)
             self._count_classes(sample_weight)
             self._check_arguments()
-            self.members |= (new := self._copies())
+            new = self._copies()
+            self.members |= new
         else:
             self._continue(before, y, needs_fitting(before.members), classes)
             self._count_classes(sample_weight, earlier=before.panel.class_counts)
             check_rule(self.rule, self.panel)
-            if self.members and not self.learns:  # nobody is asked, but X is checked
+            if not self.reads_outputs:  # nobody is asked, but X is checked
                 check_columns(self.combiner, self.X)
-        if self.learns or not self.members:
+        if self.reads_outputs:
             batch = self._validation([], {name: [] for name in new})
             if not (before or new):
                 self._warn_of(batch, ())
@@ -382,8 +373,7 @@ class Training:
         else:
             reserved = combiner.get_params(deep=False)
             self.members = check_estimators(combiner.estimators, reserved)
-        for name, member in self.members.items():
-            check_method(name, member, self.rule.level)
+        self._check_methods(before_fit=True)
         check_cache_keys(self.members)
         self._check_target(y, needs_fitting(self.members))
         classes = settle_classes(
@@ -417,10 +407,20 @@ class Training:
             self.panel = self.panel.joined_by(new)._replace(listed_names=listed)
             self.columns = columns_named(listed)
 
+    def _check_methods(self, before_fit: bool = False) -> None:
+        """Refuse a member that cannot give the rule's level of output."""
+        level = self.rule.level
+        for name, member in self.members.items():
+            if not (before_fit and may_gain_method(member, level)):
+                choose_method(name, member, level)
+
+    def _settle_levels(self) -> None:
+        self.panel = self.panel._replace(levels=self.levels() or None, midpoints=None)
+
     def _stored(self, level: str) -> StoredOutputs:
         return StoredOutputs(self.combiner, self.X, self.panel, level)
 
-    def _copies(self) -> dict[str, Any]:
+    def _copies(self) -> Members:
         """Give a seeded copy of each member that has to be fitted."""
         return {
             name: seeded(name, named_copy(name, member), self.seed)
@@ -483,14 +483,12 @@ class Training:
         ):
             self.rule = seeded("rule", clone(rule), self.seed)
 
-    def _validation(
-        self, splits: list[Split], folds: dict[str, list[Any]]
-    ) -> Validation:
+    def _validation(self, splits: list[Split], folds: OutOfFold) -> Validation:
         """Read the outputs, and find the scale of any lone column of scores."""
         decision = threshold_at(None, self.panel.classes, self.rule)
         view = View(self.combiner, self.panel, self.members, self.rule, decision)
         if folds:
-            table = lay_out_folds(view.poll(self.X), splits, folds)
+            table = lay_out_folds(view.poll(self.X), splits, folds, self.rule.level)
         else:
             table = view.read_as_given(self.X)
         rows = slice(None) if table.rows_of_X is None else table.rows_of_X
@@ -518,10 +516,9 @@ class Training:
         if fitted:  # such a member names its columns, and splitting warns of rare ones
             return
         is_binary = is_word(self.combiner.estimators, "precomputed_binary")
-        if table.n_classes == 2 and (
-            is_binary or (self.members and not table.holds_votes)
-        ):
-            warn_of_inverted_scores(table, truth, validation.weight, not is_binary)
+        are_live_scores = self.members and not table.holds_votes
+        if table.n_classes == 2 and (is_binary or are_live_scores):
+            warn_of_inverted_scores(table, truth, validation.weight)
         if self.learns:
             warn_of_lone_labels(table.classes, truth[truth >= 0])
         reads_silence = abilities_of(self.rule).reads_silence

@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 from skcombine._checks import check_sample_weight, listing, show, warn
 from skcombine._core.asking import Poll, refuse_hidden_failures
 from skcombine._core.cost_decision import Decision
-from skcombine._core.in_turn import UNSETTLED, KnownOutputs, ask_in_turn, early_exit
-from skcombine._core.members import tags_of
+from skcombine._core.in_turn import UNSETTLED, ask_in_turn, early_exit
+from skcombine._core.members import Members, tags_of
 from skcombine._data.outputs import OutputTable, Panel
 from skcombine._data.stored import StoredOutputs
 from skcombine._data.vote_table import is_bulk, warn_of_unaligned
@@ -61,7 +61,7 @@ class View:
 
     combiner: Any
     panel: Panel
-    members: dict[str, Any]  # none if their outputs are stored
+    members: Members  # none if their outputs are stored
     rule: Rule
     decision: Decision
     wrapper: Any = None  # the outermost one
@@ -78,7 +78,10 @@ class View:
         if self.plan or (exits_early and self.blank_engine().is_bounded):
             X = self.transformed(X)
             outputs = self.poll(X) if self.members else self.read(X)
-            codes, table, engine, _ = self.in_turn(outputs, self.watch_members)
+            codes, table, engine, tallies = self.in_turn(outputs)
+            # A batch with no vote at all has a warning of its own.
+            if self.watch_members and sum(engine.defaulted) < len(table):
+                self.watch_members(getattr(outputs, "errors", ()), tallies)
             answers = self.labels[codes]
             is_whole = not self.members
         else:
@@ -131,7 +134,7 @@ class View:
         poll = self.poll(self.transformed(X))
         poll.ask(np.flatnonzero(is_active).tolist())
         poll.ask(self._left_to_refuse_nan(poll.X))
-        return self.finish(poll, np.arange(poll.n_rows))
+        return self.finish(poll)
 
     def read(self, X: Data, level: str | None = None) -> OutputTable:
         """Give every member's outputs on transformed rows, by default for the rule."""
@@ -164,10 +167,13 @@ class View:
             refuse_hidden_failures("missing", ())  # it can be set after fit
         return poll
 
-    def finish(self, poll: Poll, rows: Indices) -> OutputTable:
-        """End a poll, once the inactive members have had any say on these rows."""
+    def finish(self, poll: Poll, rows: Indices | None = None) -> OutputTable:
+        """End a poll, once inactive members have had any say on some or all rows."""
         if abilities_of(self.rule).counts_any_vote:
-            poll.ask_where_silent(~self.is_active, rows)
+            rows = np.arange(len(poll)) if rows is None else rows
+            silent = rows[~poll.block(rows).has_vote()]
+            if len(silent):
+                poll.ask(np.flatnonzero(~self.is_active).tolist(), silent)
         return poll.finish()
 
     def engine(self, table: OutputTable) -> Engine:
@@ -194,35 +200,32 @@ class View:
         return self.in_turn(table)[0]
 
     def in_turn(
-        self,
-        outputs: Poll | OutputTable,
-        watch: Callable[[Iterable[str], Indices], None] | None = None,
+        self, outputs: Poll | OutputTable
     ) -> tuple[Codes, OutputTable, Engine, Indices]:
         """Ask the members one at a time, and let the rule answer the rows left.
 
         This gives the answers, the outputs, the engine that decided the rows left, and
         the tallies of `ask_in_turn`.
         """
-        poll = outputs if isinstance(outputs, Poll) else KnownOutputs(outputs)
-        engine = self.engine(poll.so_far(slice(None)))
+        known = outputs if isinstance(outputs, Poll) else outputs.as_dense()
+        engine = self.engine(known.block(slice(None)))
         floors = self.decision.floors
         schedule = early_exit(engine, self.is_active)
         if self.plan:
             schedule = self.plan.schedule(engine, floors)
-        if isinstance(poll, Poll):
-            poll.try_judges(schedule.order, poll.X)
-        answers, tallies = ask_in_turn(poll, engine, floors, schedule)
+        if isinstance(outputs, Poll):
+            outputs.try_judges(schedule.order, outputs.X)
+        answers, tallies = ask_in_turn(known, engine, floors, schedule)
         if isinstance(outputs, Poll):
             table = self.finish(outputs, np.flatnonzero(answers == UNSETTLED))
         else:  # a member that fit has not seen is in no schedule
             table = outputs
             answers[table.sum_cast(1.0 * table.panel.is_new) > 0] = UNSETTLED
         engine = self.engine(table)
-        if len(rows := np.flatnonzero(answers == UNSETTLED)):
+        rows = np.flatnonzero(answers == UNSETTLED)
+        if len(rows):
             left = replace(table.block(rows), whole_X=table.X, rows_of_X=rows)
             answers[rows] = self._decided(engine, left, self._codes)
-        if watch and sum(engine.defaulted) < len(table):  # else `predict` says so
-            watch(getattr(poll, "errors", ()), tallies)
         return answers.astype(self._codes.dtype), table, engine, tallies
 
     def blank_engine(self) -> Engine:
@@ -260,41 +263,31 @@ class View:
         n_fitted = len(self.panel.names)
         new = table.member_names[n_fitted:]
         is_new = table.cells.members >= n_fitted
-        if not has_engine(self.rule):
-            warn(
-                f"The votes of {listing(new)} are not used, since "
-                f"{type(self.rule).__name__} was fitted without these members. Fit "
-                "again to use them."
-            )
-            return OutputTable(table.cells.keeping(~is_new), self.panel)
         n_new = int(is_new.sum())
-        trusts = abilities_of(self.rule).trusts_new_members
-        if n_new and not trusts and (is_new.all() or is_bulk(n_new, len(is_new))):
-            some = f"{n_new:,} of the {len(is_new):,} votes are each"
+        is_much = n_new and (is_new.all() or is_bulk(n_new, len(is_new)))
+        is_refused = not has_engine(self.rule)
+        if is_refused or (is_much and not abilities_of(self.rule).trusts_new_members):
             warn(
-                f"{'Every vote is' if is_new.all() else some} from a member that fit "
-                f"has not seen, such as {new[0]!r}, so none counts. Check the members' "
-                "names; to count a new member as an average one, use "
-                "shrink_to='average' or rules.DawidSkene."
+                f"{n_new:,} of the {len(is_new):,} votes are not used, since they are "
+                f"from members that fit has not seen: {listing(new)}. "
+                "Check the members' names, or fit again. To count a new member as an "
+                "average one, use shrink_to='average' or rules.DawidSkene."
             )
+        if is_refused:
+            return OutputTable(table.cells.keeping(~is_new), self.panel)
         return table
 
     def _warn_of_defaults(self, engine: Engine, n_rows: int) -> None:
         """Warn that rows on which no class has support were answered all the same."""
-        remedy = "To abstain on such rows, set any alpha, as in alpha=0.01."
-        if self.plan and self.decision.follows_lead:
-            remedy = "To abstain on such rows, give the combiner any alpha, and refit."
-        elif self.wrapper is not None:
-            remedy = "estimator_.predict_support is all zero on them."
-        code = self.decision.default_answer(engine)
-        count = sum(engine.defaulted)
-        if code < engine.n_classes:
-            some = "any" if count == n_rows else f"{count:,}"
+        if (code := self.decision.default_answer(engine)) < engine.n_classes:
             warn(
-                f"No member has a usable vote on {some} of the {n_rows:,} rows: no "
-                f"class has any support there, so each gets the default answer "
-                f"{show(self.panel.classes[code])}. {remedy} If you expected votes, "
-                "check what the members give, and the parse of a Judge.",
+                f"No member has a usable vote on {sum(engine.defaulted):,} of the "
+                f"{n_rows:,} rows: no class has any support there, so each gets the "
+                f"default answer {show(self.panel.classes[code])}. To abstain on such "
+                "rows, give the combiner any alpha, as in alpha=0.01, and refit a "
+                "cascade around it. Under a wrapper that chooses the decision, "
+                "estimator_.predict_support is all zero on them. If you expected "
+                "votes, check what the members give, and the parse of a Judge.",
                 MemberWarning,
             )
 
@@ -306,8 +299,8 @@ class View:
                 f"min_coverage={min_coverage} allows {allowed:.1%}. A member may be "
                 "broken, or the rows unlike those of fit. To find out, call "
                 "inspection.ensemble_report(model, X, reference=earlier_X). If the "
-                f"change is here to stay, call {'fit' if self.plan else 'refit_rule'} "
-                "on new labelled rows.",
+                "change is here to stay, call refit_rule, or a cascade's fit, on new "
+                "labelled rows.",
                 QualityWarning,
             )
 
@@ -416,13 +409,13 @@ def unwrap(estimator: Any) -> View:
     final = final_estimator(estimator)
     if not isinstance(final, EnsembleMixin):
         refuse_free_form(final)
-        way_out = "Put your models in one, such as VotingCombiner, and fit it."
         if hasattr(final, "refit") and not isinstance(final, type):
             check_is_fitted(final)
-            way_out = "A search keeps its best combiner only with refit=True."
         raise ValueError(
             "estimator must be one of skcombine's combiners, or a Pipeline, search or "
-            f"skcombine wrapper around one; got {show(final)}. {way_out}"
+            f"skcombine wrapper around one; got {show(final)}. Put your models in one, "
+            "such as VotingCombiner, and fit it. A search keeps its best combiner only "
+            "with refit=True."
         )
     view = final._view()  # noqa: SLF001
     return replace(view, steps=(*steps_before(estimator), *view.steps))

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 from skcombine._checks import check_open_share, warn
+from skcombine._core.fitting import FitData
 from skcombine._core.members import is_trained
 from skcombine._core.view import View, threshold_at, unwrap
 from skcombine._costs import (
@@ -172,7 +173,8 @@ def _covering_alpha(
     alphas, coverage, _ = curve(of_refit, of_refit.is_alone, weight)
     # The last candidate that is enough; the goal itself if ties rule the share out.
     for share in coverage_of(of_folds), min_coverage:
-        if len(enough := alphas[reaches(coverage, share)]):
+        enough = alphas[reaches(coverage, share)]
+        if len(enough):
             return float(enough[-1])
     return None
 
@@ -249,15 +251,13 @@ class CertifiedAlphaClassifier(AlphaMixin):
         for name in ("max_error", "confidence", "holdout"):
             check_open_share(name, getattr(self, name))
 
-    def _choose(
-        self, template: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
-    ) -> None:
-        with holding_out(self, template, X, y, params, seed) as (fitted, X_test, rows):
+    def _choose(self, template: Any, data: FitData, seed: int | None) -> None:
+        with holding_out(self, template, data, seed) as (fitted, X_test, rows):
             self.estimator_ = fitted
             outputs = unwrap(fitted).outputs(X_test)
-            y = y[rows]
-        warn_of_seen_rows(self.estimator_, [outputs], y)
-        lead = unwrap(self.estimator_).lead(outputs)
+        y = data.y[rows]
+        warn_of_seen_rows(fitted, [outputs], y)
+        lead = unwrap(fitted).lead(outputs)
         right = outputs.classes[lead.winner] == y
         self.alpha_ = certified_alpha(lead, right, self.max_error, self.confidence)
         if self.alpha_ == math.inf:

@@ -18,8 +18,9 @@ from skcombine._core.classes import check_target, declared_classes, with_declare
 from skcombine._core.combiner import Combiner, rule_of
 from skcombine._core.cross_validation import ending_in, skip_frozen_steps
 from skcombine._core.diagnostics import warn_of_leaks
-from skcombine._core.fitting import cut_by
+from skcombine._core.fitting import FitData
 from skcombine._core.members import (
+    Params,
     draw_seed,
     fresh_copy,
     holds_trained,
@@ -28,7 +29,6 @@ from skcombine._core.members import (
     seeded,
 )
 from skcombine._core.routing import make_router, route
-from skcombine._core.splits import Split
 from skcombine._core.view import EnsembleMixin, View, unwrap
 from skcombine._data.outputs import OutputTable
 from skcombine._data.vote_table import as_vote_table, label_columns
@@ -69,7 +69,7 @@ class Wrapper(EnsembleMixin, Estimator):
         """
         return self._fit(X, check_target(X, y)[0], fit_params)
 
-    def _fit(self, X: Data, y: Any, params: dict[str, Any]) -> Self:
+    def _fit(self, X: Data, y: Any, params: Params) -> Self:
         with self._fresh_fit():
             self._check_arguments()
             vars(self).update(describe_columns(X))
@@ -77,7 +77,7 @@ class Wrapper(EnsembleMixin, Estimator):
             template = self._template(X, y, seed)
             bare, X = skip_frozen_steps(template, X)
             with asking_once(X):
-                self._choose(bare, X, y, params, seed)
+                self._choose(bare, FitData(X, y, params), seed)
             if bare is not template:  # put the frozen steps back
                 self.estimator_ = ending_in(template, last_step(self.estimator_)[1])
             self._adopt(final_estimator(self.estimator_))
@@ -97,9 +97,7 @@ class Wrapper(EnsembleMixin, Estimator):
         """Refuse bad arguments before anything is fitted."""
 
     @abstractmethod
-    def _choose(
-        self, template: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
-    ) -> None:
+    def _choose(self, template: Any, data: FitData, seed: int | None) -> None:
         """Set ``estimator_``, and whatever else the wrapper learns."""
 
     def _inner_view(self) -> View:
@@ -173,11 +171,11 @@ class DecidingWrapper(Wrapper):
     def _inner_view(self) -> View:
         view = super()._inner_view()
         if view.combiner.estimators_ is not self._members_at_fit_:
-            method = "refit_rule" if hasattr(self, "refit_rule") else "fit"
             warn(
                 f"The combiner inside this {type(self).__name__} was refitted after "
                 "the decision was learned, so its costs, coverage and error rate no "
-                f"longer hold. Call the wrapper's own {method} on new labelled rows.",
+                "longer hold. Call the wrapper's own refit_rule, or a certificate's "
+                "fit, on new labelled rows.",
                 QualityWarning,
             )
         return view
@@ -194,44 +192,38 @@ class DecidingWrapper(Wrapper):
 
 
 @contextmanager
-def fitted_on(
-    split: Split, template: Any, X: Data, y: Any, params: dict[str, Any], where: str
-) -> Iterator[tuple[Any, Data]]:
-    """Fit a copy on a split's training rows, and give it with the test rows of X."""
-    with cut_by(split, X, y, params, template) as (X_train, y_train, params, X_test):
-        with add_note(f"Raised by the wrapped estimator, {where}."):
-            estimator = fresh_copy(template).fit(X_train, y_train, **params)
-        yield estimator, X_test
+def fitted_on(fold: FitData, template: Any) -> Iterator[tuple[Any, Data]]:
+    """Fit a copy on a fold's training rows, and give it with the test rows of X."""
+    with fold.cut_for(template) as cut:
+        with add_note(f"Raised by the wrapped estimator,{fold.where}."):
+            estimator = fresh_copy(template).fit(cut.X, cut.y, **cut.params)
+        yield estimator, cut.X_test
 
 
 @contextmanager
 def holding_out(
-    wrapper: Any,
-    template: Any,
-    X: Data,
-    y: Any,
-    params: dict[str, Any],
-    seed: int | None,
+    wrapper: Any, template: Any, data: FitData, seed: int | None
 ) -> Iterator[tuple[Any, Data, Indices]]:
     """Give a fitted estimator, and the rows of X that a guarantee can rest on.
 
     Their positions come last. They are a plain sample, and so are not stratified.
     """
     for name in ("sample_weight", "groups"):
-        if params.get(name) is not None:
+        if data.params.get(name) is not None:
             raise ValueError(
                 f"{name} cannot be used: the guarantee needs independent rows of equal "
                 "weight. Fit the combiner with it, wrap that in FrozenEstimator, and "
                 "fit this wrapper on other, independent rows."
             )
-    n_rows = count_rows(X)
-    params = route(wrapper, {"estimator": template}, params, n_rows).members[
+    n_rows = count_rows(data.X)
+    params = route(wrapper, {"estimator": template}, data.params, n_rows).members[
         "estimator"
     ]
     if is_trained(template):
-        yield template, X, np.arange(n_rows)
+        yield template, data.X, np.arange(n_rows)
         return
-    if (n_held_out := math.ceil(wrapper.holdout * n_rows)) == n_rows:
+    n_held_out = math.ceil(wrapper.holdout * n_rows)
+    if n_held_out == n_rows:
         raise ValueError(
             f"holdout={wrapper.holdout} leaves no row to fit on (n_samples={n_rows}). "
             "Give more rows, or lower holdout."
@@ -239,8 +231,8 @@ def holding_out(
     order = np.random.default_rng(seed).permutation(n_rows)
     train = np.sort(order[n_held_out:])
     test = np.sort(order[:n_held_out])
-    where = "on the rows not held out"
-    with fitted_on((train, test), template, X, y, params, where) as (estimator, X_test):
+    fold = FitData(data.X, data.y, params, " on the rows not held out", (train, test))
+    with fitted_on(fold, template) as (estimator, X_test):
         yield estimator, X_test, test
 
 

@@ -22,14 +22,19 @@ from skcombine._checks import (
 )
 from skcombine._core.asking import Poll
 from skcombine._core.classes import check_target
-from skcombine._core.combiner import Combiner, rule_of
+from skcombine._core.combiner import Combiner
 from skcombine._core.cost_decision import Decision, LeastCost
-from skcombine._core.in_turn import can_bound
+from skcombine._core.fitting import FitData
+from skcombine._core.in_turn import (
+    MOST_ROWS_TO_LEARN,
+    Prices,
+    rows_to_bound,
+    split_rows,
+    threshold_for,
+)
 from skcombine._core.members import (
     active_members,
     is_precomputed,
-    is_trained,
-    named_pairs,
 )
 from skcombine._core.view import View, unwrap
 from skcombine._data.outputs import OutputTable, Panel
@@ -38,15 +43,13 @@ from skcombine._sklearn import final_estimator
 from skcombine._types import Data, Floats, Indices, Mask, Seed
 from skcombine._wrappers.alpha import CertifiedAlphaClassifier
 from skcombine._wrappers.base import Wrapper, holding_out
-from skcombine._wrappers.forecast import Forecast, fit_forecast
+from skcombine._wrappers.forecast import Forecast, fit_forecast, most_rows_to_forecast
 from skcombine._wrappers.imitation import (
     Imitation,
+    fit_imitation,
     imitate_within_budget,
-    imitate_within_changes,
 )
-from skcombine._wrappers.least_cost import LeastCostClassifierCV
 from skcombine.exceptions import MemberWarning, QualityWarning
-from skcombine.rules._base import WholeTableRule, has_engine
 
 _MOST_MEMBERS = 500  # each stage reads all the members before it
 #: An imitation's time and memory grow as the square of the members times the classes.
@@ -222,13 +225,11 @@ class CascadeClassifier(Wrapper):
             if stats.hypergeom.sf(gaps[m] - 1, n_all, all_gaps, n_asked[m]) < _LEVEL:
                 down.append(names[m])  # by Fisher's test
         if down:
-            has_budget = hasattr(self, "changed_share_")
-            promise = "budget" if has_budget else "bound on changed answers"
             warn(
-                f"The cascade's {promise} does not hold on these rows, since far more "
-                f"outputs of {listing(dict.fromkeys(down))} are missing than in fit. "
-                "Restore the members that are down, or fit the cascade again on rows "
-                "like these.",
+                "The cascade's budget or bound on changed answers does not hold on "
+                f"these rows, since far more outputs of {listing(dict.fromkeys(down))} "
+                "are missing than in fit. Restore the members that are down, or fit "
+                "the cascade again on rows like these.",
                 MemberWarning,
             )
 
@@ -260,17 +261,16 @@ class CascadeClassifier(Wrapper):
                 "{member name: cost for one row}, such as its seconds."
             )
 
-    def _choose(
-        self, template: Any, X: Data, y: Any, params: dict[str, Any], seed: int | None
-    ) -> None:
+    def _choose(self, template: Any, data: FitData, seed: int | None) -> None:
         self._check_before_fitting(final_estimator(template))
-        with holding_out(self, template, X, y, params, seed) as (fitted, X_held, _):
+        with holding_out(self, template, data, seed) as (fitted, X_held, _):
             view = unwrap(fitted)
             panel = view.panel
             decision = view.decision
             has_forecast = self.budget is None and decision.follows_lead
             has_forecast &= view.blank_engine().forecasts
-            self._check_members(panel, view.is_active, has_forecast)
+            _check_size(len(panel.names), len(panel.classes), has_forecast)
+            self._check_costs(panel.names, panel.listed_names, view.is_active)
             outputs, costs = self._outputs_and_costs(view, X_held)
         # A frozen estimator is shared, and may be changed or refitted later on.
         self.estimator_ = fitted
@@ -281,7 +281,7 @@ class CascadeClassifier(Wrapper):
         usual = _without_new_members(outputs, panel)
         n_new = len(outputs) - len(usual)  # these rows cost as much as any can
         prices = {m: costs[m] for m in np.flatnonzero(view.is_active).tolist()}
-        plan: Forecast | Imitation
+        self._warn_of_few_rows(len(usual))
         if self.budget is None:
             plan = self._plan_within_changes(view, usual, prices, has_forecast, seed)
         else:
@@ -302,54 +302,67 @@ class CascadeClassifier(Wrapper):
                 float(np.mean(view.answers(outputs) < len(panel.classes))),
             )
 
+    def _warn_of_few_rows(self, n_rows: int) -> None:
+        needed: float = _FEWEST_ROWS_FOR_BUDGET
+        if self.budget is None:
+            needed = rows_to_bound(self.max_changed)
+        if self.max_changed and n_rows < needed:
+            warn(
+                f"The cascade has only {n_rows} held-out rows of {needed:,.0f} needed. "
+                "Under max_changed, a row will stop only where its answer cannot "
+                "change; a budget and changed_share_ may be far off. Give more rows, "
+                "or raise holdout or max_changed.",
+                QualityWarning,
+            )
+
     def _plan_within_changes(
         self,
         view: View,
         outputs: OutputTable,
-        prices: dict[int, float],
+        prices: Prices,
         has_forecast: bool,
         seed: int | None,
     ) -> Forecast | Imitation:
-        max_changed = float(self.max_changed)
-        if max_changed and not can_bound(max_changed, len(outputs)):
-            warn(
-                f"max_changed={self.max_changed} cannot be shown from {len(outputs)} "
-                "held-out rows, so a row will stop only where its answer cannot "
-                f"change. It takes {np.ceil(1 / self.max_changed):,.0f} held-out rows. "
-                "Give more rows, raise max_changed, or set it to 0.",
-                QualityWarning,
-            )
-        if has_forecast:
-            engine = view.engine(outputs)
-            return fit_forecast(
-                engine, self._floors_, outputs, prices, max_changed, seed
-            )
+        """Learn the guesses on some of the rows, and the threshold on the others."""
+        engine = view.engine(outputs)
         answers = view.answers(outputs).astype(np.intp)
-        return imitate_within_changes(outputs, answers, prices, max_changed, seed)
+        n_to_learn = MOST_ROWS_TO_LEARN
+        if has_forecast:
+            n_to_learn = min(n_to_learn, most_rows_to_forecast(engine))
+        taught, held, n_changed = split_rows(
+            float(self.max_changed), len(outputs), n_to_learn, seed
+        )
+        plan: Forecast | Imitation
+        if has_forecast:
+            plan = fit_forecast(
+                engine, self._floors_, outputs.block(taught), prices, not n_changed
+            )
+        else:
+            plan, _ = fit_imitation(outputs, answers, taught, prices)
+        if not n_changed:
+            return plan
+        schedule = plan.schedule(engine, self._floors_)
+        threshold = threshold_for(
+            schedule, outputs.block(held), answers[held], n_changed
+        )
+        return plan._replace(threshold=threshold)
 
     def _plan_within_budget(
         self,
         view: View,
         outputs: OutputTable,
-        prices: dict[int, float],
+        prices: Prices,
         share_new: float,
         seed: int | None,
     ) -> Imitation:
-        budget = cast(float, self.budget) / (
-            self._given_costs(view.panel.names).max() or 1
-        )
+        unit = self._given_costs(view.panel.names).max() or 1
+        budget = cast(float, self.budget) / unit
         left = (budget - share_new * sum(prices.values())) / (1 - share_new)
         if share_new and left < min(prices.values()):
             raise ValueError(
                 f"budget={self.budget} cannot be kept, as {share_new:.0%} of the rows "
                 "have a member that the combiner was not fitted with, and so need "
                 "every member. Fit it with all of them, or raise the budget."
-            )
-        if len(outputs) < _FEWEST_ROWS_FOR_BUDGET:
-            warn(
-                f"The budget and changed_share_ rest on only {len(outputs)} held-out "
-                "rows, so both may be far off. Give more rows, or raise holdout.",
-                QualityWarning,
             )
         answers = view.answers(outputs).astype(np.intp)
         plan, changed = imitate_within_budget(outputs, answers, prices, left, seed)
@@ -373,49 +386,22 @@ class CascadeClassifier(Wrapper):
                 "precomputed. Give a dict {member name: cost for one row}, or None."
             )
         names = [*active_members(combiner.estimators)]
-        if names and not (
-            is_trained(self.estimator) or combiner.__sklearn_is_fitted__()
-        ):
-            classes = np.empty(2)
-            if isinstance(combiner.classes, np.ndarray | list):
-                classes = np.empty(len(combiner.classes))
-            listed = [name for name, _ in named_pairs(combiner.estimators)]
-            rule = rule_of(combiner)
-            may_forecast = has_engine(rule) and not isinstance(rule, WholeTableRule)
-            may_forecast &= self.budget is None
-            may_forecast &= not isinstance(inner, LeastCostClassifierCV)
-            panel = Panel(classes, names, listed, classes)
-            self._check_members(panel, np.ones(len(names), bool), may_forecast)
+        if names and not combiner.__sklearn_is_fitted__():
+            _check_size(len(names), 2, has_forecast=True)  # the limit at its highest
+            listed = [*combiner.named_estimators]
+            self._check_costs(names, listed, True)
 
-    def _check_members(self, panel: Panel, is_active: Mask, has_forecast: bool) -> None:
-        """Refuse too many members, wrong costs, and too small a budget."""
-        names = panel.names
+    def _check_costs(
+        self, names: list[str], listed: list[str], is_active: Mask | bool
+    ) -> None:
+        """Refuse costs for other members than these, and too small a budget."""
         costs = self.member_costs
-        most = _MOST_MEMBERS
-        why = ""
-        if not has_forecast:
-            by_classes = max(1, _MOST_IMITATED_BY_CLASSES // len(panel.classes))
-            most = min(_MOST_IMITATED, by_classes)
-            why = (
-                f" for {len(panel.classes):,} classes with a budget, the cost model, or "
-                "a rule that does not add or pool the outputs"
-            )
-        if len(names) > most:
+        if isinstance(costs, Mapping) and not {*names} <= {*costs} <= {*listed}:
+            wrong = ({*names} - {*costs}) or ({*costs} - {*listed})
             raise ValueError(
-                f"The combiner has {len(names):,} members, over a cascade's limit of "
-                f"{most}{why}. Keep fewer, or use the combiner by itself."
+                f"member_costs and the members differ in {listing(wrong)}. Give a cost "
+                f"for each of {listing(names)}, and no other; a free one costs 0."
             )
-        if isinstance(costs, Mapping):
-            if strangers := [name for name in costs if name not in panel.listed_names]:
-                raise ValueError(
-                    f"member_costs names {listing(strangers)}, but the members are "
-                    f"{listing(names)}."
-                )
-            if lacking := [name for name in names if name not in costs]:
-                raise ValueError(
-                    f"member_costs has no cost for {listing(lacking)}. Give one for "
-                    "every member; a free one costs 0."
-                )
         if self.budget is not None:
             given = np.where(is_active, self._given_costs(names), np.inf)
             if self.budget < given.min():
@@ -434,9 +420,22 @@ class CascadeClassifier(Wrapper):
         if isinstance(self.member_costs, str):
             poll = view.poll(view.transformed(X))
             shares = _time_shares(poll, np.flatnonzero(view.is_active))
-            return view.finish(poll, np.arange(poll.n_rows)), shares
+            return view.finish(poll), shares
         given = self._given_costs(view.panel.names)
         return view.needed_outputs(X), given / (given.max() or 1)
+
+
+def _check_size(n_members: int, n_classes: int, has_forecast: bool) -> None:
+    most = _MOST_MEMBERS
+    if not has_forecast:
+        most = min(_MOST_IMITATED, _MOST_IMITATED_BY_CLASSES // n_classes) or 1
+    if n_members > most:
+        raise ValueError(
+            f"The combiner has {n_members:,} members, over this cascade's limit of "
+            f"{most}. Keep fewer, or use the combiner by itself. The limit is lower, "
+            "and falls with the classes, under a budget, the cost model, or a rule "
+            "that does not add or pool the outputs."
+        )
 
 
 def _time_shares(poll: Poll, members: Indices) -> Floats:
@@ -445,7 +444,7 @@ def _time_shares(poll: Poll, members: Indices) -> Floats:
     A forest is slow to start and then fast, and a kernel machine is the opposite. The
     size of later batches is not known, so single rows count as much as a large batch.
     """
-    rows = np.arange(poll.n_rows)
+    rows = np.arange(len(poll))
     parts = np.split(rows, range(1, min(_ROWS_TIMED_ALONE + 1, len(rows))))
     seconds = np.zeros((len(parts), len(poll.panel.names)))
     for part, times in zip(parts, seconds, strict=True):
@@ -463,9 +462,8 @@ def _without_new_members(outputs: OutputTable, panel: Panel) -> OutputTable:
     """Keep the rows that may stop early, and the members that the rule has seen."""
     if not outputs.panel.n_new:
         return outputs.as_dense()
-    if not len(
-        rows := np.flatnonzero(outputs.sum_cast(1.0 * outputs.panel.is_new) == 0)
-    ):
+    rows = np.flatnonzero(outputs.sum_cast(1.0 * outputs.panel.is_new) == 0)
+    if not len(rows):
         raise ValueError(
             "Every row of X has a vote from a member that the combiner was not fitted "
             f"with, such as {show(outputs.member_names[-1])}, so none can stop early. "

@@ -1,9 +1,7 @@
 """What the two wrappers that learn their decision on folds share."""
 
 import copy
-import warnings
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -32,6 +30,7 @@ from skcombine._core.cross_validation import (
     may_change_rows,
     steps_of,
 )
+from skcombine._core.fitting import FitData
 from skcombine._core.members import (
     active_members,
     draw_seed,
@@ -107,7 +106,8 @@ class CrossValidatedWrapper(DecidingWrapper):
             X = final_input(self.estimator_, X)
             training = Training(combiner, combiner._new_rule(), X)  # noqa: SLF001
             training.resume(combiner._fitted(), labels, sample_weight)  # noqa: SLF001
-            training.learn(validation := training.validate({}, [], {}))
+            validation = training.validate({}, [], {})
+            training.learn(validation)
             combiner._store(training.record())  # noqa: SLF001
             self.estimator_ = ending_in(self.estimator_, combiner)
             vars(self).update(training.columns)
@@ -136,10 +136,10 @@ class CrossValidatedWrapper(DecidingWrapper):
     def _inner_view(self) -> View:
         return replace(super()._inner_view(), min_coverage=self.min_coverage)
 
-    def _choose(
-        self, template: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
-    ) -> None:
+    def _choose(self, template: Any, data: FitData, seed: int | None) -> None:
+        X, y, params, *_ = data
         routed = route(self, {"estimator": template}, params, len(y))
+        data = data._replace(params=routed.members["estimator"])
         weight = check_sample_weight(routed.weight, len(y))
         self._check_costs(final_estimator(template), y)
         if is_trained(template):
@@ -147,30 +147,27 @@ class CrossValidatedWrapper(DecidingWrapper):
             view = unwrap(template)
             outputs = view.outputs(X)
             warn_of_seen_rows(template, [outputs], y)
-            support = self._support(view, outputs)
-            return self._learn(
-                [FoldResult(np.arange(len(y)), outputs, support)], y, weight
+            result = FoldResult(
+                np.arange(len(y)), outputs, self._support(view, outputs)
             )
+            return self._learn([result], y, weight)
         splits = make_splits(self.cv, X, y, routed.splitter, seed)
         _refuse_weightless(weight[np.concatenate([test for _, test in splits])])
-        params = routed.members["estimator"]
         if _can_share_folds(template, self.cv) and not give_away_classes(splits, y):
             shared = CrossValidation(
-                template, X, y, params, splits, routed.splitter, seed, self.n_jobs
+                template, X, y, data.params, splits, routed.splitter, seed, self.n_jobs
             )
-            results = self._refit_rules(
-                self._fit_members_once(shared, template, X, params)
-            )
+            results = self._refit_rules(self._fit_members_once(shared, template, data))
         else:
-            results = self._refit_estimators(template, X, y, params, splits)
+            results = self._refit_estimators(template, data, splits)
         if self.min_coverage is not None and steps_of(template):
             # The final rule is run on these too, and knows only its own steps' columns.
             whole = final_input(self.estimator_, X)
             results = [
-                own._replace(
-                    outputs=replace(own.outputs, whole_X=whole, rows_of_X=own.rows)
+                FoldResult(
+                    rows, replace(outputs, whole_X=whole, rows_of_X=rows), support
                 )
-                for own in results
+                for rows, outputs, support in results
             ]
         return self._learn(results, y, weight)
 
@@ -180,10 +177,10 @@ class CrossValidatedWrapper(DecidingWrapper):
         self._learn_decision(results, y[rows], weight[rows])
 
     def _fit_members_once(
-        self, shared: CrossValidation, template: Any, X: Data, params: dict[str, Any]
+        self, shared: CrossValidation, template: Any, data: FitData
     ) -> list[Fold]:
         """Fit ``estimator_``, on the shared folds if they are the combiner's own."""
-        self.estimator_, given = fit_steps(template, X, shared.y, params)
+        self.estimator_, given = fit_steps(template, data)
         combiner = final_estimator(self.estimator_)
         on_folds = copy.copy(combiner)
         on_folds.n_jobs = self.n_jobs or combiner.n_jobs
@@ -205,8 +202,7 @@ class CrossValidatedWrapper(DecidingWrapper):
             return folds
         combiner.fit(given.X, given.y, **given.params)
         # A hold-out leaves the rule few rows, so it is tried on as few.
-        with warnings.catch_warnings(action="ignore"):  # that fit has given them
-            tested = np.concatenate([test for _, test in training.own_splits()])
+        tested = np.concatenate([test for _, test in training.own_splits()])
         share = len(np.unique(tested)) / len(shared.y)
         shares = np.full(len(training.panel.classes), share)
         return [fold._replace(shares_kept=shares) for fold in folds]
@@ -223,25 +219,19 @@ class CrossValidatedWrapper(DecidingWrapper):
         return in_threads(result_on, folds, self.n_jobs)
 
     def _refit_estimators(
-        self,
-        template: Any,
-        X: Data,
-        y: Array,
-        params: dict[str, Any],
-        splits: list[Split],
+        self, template: Any, data: FitData, splits: list[Split]
     ) -> list[FoldResult]:
         """Fit the estimator on each fold, and then as ``estimator_`` on all rows."""
-        fit = partial(_whole_result, self._support, template, X, y, params)
         calls = [
-            partial(fit, split, f"on fold {number} of {len(splits)}")
-            for number, split in enumerate(splits, start=1)
+            partial(_result_on, fold, template, self._support)
+            for fold in data.folds(splits)
         ]
         results = run_calls(calls, self.n_jobs, holds_trained(template))
-        self.estimator_ = template.fit(X, y, **params)
+        self.estimator_ = template.fit(data.X, data.y, **data.params)
         view = unwrap(template)
         if view.members and not learns(view.rule):  # so fit did not ask
             rows, outputs, _ = zip(*results, strict=True)
-            warn_of_seen_rows(template, [*outputs], y[np.concatenate(rows)])
+            warn_of_seen_rows(template, [*outputs], data.y[np.concatenate(rows)])
         return results
 
     def _successor(self, template: Any) -> Any:
@@ -292,17 +282,10 @@ def _refuse_weightless(tested: Floats) -> None:
         )
 
 
-def _whole_result(
-    support: Callable[[View, OutputTable], Any],
-    template: Any,
-    X: Data,
-    y: Array,
-    params: dict[str, Any],
-    split: Split,
-    where: str,
-) -> FoldResult:
-    # The fitted ensemble itself stays in the worker.
-    with fitted_on(split, template, X, y, params, where) as (estimator, X_test):
+def _result_on(fold: FitData, template: Any, support: Any) -> FoldResult:
+    """Fit the whole estimator on a fold. It stays in the worker."""
+    assert fold.split is not None
+    with fitted_on(fold, template) as (estimator, X_test):
         view = unwrap(estimator)
         outputs = view.outputs(X_test)
-    return FoldResult(split[1], outputs, support(view, outputs))
+    return FoldResult(fold.split[1], outputs, support(view, outputs))

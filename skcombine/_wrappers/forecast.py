@@ -15,17 +15,14 @@ from scipy import special
 
 from skcombine._core.in_turn import (
     MOST_CELLS,
-    MOST_ROWS_TO_LEARN,
     SLACK,
     UNSETTLED,
+    Prices,
     Schedule,
     is_given,
     settled,
-    split_rows,
-    threshold_for,
 )
 from skcombine._data.outputs import OutputTable
-from skcombine._decision import decide
 from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.rules._base import Engine
 from skcombine.rules._linear import TINY
@@ -50,7 +47,11 @@ class Forecast(NamedTuple):
         """Get ready to follow this plan."""
         guess = partial(self._guess, engine, floors is not None)
         return Schedule(
-            self.order, self.can_settle, _most_rows(engine), guess, self.threshold
+            self.order,
+            self.can_settle,
+            most_rows_to_forecast(engine),
+            guess,
+            self.threshold,
         )
 
     def _guess(
@@ -102,31 +103,14 @@ def fit_forecast(
     engine: Engine,
     floors: Floats | None,
     outputs: OutputTable,
-    costs: dict[int, float],
-    max_changed: float,
-    seed: int | None,
+    costs: Prices,
+    always_settles: bool,
 ) -> Forecast:
-    """Learn the forecasts on some of the rows, and the threshold on the others.
+    """Order the members, and regress the full support on the first few of them.
 
-    ``costs`` has the cost of each active member, by its position.
+    It looks for certain answers at the stages that find some on these rows, or at all
+    stages with ``always_settles``.
     """
-    n_to_learn = min(MOST_ROWS_TO_LEARN, _most_rows(engine))
-    taught, held, n_changed = split_rows(max_changed, len(outputs), n_to_learn, seed)
-    plan = _learn(engine, floors, outputs.block(taught), costs)
-    if not n_changed:
-        return plan._replace(can_settle=np.ones_like(plan.can_settle))
-    outputs = outputs.block(held)
-    answers = decide(engine.lead(outputs), floors)
-    threshold = threshold_for(
-        plan.schedule(engine, floors), outputs, answers, n_changed
-    )
-    return plan._replace(threshold=threshold)
-
-
-def _learn(
-    engine: Engine, floors: Floats | None, outputs: OutputTable, costs: dict[int, float]
-) -> Forecast:
-    """Order the members, and regress the full support on the first few of them."""
     members = np.array([*costs])
     n_rows = len(outputs)
     terms = np.stack([engine.term(m, outputs.by_member[m]) for m in members])
@@ -149,13 +133,17 @@ def _learn(
     intercepts += np.mean(support - series[-1])  # the level that centring took out
     order, totals = members[order], terms[order].cumsum(axis=0)
     can_settle = [
-        np.any(settled(engine, floors, outputs, totals[n - 1], order[n:]) != UNSETTLED)
+        always_settles
+        or np.any(
+            settled(engine, floors, outputs, totals[n - 1], order[n:]) != UNSETTLED
+        )
         for n in range(1, len(order))
     ]
     return Forecast(order, slopes, intercepts, sizes, cuts, np.array(can_settle, bool))
 
 
-def _most_rows(engine: Engine) -> int:
+def most_rows_to_forecast(engine: Engine) -> int:
+    """Give the number of rows whose terms fit in memory at once."""
     return max(1, MOST_CELLS // (engine.n_members * engine.n_classes))
 
 

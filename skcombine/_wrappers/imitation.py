@@ -14,12 +14,11 @@ from scipy import special
 from skcombine._core.in_turn import (
     MOST_CELLS,
     MOST_ROWS_TO_LEARN,
+    Prices,
     Schedule,
     guesses,
     is_given,
     just_above,
-    split_rows,
-    threshold_for,
 )
 from skcombine._data.outputs import OutputTable
 from skcombine._data.scores import are_probabilities
@@ -94,38 +93,17 @@ class Imitation(NamedTuple):
         return np.nan_to_num(np.vstack(parts))
 
 
-def imitate_within_changes(
-    outputs: OutputTable,
-    answers: Indices,
-    costs: dict[int, float],
-    max_changed: float,
-    seed: int | None,
-) -> Imitation:
-    """Stop as early as keeps the expected share of changed answers this low.
-
-    ``answers`` are the whole ensemble's, and ``costs`` the members' by position.
-    """
-    taught, held, n_changed = split_rows(
-        max_changed, len(outputs), MOST_ROWS_TO_LEARN, seed
-    )
-    plan, _ = _learn(outputs, answers, taught, costs, math.inf)
-    threshold = threshold_for(
-        plan.schedule(), outputs.block(held), answers[held], n_changed
-    )
-    return plan._replace(threshold=threshold)
-
-
 def imitate_within_budget(
     outputs: OutputTable,
     answers: Indices,
-    costs: dict[int, float],
+    costs: Prices,
     budget: float,
     seed: int | None,
 ) -> tuple[Imitation, float]:
     """Stop as late as keeps the mean cost; give the share of changed answers too."""
     rows = np.random.default_rng(seed).permutation(len(outputs))[:_MOST_ROWS_TO_PRICE]
     taught, spare = np.split(rows, [MOST_ROWS_TO_LEARN])
-    plan, doubts = _learn(outputs, answers, taught, costs, budget)
+    plan, doubts = fit_imitation(outputs, answers, taught, costs, budget)
     prices = np.array([costs[member] for member in plan.order.tolist()])
     if budget >= prices.sum() * (1 - _TINY) or len(prices) == 1:
         return plan, 0.0
@@ -158,15 +136,16 @@ def imitate_within_budget(
     return plan._replace(threshold=threshold), max(changed)
 
 
-def _learn(
+def fit_imitation(
     outputs: OutputTable,
     answers: Indices,
     rows: Indices,
-    costs: dict[int, float],
-    most_first: float,
+    costs: Prices,
+    most_first: float = math.inf,
 ) -> tuple[Imitation, Floats]:
     """Take next the member that removes the most doubt on some rows, for its cost.
 
+    ``answers`` are the whole ensemble's.
     The first may cost ``most_first``. This gives the plan, and each stage's mean doubt.
     """
     block = outputs.block(rows)

@@ -1,6 +1,5 @@
 """Answering the class with the least expected cost, or sending the row for review."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,7 +11,7 @@ from skcombine._checks import check_not_negative, is_word, listing, show, warn
 from skcombine._core.asking import is_judge
 from skcombine._core.classes import with_declared
 from skcombine._core.combiner import Combiner
-from skcombine._core.cost_decision import LeastCost, fit_least_cost, weighted_quantile
+from skcombine._core.cost_decision import LeastCost
 from skcombine._core.members import trained_parts
 from skcombine._core.view import View, unwrap
 from skcombine._costs import (
@@ -146,12 +145,17 @@ class LeastCostClassifierCV(CrossValidatedWrapper):
         return expected
 
     def _view(self) -> View:
-        return replace(self._inner_view(), decision=self._decision())
-
-    def _decision(self) -> LeastCost:
-        recalibration = self._offset_, self._factor_, self._bias_
-        goals = self.reject_cost, self.min_coverage
-        return LeastCost(self._costs_, *recalibration, self._cut_, *goals)
+        view = self._inner_view()
+        decision = LeastCost(
+            self._costs_,
+            self._offset_,
+            self._factor_,
+            self._bias_,
+            self._cut_,
+            self.reject_cost,
+            self.min_coverage,
+        )
+        return replace(view, decision=decision)
 
     def _check_arguments(self) -> None:
         check_error_cost(self.error_cost)
@@ -177,51 +181,25 @@ class LeastCostClassifierCV(CrossValidatedWrapper):
             )
         truth, weight = truth[is_known], weight[is_known]
         proba = np.concatenate([result.support for result in results])[is_known]
-        fitted = fit_least_cost(proba, truth, weight, self._costs_)
-        self._offset_ = fitted.offset
-        self._factor_ = fitted.factor
-        self._bias_ = fitted.bias
-        self._cut_ = math.inf if self.reject_cost is None else float(self.reject_cost)
-        decision = self._decision()
-        answers, expected = decision.cheapest(decision.recalibrated(proba))
+        trials = [proba]
         if self.min_coverage is not None:
+            # The folds' quantile is not the refit's, least of all if there are few
+            # distinct values, so the budget must be kept under both.
             refit = np.concatenate([view.proba(result.outputs) for result in results])
-            of_refit = decision.cheapest(decision.recalibrated(refit[is_known]))[1]
-            self._keep_budget(self.min_coverage, expected, of_refit, weight)
+            trials.append(refit[is_known])
+        goals = LeastCost(
+            self._costs_, reject_cost=self.reject_cost, min_coverage=self.min_coverage
+        )
+        decision = goals.fitted(proba, truth, weight).with_cut(trials, weight)
+        self._offset_ = decision.offset
+        self._factor_ = decision.factor
+        self._bias_ = decision.bias
+        self._cut_ = decision.cut
+        answers, forced, _ = decision.outcome(None, proba)
         paid = np.where(
-            self._decision().is_reviewed(expected),
-            self.reject_cost or 0.0,
-            self._costs_[truth, answers],
+            answers == forced, self._costs_[truth, forced], self.reject_cost or 0
         )
         self.expected_cost_ = float(np.average(paid, weights=weight))
-
-    def _keep_budget(
-        self, min_coverage: float, of_folds: Floats, of_refit: Floats, weight: Floats
-    ) -> None:
-        """Raise the cut on the expected cost until few enough rows are reviewed."""
-        # The folds' quantile is not the refit's, least of all if there are few distinct
-        # values. The higher of the two keeps the budget under both.
-        cuts = [
-            weighted_quantile(costs, weight, min_coverage)
-            for costs in (of_folds, of_refit)
-        ]
-        self._cut_ = max(self.reject_cost or 0.0, *cuts)
-        spent = np.average(self._decision().is_reviewed(of_refit), weights=weight)
-        next_step = np.average(of_refit >= cuts[1] * (1 - TIE_SLACK), weights=weight)
-        is_worth_it = cuts[1] > max(self.reject_cost or 0.0, of_refit.max() / 2)
-        if (
-            is_worth_it
-            and spent < (1 - min_coverage) / 2
-            and next_step > 1.5 * (1 - min_coverage)
-        ):
-            warn(
-                f"Only {spent:.0%} of the rows are reviewed, though min_coverage "
-                f"allows {1 - min_coverage:.0%}. The next rows all look alike to the "
-                f"combiner, and would bring that to {next_step:.0%}. Allow that much, "
-                "or use more members or their probabilities, which tell more rows "
-                "apart.",
-                QualityWarning,
-            )
 
     def _check_costs(self, combiner: Combiner, y: Array) -> None:
         warn_of_cost_order(self.error_cost, final_estimator(self.estimator).classes)

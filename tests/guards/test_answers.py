@@ -199,7 +199,7 @@ def test_a_real_label_is_no_placeholder(labels):
 def test_a_batch_with_no_vote_is_not_answered_in_silence():
     unparsed = [("judge", lambda rows: [None] * len(rows))]
     vote = VotingCombiner(unparsed, classes=["fail", "pass"]).fit(range(8))
-    with pytest.warns(UserWarning, match="any of the 8 rows"):
+    with pytest.warns(UserWarning, match="8 of the 8 rows"):
         assert set(vote.predict(range(8))) == {"fail"}
     assert set(vote.set_params(alpha="majority").predict(range(8))) == {"reject"}
 
@@ -213,5 +213,5 @@ def test_a_batch_with_no_vote_is_not_answered_in_silence():
 def test_wrappers_also_warn_of_a_batch_with_no_vote(wrapper):
     votes, y = simulate_votes([0.8, 0.7, 0.7], 500, random_state=0)
     model = wrapper(WeightedVoteCombiner("precomputed"), random_state=0).fit(votes, y)
-    with pytest.warns(UserWarning, match="any of the 8 rows"):
+    with pytest.warns(UserWarning, match="8 of the 8 rows"):
         model.predict(np.full((8, 3), np.nan))

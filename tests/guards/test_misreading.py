@@ -43,7 +43,7 @@ def test_a_forests_trees_answer_in_other_labels(combiner, classes):
     bayes = "bayes", FrozenEstimator(GaussianNB().fit(X, y + 1))
     trees = dict(zip(["t0", "t1"], forest.estimators_, strict=True))
     frozen = [(name, FrozenEstimator(tree)) for name, tree in trees.items()]
-    with pytest.warns(UserWarning, match=r"'t0' has 0.*1 more.*'bayes' has 1, 2"):
+    with pytest.warns(UserWarning, match=r"'t0' has 0.*'bayes' has 1, 2"):
         combiner([*frozen, bayes], classes=classes).fit(X)
 
     def translated(tree):
@@ -153,7 +153,7 @@ def test_live_members_that_give_the_first_classs_probability(rule):
         members = [(f"m{n}", own.take) for n, own in enumerate(numbers)]
         return Combiner(members, rule).fit(rows, y)
 
-    with pytest.warns(UserWarning, match="of 'harmful', make it give 1 minus that"):
+    with pytest.warns(UserWarning, match=r"of 'harmful', .*1 minus that"):
         fitted(harm)
     with warnings.catch_warnings(action="error"):
         assert fitted(1 - harm).score(rows, y) > 0.9

@@ -142,7 +142,7 @@ def test_without_y_the_classes_come_from_members_or_the_argument():
     assert declared.classes_.tolist() == [0, 1, 2, 7]
     assert_allclose(declared.predict_proba([[None]]), [[0.25] * 4])
     for estimators in columns(1), "precomputed":
-        with pytest.raises(ValueError, match=r"classes=.* values seen are 0, 1, 2\."):
+        with pytest.raises(ValueError, match=r"classes are not known.*classes="):
             VotingCombiner(estimators).fit(STEPS)
 
 

@@ -197,11 +197,11 @@ def test_a_stretch_or_a_pattern_of_bad_rows_is_no_reason_to_give_up(is_bad):
     assert votes.tolist() == [None if is_bad(row) else 1 for row in ROWS]
 
 
-def test_missing_classes_cost_a_few_calls():
+def test_missing_classes_cost_no_call():
     judge = Judge(parity)
-    with pytest.raises(ValueError, match=r"classes=.*values seen are 0, 1\."):
+    with pytest.raises(ValueError, match="classes="):
         VotingCombiner([("a", judge)]).fit(ROWS)
-    assert calls(judge) == [3]
+    assert calls(judge) == [0]
 
 
 def test_a_client_of_another_loop_gets_a_remedy_that_works():

@@ -223,7 +223,7 @@ def test_what_is_no_table(table, message):
 @each_learned
 def test_a_stray_cell_in_y_gets_a_warning(combiner):
     votes, y = gappy_votes(0)
-    with pytest.warns(UserWarning, match="'#REF!' have only one row in y"):
+    with pytest.warns(UserWarning, match="'#REF!' have too few rows"):
         combiner("precomputed").fit(votes, ["#REF!", *map(str, y[1:])])
 
 

@@ -198,7 +198,7 @@ def test_rows_tied_with_the_threshold_go_on():
 
 def test_too_few_rows_warn_and_change_nothing():
     combiner, X = live(rules.SoftVote(), *draw_scores(2000))
-    with pytest.warns(UserWarning, match="from 99 held-out rows.*takes 100 held-out"):
+    with pytest.warns(UserWarning, match="99 held-out rows of 100"):
         cascade = around(combiner, X[:99])
     np.testing.assert_array_equal(cascade.predict(X), combiner.predict(X))
     assert around(combiner, X[:100]).cost_share_ < cascade.cost_share_ < 1
@@ -362,26 +362,13 @@ def test_later_changes_to_a_frozen_combiner_leave_the_cascade_alone():
         ({"member_costs": "money"}, {}, "'time' or None; got 'money'"),
         ({"member_costs": {"a": -1, "b": 1}}, {}, r"member_costs\['a'\] must be.*-1"),
         ({"member_costs": {"a": 1, "b": np.nan}}, {}, r"\['b'\] must be a finite"),
-        ({"member_costs": {"a": 1, "B": 1}}, {}, "names 'B', but.*are 'a', 'b'"),
-        ({"member_costs": {"a": 1, "gone": 1}}, {}, "no cost for 'b'"),
+        ({"member_costs": {"a": 1, "B": 1}}, {}, "differ in 'b'"),
+        ({"member_costs": {"a": 1, "gone": 1}}, {}, "differ in 'b'"),
         ({"budget": -1}, {}, "budget must be"),
         ({"budget": 2, "max_changed": 0.05}, {}, "cannot both be kept"),
         ({"budget": 0.5}, {}, "below the cost of the cheapest.*at least 1.0"),
         ({"budget": 1, "member_costs": {"a": 3, "b": 2}}, {}, "'b'.*at least 2.0"),
         ({"budget": 1, "member_costs": "time"}, {}, "budget has no unit"),
-        (
-            {"budget": 1, "estimator__classes": [*range(300)]},
-            {},
-            "2 members, over a cascade's limit of 1 for 300 classes",
-        ),
-        (
-            {
-                "estimator__estimators": [(f"m{n}", Spy()) for n in range(101)],
-                "estimator__rule": rules.Stack(),
-            },
-            {},
-            "101 members, over a cascade's limit of 100",
-        ),
         ({"estimator": LogisticRegression()}, {}, "one of skcombine's combiners"),
         (
             {"estimator__estimators": "precomputed", "member_costs": "time"},
@@ -391,7 +378,7 @@ def test_later_changes_to_a_frozen_combiner_leave_the_cascade_alone():
         (
             {"estimator__estimators": [(f"m{n}", Spy()) for n in range(501)]},
             {},
-            "501 members, over a cascade's limit of 500",
+            "501 members.*limit of 500",
         ),
         ({}, {"sample_weight": np.ones(200)}, "sample_weight cannot be used"),
         ({}, {"groups": np.arange(200)}, "groups cannot be used"),
@@ -407,6 +394,24 @@ def test_bad_input_is_refused_before_any_fit(arguments, params, message):
         cascade.fit(X, **{"y": y} | params)
     assert not Spy.fits
     assert not hasattr(cascade, "classes_")
+
+
+@pytest.mark.parametrize(
+    ("n_members", "n_classes", "limit"), [(2, 300, 1), (101, 2, 100)]
+)
+def test_a_budget_takes_fewer_members(n_members, n_classes, limit):
+    members = [(f"m{n}", Spy()) for n in range(n_members)]
+    cascade = CascadeClassifier(
+        Combiner(members, classes=[*range(n_classes)]), budget=1
+    )
+    with pytest.raises(ValueError, match=rf"{n_members} members.*limit of {limit}\."):
+        cascade.fit(*noisy_data())
+
+
+def test_a_cost_for_no_member_is_refused():
+    cascade = CascadeClassifier(Combiner([("a", Spy())]), member_costs={"a": 1, "B": 2})
+    with pytest.raises(ValueError, match="differ in 'B'"):
+        cascade.fit(*noisy_data())
 
 
 @pytest.mark.parametrize("max_changed", [0, 0.05])

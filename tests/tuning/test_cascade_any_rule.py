@@ -277,7 +277,7 @@ def test_a_member_that_is_down_voids_the_promise(rule, goal, promise):
     combiner, X = live(rule, *draw_scores(900), 300)
     cascade = around(combiner, X, **goal)
     combiner.named_estimators_[first := cascade.order_[0]].scores[::2] = np.nan
-    with pytest.warns(MemberWarning, match=f"{promise} does not hold.*'{first}'"):
+    with pytest.warns(MemberWarning, match=f"{promise}.* does not hold.*'{first}'"):
         answers = cascade.predict(X)
     if isinstance(rule, rules.Stack):  # no stage has seen such a gap
         np.testing.assert_array_equal(answers[::2], combiner.predict(X[::2]))
@@ -312,5 +312,5 @@ def test_the_warning_of_too_many_abstentions_names_a_method_that_a_cascade_has()
     tuned = WRAPPERS["tuned"](Combiner(models(), rule=rules.SoftVote()))
     cascade = CascadeClassifier(tuned, random_state=0).fit(X, y)
     hard = X[cascade.predict(X) == cascade.reject_label_]
-    with pytest.warns(QualityWarning, match="call fit on new labelled rows"):
+    with pytest.warns(QualityWarning, match="a cascade's fit"):
         cascade.predict(np.resize(hard, (200, 3)))

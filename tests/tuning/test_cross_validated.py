@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.datasets import make_classification
+from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -350,3 +351,17 @@ def test_a_cascade_refuses_a_frozen_wrapper_that_has_dropped_a_member(dropped):
     with pytest.raises(ValueError, match="Fit the cascade again"):
         cascade.predict(X)
     assert np.mean(cascade.fit(*NEW).predict(X) == wrapper.predict(X)) > 0.95
+
+
+def test_memory_tells_apart_what_other_steps_make(tmp_path):
+    X, y = make_classification(200, random_state=0)
+
+    def cost(n_components, memory):
+        members = [("linear", LogisticRegression())]
+        combiner = Combiner(members, rules.LearnedSoftVote(), memory=memory)
+        steps = make_pipeline(PCA(n_components), combiner)
+        return LeastCostClassifierCV(steps).fit(X, y).expected_cost_
+
+    assert cost(1, None) != cost(10, None)
+    for n_components in 1, 10, 1:
+        assert cost(n_components, tmp_path) == cost(n_components, None)

@@ -146,15 +146,12 @@ def test_bad_costs_are_refused_before_any_fit(given, message, fits):
     assert not fits
 
 
-def test_a_budget_that_equal_rows_leave_unspent_is_reported():
+def test_equal_rows_are_reviewed_all_or_none():
     votes, y = simulate_votes([0.8] * 3, 3000, random_state=0)
     model = LeastCostClassifierCV(VotingCombiner("precomputed"), min_coverage=0.9)
-    with pytest.warns(UserWarning, match=r"Only 0% of the rows .* bring that to 2\d%"):
-        model.fit(votes, y)
-    assert (
-        np.mean(model.set_params(min_coverage=0.7).fit(votes, y).predict(votes) == -1)
-        > 0.2
-    )
+    assert -1 not in model.fit(votes, y).predict(votes)
+    model.set_params(min_coverage=0.7).fit(votes, y)
+    assert np.mean(model.predict(votes) == -1) > 0.2
 
 
 def test_costs_in_the_order_of_the_declared_classes():

@@ -185,9 +185,7 @@ def test_members_are_matched_by_name():
     for kind in WeightedVoteCombiner, NaiveBayesCombiner:
         model = kind("precomputed", calibration=None).fit(known, y)
         assert_allclose(model.predict_support(votes)[1], [0.5, 0.5])
-        with pytest.warns(
-            UserWarning, match="Every vote is from a member that fit has not"
-        ):
+        with pytest.warns(UserWarning, match="1 of the 1 votes are not used"):
             model.predict(votes[1])
         # A new member is one that was asked about every row, and never voted.
         model.set_params(shrink_to="average")
@@ -195,7 +193,7 @@ def test_members_are_matched_by_name():
         listed = VoteTable.from_wide(known.assign(new=None))
         assert_allclose(found, model.fit(listed, y).predict_support(votes))
         assert found[1, 1] > 0.7
-    with pytest.warns(UserWarning, match="votes of 'new' are not used"):
+    with pytest.warns(UserWarning, match=r"not used.*'new'"):
         assert Combiner("precomputed", Trusting()).fit(known, y).predict(votes)[0] == 0
 
 
@@ -499,5 +497,5 @@ def test_votes_of_new_members_are_not_left_unused_in_silence():
     fitted = Combiner("precomputed", rules.WeightedVote()).fit(
         VoteTable.from_wide(wide), y
     )
-    with pytest.warns(UserWarning, match="40 of the 120 votes are each from a member"):
+    with pytest.warns(UserWarning, match="40 of the 120 votes are not used"):
         fitted.predict(VoteTable.from_wide(wide.assign(cy=y)))
