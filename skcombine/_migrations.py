@@ -1,27 +1,21 @@
 """All that the package knows of older formats, so that what users stored still opens.
 
-Fitted arrays are reshaped here, and never fitted again.
+Fitted arrays are reshaped here, and never fitted again. The file has four parts:
+estimators, inspection results, stored replies, and the paths that old pickles name.
 """
 
 import inspect
 import sys
-from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from skcombine import theory
+from skcombine import inspection, theory
+from skcombine._core import presets
 from skcombine._core.combiner import Combiner
 from skcombine._core.cost_decision import LeastCost
 from skcombine._core.label_encoded import LabelEncodedClassifier
-from skcombine._core.presets import (
-    BordaCombiner,
-    NaiveBayesCombiner,
-    SoftVoteCombiner,
-    VotingCombiner,
-    WeightedVoteCombiner,
-)
 from skcombine._data.outputs import Panel
 from skcombine._data.vote_table import VoteTable
 from skcombine._decision import Lead
@@ -31,8 +25,11 @@ from skcombine._sklearn import final_estimator
 from skcombine._wrappers.alpha import CertifiedAlphaClassifier, TunedAlphaClassifierCV
 from skcombine._wrappers.base import DecidingWrapper
 from skcombine._wrappers.cascade import CascadeClassifier
-from skcombine.inspection import _comparison, _displays, _estimates, _explain, _report
+from skcombine.inspection._comparison import Comparison
+from skcombine.inspection._estimates import _Mean, _Rate
+from skcombine.inspection._explain import Explanation
 from skcombine.inspection._layout import Report
+from skcombine.inspection._report import LABELLED_KEYS
 from skcombine.inspection._scores import accuracy_interval
 from skcombine.rules._dawid_skene import DawidSkene
 from skcombine.rules._outputs import Outputs
@@ -42,20 +39,7 @@ from skcombine.rules._stack import Stack
 from skcombine.rules._vote import Vote
 from skcombine.rules._weighted_vote import WeightedVote
 
-#: The classes that older pickles name in modules which have moved since.
-_OLD_MODULES: dict[str, dict[str, type]] = {
-    "_combiners.borda": {"BordaCombiner": BordaCombiner},
-    "_combiners.naive_bayes": {"NaiveBayesCombiner": NaiveBayesCombiner},
-    "_combiners.soft_vote": {"SoftVoteCombiner": SoftVoteCombiner},
-    "_combiners.voting": {"VotingCombiner": VotingCombiner},
-    "_combiners.weighted_vote": {"WeightedVoteCombiner": WeightedVoteCombiner},
-    "_lead": {"Lead": Lead},
-    "_decision": {"LeastCost": LeastCost},
-    "_members.label_encoded": {"LabelEncodedClassifier": LabelEncodedClassifier},
-    "_outputs.outputs": {"SparseOutputs": Outputs, "Panel": Panel},
-    "_tuning.certified": {"CertifiedAlphaClassifier": CertifiedAlphaClassifier},
-    "_tuning.tuned": {"TunedAlphaClassifierCV": TunedAlphaClassifierCV},
-}
+# Estimators and rules
 
 #: What stood for each argument before it was added.
 _ARGUMENTS = {
@@ -89,7 +73,9 @@ def _migrate(loaded: Any, version: int) -> None:
     if isinstance(loaded, Stack):  # only a subclass could state another level
         state.setdefault("level", "score" if loaded.level == "score" else "probability")
     if isinstance(loaded, DawidSkene):
-        del state["random_state"]
+        arguments = inspect.signature(type(loaded)).parameters
+        if "random_state" not in arguments:  # a user's subclass may still take one
+            del state["random_state"]
     if isinstance(loaded, VoteTable):
         state.setdefault("_confidence", None)
         if state.get("_member_ids") is None:  # format 3 passed the lack on
@@ -135,59 +121,19 @@ def _move_state_to_rule(combiner: Any) -> None:
         combiner._store(combiner._fitted()._replace(rule=rule))  # noqa: SLF001
 
 
-def _describe_as_in_format_2(value: Any) -> str | None:
-    """Describe a time or an object for the key that format 2 gave a judge's row.
-
-    It wrote NumPy's times as they print, and knew any other object by its pickle.
-    """
-    is_time = isinstance(value, np.datetime64 | np.timedelta64)
-    return f"time {value}" if is_time else None
-
-
 MIGRATIONS.append(_migrate)
-OLD_DESCRIPTIONS.append(_describe_as_in_format_2)
-OLD_FOLDERS.append("..")  # under a joblib.Memory of a Path
-for _name in "_bounds", "_extremes", "_simulation":
-    sys.modules[f"skcombine.theory.{_name}"] = theory
-for _path, _classes in _OLD_MODULES.items():
-    _module = sys.modules.setdefault(
-        f"skcombine.{_path}", ModuleType(f"skcombine.{_path}")
-    )
-    vars(_module).update(_classes)
 
 
-_MOVED = {
-    _comparison: ["_comparison.table"],
-    _estimates: ["_rate", "_mean"],
-    _displays: [
-        "_plots.cost_curve",
-        "_plots.diversity",
-        "_plots.members",
-        "_plots.member_scores",
-        "_plots.reject_curve",
-        "_cost_curve_display",
-        "_diversity_display",
-        "_member_display",
-        "_reject_curve_display",
-    ],
-    ModuleType("_oracle"): ["_oracle"],
-}
+# Inspection results, which carry no format number
 
 
-def _loading_as(kind: type, upgrade: Callable[[Any, dict[str, Any]], None]) -> type:
-    """Make a stand-in for an old class, whose instances load as ``kind``."""
-
-    class StandIn:
-        def __setstate__(self, state: dict[str, Any]) -> None:
-            self.__class__ = kind
-            upgrade(self, state)
-
-    return StandIn
-
-
-def _upgrade_report(report: Any, state: dict[str, Any]) -> None:
+def _load_report(report: Any, state: dict[str, Any]) -> None:
+    """Work out what to print, from the findings of any release."""
+    vars(report).update(state)
+    if "_shown" in state:
+        return
     stored = {"changes": [], "uninformative": []} | state["_findings"]
-    absent = [*_report.LABELLED_KEYS, "wrapper", "decision", "n_distinct_members"]
+    absent = [*LABELLED_KEYS, "wrapper", "decision", "n_distinct_members"]
     shown = dict.fromkeys(absent) | {"n_unlabelled": 0, "per_class": {}} | stored
     best = shown["best_member"]
     n_rows = shown["n_rows"]
@@ -221,7 +167,7 @@ def _upgrade_report(report: Any, state: dict[str, Any]) -> None:
     vars(report)["_findings"] = stored
 
 
-def _upgrade_explanation(explanation: Any, state: dict[str, Any]) -> None:
+def _load_explanation(explanation: Any, state: dict[str, Any]) -> None:
     if "_costs" not in state:  # release 0.2 gave no costs, and no member's numbers
         unknown = np.full(len(state["_rows"]), np.nan)
         state.update(_costs=None, _stated=unknown, _subject=state["_lead"].winner)
@@ -230,17 +176,75 @@ def _upgrade_explanation(explanation: Any, state: dict[str, Any]) -> None:
     vars(explanation).update(state)
 
 
-for module, old_names in _MOVED.items():
-    for name in old_names:
-        sys.modules[f"skcombine.inspection.{name}"] = module
-vars(_report)["_Report"] = _loading_as(Report, _upgrade_report)
-vars(_explain).update(
-    _Explanation=_loading_as(_explain.Explanation, _upgrade_explanation),
-    _Costs=SimpleNamespace,
-)
-# A named tuple, which is now a plain one.
-vars(_displays)["MemberScores"] = type("", (), {"__new__": lambda _, *fields: fields})
-vars(sys.modules["skcombine.inspection._oracle"]).update(
-    _Oracle=np.ndarray,
-    oracle_array=lambda is_right, is_cast: np.where(is_cast, is_right, np.nan),
-)
+Report.__setstate__ = _load_report  # type: ignore[attr-defined]
+Explanation.__setstate__ = _load_explanation  # type: ignore[attr-defined]
+
+
+# Stored replies
+
+
+def _describe_as_in_format_2(value: Any) -> str | None:
+    """Describe a time or an object for the key that format 2 gave a judge's row.
+
+    It wrote NumPy's times as they print, and knew any other object by its pickle.
+    """
+    is_time = isinstance(value, np.datetime64 | np.timedelta64)
+    return f"time {value}" if is_time else None
+
+
+OLD_DESCRIPTIONS.append(_describe_as_in_format_2)
+OLD_FOLDERS.append("..")  # under a joblib.Memory of a Path
+
+
+# Old paths
+
+#: Modules that are gone, and one that has all that pickles name in them.
+_OLD_MODULES = {
+    "_combiners.borda": presets,
+    "_combiners.naive_bayes": presets,
+    "_combiners.soft_vote": presets,
+    "_combiners.voting": presets,
+    "_combiners.weighted_vote": presets,
+    "inspection._cost_curve_display": inspection,
+    "inspection._diversity_display": inspection,
+    "inspection._member_display": inspection,
+    "inspection._reject_curve_display": inspection,
+    "inspection._plots.cost_curve": inspection,
+    "inspection._plots.diversity": inspection,
+    "inspection._plots.members": inspection,
+    "inspection._plots.reject_curve": inspection,
+    "theory._bounds": theory,
+    "theory._extremes": theory,
+    "theory._simulation": theory,
+}
+
+#: Other names in old pickles, and what each loads as.
+_OLD_NAMES = {
+    "_decision.LeastCost": LeastCost,
+    "_lead.Lead": Lead,
+    "_members.label_encoded.LabelEncodedClassifier": LabelEncodedClassifier,
+    "_outputs.outputs.Panel": Panel,
+    "_outputs.outputs.SparseOutputs": Outputs,
+    "_tuning.certified.CertifiedAlphaClassifier": CertifiedAlphaClassifier,
+    "_tuning.tuned.TunedAlphaClassifierCV": TunedAlphaClassifierCV,
+    "inspection._comparison.table.Comparison": Comparison,
+    "inspection._explain._Costs": SimpleNamespace,
+    "inspection._explain._Explanation": Explanation,
+    "inspection._mean._Mean": _Mean,
+    "inspection._oracle._Oracle": np.ndarray,
+    "inspection._oracle.oracle_array": lambda is_right, is_cast: np.where(
+        is_cast, is_right, np.nan
+    ),
+    # A named tuple that is now a plain one. Pickle insists on a class to build it.
+    "inspection._plots.member_scores.MemberScores": type(
+        "MemberScores", (), {"__new__": lambda _, *fields: fields}
+    ),
+    "inspection._rate._Rate": _Rate,
+    "inspection._report._Report": Report,
+}
+
+for _path, _module in _OLD_MODULES.items():
+    sys.modules[f"skcombine.{_path}"] = _module
+for _path, _value in _OLD_NAMES.items():
+    _home, _, _name = f"skcombine.{_path}".rpartition(".")
+    setattr(sys.modules.setdefault(_home, ModuleType(_home)), _name, _value)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from skcombine import CertifiedAlphaClassifier, VotingCombiner
+from skcombine import CertifiedAlphaClassifier, VotingCombiner, rules
 from tests.pickles import record
 from tests.pools import (
     PUBLIC_ESTIMATORS,
@@ -84,3 +84,17 @@ def test_a_pickle_does_not_grow_with_the_rows(combiner, wrap):
         for n_rows in (100, 10_000)
     )
     assert large == small
+
+
+def test_only_a_subclass_keeps_the_seed_of_an_old_dawid_skene():
+    class Seeded(rules.DawidSkene):
+        def __init__(self, random_state=None):
+            super().__init__()
+            self.random_state = random_state
+
+    old = rules.DawidSkene().__getstate__() | {"random_state": 7, "_format_version": 3}
+    own, built_in = Seeded(), rules.DawidSkene()
+    own.__setstate__(old)
+    built_in.__setstate__(old)
+    assert clone(own).random_state == 7
+    assert not hasattr(built_in, "random_state")
