@@ -4,13 +4,11 @@ scikit-learn's own metrics take the reject label for one more class. These do no
 """
 
 import copy
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from skcombine._checks import (
@@ -80,7 +78,9 @@ def coverage_score(
     >>> coverage_score([0, 1, 1, 0], [0, -1, 0, 0], reject_label=-1)
     0.75
     """
-    return _Answers(y_true, y_pred, reject_label, sample_weight).checked().coverage()
+    truth, _, is_answered = _read_answers(y_true, y_pred, reject_label)
+    weight = check_sample_weight(sample_weight, len(truth))
+    return float(np.average(is_answered, weights=weight))
 
 
 def selective_accuracy_score(
@@ -100,7 +100,7 @@ def selective_accuracy_score(
     Returns
     -------
     float
-        From 0 to 1; NaN, with a warning, if no row was answered.
+        From 0 to 1; NaN if no row was answered.
 
     Examples
     --------
@@ -108,14 +108,11 @@ def selective_accuracy_score(
     >>> selective_accuracy_score([0, 1, 1, 0], [0, -1, 0, -1], reject_label=-1)
     0.5
     """
-    answers = _Answers(y_true, y_pred, reject_label, sample_weight).checked()
-    if not answers.coverage():
-        warn(
-            "No row was answered, so selective accuracy is NaN. Lower alpha.",
-            UndefinedMetricWarning,
-        )
-        return math.nan
-    return answers.accuracy()
+    truth, answers, is_answered = _read_answers(y_true, y_pred, reject_label)
+    weight = check_sample_weight(sample_weight, len(truth)) * is_answered
+    return (
+        float(np.average(answers == truth, weights=weight)) if weight.any() else np.nan
+    )
 
 
 def reject_cost_score(
@@ -154,8 +151,12 @@ def reject_cost_score(
     """
     check_not_negative("reject_cost", reject_cost)
     check_error_cost(error_cost)
-    answers = _Answers(y_true, y_pred, reject_label, sample_weight).checked()
-    return 1 - answers.mean_cost(reject_cost, error_cost)
+    truth, answers, is_answered = _read_answers(y_true, y_pred, reject_label)
+    weight = check_sample_weight(sample_weight, len(truth))
+    classes = distinct(np.concatenate([truth, answers]))
+    costs = answer_costs(error_cost, truth, answers, classes)
+    costs[~is_answered] = reject_cost
+    return 1 - float(np.average(costs, weights=weight))
 
 
 def make_reject_scorer(
@@ -283,56 +284,38 @@ def reject_curve(
     return RejectCurve(*curve(lead, labels[lead.winner] == truth, weight))
 
 
-class _Answers:
-    """The answers that were given, beside the truth on those rows."""
-
-    def __init__(
-        self, y_true: Any, y_pred: Any, reject_label: Any, sample_weight: Any
-    ) -> None:
-        self.truth = truth = check_labels(y_true, "y_true")
-        self.reject_label = reject_label
-        answers = as_array(y_pred)
-        if answers.shape not in (truth.shape, (len(truth), 1)):
-            raise ValueError(
-                f"y_pred must hold one label for each of the {len(truth)} in y_true; "
-                f"got shape {answers.shape}."
-            )
-        self.weight = check_sample_weight(sample_weight, len(truth))
-        self.is_answered: Mask = ~is_rejected(answers.ravel(), reject_label)
-        self.given = truth[:0]
-        if self.is_answered.any():
-            self.given = check_labels(answers.ravel()[self.is_answered], "y_pred")
-            check_same_kind("y_true", truth[0], "y_pred", self.given[0])
-
-    def checked(self) -> Self:
-        """Also refuse a reject label that cannot be the one the answers use."""
-        if self.is_answered.all():
-            check_same_kind("y_true", self.truth[0], "reject_label", self.reject_label)
-        if is_rejected(self.truth, self.reject_label).any():
-            raise ValueError(
-                f"reject_label={show(self.reject_label)} is a class in y_true. Pass "
-                "the combiner's reject_label_."
-            )
-        return self
-
-    def coverage(self) -> float:
-        return float(np.average(self.is_answered, weights=self.weight))
-
-    def accuracy(self) -> float:
-        is_right = self.given == self.truth[self.is_answered]
-        return float(np.average(is_right, weights=self.weight[self.is_answered]))
-
-    def mean_cost(
-        self, reject_cost: float, error_cost: Any, classes: Any = None
-    ) -> float:
-        if classes is None:
-            classes = distinct(np.concatenate([self.truth, self.given]))
-        costs = np.full(len(self.truth), reject_cost, dtype=np.float64)
-        truth = self.truth[self.is_answered]
-        costs[self.is_answered] = answer_costs(
-            error_cost, truth, self.given, as_array(classes)
+def _read_answers(
+    y_true: Any, y_pred: Any, reject_label: Any
+) -> tuple[Array, Array, Mask]:
+    """Give the true labels and `_split_answers`, if the reject label is plausible."""
+    truth = check_labels(y_true, "y_true")
+    answers, is_answered = _split_answers(truth, y_pred, reject_label)
+    if is_answered.all():
+        check_same_kind("y_true", truth[0], "reject_label", reject_label)
+    if is_rejected(truth, reject_label).any():
+        raise ValueError(
+            f"reject_label={show(reject_label)} is a class in y_true. Pass the "
+            "combiner's reject_label_."
         )
-        return float(np.average(costs, weights=self.weight))
+    return truth, answers, is_answered
+
+
+def _split_answers(truth: Array, y_pred: Any, reject_label: Any) -> tuple[Array, Mask]:
+    """Give the answers, with the truth for an abstention, and mark the real ones."""
+    answers = as_array(y_pred)
+    if answers.shape not in (truth.shape, (len(truth), 1)):
+        raise ValueError(
+            f"y_pred must hold one label for each of the {len(truth)} in y_true; got "
+            f"shape {answers.shape}."
+        )
+    is_answered = ~is_rejected(answers.ravel(), reject_label)
+    if not is_answered.any():
+        return truth, is_answered
+    given = check_labels(answers.ravel()[is_answered], "y_pred")
+    check_same_kind("y_true", truth[0], "y_pred", given[0])
+    answers = truth.astype(np.result_type(truth, given))
+    answers[is_answered] = given
+    return answers, is_answered
 
 
 class _RejectScorer:
@@ -359,24 +342,29 @@ class _RejectScorer:
         final = final_estimator(estimator)
         refuse_free_form(final)
         reject_label = _reject_label_of(final, truth)
-        answers = _Answers(truth, estimator.predict(X), reject_label, sample_weight)
+        answers, is_answered = _split_answers(truth, estimator.predict(X), reject_label)
+        weight = check_sample_weight(sample_weight, len(truth))
         if self._min_coverage is None:
-            classes = getattr(final, "classes_", None)
-            known = [*distinct(truth), *([] if classes is None else classes)]
-            if stray := stray_costs(self._error_cost, known):
+            seen = distinct(np.concatenate([truth, answers]))
+            classes = as_array(getattr(final, "classes_", seen))
+            if stray := stray_costs(self._error_cost, [*seen, *classes]):
                 warn(stray)
-            return 1 - answers.mean_cost(self._reject_cost, self._error_cost, classes)
-        if reaches(answers.coverage(), self._min_coverage):
-            return answers.accuracy()
-        return answers.coverage() - self._min_coverage
+            costs = answer_costs(self._error_cost, truth, answers, classes)
+            costs[~is_answered] = self._reject_cost
+            return 1 - float(np.average(costs, weights=weight))
+        coverage = float(np.average(is_answered, weights=weight))
+        if not reaches(coverage, self._min_coverage):
+            return coverage - self._min_coverage
+        return float(np.average(answers == truth, weights=weight * is_answered))
 
     def __repr__(self) -> str:
-        names = "reject_cost", "error_cost", "min_coverage"
-        values = self._reject_cost, self._error_cost, self._min_coverage
+        goal = {
+            "reject_cost": self._reject_cost,
+            "error_cost": self._error_cost,
+            "min_coverage": self._min_coverage,
+        }
         given = (
-            f"{name}={value!r}"
-            for name, value in zip(names, values, strict=True)
-            if value is not None
+            f"{name}={value!r}" for name, value in goal.items() if value is not None
         )
         return f"make_reject_scorer({', '.join(given)})"
 

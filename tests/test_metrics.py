@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import config_context
-from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.naive_bayes import GaussianNB
 
@@ -37,8 +36,7 @@ def test_scores_by_hand(container):
 
 
 def test_no_answer_has_no_accuracy():
-    with pytest.warns(UndefinedMetricWarning):
-        assert np.isnan(selective_accuracy_score([0], [-1], reject_label=-1))
+    assert np.isnan(selective_accuracy_score([0], [-1], reject_label=-1))
 
 
 @pytest.mark.parametrize(

@@ -37,8 +37,7 @@ from skcombine._core.view import floors_at
 from skcombine._data.outputs import Panel
 from skcombine._decision import Lead, decide
 from skcombine._estimator import refuse_free_form
-from skcombine._labels import as_array, distinct
-from skcombine._scoring import check_scorer, try_named_scorer
+from skcombine._labels import as_array
 from skcombine._sklearn import final_estimator, last_step
 from skcombine._types import Array, Data, Indices, Seed
 from skcombine.inspection._predictions import Member, split_by_member
@@ -132,19 +131,18 @@ def compare_rules(
         )
     if y is None:
         raise ValueError("compare_rules needs the true labels to score by; y is None.")
-    if scoring is not None:
-        check_scorer(scoring)
     rules = _check_rules(rules)
     # A plain Combiner can take any rule, which a preset cannot.
     shared = Combiner([]).get_params(deep=False).keys() - {"rule", "alpha", "cv"}
     params = {name: getattr(given, name) for name in shared if hasattr(given, name)}
-    own = {"n_jobs": n_jobs, "random_state": random_state}
-    params |= {name: value for name, value in own.items() if value is not None}
+    if n_jobs is not None:
+        params["n_jobs"] = n_jobs
+    if random_state is not None:
+        params["random_state"] = random_state
     steps, rows = skip_frozen_steps(estimator, X)
     labels, _ = check_target(rows, y)
     fit_params = {"groups": groups, "sample_weight": sample_weight}
     with _each_warning_once(), asking_once(rows):
-        try_named_scorer(scoring, distinct(labels))
         weight = None
         if sample_weight is not None:
             weight = check_sample_weight(sample_weight, len(labels))
@@ -273,8 +271,10 @@ class _Folds:
 
         Also give the answers of a member that never votes, and notes for the reader.
         """
-        readings = []
+        readings: list[list[Fold]] = []
         for training in self.readings:
+            if readings and scorer.is_accuracy:  # which reads only the labels
+                break
             with suppress(ValueError):
                 readings.append(self._folds(training))
         readings = readings or [*self.read.values()]
@@ -287,11 +287,11 @@ class _Folds:
             best = _best_member(labelled, richest, scorer, alpha)
             test = labelled.part(labelled.tested)
             panel = test.table.panel
-            [member] = _members_of(test, richest.part(richest.tested), [best])
+            [member] = _members_of(test, richest.part(richest.tested), best)
             parts.append(_alone(member, test.rows, panel, alpha))
             nobody = Member(*(column[:0] for column in member[0]))
             constants.append(_alone((nobody, nobody), test.rows, panel, alpha))
-            chosen[panel.names[best]] += 1
+            chosen[panel.names[best[0]]] += 1
             n_cast += len(member[0].rows)
         answers = joined(parts)
         [(name, n_won)] = chosen.most_common(1)
@@ -299,9 +299,8 @@ class _Folds:
             f"The best member is chosen anew for each fold, and was {name!r} on "
             f"{n_won} of {count(len(parts), 'fold')}."
         )
-        if n_cast < len(answers.rows):
+        if share := 1 - n_cast / len(answers.rows):
             instead = "answers the commonest class" if alpha is None else "abstains"
-            share = 1 - n_cast / len(answers.rows)
             note += f" It has no vote on {share:.1%} of the rows, and {instead} there."
         caution = (
             f"The scores rest on {count(len(set(answers.rows)), 'labelled row')}. The "
@@ -429,8 +428,11 @@ def _answers_on(fold: Fold, rule: Rule, floors: Any, scorer: Scorer) -> Answers:
     return Answers(table.classes, rows, decide(lead, floors), lead.winner, proba.view)
 
 
-def _best_member(labelled: Fold, richest: Fold, scorer: Scorer, alpha: Any) -> int:
-    """Choose on a fold's training rows, among those who add most to a constant."""
+def _best_member(labelled: Fold, richest: Fold, scorer: Scorer, alpha: Any) -> Indices:
+    """Choose on a fold's training rows, among those who add most to a constant.
+
+    The member's position comes in an array of length 1.
+    """
     train = labelled.part(labelled.taught)
     rows, members, votes = train.table.as_votes().triples()
     panel = train.table.panel
@@ -442,7 +444,7 @@ def _best_member(labelled: Fold, richest: Fold, scorer: Scorer, alpha: Any) -> i
     candidates = _members_of(train, richest.part(richest.taught), order)
     alone = (_alone(member, train.rows, panel, alpha) for member in candidates)
     scores = np.array([*map(scorer.if_defined, alone)])
-    return int(order[np.argsort(-scores, kind="stable")[0]])
+    return order[np.argsort(-scores, kind="stable")[:1]]
 
 
 def _members_of(labelled: Any, richest: Any, wanted: Any) -> Any:

@@ -17,7 +17,7 @@ from skcombine._labels import are_labelled, as_array, check_labels, distinct, ki
 from skcombine._sklearn import as_frame
 from skcombine._types import Array, Data, Floats, Indices
 from skcombine.exceptions import QualityWarning
-from skcombine.inspection._agreement import (
+from skcombine.inspection._diversity import (
     as_number,
     as_vote_table,
     meaning_of,

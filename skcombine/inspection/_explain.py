@@ -93,9 +93,9 @@ def explain(estimator: Any, X: Data) -> "Explanation":
     Row 0: no answer. "spam" leads with a support of 0.67, but needs 0.80.
     <BLANKLINE>
     member  vote  effect on "spam"
-    ann     spam             +0.33
-    bo      spam             +0.33
-    cy       ham              0.00
+    ann     spam            +0.333
+    bo      spam            +0.333
+    cy       ham            +0.000
     >>> explanation.to_dict()["reason"]
     ['below alpha']
     """
@@ -252,8 +252,9 @@ class Explanation(Result):
                 "describes them all"
             )
         if self._costs:
-            start = "The" if support else "No vote counts, so the"
-            return f"{opening}. {start} {self._cost_story(row, width)}"
+            if not support:
+                opening += ". No vote counts for any class"
+            return f"{opening}. {self._cost_story(row, width)}"
         if not support:
             default = ", by default" if reason == "answered" else ""
             return f"{opening}{default}. No vote counts for any class."
@@ -277,8 +278,8 @@ class Explanation(Result):
         best, second = np.argsort(expected, kind="stable")[:2]
         form = f",.{decimals_for([expected[best], expected[second], decision.cut])}f"
         text = (
-            f"ensemble gives {self._quoted(self._subject[row], width)} a probability "
-            f"of {_percent(self._costs.probability[row])}. Answering "
+            f"The ensemble gives {self._quoted(self._subject[row], width)} a "
+            f"probability of {_percent(self._costs.probability[row])}. Answering "
             f"{self._quoted(best, width)} is expected to cost {expected[best]:{form}}, "
             f"against {expected[second]:{form}} for {self._quoted(second, width)}."
         )
@@ -317,7 +318,7 @@ class Explanation(Result):
         if self._costs:
             table["ensemble without it"] = [*map(_percent, self._without[cells])]
         else:
-            table[f"effect on {subject}"] = _signed(self._effects[cells])
+            table[f"effect on {subject}"] = [f"{e:+z.3f}" for e in self._effects[cells]]
         return {title: texts for title, texts in table.items() if any(texts)}
 
     def _quoted(self, code: int, width: int) -> str:
@@ -381,9 +382,3 @@ def _percent(share: float) -> str:
     if 0 < gap < 1e-4:
         return "<0.01%" if share < 0.5 else ">99.99%"
     return f"{share:.{2 if 0 < gap < 0.01 else 1}%}"
-
-
-def _signed(effects: Floats) -> list[str]:
-    digits = 2 if np.abs(effects).max() >= 0.1 else 3
-    zero = f"{0:.{digits}f}"
-    return [f"{e:+.{digits}f}" if round(e, digits) else zero for e in effects]

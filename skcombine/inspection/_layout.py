@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
+from skcombine._checks import listing
 from skcombine.inspection._rendering import (
     MOST_LINES,
     Block,
@@ -20,6 +21,15 @@ from skcombine.inspection._scores import NO_GAIN, best_first, verdict
 Findings: TypeAlias = dict[str, Any]
 
 _MOST_PAIRS = _MOST_CLASSES_NAMED = 3
+#: How to write each column of a table that holds neither scores nor shares.
+_FORMS = {
+    "text": "",
+    "n_rows": ",",
+    "n_votes": ",",
+    "n_answers": ",",
+    "weight": ".3g",
+    "discount": ".3g",
+}
 _DOMINANT = 0.8  # a class with this share of the rows makes accuracy a poor guide
 
 
@@ -59,14 +69,15 @@ class Report(Result):
         yield f"{around}{report.combiner} of {members}, on {rows}"
         if report.n_reference:
             yield from _changes(report)
-        yield " ".join(_never_answered(report))
+        missed = [c for c in report.classes if not c["n_answers"] and c["n_rows"] != 0]
+        if missed and report.coverage:
+            names = listing([c["name"] for c in missed], _MOST_CLASSES_NAMED)
+            yield f"Classes that are never answered: {names}."
         yield from (_without_labels if report.score is None else _with_labels)(report)
         if report.uninformative:
-            basis = ", as far as the others' votes show" if report.score is None else ""
             yield (
-                f"The votes of {count(len(report.uninformative), 'member')} carry next "
-                f"to no information about the answer{basis}: "
-                f"{_names(report, report.uninformative, MOST_LINES)}. See "
+                "As far as these votes and labels show, some members carry next to no "
+                f"information about the answer: {listing(report.uninformative)}. See "
                 "inspection.member_table."
             )
         if report.score is not None:
@@ -82,7 +93,8 @@ def _changes(report: Any) -> Iterator[Block]:
         return
     advice = "No single member stands out, so the rows themselves may have changed."
     if changes[0]["member"] is not None:
-        advice = f"Look first at the member {_names(report, [changes[0]['member']])}."
+        name = short_name(changes[0]["member"], report.width)
+        advice = f"Look first at the member {name}."
     yield f"Found {count(len(changes), 'change')} {since}. {advice}"
     table: Table = {"what changed": [], "before": [], "after": []}
     for change in changes:
@@ -92,16 +104,6 @@ def _changes(report: Any) -> Iterator[Block]:
         for when in "before", "after":
             table[when].append(format(change[when], form))
     yield table
-
-
-def _never_answered(report: Any) -> Iterator[str]:
-    missed = [c for c in report.classes if not c["n_answers"] and c["n_rows"] != 0]
-    if missed and report.coverage:
-        names = _names(report, [c["name"] for c in missed], _MOST_CLASSES_NAMED)
-        yield f"Class {names} is" if len(missed) == 1 else f"Classes {names} are"
-        n_rows = sum(of_class["n_rows"] or 0 for of_class in missed)
-        loss = f", which misses {count(n_rows, 'row')}" if n_rows else ""
-        yield f"never answered{loss}."
 
 
 def _without_labels(report: Any) -> Iterator[Block]:
@@ -128,8 +130,8 @@ def _without_labels(report: Any) -> Iterator[Block]:
 def _with_labels(report: Any) -> Iterator[Block]:
     best = report.best_scoring_member
     constant = report.constant_score
-    name = _names(report, [best["name"]])
-    always = _names(report, [report.constant_answer])
+    name = short_name(best["name"], report.width)
+    always = short_name(report.constant_answer, report.width)
     if constant is not None and report.score <= constant:
         yield (
             f"The ensemble's {report.metric} is no better than that of always "
@@ -147,10 +149,9 @@ def _with_labels(report: Any) -> Iterator[Block]:
     yield " ".join(_terms(report))
 
     scores = {"ensemble": report.score, f"best member ({name}){where}": best["score"]}
-    if report.is_accuracy:
-        scores["plain vote"] = report.plain_vote_accuracy
     scores[f"always {always}"] = constant
     if report.is_accuracy:
+        scores["plain vote"] = report.plain_vote_accuracy
         scores["any member right"] = report.any_member_accuracy
     title = "with abstentions" if report.sees_abstentions else "answering every row"
     lines = [{"text": k, "score": v} for k, v in scores.items() if v is not None]
@@ -181,29 +182,20 @@ def _verdict(report: Any, name: str, where: str) -> Iterator[str]:
             "Any gap below comes from how the rule or the decision treats one member."
         )
     elif None not in (ours, theirs):
-        form = f".{decimals_for([ours - theirs, *(interval or ())], 3)}f"
-        verb = verdict(ours - theirs, interval)
-        found = f"ensemble {verb} its best member, {name}{where}"
-        if report.is_accuracy:
-            yield f"The {found}."
-        else:
-            scores = f"{ours:{form}} against {theirs:{form}}"
-            yield f"By {report.metric}, the {found}: {scores}."
+        gap = ours - theirs
+        form = f".{decimals_for([gap, *(interval or ())], 3)}f"
+        yield (
+            f"By {report.metric}, the ensemble {verdict(gap, interval)} its best "
+            f"member, {name}{where}: {ours:{form}} against {theirs:{form}}."
+        )
         if interval:
             low, high = interval
-            ends = f"{low:+{form}} to {high:+{form}}"
-            if report.is_accuracy:
-                ends = f"{100 * low:+.1f} to {100 * high:+.1f} points"
-            yield f"The gap's 95% interval is {ends}."
+            yield f"The gap's 95% interval is {low:+{form}} to {high:+{form}}."
         if report.is_accuracy:
-            test = report.best_member
-            p_value = report.best_member["p_value"]
-            p = "p<0.001" if p_value < 0.001 else f"p={p_value:.3f}"
             yield (
-                "Only the ensemble is right on "
-                f"{count(test['n_only_ensemble_right'], 'row')}, and only that member "
-                f"on {test['n_only_member_right']:,} (McNemar's exact test: {p})."
-            )
+                "It alone is right on {n_only_ensemble_right:,} of the rows, and that "
+                "member alone on {n_only_member_right:,} (McNemar's p={p_value:.2g})."
+            ).format_map(report.best_member)
     yield _at_alpha(report)
     if report.n_unlabelled:
         yield f"This leaves out {count(report.n_unlabelled, 'row')} with no true label."
@@ -228,17 +220,15 @@ def _terms(report: Any) -> Iterator[str]:
 
 
 def _at_alpha(report: Any) -> str:
-    opening = f"With {alpha_caption(report.alpha)}, the ensemble"
-    if report.alpha is None and report.wrapper:
-        opening = "The ensemble"
-    if report.alpha is None and report.coverage == 1:
-        return f"{opening} never abstains."
-    if not report.coverage:
-        return f"{opening} abstains on every row."
+    subject = (
+        "The ensemble"
+        if report.alpha is None
+        else f"With {alpha_caption(report.alpha)}, the ensemble"
+    )
     right = ""
     if report.selective_accuracy is not None and report.is_accuracy:
         right = f", and is right on {report.selective_accuracy:.1%} of those"
-    return f"{opening} answers {report.coverage:.1%} of the rows{right}."
+    return f"{subject} answers {report.coverage:.1%} of the rows{right}."
 
 
 def _members(report: Any, key: str, title: str) -> Iterator[Block]:
@@ -262,10 +252,10 @@ def _members(report: Any, key: str, title: str) -> Iterator[Block]:
 
 
 def _advice(report: Any) -> Iterator[str]:
-    if any(member["coverage"] < 1 for member in report.members):
-        yield "A member is scored on the rows that it voted on."
     without = {m["name"]: m["ensemble_score_without"] for m in report.members}
     without = {name: score for name, score in without.items() if score is not None}
+    if any(member["coverage"] < 1 for member in report.members):
+        yield "A member is scored on the rows that it voted on."
     if not without:
         yield (
             "Leaving out each of so many members would take too long here. To see what "
@@ -283,9 +273,8 @@ def _advice(report: Any) -> Iterator[str]:
     elif report.constant_score is not None and without[burden] <= report.constant_score:
         yield "Whichever is left out, it does no better than a constant answer."
     else:
-        n_rows = count(round(gain * report.n_rows), "row")
-        amount = n_rows if report.is_accuracy else f"{gain:.2g}"
-        yield f"Leaving out {_names(report, [burden])} gains the most: {amount}."
+        name = short_name(burden, report.width)
+        yield f"Leaving out {name} gains the most: {gain:.2g} in {report.metric}."
 
 
 def _near_copies(report: Any) -> Block:
@@ -296,7 +285,8 @@ def _near_copies(report: Any) -> Block:
     if len(pairs) > _MOST_PAIRS:
         title += f" (closest {_MOST_PAIRS} of {len(pairs):,} pairs)"
     shown = [
-        pair | {"text": " and ".join(_names(report, [m]) for m in pair["members"])}
+        pair
+        | {"text": " and ".join(short_name(m, report.width) for m in pair["members"])}
         for pair in pairs[:_MOST_PAIRS]
     ]
     return _table(
@@ -317,12 +307,6 @@ def _majority(report: Any) -> str:
     ).format_map(report.majority)
 
 
-def _names(report: Any, names: list[Any], most: int = 1) -> str:
-    """Write the first few names, and how many more there are."""
-    shown = ", ".join(short_name(name, report.width) for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
-
-
 def _table(report: Any, lines: list[Findings], **titles: str) -> Table:
     """Write each named key of the lines under its title, unless it is always None."""
 
@@ -331,11 +315,7 @@ def _table(report: Any, lines: list[Findings], **titles: str) -> Table:
             return "-"
         if key == "name":
             return short_name(value, report.width)
-        if key in ("text", "n_rows", "n_votes", "n_answers"):
-            return value if key == "text" else f"{value:,}"
-        if key in ("weight", "discount"):
-            return f"{value:g}" if value.is_integer() else f"{value:#.3g}"
-        return format(value, report.form if "score" in key else ".1%")
+        return format(value, report.form if "score" in key else _FORMS.get(key, ".1%"))
 
     return {
         title: [cell(key, line[key]) for line in lines]

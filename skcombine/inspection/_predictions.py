@@ -1,6 +1,6 @@
 """What an ensemble answers on some rows: whole, by each member, and without each."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from skcombine._labels import Codec, as_array, check_labels, check_same_kind, di
 from skcombine._sklearn import check_same_length, count_rows
 from skcombine._types import Array, Codes, Data, Floats, Indices, Mask
 from skcombine.inspection._scores import Answers, Scorer
-from skcombine.rules._base import Omissions
+from skcombine.rules._base import Engine, Omissions
 
 _CELLS_AT_ONCE = 1 << 18
 _LARGEST_MARGIN = 15  # beyond it, probabilities round to 1 and lose their order
@@ -49,25 +49,19 @@ class Member(NamedTuple):
         return special.softmax(margins * _LARGEST_MARGIN / largest, axis=1)
 
 
-def positions_of_each(members: Indices, n_members: int) -> list[Indices]:
-    """List for each member the positions at which ``members`` names it."""
-    ends = np.bincount(members, minlength=n_members).cumsum()
-    return np.split(np.argsort(members, kind="stable"), ends[:-1])
-
-
-def split_by_member(table: OutputTable, wanted: Iterable[int]) -> Iterator[Member]:
+def split_by_member(table: OutputTable, wanted: Indices) -> Iterator[Member]:
     """Give each wanted member's part of the outputs."""
     votes = table.as_votes()
     rows, members, codes = votes.triples()
     stated = votes.cast_confidence()
     if stated is None:
         stated = np.full(len(rows), np.nan)
-    positions = positions_of_each(members, len(table.member_names))
-    for member in wanted:
-        own = positions[member]
-        outputs = (
-            codes[own] if table.holds_votes else table.by_member[member, rows[own]]
-        )
+    cells = np.flatnonzero(np.isin(members, wanted))
+    cells = cells[np.argsort(members[cells], kind="stable")]
+    starts, ends = members[cells].searchsorted([wanted, wanted + 1])
+    for member, start, end in zip(wanted, starts, ends, strict=True):
+        own = cells[start:end]
+        outputs = codes[own] if table.holds_votes else table.cells[member, rows[own]]
         yield Member(rows[own], codes[own], outputs, stated[own])
 
 
@@ -123,12 +117,17 @@ class Predictions:
     @cached_property
     def members(self) -> list[Member]:
         """Each member's outputs."""
-        return [*split_by_member(self.outputs, range(len(self.names)))]
+        return [*split_by_member(self.outputs, np.arange(len(self.names)))]
 
     @cached_property
     def n_votes(self) -> Indices:
         """The number of rows that each member voted on."""
         return np.array([len(member.rows) for member in self.members])
+
+    @cached_property
+    def engine(self) -> Engine:
+        """The rule, ready to run on the outputs."""
+        return self.view.engine(self.outputs)
 
     @cached_property
     def lead(self) -> Lead:
@@ -202,14 +201,14 @@ class Predictions:
         Otherwise a gap between the two could come from the rows that each learned on.
         """
         rows = self.members[member].rows
-        engine = self.view.engine(self.outputs)
-        anew = self._refitted(rows, lambda: engine.probabilities(self.outputs)[rows])
+        probabilities = self.engine.probabilities
+        anew = self._refitted(rows, lambda: probabilities(self.outputs)[rows])
         return self._as_cascade(anew) if anew else self.answers.take(rows)
 
     def omissions(self) -> Iterator[tuple[Omissions, Answers]] | None:
         """Leave each member out of each row where it counts; None past the limit."""
         outputs = self.outputs
-        engine = self.view.engine(self.outputs)
+        engine = self.engine
         n_cast = outputs.votes_per_row()
         every_member = np.full(self.n_rows, len(self.names))
         stored = n_cast if outputs.is_sparse else every_member
@@ -217,35 +216,34 @@ class Predictions:
         if engine.without_each(outputs.block(slice(1))) is None:
             read = every_member if engine.reads_every_cell else stored
             work = depth * (n_cast @ read)
-            omissions = self._combining_again(engine)
+            omissions = map(self._combining_without, np.flatnonzero(self.n_votes))
         else:
             read = every_member if engine.reads_silence else stored
             work = _READS_TO_SUBTRACT * read.sum()
-            omissions = self._subtracting(engine, read + 1)
+            block = np.cumsum(read + 1) * self.n_classes // _CELLS_AT_ONCE
+            blocks = np.split(self.answers.rows, np.flatnonzero(np.diff(block)) + 1)
+            omissions = map(self._subtracting_each, blocks)
         if work > max(_MOST_PASSES * depth * stored.sum(), _MOST_READS):
             return None
-        return ((omitted, self._decided(engine, omitted)) for omitted in omissions)
+        return map(self._with_answers, omissions)
 
-    def _subtracting(self, engine: Any, sizes: Indices) -> Iterator[Omissions]:
-        block = sizes.cumsum() * self.n_classes // _CELLS_AT_ONCE
-        for rows in np.split(self.answers.rows, np.flatnonzero(np.diff(block)) + 1):
-            omitted = engine.without_each(self.outputs.block(rows))
-            yield omitted._replace(rows=rows[omitted.rows])
+    def _subtracting_each(self, rows: Indices) -> Omissions:
+        omitted: Any = self.engine.without_each(self.outputs.block(rows))
+        return omitted._replace(rows=rows[omitted.rows])
 
-    def _combining_again(self, engine: Any) -> Iterator[Omissions]:
-        for member in np.flatnonzero(self.n_votes).tolist():
-            rows = self.members[member].rows
-            muted = self.outputs.muted(member, rows)
-            support = engine.support(muted).T
-            lead = engine.lead_in(support, muted)
-            yield Omissions(rows, np.full(len(rows), member), support, lead)
+    def _combining_without(self, member: np.intp) -> Omissions:
+        rows = self.members[member].rows
+        muted = self.outputs.muted(int(member), rows)
+        support = self.engine.support(muted).T
+        lead = self.engine.lead_in(support, muted)
+        return Omissions(rows, np.full(len(rows), member), support, lead)
 
-    def _decided(self, engine: Any, omitted: Omissions) -> Answers:
+    def _with_answers(self, omitted: Omissions) -> tuple[Omissions, Answers]:
         proba = omitted.support.T.copy()
-        engine.normalize(proba, omitted.lead.winner)
+        self.engine.normalize(proba, omitted.lead.winner)
         codes, forced, proba = self.decision.outcome(omitted.lead, proba)
         answers = Answers(self.classes, omitted.rows, codes, forced, proba.view)
-        return self._as_cascade(answers)
+        return omitted, self._as_cascade(answers)
 
     def _refitted(self, rows: Indices, proba: Callable[[], Floats]) -> Answers | None:
         decision = self.decision.refitted(proba, self.truth[rows])

@@ -1,5 +1,7 @@
 """The numbers of the report on whether an ensemble is worth its members."""
 
+import warnings
+from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -10,18 +12,16 @@ from scipy.stats import binomtest
 
 from skcombine._checks import show
 from skcombine._core.members import active_members, needs_fitting
-from skcombine._labels import are_labelled, as_array, distinct
-from skcombine._scoring import check_scorer, try_named_scorer
+from skcombine._data.outputs import positions_by_member
+from skcombine._labels import are_labelled, as_array
 from skcombine._sklearn import take_rows
-from skcombine._types import Array, Data, Floats, Indices
-from skcombine.inspection._agreement import agreement_with_others, alpha_of
+from skcombine._types import Array, Data, Indices
 from skcombine.inspection._changes import changes_between
-from skcombine.inspection._diversity import near_copies
+from skcombine.inspection._diversity import agreement_with_others, alpha_of, near_copies
 from skcombine.inspection._layout import Findings, Report
 from skcombine.inspection._predictions import (
     Predictions,
     labels_with_gaps,
-    positions_of_each,
 )
 from skcombine.inspection._rendering import plain, records
 from skcombine.inspection._scores import (
@@ -228,7 +228,7 @@ def ensemble_report(
     >>> print(report)
     VotingCombiner of 3 members, on 40 rows
     ...
-    The ensemble does not beat its best member, x0. The gap's 95% interval is
+    By accuracy, the ensemble does not beat its best member, x0: 0.750 against
     ...
     member  accuracy  votes  weight  without it
     x0        100.0%     40       1       75.0%
@@ -238,61 +238,67 @@ def ensemble_report(
     >>> report.to_dict()["near_copies"]
     [{'members': ['x1', 'x2'], 'agreement': 1.0, 'shared_errors': 1.0}]
     """
-    if scoring is not None:
-        check_scorer(scoring)
-        if y is None:
-            raise ValueError(
-                f"scoring={show(scoring)} needs the true labels; got y=None. Pass y, "
-                "or leave scoring out."
-            )
+    if y is None and scoring is not None:
+        raise ValueError(
+            f"scoring={show(scoring)} needs the true labels; got y=None. Pass y, or "
+            "leave scoring out."
+        )
     # The report is on the rows that have a label, and `whole` also has the others.
-    if y is None:
-        whole = shown = Predictions(estimator, X)
-        rows = np.arange(whole.n_rows)
-        truth = np.full(whole.n_rows, -1)
-    else:
-        whole, shown, rows, X = _split_by_label(estimator, X, y)
-        try_named_scorer(scoring, distinct(shown.y))
-        truth = np.full(whole.n_rows, -1)
+    whole = shown = Predictions(estimator, X)
+    truth = np.full(whole.n_rows, -1)
+    scorer = None
+    if y is not None:
+        rows, X, y = _labelled_part(X, y)
+        shown = Predictions(estimator, X, y)
         truth[rows] = shown.truth
         truth[truth >= shown.n_classes] = -1
-    extras: Findings = {"n_unlabelled": whole.n_rows - len(rows), "changes": []}
+        scorer = Scorer(scoring, X, shown.y)
+    n_unlabelled = whole.n_rows - shown.n_rows
+    if not n_unlabelled:
+        whole = shown
+    changes = []
     n_reference = 0
     if reference is not None:
         earlier = _read_reference(estimator, reference)
         n_reference = earlier.n_rows
-        extras["changes"] = changes_between(earlier, whole)
-    if whole.view.members and reference is None:
-        whole, truth = shown, truth[rows]  # no member is paid for an unlabelled row
-    elif whole is not shown:
-        part = whole.outputs.block(rows)
-        shown.outputs = replace(part, whole_X=whole.outputs.X, rows_of_X=rows)
-    findings = _findings(shown)
-    if y is not None:
-        _add_scores(findings, shown, Scorer(scoring, X, shown.y))
-        by_cost = shown.decision.scorer
-        if by_cost and scoring is None and shown.truth.max() < shown.n_classes:
-            findings["by_cost"] = _findings(shown)
-            _add_scores(findings["by_cost"], shown, Scorer(by_cost, X, shown.y))
-    extras["uninformative"] = _uninformative(whole, truth)
+        changes = changes_between(earlier, whole)
+        if n_unlabelled:  # so that no member is asked again
+            part = whole.outputs.block(rows)
+            shown.outputs = replace(part, whole_X=whole.outputs.X, rows_of_X=rows)
+    findings = _findings(shown, scorer)
+    by_cost = shown.decision.scorer
+    if scorer and by_cost and scoring is None and shown.truth.max() < shown.n_classes:
+        findings["by_cost"] = _findings(shown, Scorer(by_cost, X, shown.y))
+    if n_unlabelled and not _is_freely_read(whole):
+        whole = shown
+        truth = truth[rows]
+    findings.update(
+        n_unlabelled=n_unlabelled,
+        changes=changes,
+        uninformative=_uninformative(whole, truth),
+    )
     may_be_in_sample = y is not None and _may_be_training_rows(shown)
-    return Report(plain(findings | extras), n_reference, may_be_in_sample)
+    return Report(plain(findings), n_reference, may_be_in_sample)
 
 
-def _split_by_label(
-    estimator: Any, X: Data, y: Any
-) -> tuple[Predictions, Predictions, Indices, Data]:
-    """Predict on all rows and on the labelled ones; also give those, and their X."""
+def _labelled_part(X: Data, y: Any) -> tuple[Any, Data, Any]:
+    """Select the rows that have a label, and give their X and y."""
     labels = as_array(y)
     if labels.ndim != 1 or are_labelled(labels).all():
-        whole = Predictions(estimator, X, y)
-        return whole, whole, np.arange(whole.n_rows), X
+        return slice(None), X, y
     rows = np.flatnonzero(are_labelled(labels_with_gaps(y, X)))
     if not len(rows):
         raise ValueError("y has no label on any row. Give some, or pass y=None.")
-    part = take_rows(X, rows)
-    shown = Predictions(estimator, part, labels[rows])
-    return Predictions(estimator, X), shown, rows, part
+    return rows, take_rows(X, rows), labels[rows]
+
+
+def _is_freely_read(predictions: Predictions) -> bool:
+    """Try to read stored outputs, since a fault on a row left out must stop nothing."""
+    if not predictions.view.members:
+        with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+            _ = predictions.outputs
+            return True
+    return False
 
 
 def _read_reference(estimator: Any, reference: Data) -> Predictions:
@@ -329,8 +335,8 @@ def _uninformative(predictions: Predictions, truth: Indices) -> list[str]:
     return [*compress(predictions.names, is_bare & skill["is_uninformative"])]
 
 
-def _findings(predictions: Predictions) -> Findings:
-    """Work out what a report says without true labels."""
+def _findings(predictions: Predictions, scorer: Scorer | None) -> Findings:
+    """Work out a report's numbers. There is no scorer if there are no true labels."""
     view = predictions.view
     n_votes = predictions.n_votes
     weights = view.rule._member_weights(predictions.outputs.panel)  # noqa: SLF001
@@ -343,9 +349,12 @@ def _findings(predictions: Predictions) -> Findings:
         "discount": getattr(view.rule, "discounts_", ())[: len(n_votes)],
         **dict.fromkeys(_LABELLED_MEMBER_KEYS, ()),
     }
-    n_answers = np.bincount(predictions.answers.codes, minlength=predictions.n_classes)
+    classes = {
+        "n_answers": _count_classes(predictions, predictions.answers.codes),
+        **dict.fromkeys(["n_rows", "recall", "coverage"], ()),
+    }
     digests = {hash(tuple(map(np.ndarray.tobytes, m))) for m in predictions.members}
-    return {
+    findings = {
         "combiner": type(view.combiner).__name__,
         "wrapper": view.wrapper and type(view.wrapper).__name__,
         "n_rows": predictions.n_rows,
@@ -358,53 +367,77 @@ def _findings(predictions: Predictions) -> Findings:
         "n_distinct_members": len(digests),
         "coverage": predictions.is_answered.mean(),
         **dict.fromkeys(LABELLED_KEYS),
-        "per_class": {
-            label: {"n_answers": n, "n_rows": None, "recall": None, "coverage": None}
-            for label, n in zip(predictions.classes.tolist(), n_answers, strict=False)
-        },
-        "members": records(members),
+    }
+    if scorer:
+        findings |= _ensemble_scores(predictions, scorer)
+        findings |= _plain_vote(predictions)
+        classes |= _class_scores(predictions)
+        members |= _member_scores(predictions, scorer)
+        findings |= _best_members(predictions, scorer, members)
+    findings["per_class"] = dict(
+        zip(predictions.classes, records(classes), strict=True)
+    )
+    findings["members"] = records(members)
+    return findings
+
+
+def _count_classes(predictions: Predictions, codes: Array) -> Indices:
+    return np.bincount(codes, minlength=predictions.n_classes)[: predictions.n_classes]
+
+
+@np.errstate(invalid="ignore")
+def _ensemble_scores(predictions: Predictions, scorer: Scorer) -> Findings:
+    """Score the ensemble, and the best answer to give on every row."""
+    answers = predictions.answers
+    score = scorer.score(answers)  # first, so that a bad scorer fails with the reason
+    counts = _count_classes(predictions, predictions.truth)
+    shares = np.broadcast_to(counts / counts.sum(), (predictions.n_rows, len(counts)))
+    commonest = np.argsort(-counts, kind="stable")[:_MOST_CONSTANTS]
+    constants = []
+    for code in commonest:
+        codes = np.full(predictions.n_rows, code)
+        always = answers._replace(codes=codes, forced=codes, proba=shares.copy)
+        constants.append(scorer.if_defined(always))
+    best = np.argsort(np.negative(constants), kind="stable")[0]
+    n_right = np.sum(answers.codes == predictions.truth)
+    scoring = scorer.scoring
+    return {
+        "scoring": scoring and str(getattr(scoring, "__name__", scoring)),
+        "score": score,
+        "accuracy": predictions.is_right(answers).mean(),
+        "selective_accuracy": n_right / predictions.is_answered.sum(),
+        "constant_score": constants[best],
+        "constant_answer": predictions.classes[commonest[best]],
+        "near_copies": near_copies(predictions),
     }
 
 
-def _add_scores(findings: Findings, predictions: Predictions, scorer: Scorer) -> None:
-    """Fill in what needs the true labels."""
-    answers = predictions.answers
+@np.errstate(invalid="ignore")
+def _class_scores(predictions: Predictions) -> Findings:
+    """Give the columns of "per_class" that need the true labels."""
     truth = predictions.truth
-    n_rows = predictions.n_rows
-    score = scorer.score(answers)  # first, so that a bad scorer fails with the reason
+    n_rows = _count_classes(predictions, truth)
+    recalled = truth[predictions.answers.codes == truth]
+    answered = truth[predictions.is_answered]
+    return {
+        "n_rows": n_rows,
+        "recall": _count_classes(predictions, recalled) / n_rows,
+        "coverage": _count_classes(predictions, answered) / n_rows,
+    }
+
+
+@np.errstate(invalid="ignore")
+def _member_scores(predictions: Predictions, scorer: Scorer) -> Findings:
+    """Give the columns of "members" that need the true labels."""
     n_right = np.array([predictions.is_right(own).sum() for own in predictions.alone])
-    scores = [*map(scorer.if_defined, predictions.alone)]
     accuracies_without, scores_without = _without_each(predictions, scorer)
-    selective = _shares(n_right, predictions.n_votes)
-    columns = n_right / n_rows, selective, accuracies_without, scores, scores_without
-    for member, *values in zip(findings["members"], *columns, strict=True):
-        member.update(zip(_LABELLED_MEMBER_KEYS, values, strict=True))
-
-    n_true, n_recalled, n_answered = (
-        np.bincount(truth, is_counted, predictions.n_classes)[: predictions.n_classes]
-        for is_counted in (None, answers.codes == truth, predictions.is_answered)
-    )
-    recall, coverage = _shares(np.array([n_recalled, n_answered]), n_true)
-    for code, of_class in enumerate(findings["per_class"].values()):
-        of_class.update(
-            n_rows=n_true[code], recall=recall[code], coverage=coverage[code]
-        )
-
-    commonest = np.argsort(-n_true, kind="stable")[:_MOST_CONSTANTS]
-    constants = [scorer.if_defined(_constant(answers, c, n_true)) for c in commonest]
-    constant = np.argsort(np.negative(constants), kind="stable")[0]
-    if scorer.scoring is not None:
-        findings["scoring"] = str(getattr(scorer.scoring, "__name__", scorer.scoring))
-    findings.update(
-        accuracy=predictions.is_right(answers).mean(),
-        selective_accuracy=_shares(n_recalled.sum(), predictions.is_answered.sum()),
-        score=score,
-        constant_score=constants[constant],
-        constant_answer=predictions.classes[commonest[constant]],
-        near_copies=near_copies(predictions),
-        **_plain_vote(predictions),
-        **_best_members(predictions, scorer, selective, scores),
-    )
+    return {
+        "accuracy": n_right / predictions.n_rows,
+        "selective_accuracy": n_right / predictions.n_votes,
+        "score": [*map(scorer.if_defined, predictions.alone)],
+        "ensemble_accuracy_without": accuracies_without,
+        "ensemble_score_without": scores_without,
+    }
 
 
 def _plain_vote(predictions: Predictions) -> Findings:
@@ -434,13 +467,15 @@ def _plain_vote(predictions: Predictions) -> Findings:
 
 
 def _best_members(
-    predictions: Predictions, scorer: Scorer, accuracies: Floats, scores: list[float]
+    predictions: Predictions, scorer: Scorer, members: Findings
 ) -> Findings:
     """Compare the ensemble with its most accurate member, and its best scoring one."""
-    best = best_first(accuracies, predictions.n_votes, are_shares=True)[0]
+    scores = members["score"]
+    n_votes = predictions.n_votes
+    best = best_first(members["selective_accuracy"], n_votes, are_shares=True)[0]
     ours = predictions.beside(best)
-    is_right = predictions.is_right(predictions.alone[best])
-    gains = 1 * predictions.is_right(ours) - is_right
+    gains = 1 * predictions.is_right(ours)
+    gains -= predictions.is_right(predictions.alone[best])
     wins = int(np.sum(gains > 0))
     losses = int(np.sum(gains < 0))
     p_value = binomtest(wins, wins + losses).pvalue if wins + losses else 1.0
@@ -449,13 +484,13 @@ def _best_members(
     top = best
     interval = accuracy_interval(wins, losses, len(gains))
     if not scorer.is_accuracy:
-        top = best_first(scores, predictions.n_votes, are_shares=False)[0]
+        top = best_first(scores, n_votes, are_shares=False)[0]
         ours = predictions.beside(top)
         interval = _gap_interval(predictions, scorer, ours, predictions.alone[top])
     return {
         "best_member": {
             "name": predictions.names[best],
-            "accuracy": is_right.sum() / predictions.n_rows,
+            "accuracy": members["accuracy"][best],
             "n_only_ensemble_right": wins,
             "n_only_member_right": losses,
             "p_value": p_value,
@@ -468,19 +503,6 @@ def _best_members(
         },
         "gap_interval": interval,
     }
-
-
-@np.errstate(invalid="ignore")
-def _shares(part: Array, whole: Array) -> Floats:
-    """Divide, with NaN where there is nothing to take a share of."""
-    return part / whole
-
-
-def _constant(answers: Answers, code: int, counts: Indices) -> Answers:
-    """Answer one class on every row, with the classes' shares as probabilities."""
-    codes = np.full(len(answers.rows), code)
-    proba = np.broadcast_to(_shares(counts, counts.sum()), (len(codes), len(counts)))
-    return answers._replace(codes=codes, forced=codes, proba=proba.copy)
 
 
 def _gap_interval(
@@ -500,13 +522,12 @@ def _gap_interval(
 
 
 def _without_each(predictions: Predictions, scorer: Scorer) -> tuple[Any, Any]:
-    """Give the accuracy and the score without each member; NaN past the limits."""
+    """Give the accuracy and the score without each member; empty past the limits."""
     n_members = len(predictions.names)
     whole = predictions.answers
-    unknown = np.full(n_members, np.nan)
     omissions = predictions.omissions()
     if omissions is None:
-        return unknown, unknown
+        return (), ()
     most = max(_MOST_SCORED, _MOST_SCORED_PER_VOTE * predictions.n_votes.sum())
     is_scored = not scorer.is_accuracy and n_members * predictions.n_rows <= most
     was_right = predictions.is_right(whole)
@@ -523,11 +544,11 @@ def _without_each(predictions: Predictions, scorer: Scorer) -> tuple[Any, Any]:
             parts.append(answers)
     accuracies = n_right / predictions.n_rows
     if not is_scored:
-        return accuracies, accuracies if scorer.is_accuracy else unknown
+        return accuracies, accuracies if scorer.is_accuracy else ()
     # Each member's answers are picked from the ensemble's own and the changed ones.
     pool = joined([whole, *parts])
     scores = []
-    for own in positions_of_each(np.concatenate(members), n_members):
+    for own in positions_by_member(np.concatenate(members), n_members):
         places = whole.rows.copy()
         places[pool.rows[own + len(places)]] = own + len(places)
         scores.append(scorer.if_defined(pool.take(places)))

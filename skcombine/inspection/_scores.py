@@ -11,8 +11,8 @@ from scipy import stats
 from sklearn.metrics import check_scoring
 
 from skcombine._checks import add_note, show
-from skcombine._labels import choose_reject_label, with_reject_label
-from skcombine._scoring import Replay
+from skcombine._labels import choose_reject_label, distinct, with_reject_label
+from skcombine._scoring import Replay, check_scorer, try_named_scorer
 from skcombine._sklearn import take_rows
 from skcombine._types import Array, Data, Floats, Indices
 from skcombine.metrics import _RejectScorer
@@ -51,6 +51,7 @@ def joined(parts: Sequence[Answers]) -> Answers:
 class Scorer:
     """Applies ``scoring``, or accuracy if that is None, to `Answers` on rows of X.
 
+    Make it before any member is paid for, since it refuses an unsuitable scoring.
     With ``drops_classes``, the metric is not shown a class that the scored rows lack.
     """
 
@@ -62,6 +63,9 @@ class Scorer:
         weight: Floats | None = None,
         drops_classes: bool = False,
     ) -> None:
+        if scoring is not None:
+            check_scorer(scoring)
+            try_named_scorer(scoring, distinct(y))
         self.scoring = scoring
         self.X = X
         self.y = y
@@ -118,8 +122,8 @@ class Scorer:
         A group stays in one block, and so does a row that is answered twice.
         """
         units = answers.rows if groups is None else groups[answers.rows]
-        distinct, unit = np.unique(units, return_inverse=True)
-        blocks = np.random.default_rng(0).permutation(len(distinct)) % _MOST_BLOCKS
+        kinds, unit = np.unique(units, return_inverse=True)
+        blocks = np.random.default_rng(0).permutation(len(kinds)) % _MOST_BLOCKS
         parts = (answers.take(blocks[unit] != block) for block in np.unique(blocks))
         return np.array([*map(self.if_defined, parts)])
 

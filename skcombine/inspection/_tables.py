@@ -18,7 +18,7 @@ from skcombine._labels import Codec, id_text
 from skcombine._sklearn import as_frame, index_of
 from skcombine._types import Array, Data, Indices, Mask
 from skcombine.exceptions import QualityWarning
-from skcombine.inspection._agreement import agreement_with_others, vote_shares
+from skcombine.inspection._diversity import agreement_with_others, vote_shares
 from skcombine.inspection._predictions import Predictions, labels_with_gaps
 from skcombine.inspection._rendering import plain
 from skcombine.rules._base import abilities_of
@@ -253,11 +253,12 @@ def member_table(
     predictions = Predictions(estimator, X)
     truth = _encode_with_gaps(predictions, y)
     skill = member_skill(predictions, truth, n_kinds=3, enough_labels=30)
-    if skill["obstacle"]:
+    if skill["lacks_estimates"]:
         warn(
             "Some members' accuracy and informativeness are None. They cannot be "
-            f"estimated from the votes, since {skill['obstacle']}. Pass y, with the "
-            "labels of randomly drawn items: 30 for each member's votes.",
+            "estimated from the votes if many are from members that only ever name one "
+            "class, as keyword rules do, or if there are too many classes. Pass y, "
+            "with the labels of randomly drawn items: 30 for each member's votes.",
             QualityWarning,
         )
     columns = {
@@ -307,8 +308,8 @@ def member_skill(
     """Judge each member by the labels (-1 is none) if they suffice, or by Dawid-Skene.
 
     "accuracy", "informativeness" and "is_uninformative" have an entry for each member,
-    which is NaN or False if it can be judged in neither way. "obstacle" says why some
-    members that could be compared with others have no estimate.
+    which is NaN or False if it can be judged in neither way. "lacks_estimates" is True
+    if some members that could be compared with others have no estimate.
     """
     votes = predictions.votes
     n_classes = predictions.n_classes
@@ -324,19 +325,12 @@ def member_skill(
     shape = n_members, n_classes**2
     counts: Any = sparse.csr_array((np.ones(used.sum()), cells), shape=shape)
     prior = np.bincount(truth[truth >= 0], minlength=n_classes)
-    model = obstacle = None
-    if is_estimated.any() and are_keywords:
-        obstacle = (
-            "many of the votes are from members that only ever name one class, as "
-            "keyword rules do"
-        )
-    elif is_estimated.any():
+    model = None
+    if is_estimated.any() and not are_keywords:
         model = _dawid_skene(votes, truth, n_kinds)
-        if model is None:
-            obstacle = "there are too many classes for this many members and items"
-        else:
-            counts += model.confusion_matrices_.reshape(shape) * is_estimated[:, None]
-            prior = model.class_prior_
+    if model is not None:
+        counts += model.confusion_matrices_.reshape(shape) * is_estimated[:, None]
+        prior = model.class_prior_
     reads_silence = are_keywords or abilities_of(predictions.view.rule).reads_silence
     right, found, is_null, is_clear = _measure(
         sparse.coo_array(counts), prior, reads_silence, _is_borne_out(votes)
@@ -349,7 +343,7 @@ def member_skill(
         "accuracy": right,
         "informativeness": found.round(12) + 0.0,
         "is_uninformative": is_sure & is_null,
-        "obstacle": obstacle,
+        "lacks_estimates": is_estimated.any() and model is None,
     }
 
 
@@ -368,15 +362,11 @@ def _measure(
     n = np.bincount(counts.row, counts.data, n_members)
     shares = counts.data / n[members]
     true_class, voted_class = np.divmod(counts.col, n_classes)
-    true, voted = (
-        sparse.coo_array(
-            (shares, (members, of)), shape=(n_members, n_classes)
-        ).toarray()
-        for of in (true_class, voted_class)
-    )
-    right = (
-        np.bincount(members, counts.data * (true_class == voted_class), n_members) / n
-    )
+    shape = n_members, n_classes
+    true = sparse.coo_array((shares, (members, true_class)), shape).toarray()
+    voted = sparse.coo_array((shares, (members, voted_class)), shape).toarray()
+    n_right = np.bincount(members, counts.data * (true_class == voted_class), n_members)
+    right = n_right / n
     chance = (true * voted).sum(axis=1)
     n_chances = n * (1 - true.max(axis=1)) + 1e-9
     room = np.where(n_chances > 1, 1 - (true**2).sum(axis=1), np.nan)

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from sklearn.exceptions import UndefinedMetricWarning
 
 from skcombine import Answer, VoteTable
 from skcombine.inspection import krippendorff_alpha
@@ -72,8 +71,7 @@ def test_labels_cut_from_a_table_do_not_count():
 
 @pytest.mark.parametrize("level", LEVELS)
 def test_one_label_is_undefined(level):
-    with pytest.warns(UndefinedMetricWarning, match="same label"):
-        assert math.isnan(krippendorff_alpha([[1, 1], [2, None]], level=level))
+    assert math.isnan(krippendorff_alpha([[1, 1], [2, None]], level=level))
 
 
 @pytest.mark.parametrize(

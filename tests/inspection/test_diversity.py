@@ -8,7 +8,6 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import sparse
-from sklearn.exceptions import UndefinedMetricWarning
 
 from skcombine import VotingCombiner
 from skcombine.inspection import (
@@ -129,16 +128,13 @@ def test_any_table_of_flags(convert):
     ],
 )
 def test_zero_over_zero_is_nan(oracle, undefined, coincident_failure):
-    with pytest.warns(UndefinedMetricWarning, match="0/0") as caught:
-        found = diversity(oracle)
-    assert [warning.filename for warning in caught] == [__file__]
+    found = diversity(oracle)
     assert {key for key, value in found.items() if math.isnan(value)} == undefined
     assert found["coincident_failure"] == coincident_failure
 
 
 def test_only_the_pairs_of_a_constant_member_are_nan():
-    with pytest.warns(UndefinedMetricWarning, match="'q'.*column 2 of"):
-        matrix = pairwise_diversity([[1, 0, 1], [0, 1, 1]], measure="q")
+    matrix = pairwise_diversity([[1, 0, 1], [0, 1, 1]], measure="q")
     expected = [[1, -1, np.nan], [-1, 1, np.nan], [np.nan] * 3]
     np.testing.assert_array_equal(matrix, expected)
 

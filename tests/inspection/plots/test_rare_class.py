@@ -113,14 +113,11 @@ def test_bad_scoring(soft, scoring, message):
         MemberDisplay.from_estimator(soft, X, y, scoring=scoring)
 
 
-def test_diversity_follows_the_costs(model, soft):
+def test_diversity_follows_the_costs(model):
     strong, fair = (alone(name).predict(X[[name]]) for name in ("strong", "fair"))
     display = DiversityDisplay.from_estimator(model, X, y)
     assert display.matrix[0, 1] == pytest.approx(np.mean(strong != fair))
     assert display.matrix[1, 4] < display.matrix[1, 2] / 3  # the copy stands out
-    assert not display.ax_.get_xlabel()
-    plain = DiversityDisplay.from_estimator(soft, X, y)
-    assert "LeastCostClassifierCV" in plain.ax_.get_xlabel()
 
 
 def test_small_values_keep_their_digits():

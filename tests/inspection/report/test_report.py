@@ -187,8 +187,8 @@ def test_verdict_and_mcnemar(wins, losses, verdict):
     tail = sum(math.comb(wins + losses, k) for k in range(min(wins, losses) + 1))
     p_value = min(1, 2 * tail / 2 ** (wins + losses))
     assert report.to_dict()["best_member"]["p_value"] == pytest.approx(p_value)
-    assert f"The ensemble {verdict} its best member, x0" in sentences(report)
-    assert ("p<0.001" if p_value < 0.001 else f"p={p_value:.3f}") in str(report)
+    assert f"the ensemble {verdict} its best member, x0" in sentences(report)
+    assert f"p={p_value:.2g}" in str(report)
 
 
 def test_weights_and_discounts():
@@ -221,11 +221,11 @@ def test_a_dropped_member_takes_its_weight_along():
 @pytest.mark.parametrize(
     ("alpha", "plain", "sentence"),
     [
-        (None, None, "alpha=None, the ensemble never abstains."),
+        (None, None, "The ensemble answers 100.0% of the rows"),
         (np.float32(0.75), 0.75, "0.75, the ensemble answers 50.0% of the rows, and"),
         ("majority", "majority", "'majority', the ensemble answers 100.0%"),
         ({np.int64(1): np.float32(1)}, {1: 1.0}, "by class, the ensemble answers 75"),
-        (math.inf, math.inf, "alpha=inf, the ensemble abstains on every row."),
+        (math.inf, math.inf, "alpha=inf, the ensemble answers 0.0% of the rows."),
     ],
 )
 def test_every_form_of_alpha(alpha, plain, sentence):
@@ -275,7 +275,7 @@ def test_one_member_and_one_row():
 def test_a_member_that_hurts_is_named():
     vote, X, y = binary_vote([[1, 1, 0]] * 6, weights=[1, 1, 5])
     text = sentences(ensemble_report(vote, X, y))
-    assert "Leaving out x2 gains the most: 6 rows." in text
+    assert "Leaving out x2 gains the most: 1 in accuracy." in text
 
 
 def test_a_hundred_members_fit_on_a_screen():

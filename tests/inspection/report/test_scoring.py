@@ -74,7 +74,7 @@ def test_a_rare_class():
     soft = SoftVoteCombiner("precomputed_binary").fit(X, y)
     report = ensemble_report(soft, X, y, scoring="average_precision")
     found, text = report.to_dict(), sentences(report)
-    assert str(report).splitlines()[3].startswith("Class 1 is never answered")
+    assert str(report).splitlines()[3].endswith("never answered: 1.")
     burden = max(
         X, key=lambda m: average_precision_score(y, X.drop(columns=m).mean(axis=1))
     )
