@@ -232,8 +232,10 @@ class _Drift:
         return (member.outputs - past.outputs.mean(axis=0)) / spread
 
     def _one_hot(self, codes: Array) -> Any:
-        """Mark each code's class in a sparse matrix, leaving out "no class"."""
+        """Mark each code's class in a (codes, classes) matrix, leaving out "no class"."""
         codes = codes[codes < len(self.labels)]
+        if len(self.labels) <= _MOST_COLUMNS:  # much faster for each of many raters
+            return np.eye(len(self.labels))[codes]
         cells = np.ones(len(codes)), codes, np.arange(len(codes) + 1)
         return sparse.csr_array(cells, shape=(len(codes), len(self.labels)))
 

@@ -46,8 +46,7 @@ class Report(Result):
             n_unlabelled=findings["n_unlabelled"], n_reference=n_reference
         )
         if may_be_in_sample:
-            caution = "If fit saw these rows, they flatter it, so use others."
-            self._shown["caution"] = caution
+            self._shown["caution"] = "If fit saw these rows, they flatter it."
 
     def to_dict(self) -> Findings:
         """Give every number, under the keys that `ensemble_report` describes."""
@@ -193,8 +192,9 @@ def _verdict(report: Any, name: str, where: str) -> Iterator[str]:
             yield f"The gap's 95% interval is {low:+{form}} to {high:+{form}}."
         if report.is_accuracy:
             yield (
-                "It alone is right on {n_only_ensemble_right:,} of the rows, and that "
-                "member alone on {n_only_member_right:,} (McNemar's p={p_value:.2g})."
+                "Only the ensemble is right on {n_only_ensemble_right:,} of the rows, "
+                "and only that member on {n_only_member_right:,} (McNemar's exact "
+                "p={p_value:.2g})."
             ).format_map(report.best_member)
     yield _at_alpha(report)
     if report.n_unlabelled:
@@ -220,11 +220,11 @@ def _terms(report: Any) -> Iterator[str]:
 
 
 def _at_alpha(report: Any) -> str:
-    subject = (
-        "The ensemble"
-        if report.alpha is None
-        else f"With {alpha_caption(report.alpha)}, the ensemble"
-    )
+    if report.alpha is None and report.coverage == 1:
+        return "The ensemble never abstains."
+    subject = "The ensemble"
+    if report.alpha is not None:
+        subject = f"With {alpha_caption(report.alpha)}, the ensemble"
     right = ""
     if report.selective_accuracy is not None and report.is_accuracy:
         right = f", and is right on {report.selective_accuracy:.1%} of those"

@@ -202,7 +202,9 @@ def test_costs_of_three_classes_and_a_row_without_votes():
     expected = model.expected_costs(X)
     assert_allclose([found[f"expected_cost_{label}"] for label in CLASSES], expected.T)
     assert found["probability_of"] == [CLASSES[i] for i in expected.argmin(axis=1)]
-    assert "No vote counts for any class. The ensemble" in sentences(explain(model, X[:1]))
+    assert "No vote counts for any class. The ensemble" in sentences(
+        explain(model, X[:1])
+    )
 
 
 def test_each_member_of_a_mixed_panel_shows_the_number_that_it_gives():

@@ -161,7 +161,9 @@ def test_report_names_the_constant_and_the_random_rater(n_labels):
     X, y = crowd(1500)
     y = np.where(np.arange(1500) % 30 < n_labels / 50, y, np.nan) if n_labels else None
     assert accused(vote_on(X), X, y) == ["14", "15"]
-    assert ": '14', '15'. See" in " ".join(str(ensemble_report(vote_on(X), X, y)).split())
+    assert ": '14', '15'. See" in " ".join(
+        str(ensemble_report(vote_on(X), X, y)).split()
+    )
 
 
 def test_report_spares_members_that_had_no_chance_to_show_their_worth():

@@ -221,7 +221,7 @@ def test_a_dropped_member_takes_its_weight_along():
 @pytest.mark.parametrize(
     ("alpha", "plain", "sentence"),
     [
-        (None, None, "The ensemble answers 100.0% of the rows"),
+        (None, None, "The ensemble never abstains."),
         (np.float32(0.75), 0.75, "0.75, the ensemble answers 50.0% of the rows, and"),
         ("majority", "majority", "'majority', the ensemble answers 100.0%"),
         ({np.int64(1): np.float32(1)}, {1: 1.0}, "by class, the ensemble answers 75"),
