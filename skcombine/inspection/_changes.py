@@ -232,7 +232,7 @@ class _Drift:
         return (member.outputs - past.outputs.mean(axis=0)) / spread
 
     def _one_hot(self, codes: Array) -> Any:
-        """Mark each code's class in a (codes, classes) matrix, leaving out "no class"."""
+        """Give a (codes, classes) matrix of marks, leaving out "no class"."""
         codes = codes[codes < len(self.labels)]
         if len(self.labels) <= _MOST_COLUMNS:  # much faster for each of many raters
             return np.eye(len(self.labels))[codes]
