@@ -61,7 +61,7 @@ def test_a_clash_of_versions_is_not_blamed_on_a_member(code, tmp_path, monkeypat
     (tmp_path / "skl2onnx.py").write_text(code)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "skl2onnx", raising=False)
-    message = rf"skl2onnx [\d.]+ beside scikit-learn {sklearn.__version__}.*emoved"
+    message = rf"skl2onnx.* beside scikit-learn {sklearn.__version__}.*emoved"
     with pytest.raises(ImportError, match=message):
         to_onnx(VotingCombiner(pool()).fit(X, Y), X)
 

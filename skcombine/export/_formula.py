@@ -65,16 +65,15 @@ def add_answers(
     ``outputs`` are the active members' (members, rows) votes, or their scores.
     """
     op = outputs.op
-    rounding = 0.0 if are_votes else _ROUNDING
-    if are_votes:
-        outputs = (op("Unsqueeze", outputs, [2]) == np.arange(form.n_classes)).astype(
-            float
-        )
-    totals = form.trace(outputs, is_active)
+    rounding = _ROUNDING
     presence = form.presence[is_active]
     if are_votes:
+        rounding = 0.0
+        is_voted = op("Unsqueeze", outputs, [2]) == np.arange(form.n_classes)
+        outputs = is_voted.astype(float)
         is_cast = outputs.sum(axis=2, keepdims=True)
         presence = (is_cast * presence[:, None, None]).sum(axis=0) + form.base_presence
+    totals = form.trace(outputs, is_active)
     if isinstance(form, SoftmaxForm):
         support = op("Softmax", totals + form.bias.T)
         support = support * np.minimum(presence, 1.0) if are_votes else support
@@ -102,25 +101,18 @@ def _by_threshold(
     rounding: float,
 ) -> tuple[Any, Any]:
     op = support.op
-
-    def top_moved_by(share: float, scores: Any) -> Any:
-        # Not times 1 + share: onnxruntime drops a factor that is 1 in single precision.
-        top = scores.max(axis=1, keepdims=True)
-        return top + top * share
-
-    def tied_for_top(scores: Any, slack: float) -> Any:
-        return (scores >= top_moved_by(-slack, scores)).astype(float)
-
-    top = support.max(axis=1, keepdims=True)
-    scores = op("Where", top > 0.0, support, form.frequencies)
-    leaders = tied_for_top(scores, TIE_SLACK + rounding)
+    has_support = support.max(axis=1, keepdims=True) > 0.0
+    scores = op("Where", has_support, support, form.frequencies)
+    top = scores.max(axis=1, keepdims=True)
+    # Not times 1 + slack: onnxruntime drops a factor that is 1 in single precision.
+    leaders = (scores >= top - top * (TIE_SLACK + rounding)).astype(float)
     favourites = leaders if preference is None else leaders * preference
     answer = winner = op("ArgMax", favourites, axis=1)
     lost_tie = ~(op("ArgMax", scores, axis=1) == winner)
     is_raised = lost_tie & (winner == np.arange(form.n_classes))
-    scores = op("Where", is_raised, top_moved_by(10 * TIE_SLACK, scores), scores)
+    scores = op("Where", is_raised, top + top * (10 * TIE_SLACK), scores)
     if floors is not None:
-        is_alone = (top > 0.0) & (leaders.sum(axis=1, keepdims=True) < 2.0)
+        is_alone = has_support & (leaders.sum(axis=1, keepdims=True) < 2.0)
         needed = op("Gather", floors * (1 - rounding), winner)
         answer = op("Where", is_alone & (top >= needed), winner, form.n_classes)
     return answer, scores / scores.sum(axis=1, keepdims=True)

@@ -3,22 +3,11 @@
 import itertools
 import sys
 import textwrap
-from collections.abc import Iterator
-from copy import copy
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
-from sklearn.ensemble import (
-    AdaBoostClassifier,
-    BaggingClassifier,
-    StackingClassifier,
-    VotingClassifier,
-)
-from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
-from sklearn.pipeline import FeatureUnion, Pipeline
 
 from skcombine._checks import listing
 from skcombine._estimator import __version__
@@ -34,9 +23,8 @@ def graph_inputs(X: Data) -> dict[str, Array]:
     """Give the sample as the exported model will take it."""
     count_rows(X)
     frame = as_frame(X)
-    is_sparse = sparse.issparse(X)
     if frame is None or not all(isinstance(name, str) for name in frame.columns):
-        return {"X": _tensor("X", X.toarray() if is_sparse else X)}
+        return {"X": _tensor("X", X.toarray() if sparse.issparse(X) else X)}
     if taken := [name for name in OUTPUT_NAMES if name in frame.columns]:
         raise ValueError(
             f"X has a column named {taken[0]!r}, which is the name of an output of the "
@@ -85,13 +73,18 @@ class Graph:
         self.names = (f"skcombine/{number}" for number in itertools.count())
 
     def columns(self) -> Columns:
-        """Give the inputs, with numbers in the precision that every converter takes."""
+        """Give the inputs, as the converters take them."""
         return {
-            name: Tensor(name, sample)
-            if sample.dtype == object
-            else Tensor(self.cast(name, np.float32), sample.astype(np.float32))
+            name: self.in_single_precision(Tensor(name, sample))
             for name, sample in self.inputs.items()
         }
+
+    def in_single_precision(self, value: Tensor) -> Tensor:
+        """Cast numbers to the type that every converter takes, and leave text alone."""
+        name, sample = value
+        if sample.dtype == object:
+            return value
+        return Tensor(self.cast(name, np.float32), sample.astype(np.float32))
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
         """Add an operator, on values of the graph or on numbers."""
@@ -119,12 +112,21 @@ class Graph:
             parts = [Tensor(joined, np.hstack([part.sample for part in parts]))]
             columns = {"X": parts[0]}
         try:
-            model, samples = _convert_and_run(estimator, columns)
+            model = _convert(estimator, columns)
+            names = [value.name for value in model.graph.input]
+            fed = dict(zip(names, parts, strict=True))
+            samples = run_model(model, {to: part.sample for to, part in fed.items()})
         except Exception as error:  # converters raise errors of every kind
-            raise ValueError(_refusal(estimator, columns, place, error)) from error
-        model = add_prefix(model, f"{next(self.names)}/")
-        fed = dict(zip((v.name for v in model.graph.input), parts, strict=True))
-        self.nodes += [make_node("Identity", [fed[to].name], [to]) for to in fed]
+            raise ValueError(
+                f"{type(estimator).__name__}, in {place}, cannot be converted to ONNX. "
+                "Replace the step at fault, or if skl2onnx has no converter for it, "
+                "register one with skl2onnx.update_registered_converter. "
+                f"{type(error).__name__}: {textwrap.shorten(str(error), 300)}"
+            ) from error
+        prefix = f"{next(self.names)}/"
+        model = add_prefix(model, prefix)
+        for to, part in fed.items():
+            self.nodes.append(make_node("Identity", [part.name], [prefix + to]))
         self.nodes += model.graph.node
         self.constants += model.graph.initializer
         self.opsets = {o.domain: o.version for o in model.opset_import} | self.opsets
@@ -138,20 +140,22 @@ class Graph:
             kind = helper.np_dtype_to_tensor_dtype(like.dtype)
             return helper.make_tensor_value_info(name, kind, ["rows", *like.shape[1:]])
 
+        declared_outputs = []
         for output, name in zip(outputs, OUTPUT_NAMES, strict=True):
             self.nodes.append(helper.make_node("Identity", [output.name], [name]))
+            declared_outputs.append(declared(name, output.sample))
         graph = helper.make_graph(
             self.nodes,
             "skcombine",
-            list(itertools.starmap(declared, self.inputs.items())),
-            list(map(declared, OUTPUT_NAMES, [output.sample for output in outputs])),
+            [declared(name, sample) for name, sample in self.inputs.items()],
+            declared_outputs,
             self.constants,
         )
         return helper.make_model(
             graph,
-            opset_imports=list(
-                itertools.starmap(helper.make_opsetid, self.opsets.items())
-            ),
+            opset_imports=[
+                helper.make_opsetid(*opset) for opset in self.opsets.items()
+            ],
             ir_version=8,  # that of the opsets, so that older runtimes load the model
             producer_name="skcombine",
             producer_version=__version__,
@@ -162,31 +166,6 @@ class Graph:
 
         self.constants.append(from_array(np.asarray(value), next(self.names)))
         return self.constants[-1].name
-
-
-def _refusal(estimator: Any, columns: Columns, place: str, error: Exception) -> str:
-    """Name the innermost step that fails as the whole estimator did."""
-    for step, cut in cuts_by_step(estimator):
-        try:
-            _convert_and_run(cut, columns)
-        except Exception as own_error:
-            if step is not estimator and type(own_error) is type(error):
-                place = f"the {type(estimator).__name__} of {place}"
-                estimator = step
-                error = own_error
-                break
-    return (
-        f"{type(estimator).__name__}, in {place}, cannot be converted to ONNX. "
-        "Replace it, or if skl2onnx has no converter for it, register one with "
-        f"skl2onnx.update_registered_converter. {type(error).__name__}: "
-        f"{textwrap.shorten(str(error), 300)}"
-    )
-
-
-def _convert_and_run(estimator: Any, columns: Columns) -> tuple[Any, list[Array]]:
-    model = _convert(estimator, columns)
-    fed = zip(model.graph.input, columns.values(), strict=True)
-    return model, run_model(model, {value.name: part.sample for value, part in fed})
 
 
 def _convert(estimator: Any, columns: Columns) -> Any:
@@ -220,45 +199,3 @@ def run_model(model: Any, inputs: dict[str, Array]) -> list[Array]:
         model.SerializeToString(), providers=["CPUExecutionProvider"]
     )
     return session.run(None, inputs)
-
-
-_COPIERS = (
-    AdaBoostClassifier,
-    BaggingClassifier,
-    OneVsOneClassifier,
-    OneVsRestClassifier,
-)
-
-
-def cuts_by_step(estimator: Any) -> Iterator[tuple[Any, Any]]:
-    """Pair each innermost step with the least of the estimator that leads to it."""
-    if estimator is None or isinstance(estimator, str):  # "drop" or "passthrough"
-        return
-    if isinstance(estimator, Pipeline):
-        for position, (name, part) in enumerate(estimator.steps):
-            for step, cut in cuts_by_step(part):
-                yield step, Pipeline([*estimator.steps[:position], (name, cut)])
-    elif isinstance(estimator, ColumnTransformer):
-        for name, part, columns in estimator.transformers_:
-            for step, cut in cuts_by_step(part):
-                branch = copy(estimator)
-                branch.transformers_ = [(name, cut, columns)]
-                yield step, branch
-    elif parts := _parallel_parts(estimator):
-        for part in parts:
-            yield from cuts_by_step(part)
-    else:
-        yield estimator, estimator
-
-
-def _parallel_parts(estimator: Any) -> list[Any]:
-    """List the parts that are each given the estimator's own input."""
-    if isinstance(estimator, FeatureUnion):
-        return [part for _, part in estimator.transformer_list]
-    if isinstance(estimator, CalibratedClassifierCV):
-        return [estimator.calibrated_classifiers_[0].estimator]
-    if isinstance(estimator, VotingClassifier | StackingClassifier):
-        return list(estimator.estimators_)
-    if isinstance(estimator, _COPIERS):
-        return list(estimator.estimators_[:1])
-    return []

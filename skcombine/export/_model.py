@@ -1,10 +1,9 @@
 """Putting the members, the rule and the decision in one model, and checking it."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from importlib import import_module
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,7 +28,6 @@ from skcombine.rules._linear import LinearForm
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-_PACKAGES = "skl2onnx", "onnxruntime"
 _TOLERANCE = 1e-3  # a probability that is further off counts as another answer
 _MOST_CHANGED = 0.1  # a larger share of changed rows is no accident of rounding
 
@@ -84,13 +82,11 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
     """
     _check_packages()
     view = _exportable_view(estimator)
-    rule = view.rule
     panel = view.panel
     is_active = view.is_active
     labels = _labels(view)
-    members = dict(itertools.compress(view.members.items(), is_active))
-    for name, member in members.items():
-        refuse_python(name, member)  # before it is asked, which may cost money
+    for name, member in itertools.compress(view.members.items(), is_active):
+        _refuse_python(name, member)  # before it is asked, which may cost money
 
     graph = Graph(graph_inputs(X))
     # Asking first lets the estimator say what is wrong with a sample that does not fit.
@@ -98,19 +94,19 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
     form = view.engine(outputs)
     if not (isinstance(form, LinearForm) and form.is_traceable):
         raise ValueError(
-            f"The rule {type(rule).__name__} cannot be exported. Use one of Auto, "
+            f"The rule {type(view.rule).__name__} cannot be exported. Use one of Auto, "
             "Vote, WeightedVote, NaiveBayes, SoftVote by 'mean' or 'product', "
             "LearnedSoftVote, GreedySelection, and not a subclass with its own support."
         )
     columns = add_transformers(graph, view.steps, graph.columns(), "the Pipeline")
     converted = []
-    levels = itertools.compress(
-        panel.levels or [rule.level] * len(is_active), is_active
-    )
-    for name, level, expected in zip(
-        members, levels, outputs.by_member[is_active], strict=True
-    ):
-        found = add_member(graph, name, members[name], columns, panel.classes, level)
+    for position in np.flatnonzero(is_active):
+        name = panel.names[position]
+        level = panel.levels[position] if panel.levels else view.rule.level
+        expected = outputs.by_member[position]
+        found = add_member(
+            graph, name, view.members[name], columns, panel.classes, level
+        )
         found = laid_out_as(graph, found, expected, level)
         _check_member(name, _are_changed(found.sample, expected))
         converted.append(graph.op("Unsqueeze", found.name, [0]))
@@ -129,22 +125,16 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
 
 def _check_packages() -> None:
     """Import the extra first, so that its failure is not blamed on a member."""
-    advice = (
-        "Install the onnx extra from your checkout of skcombine: pip install "
-        '"path/to/the/checkout[onnx]". If that changes the version of scikit-learn, '
-        "fit the estimator again."
-    )
-    if missing := [name for name in _PACKAGES if not find_spec(name)]:
-        raise ImportError(f"to_onnx needs {' and '.join(missing)}. {advice}")
-    for name in _PACKAGES:
+    for name in "skl2onnx", "onnxruntime":
         try:
             import_module(name)
         except Exception as error:  # a clash of versions can raise anything
             raise ImportError(
-                f"to_onnx cannot import {name} {version(name)} beside scikit-learn "
-                f"{version('scikit-learn')} and NumPy {np.__version__}. The installed "
-                f"versions clash, and the estimator is not at fault. {advice} "
-                f"{type(error).__name__}: {error}"
+                f"to_onnx needs {name}. It is missing, or cannot be imported beside "
+                f"scikit-learn {version('scikit-learn')} and NumPy {np.__version__}. "
+                "Install the onnx extra from your checkout of skcombine: pip install "
+                '"path/to/the/checkout[onnx]". If that changes the version of '
+                f"scikit-learn, fit the estimator again. {error!r}"
             ) from error
 
 
@@ -222,16 +212,15 @@ def _check_model(model: Any, inputs: dict[str, Array], estimator: Any, X: Data) 
 def add_transformers(
     graph: Graph, steps: Iterable[Any], X: Columns, place: str
 ) -> Columns:
-    for step in _flattened(steps):
-        name, sample = graph.embed(step, X, place)[0]
-        if sample.dtype != object:
-            name = graph.cast(name, np.float32)
-            sample = sample.astype(np.float32)
-        X = {"X": Tensor(name, sample)}
+    """Pass X through some steps, which may be Pipelines, and give the last's output."""
+    for step in steps:
+        X = add_transformers(graph, steps_before(step), X, place)
+        if is_transformer(last := final_estimator(step)):
+            X = {"X": graph.in_single_precision(graph.embed(last, X, place)[0])}
     return X
 
 
-def refuse_python(name: str, member: Any) -> None:
+def _refuse_python(name: str, member: Any) -> None:
     if not hasattr(final_estimator(member), "classes_"):
         raise ValueError(
             f"Member {name!r} ({show(member)}) cannot be exported. ONNX runs no Python "
@@ -291,11 +280,3 @@ def laid_out_as(graph: Graph, found: Tensor, expected: Array, level: str) -> Ten
     signs = np.copysign(1, margin[:, 0] @ expected)
     first = graph.op("Gather", found.name, [0], axis=1)
     return Tensor(graph.op("Mul", first, signs), margin * signs)
-
-
-def _flattened(steps: Iterable[Any]) -> Iterator[Any]:
-    """List the transformers among some steps, with nested Pipelines laid flat."""
-    for step in steps:
-        yield from _flattened(steps_before(step))
-        if is_transformer(last := final_estimator(step)):
-            yield last

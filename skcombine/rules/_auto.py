@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from skcombine._checks import check_option
+from skcombine._checks import check_option, listing
 from skcombine._data.outputs import OutputTable, Panel
 from skcombine._data.scores import are_probabilities
 from skcombine._types import Array, Floats, Indices, Mask
@@ -146,14 +146,14 @@ class Auto(LearningRule):
 
     def _engine(self, table: OutputTable) -> AutoForm:
         n_members = len(table.member_names)
+        n_known = len(self.levels_)
         were_votes = set(self.levels_) == {"label"}
-        n_new = n_members - len(self.levels_)
-        found = table.holds_votes, table.n_classes, bool(n_new and not were_votes)
-        if n_new < 0 or found != (were_votes, len(self._bias_), False):
+        is_same_panel = n_members >= n_known if were_votes else n_members == n_known
+        is_same_kind = table.holds_votes == were_votes
+        if not (is_same_panel and is_same_kind and table.n_classes == len(self._bias_)):
             raise ValueError(
-                f"Auto was fitted on {'labels' if were_votes else 'scores'} from "
-                f"{len(self.levels_)} members for {len(self._bias_)} classes; got "
-                f"{'labels' if table.holds_votes else 'scores'} from {n_members} for "
+                f"Auto was fitted on outputs of the levels {listing(self.levels_)} for "
+                f"{len(self._bias_)} classes; got {n_members} members' outputs for "
                 f"{table.n_classes}. Give it the same kind of outputs, or fit again."
             )
         fitted, scales = self._with_unseen(n_members)
@@ -276,10 +276,12 @@ def _priors(scales: Named, n_rows: float, is_ordered: bool) -> list[_Prior]:
     has = scales | {"vote": is_seen, "log": scales["probability"]}
     n_terms = np.sum([has[name] for name in _TRUST], axis=0).clip(1)
     shares = {name: has[name] / n_terms for name in _TRUST if has[name].any()}
-    return [_Prior(shares, 0.5, 1, unit)] + [
-        _Prior({name: 1.0 * is_seen}, votes_per_row, 0, unit)
-        for name in _ORDER * is_ordered
-    ]
+    priors = [_Prior(shares, 0.5, 1, unit)]
+    if is_ordered:
+        priors += [
+            _Prior({name: 1.0 * is_seen}, votes_per_row, 0, unit) for name in _ORDER
+        ]
+    return priors
 
 
 def _log_prior(counts: Array) -> Floats:

@@ -27,7 +27,7 @@ POOL_ADDEND = 0.001  # it is rare that all members make a confident mistake
 LOG_SCALE, SCORE_SCALE, FURTHEST_SCORE = 0.25, 0.5, 3.0
 TIED_PROBABILITY = 1e-6  # wider than single precision's rounding
 _N_QUANTILES = 31  # one less than a power of two, for the search in `_ranks`
-_TRIMS = 1, 4, 9, 13  # of those quantiles, at each end
+_TRIMS = np.array([1, 4, 9, 13]) / 30  # the shares of scores to clip, at each end
 _SCALE_ROWS = 10_000
 _CLEAR_GAIN = 0.05  # in correlation with the truth
 
@@ -76,24 +76,25 @@ def designs_of(
     if not table.holds_votes:
         top = ranked.by_member.max(axis=2) - scales["tie"][:, None]
         is_alone *= np.sum(ranked.by_member >= top[:, :, None], 2)[members, rows] == 1
-    votes = _Votes(table, rows, members, codes, is_alone, scales["share"])
+    share = scales["share"]
+    factors, tables, mean = _of_votes(table, rows, members, codes, is_alone, share)
     designs = {
-        "vote": votes.factors(),
-        "vote table": votes.tables(),
-        "panel table": Design(lambda w: w.T @ votes.mean, lambda r: votes.mean @ r.T),
+        "vote": factors,
+        "vote table": tables,
+        "panel table": Design(lambda w: w.T @ mean, lambda r: mean @ r.T),
     }
     if is_ordered:
         shapes = order_shapes(table.n_classes).items()
-        designs |= {name: _spread(designs["vote"], shape) for name, shape in shapes}
+        designs |= {name: _spread(factors, shape) for name, shape in shapes}
     if scales["rank"].any():
         own = scales["rank"][members]
         stated = table.cast_confidence()
         values = is_alone[own]  # a vote with no confidence counts as a middling one
         if stated is not None:
             values *= 2 * _ranks(scales["quantiles"], members[own], stated[own])
-        share = scales["share"] * scales["rank"]
-        ranks = _Votes(table, rows[own], members[own], codes[own], values, share)
-        designs |= {"rank": ranks.factors(), "rank table": ranks.tables()}
+        designs["rank"], designs["rank table"], _ = _of_votes(
+            table, rows[own], members[own], codes[own], values, share * scales["rank"]
+        )
     return designs if table.holds_votes else designs | _designs_of_scores(table, scales)
 
 
@@ -107,83 +108,67 @@ def order_shapes(n_classes: int) -> Named:
     }
 
 
-class _Terms:
-    """One kind of term. A missing member's is the mean of the others' times its share.
+def _factors(values: Any, is_cast: Any, share: Floats) -> tuple[Design, Floats]:
+    """Give each member a factor on its terms; also give their (classes, rows) mean.
 
-    ``values`` is (classes x rows, members), and ``is_cast`` is (rows, members).
+    ``values`` is (classes x rows, members), and ``is_cast`` is (rows, members). A
+    missing member's term is the mean of the others' times its share.
     """
+    everyone = np.ones(len(share))
+    sums = (values @ everyone).reshape(-1, is_cast.shape[0])
+    mean = sums / np.maximum(is_cast @ everyone, 1)
+    plain = Design.of(values.T, mean.shape)
+    if np.min(is_cast @ np.sign(share)) == np.count_nonzero(share):  # no gaps
+        return plain, mean
+    cast_by_member = is_cast.T
 
-    def __init__(self, values: Any, is_cast: Any, share: Floats, n_classes: int):
-        self.values = values
-        self.is_cast = is_cast
-        self.share = share
-        self.shape = (n_classes, is_cast.shape[0])
-        everyone = np.ones(len(share))
-        self.n_cast = np.atleast_1d(is_cast @ everyone)
-        self.mean = (values @ everyone).reshape(self.shape) / np.maximum(self.n_cast, 1)
+    def total(factors: Floats) -> Floats:
+        missing = share @ factors - is_cast @ (share * factors)
+        return plain.total(factors) + missing * mean
 
-    def factors(self) -> Design:
-        """Give each member one factor on its terms."""
-        by_member = self.values.T
-        cast_by_member = self.is_cast.T
-        share = self.share
-        has_gaps = np.min(self.is_cast @ np.sign(share)) < np.count_nonzero(share)
+    def gradient(residual: Floats) -> Floats:
+        by_row = np.einsum("kr,kr->r", residual, mean)
+        of_gaps = share * (by_row.sum() - cast_by_member @ by_row)
+        return plain.gradient(residual) + of_gaps
 
-        def total(factors: Floats) -> Floats:
-            added = (self.values @ factors).reshape(self.shape)
-            if has_gaps:
-                missing = share @ factors - self.is_cast @ (share * factors)
-                added += missing * self.mean
-            return added
-
-        def gradient(residual: Floats) -> Floats:
-            found = np.atleast_1d(by_member @ residual.ravel())
-            if has_gaps:
-                by_row = np.einsum("kr,kr->r", residual, self.mean)
-                found += share * (by_row.sum() - cast_by_member @ by_row)
-            return found
-
-        return Design(total, gradient)
+    return Design(total, gradient), mean
 
 
-class _Votes(_Terms):
-    """Terms that are zero but for the class voted."""
+def _of_votes(
+    table: OutputTable,
+    rows: Indices,
+    members: Array,
+    codes: Array,
+    values: Floats,
+    share: Floats,
+) -> tuple[Design, Design, Floats]:
+    """Lay out terms that are zero but for the class voted.
 
-    def __init__(
-        self,
-        table: OutputTable,
-        rows: Indices,
-        members: Array,
-        codes: Array,
-        values: Floats,
-        share: Floats,
-    ) -> None:
-        n_rows = len(table)
-        n_classes = table.n_classes
-        n_members = len(share)
-        starts = np.searchsorted(rows, np.arange(n_rows + 1))
-        codes = codes.astype(int)
-        cells = values, (codes * n_rows + rows, members)
-        super().__init__(
-            sparse.coo_array(cells, (n_classes * n_rows, n_members)),
-            sparse.csr_array(
-                (np.ones(len(rows)), members, starts), (n_rows, n_members)
-            ),
-            share,
-            n_classes,
-        )
-        columns = members.astype(int) * n_classes + codes
-        shape = n_rows, n_members * n_classes
-        self.ballots = sparse.csr_array((values, columns, starts), shape)
-
-    def tables(self) -> Design:
-        """Give each member a (votes, classes) table, to which a gap adds nothing."""
-        by_vote = self.ballots.T
-        n_classes = self.shape[0]
-        return Design(
-            lambda tables: (self.ballots @ tables.reshape(-1, n_classes)).T,
-            lambda residual: (by_vote @ residual.T).reshape(-1, n_classes, n_classes),
-        )
+    This gives the design of a factor for each member, that of a (votes, classes) table
+    for each, to which a gap adds nothing, and the (classes, rows) mean term.
+    """
+    n_rows = len(table)
+    n_classes = table.n_classes
+    n_members = len(share)
+    starts = np.searchsorted(rows, np.arange(n_rows + 1))
+    codes = codes.astype(int)
+    terms = sparse.coo_array(
+        (values, (codes * n_rows + rows, members)), (n_classes * n_rows, n_members)
+    )
+    is_cast = sparse.csr_array(
+        (np.ones(len(rows)), members, starts), (n_rows, n_members)
+    )
+    factors, mean = _factors(terms, is_cast, share)
+    columns = members.astype(int) * n_classes + codes
+    by_row = sparse.csr_array(
+        (values, columns, starts), (n_rows, n_members * n_classes)
+    )
+    by_vote = by_row.T
+    tables = Design(
+        lambda tables: (by_row @ tables.reshape(-1, n_classes)).T,
+        lambda residual: (by_vote @ residual.T).reshape(-1, n_classes, n_classes),
+    )
+    return factors, tables, mean
 
 
 def _spread(votes: Design, shape: Floats) -> Design:
@@ -196,24 +181,19 @@ def _designs_of_scores(table: OutputTable, scales: Named) -> dict[str, Design]:
     scores = table.by_member.transpose(0, 2, 1).copy()
     n_classes = table.n_classes
 
-    def terms(values: Floats, owners: Mask) -> _Terms:
+    def terms(values: Floats, owners: Mask) -> tuple[Design, Floats]:
         is_cast = table.is_cast() & owners[:, None]
         values = np.where(is_cast[:, None], values, 0).reshape(len(values), -1)
-        return _Terms(values.T, 1.0 * is_cast.T, scales["share"] * owners, n_classes)
+        return _factors(values.T, 1.0 * is_cast.T, scales["share"] * owners)
 
     designs = {}
     if (owners := scales["probability"]).any():
-        plain = terms(scores, owners)
         logs = LOG_SCALE * softened_log(scores.clip(0), n_classes)
-        pooled = np.log(plain.mean + POOL_ADDEND / n_classes)
-        designs["probability"] = plain.factors()
-        designs["log"] = terms(logs, owners).factors()
-        designs["pool"] = Design(
-            lambda a: a * pooled, lambda r: np.sum(r * pooled)[None]
-        )
+        designs["probability"], mean = terms(scores, owners)
+        designs["log"], _ = terms(logs, owners)
+        designs["pool"] = Design.times(np.log(mean + POOL_ADDEND / n_classes))
     if (owners := scales["score"]).any():
-        z = _standardised(scores, scales)
-        designs["score"] = terms(SCORE_SCALE * z, owners).factors()
+        designs["score"], _ = terms(SCORE_SCALE * _standardised(scores, scales), owners)
     return designs
 
 
@@ -250,14 +230,18 @@ def _scales_of_scores(table: OutputTable, truth: Indices, weight: Floats) -> Nam
 
     best = _centres_and_spreads(scores, counts)
     to_beat = correlation(best) + _CLEAR_GAIN + weight.sum() ** -0.5
-    shape = len(scores), table.n_classes, len(table)
-    columns = np.repeat(np.arange(shape[0] * shape[1]), len(table))
-    stated = scores.transpose(0, 2, 1).ravel()
-    shares = np.broadcast_to(counts[:, None], shape).ravel()
-    bounds = _quantiles(columns, stated, shares, shape[0] * shape[1])
-    bounds = bounds.T.reshape(-1, shape[0], 1, shape[1])
-    for trim in _TRIMS:
-        own = _centres_and_spreads(scores.clip(bounds[trim], bounds[~trim]), counts)
+    weights = np.broadcast_to(counts[:, :, None], scores.shape)
+    steps = np.array([_TRIMS, 1 - _TRIMS]).T * (1 - 1e-9)  # rounding then moves none
+    bounds = np.quantile(
+        scores,
+        steps,
+        1,
+        keepdims=True,
+        method="inverted_cdf",
+        weights=weights.clip(1e-300),
+    )
+    for lowest, highest in bounds:
+        own = _centres_and_spreads(scores.clip(lowest, highest), counts)
         is_better = (found := correlation(own)) > to_beat
         to_beat[is_better] = found[is_better]
         for name, values in own.items():
@@ -401,35 +385,31 @@ class AutoForm(SoftmaxForm):
 
     def warn_of_changes(self, table: OutputTable, is_live: bool) -> None:
         scales = self.scales
-        has_ranks = "rank" in self.fitted
-        if has_ranks and table.cast_confidence() is None:
-            n_lost = table.as_votes().sum_cast(1.0 * scales["rank"]).sum()
-            if n_lost >= (_MANY_VOTES if is_live else 1):  # a live one may skip a few
-                warn(
-                    "The rule was fitted on votes with confidences, but these have "
-                    "none, so each counts as a middling one. Give them as in fit, in a "
-                    "VoteTable or as Answers, or call refit_rule on votes without them."
-                )
-        if len(table) < _MANY_VOTES or not (has_ranks or "offset" in scales):
+        if "rank" not in self.fitted and "offset" not in scales:
             return
         # Only fit shows the scale of a confidence, or of a lone column of scores.
         sample = table.block(slice(None, None, 1 + len(table) // _ROWS_TO_SAMPLE))
         rows, members, _ = sample.as_votes().triples()
+        is_known = (scales["n_votes"] >= _MANY_VOTES) & (len(table) >= _MANY_VOTES)
         changed = {}
-        if has_ranks and (stated := sample.cast_confidence()) is not None:
+        if (stated := sample.cast_confidence()) is None:
+            n_lost = scales["rank"][members].sum()
+            n_spared = _MANY_VOTES if is_live else 1  # a live member may skip a few
+            changed["confidences"] = scales["rank"] & (n_lost >= n_spared)
+        elif "rank" in self.fitted:
             is_changed = _is_rescaled(scales["quantiles"], members, stated)
-            changed["confidences"] = is_changed & scales["rank"]
+            changed["confidences"] = is_changed & is_known & scales["rank"]
         if "offset" in scales:
             stated = sample.by_member[members, rows, 1]
             is_changed = _is_rescaled(scales["score quantiles"], members, stated)
-            changed["scores"] = is_changed & ~np.isnan(np.array(table.panel.midpoints))
+            is_lone = ~np.isnan(np.array(table.panel.midpoints))
+            changed["scores"] = is_changed & is_known & is_lone
         for kind, is_changed in changed.items():
-            is_known = scales["n_votes"] >= _MANY_VOTES
-            if names := [*compress(table.member_names, is_changed & is_known)]:
+            if names := [*compress(table.member_names, is_changed)]:
                 warn(
                     f"The {kind} of {listing(names)} seem to be on another scale than "
-                    "in fit, which pushes every row the same way. Give them on the "
-                    f"scale of fit, or call refit_rule on such {kind}."
+                    "in fit, or are missing, which pushes every row the same way. Give "
+                    "them as in fit, or call refit_rule on outputs like these."
                 )
 
 

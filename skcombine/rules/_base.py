@@ -524,6 +524,22 @@ class Engine(ABC):
         return np.where(support >= top * (1 - self.rounding), top, support)
 
 
+class FormulaEngine(Engine):
+    """Calls a function for each block's (classes, rows) support."""
+
+    def __init__(
+        self,
+        formula: Callable[[OutputTable], Floats],
+        table: OutputTable,
+        cells_per_row: int,
+    ) -> None:
+        super().__init__(table, cells_per_row)
+        self.formula = formula
+
+    def block_support(self, block: OutputTable) -> Floats:
+        return self._with_near_ties(self.formula(block) * block.has_vote())
+
+
 class SupportEngine(Engine):
     """Calls a function for the (rows, classes) support, on all rows unless sparse."""
 

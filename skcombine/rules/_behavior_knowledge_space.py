@@ -37,7 +37,7 @@ class BehaviorKnowledgeSpace(WholeTableRule):
     The fitted state grows with the validation rows, since it holds each distinct
     pattern's votes and a count for each class. More than 250 million such numbers are
     refused. The limit of `NaiveBayes` applies too, and so do its warnings about the
-    votes, whose advice is for that rule.
+    votes.
 
     Parameters
     ----------
@@ -121,8 +121,13 @@ class BehaviorKnowledgeSpace(WholeTableRule):
         firsts = keys[slice(*keys.searchsorted(ends))]
         marks = np.ones(len(firsts), dtype=bool), np.divmod(firsts, n_patterns)
         matches: Any = sparse.csr_array(marks, shape=(width, n_patterns))
+        rows = np.arange(len(votes))  # those that some pattern still matches
         for column in votes.T[1:]:
-            longer, prefix = np.unique(prefix * width + column, return_inverse=True)
+            is_matched = np.diff(matches.indptr)[prefix] > 0
+            rows = rows[is_matched]
+            longer, prefix = np.unique_inverse(
+                prefix[is_matched] * width + column[rows]
+            )
             parents, cells = np.divmod(longer, width)
             n_left = np.diff(matches.indptr)[parents]
             if n_left.sum() > max(_MOST_PAIRS, n_patterns):
@@ -132,7 +137,9 @@ class BehaviorKnowledgeSpace(WholeTableRule):
             wanted = cells.repeat(n_left) * n_patterns + matches.indices
             matches.data = keys.take(keys.searchsorted(wanted), mode="clip") == wanted
             matches.eliminate_zeros()
-        return (matches @ self._counts_)[prefix]
+        counts = np.zeros((len(votes), self._counts_.shape[1]))
+        counts[rows] = (matches @ self._counts_)[prefix]
+        return counts
 
 
 def _sorted_votes(table: OutputTable) -> tuple[Indices, Indices]:
@@ -140,9 +147,8 @@ def _sorted_votes(table: OutputTable) -> tuple[Indices, Indices]:
     rows, members, codes = table.triples()
     cells = members.astype(np.intp) * table.n_classes + codes
     # A long table may list an item's votes in any order.
-    return rows, cells[
-        np.argsort(rows * (cells.max(initial=0) + 1) + cells, kind="stable")
-    ]
+    order = np.argsort(rows * (cells.max(initial=0) + 1) + cells, kind="stable")
+    return rows, cells[order]
 
 
 def _dense_batches(rows: Indices, cells: Indices) -> Iterator[tuple[Indices, Indices]]:

@@ -24,8 +24,15 @@ from skcombine._data.outputs import OutputTable, Panel
 from skcombine._data.sampling import is_unlike_the_rest
 from skcombine._types import Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
-from skcombine.rules._base import Abilities, Engine, LearningRule, rows_in_block
+from skcombine.rules._base import (
+    Abilities,
+    Engine,
+    FormulaEngine,
+    LearningRule,
+    rows_in_block,
+)
 from skcombine.rules._fitter import affordable_rows
+from skcombine.rules._linear import count_votes, one_hot
 
 _PSEUDO_VOTES = 6  # steady an accuracy, and each row of a confusion matrix
 _PSEUDO_VOTES_PER_CLASS = 5  # steady the thinner rows of a model with several kinds
@@ -172,41 +179,24 @@ class DawidSkene(LearningRule):
         )
 
     def _engine(self, table: OutputTable) -> Engine:
-        if self._tie_order_ is not None:
-            return _KeywordVoteEngine(self._tie_order_, table)
-        return _DampedEngine(self._evidence_, self._bias_, self._damping_, table)
+        if self._tie_order_ is None:
+            return FormulaEngine(self._posterior, table, self._bias_.size)
+        engine = FormulaEngine(_smoothed_shares, table, table.n_classes)
+        engine.tie_order = self._tie_order_
+        return engine
+
+    def _posterior(self, block: OutputTable) -> Floats:
+        """Add the votes' evidence, pool the kinds, and damp by the number of votes."""
+        votes = _vote_matrix(block, len(self.accuracies_))
+        scores = _pool_kinds(_log_joint(votes, self._evidence_, self._bias_))
+        scores /= 1 + self._damping_ * np.maximum(block.votes_per_row() - 1, 0)
+        return special.softmax(scores, axis=0)
 
 
-class _DampedEngine(Engine):
-    """Adds the votes' evidence, pools the kinds, and damps by the number of votes."""
-
-    def __init__(
-        self, evidence: Floats, bias: Floats, damping: float, table: OutputTable
-    ) -> None:
-        super().__init__(table, bias.size)
-        self.evidence = evidence
-        self.bias = bias
-        self.damping = damping
-
-    def block_support(self, block: OutputTable) -> Floats:
-        votes = _vote_matrix(block, len(self.evidence) // len(self.bias) - 1)
-        n_votes = block.votes_per_row()
-        scores = _pool_kinds(_log_joint(votes, self.evidence, self.bias))
-        scores /= 1 + self.damping * np.maximum(n_votes - 1, 0)
-        return special.softmax(scores, axis=0) * (n_votes > 0)
-
-
-class _KeywordVoteEngine(Engine):
-    """Counts the votes, and gives a tie to the earliest class in ``tie_order``."""
-
-    def __init__(self, tie_order: Indices, table: OutputTable) -> None:
-        super().__init__(table, table.n_classes)
-        self.tie_order = tie_order
-
-    def block_support(self, block: OutputTable) -> Floats:
-        # One pseudo-vote for each class keeps a lone keyword from looking certain.
-        counts = _tally(block) + 1
-        return counts / counts.sum(axis=0) * block.has_vote()
+def _smoothed_shares(block: OutputTable) -> Floats:
+    """Count the votes plus one for each class, so that no keyword looks certain."""
+    counts = count_votes(block) + 1
+    return counts / counts.sum(axis=0)
 
 
 class _Model(NamedTuple):
@@ -234,7 +224,9 @@ class _EM:
         self.truth = truth
         self.votes = _vote_matrix(table, len(table.member_names))
         self.n_votes = table.votes_per_row()
-        self.shares = _tally(table) / np.maximum(self.n_votes, 1)  # (classes, rows)
+        self.shares = count_votes(table) / np.maximum(
+            self.n_votes, 1
+        )  # (classes, rows)
         self.is_labelled = truth >= 0
         is_other = truth != np.arange(table.n_classes)[:, None, None]
         self.is_ruled_out = self.is_labelled & is_other  # (classes, 1, rows)
@@ -406,9 +398,8 @@ def keyword_members(table: OutputTable, weight: Floats) -> Indices:
 
     What a keyword rule knows is in when it votes, which EM does not read.
     """
-    cast = (weight @ _vote_matrix(table, len(table.member_names))).reshape(
-        table.n_classes, -1
-    )
+    votes = one_hot(table, table.n_classes)
+    cast = (weight @ votes).reshape(-1, table.n_classes).T
     shares = cast.sum(axis=1, keepdims=True) / (cast.sum() or 1)
     is_unlikely = np.prod(shares**cast, axis=0) < 0.001  # for a rater
     is_keyword = is_unlikely & (np.count_nonzero(cast, axis=0) == 1)
@@ -417,8 +408,8 @@ def keyword_members(table: OutputTable, weight: Floats) -> Indices:
 
     # If the others can check most of these votes, and agree with them only by chance,
     # they come from raters who always click the same, whom EM learns to ignore.
-    others = _tally(table, ~is_keyword[table.triples()[1]])
-    suspect = (_tally(table) - others) * weight
+    others = count_votes(table, ~is_keyword)
+    suspect = count_votes(table, is_keyword) * weight
     n_others = others.sum(axis=0)
     checked = suspect @ (n_others > 0)
     if checked.sum() >= suspect.sum() / 2:
@@ -427,14 +418,6 @@ def keyword_members(table: OutputTable, weight: Floats) -> Indices:
         noise = math.sqrt(checked @ (chance * (1 - chance)))
         is_keyword &= excess >= max(3 * noise, 0.05 * checked @ (1 - chance))
     return np.flatnonzero(is_keyword)
-
-
-def _tally(table: OutputTable, is_counted: Any = 1) -> Floats:
-    """Count all votes, or the marked ones among `triples`, as (classes, rows)."""
-    rows, _, codes = table.triples()
-    counts = np.zeros((table.n_classes, len(table)))
-    np.add.at(counts, (codes, rows), 1.0 * is_counted)
-    return counts
 
 
 def _vote_matrix(table: OutputTable, n_known: int) -> Any:

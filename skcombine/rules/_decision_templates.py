@@ -5,8 +5,8 @@ from scipy import special
 
 from skcombine._checks import check_cells
 from skcombine._data.outputs import OutputTable, Panel
-from skcombine._types import Floats, Indices, Mask
-from skcombine.rules._base import Engine, LearningRule
+from skcombine._types import Floats, Indices
+from skcombine.rules._base import Engine, FormulaEngine, LearningRule
 from skcombine.rules._fitter import fit_temperature
 
 _LEAST_VARIANCE = 1e-6  # below this, rounding in the distances would break ties
@@ -49,8 +49,9 @@ class DecisionTemplates(LearningRule):
         """Average each class's outputs, fit the temperature."""
         rows = np.flatnonzero(table.shared_rows() & (weight > 0))
         truth, weight = truth[rows], weight[rows]
-        scores = np.nan_to_num(table.by_member[:, rows])
-        is_cast = table.is_cast()[:, rows]
+        block = table.block(rows)
+        scores = np.nan_to_num(block.by_member)
+        is_cast = block.is_cast()
         n_members, _, n_classes = scores.shape
 
         self.templates_ = np.eye(n_classes)[:, None].repeat(n_members, axis=1)
@@ -62,7 +63,7 @@ class DecisionTemplates(LearningRule):
 
         # The warmest fit allowed reads the members as independent and Gaussian around
         # the templates. One pseudo-row at a typical distance keeps few rows modest.
-        distances = _distances(self.templates_, scores, is_cast)
+        distances = self._distances(block)
         typical = weight @ distances.mean(axis=1) / weight.sum() if len(rows) else 1
         spread = weight @ distances[np.arange(len(rows)), truth] + typical
         variance = max(spread / (weight.sum() + 1), _LEAST_VARIANCE) / n_classes
@@ -79,30 +80,19 @@ class DecisionTemplates(LearningRule):
         )
 
     def _engine(self, table: OutputTable) -> Engine:
-        return _TemplateEngine(self.templates_, self._sharpness_, table)
+        engine = FormulaEngine(self._nearness, table, self.templates_[0].size)
+        engine.forecasts = False
+        return engine
 
+    def _nearness(self, block: OutputTable) -> Floats:
+        return special.softmax(-self._sharpness_ * self._distances(block).T, axis=0)
 
-class _TemplateEngine(Engine):
-    forecasts = False
-
-    def __init__(self, templates: Floats, sharpness: float, table: OutputTable) -> None:
-        super().__init__(table, templates[0].size)
-        self.templates = templates
-        self.sharpness = sharpness
-
-    def block_support(self, block: OutputTable) -> Floats:
+    def _distances(self, block: OutputTable) -> Floats:
+        """Give the (rows, classes) squared distances, averaged over present members."""
+        templates = self.templates_
         scores = np.nan_to_num(block.by_member)
-        distances = _distances(self.templates, scores, block.is_cast())
-        support = special.softmax(-self.sharpness * distances.T, axis=0)
-        return self._with_near_ties(support * block.has_vote())
-
-
-def _distances(templates: Floats, scores: Floats, is_cast: Mask) -> Floats:
-    """Give the (rows, classes) squared distances, averaged over present members.
-
-    ``scores`` is (members, rows, classes), with zeros for a missing member.
-    """
-    squares = is_cast.T @ np.einsum("tmk,tmk->mt", templates, templates)
-    squares += np.einsum("mrk,mrk->r", scores, scores)[:, None]
-    squares -= 2 * np.tensordot(scores, templates, ([0, 2], [1, 2]))
-    return squares / is_cast.sum(axis=0).clip(1)[:, None]
+        is_cast = block.is_cast()
+        squares = is_cast.T @ np.einsum("tmk,tmk->mt", templates, templates)
+        squares += np.einsum("mrk,mrk->r", scores, scores)[:, None]
+        squares -= 2 * np.tensordot(scores, templates, ([0, 2], [1, 2]))
+        return squares / is_cast.sum(axis=0).clip(1)[:, None]

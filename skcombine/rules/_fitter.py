@@ -37,8 +37,13 @@ class Design(NamedTuple):
         by_cell = features.T
         return cls(
             lambda factors: (by_cell @ factors).reshape(shape),
-            lambda residual: features @ residual.ravel(),
+            lambda residual: np.atleast_1d(features @ residual.ravel()),
         )
+
+    @classmethod
+    def times(cls, scores: Floats) -> Self:
+        """Give the design of one factor on all of some scores."""
+        return cls.of(scores.reshape(1, -1), scores.shape)
 
 
 BIAS = Design(lambda bias: bias[:, None], lambda residual: residual.sum(axis=1))
@@ -180,8 +185,7 @@ def fit_temperature(
     scores: Floats, truth: Indices, weight: Floats, n_members: int
 ) -> float:
     """Find the factor in (0, 1] on (classes, rows) log scores that fits best."""
-    design = Design.of(scores.reshape(1, -1), scores.shape)
-    log_loss = softmax_loss({"factor": design}, truth, weight)
+    log_loss = softmax_loss({"factor": Design.times(scores)}, truth, weight)
     return best_temperature(
         lambda factor: log_loss({"factor": np.array([factor])})[1]["factor"][0],
         n_members,

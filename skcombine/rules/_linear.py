@@ -25,6 +25,7 @@ from skcombine.rules._base import Bounds, Engine, Omissions
 TINY = 1e-15  # stands in for a probability of zero, which would wipe out a product
 _MERGED_CELLS = 1 << 14  # a merged table should stay in cache
 NARROW = 48  # up to this many classes, long rows of scores are worth a transpose
+_WIDEST_RATIO = 1e4  # of two weights on scores, whose sums are not exact
 _ROUGH_ERROR = 1e-3  # far more than single precision can be off by
 
 
@@ -151,6 +152,12 @@ def vote_term(coef: Floats, table: OutputTable) -> ScoreTerm:
     return TableTerm(coef, len(table))
 
 
+def count_votes(table: OutputTable, is_counted: Any = True) -> Floats:
+    """Count the votes of all members, or of the marked ones, as (classes, rows)."""
+    weights = np.ones(len(table.member_names)) * is_counted
+    return WeightTerm(weights, table.n_classes).total(table)
+
+
 def one_hot(table: OutputTable, width: int) -> Any:
     """Give the votes as a sparse (rows, members x width) matrix of ones."""
     rows, members, codes = table.triples()
@@ -274,7 +281,7 @@ class LinearForm(Engine):
 
     def without_each(self, block: OutputTable) -> Omissions | None:
         """Take each member's term off the totals of each row where it counts."""
-        if self.imputes:
+        if self.imputes or not (block.holds_votes or self._has_even_weights()):
             return None
         if self.reads_silence:  # a silence is evidence to take off too
             members, rows = np.indices(block.by_member.shape).reshape(2, -1)
@@ -299,6 +306,11 @@ class LinearForm(Engine):
 
         lead = self._lead_among(self.codes, support, earliness)
         return Omissions(rows, members, support, lead)
+
+    def _has_even_weights(self) -> bool:
+        """Tell whether each weight survives the rounding of a sum with the largest."""
+        weights = self.terms[0].coef
+        return bool(weights.max() < _WIDEST_RATIO * weights[weights > 0].min())
 
 
 class ShareForm(LinearForm):

@@ -8,7 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, stats
 
-from skcombine._checks import check_number, check_option, is_word, listing, warn
+from skcombine._checks import (
+    check_cells,
+    check_number,
+    check_option,
+    is_word,
+    listing,
+    warn,
+)
 from skcombine._data.outputs import OutputTable, Panel
 from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
@@ -21,7 +28,6 @@ from skcombine.rules._posterior import (
     PosteriorRule,
 )
 
-_MOST_CELLS = 250_000_000
 _RARE = 1e-12  # the least chance of voting or of silence, so that neither is a veto
 
 
@@ -94,24 +100,18 @@ class NaiveBayes(PosteriorRule):
             check_number(
                 "smoothing", self.smoothing, lambda a: 0 <= a < math.inf, wanted
             )
-        n_members = len(panel.names)
-        n_classes = len(panel.classes)
-        if n_members * n_classes**2 > _MOST_CELLS:
-            raise ValueError(
-                f"{n_members:,} members and {n_classes:,} classes need "
-                f"{n_members * n_classes**2:,} confusion counts, over the limit of "
-                f"{_MOST_CELLS:,}. WeightedVoteCombiner needs far fewer."
-            )
+        check_cells(
+            len(panel.names) * len(panel.classes) ** 2,
+            "Confusion matrices of members x classes^2",
+            "WeightedVoteCombiner needs far fewer.",
+        )
 
     def _abilities(self) -> Abilities:
-        return (
-            super()
-            ._abilities()
-            ._replace(
-                reads_silence=self.silence == "evidence",
-                alpha_hint=" Here alpha is the support needed to answer; what "
-                "sklearn.naive_bayes calls alpha is the smoothing argument.",
-            )
+        abilities = super()._abilities()
+        return abilities._replace(
+            reads_silence=self.silence == "evidence",
+            alpha_hint=" Here alpha is the support needed to answer; what "
+            "sklearn.naive_bayes calls alpha is the smoothing argument.",
         )
 
     def _active_members(self, panel: Panel) -> Mask:
@@ -121,8 +121,13 @@ class NaiveBayes(PosteriorRule):
     def _count(
         self, table: OutputTable, truth: Indices, weight: Floats
     ) -> dict[str, Floats]:
+        n_classes = table.n_classes
+        confusions = np.empty((len(table.member_names), n_classes, n_classes))
+        for member, (rows, votes) in enumerate(table.member_votes()):
+            cells = truth[rows] * n_classes + votes
+            confusions[member].flat = np.bincount(cells, weight[rows], n_classes**2)
         return {
-            "confusion_matrices_": _confusion_matrices(table, truth, weight),
+            "confusion_matrices_": confusions,
             "_asked_": table.asked(truth, weight).astype(float),
         }
 
@@ -135,9 +140,16 @@ class NaiveBayes(PosteriorRule):
         n_members, n_classes = self._asked_.shape
         confusion_of = self._shrunk_confusion()
         voting = self._log_chances_of_voting()[0]
-        tables = np.empty((n_members + 1, n_classes + 1, n_classes))
-        for member, table in enumerate(tables):
-            table[:] = _likelihood_table(confusion_of(member), self.smoothing)
+        tables = np.zeros((n_members + 1, n_classes + 1, n_classes))
+        every_vote = np.arange(n_classes)
+        nothing = np.zeros((1, n_classes))
+        for member, table in enumerate(tables[:, :-1]):
+            confusion = confusion_of(member)
+            table += _log_likelihoods(confusion, self.smoothing, every_vote, nothing).T
+            # Starting a row from 0 changes no posterior, and narrows the bounds of an
+            # early exit. A row with a veto stays as it is: should every class be
+            # vetoed, its other entries compete with classes that skip it.
+            table -= np.nan_to_num(table.min(axis=1, keepdims=True), neginf=0)
         tables[:-1, :-1] += voting[:, None]
         return tables
 
@@ -209,19 +221,16 @@ class NaiveBayes(PosteriorRule):
         Both are zero for a member whose silence is no evidence.
         """
         asked = self._asked_
-        n_classes = self._asked_.shape[1]
         if self.silence == "ignore":
             return np.zeros((2, *asked.shape))
         silent = np.maximum(asked - self.confusion_matrices_.sum(axis=2), 0)
-        overall = silent.sum(1, keepdims=True) / np.maximum(
-            asked.sum(1, keepdims=True), _RARE
-        )
+        overall = (silent.sum(axis=1) / asked.sum(axis=1).clip(_RARE))[:, None]
         if isinstance(self.smoothing, str):  # lean on the member's overall rate
             added = DEFAULT_SMOOTHING * overall
             added_in_all = DEFAULT_SMOOTHING
         else:
             added = self.smoothing
-            added_in_all = (n_classes + 1) * self.smoothing
+            added_in_all = (asked.shape[1] + 1) * self.smoothing
         with np.errstate(invalid="ignore"):
             chance = np.nan_to_num((silent + added) / (asked + added_in_all), nan=0.5)
         return np.log(np.maximum([1 - chance, chance], _RARE)) * (overall > _RARE)
@@ -235,26 +244,6 @@ class NaiveBayes(PosteriorRule):
 
 
 def warn_of_telling_silence(table: OutputTable, truth: Indices, weight: Floats) -> None:
-    """Warn if the gaps that a rule ignores depend on the class."""
-    if names := _telling_silence(table, truth, weight):
-        warn(
-            f"How often {listing(names)} give no vote depends on the true class, "
-            "so their silence says something, which is now ignored. To use it, set "
-            "silence='evidence'.",
-            QualityWarning,
-        )
-
-
-def _confusion_matrices(table: OutputTable, truth: Indices, weight: Floats) -> Floats:
-    n_classes = table.n_classes
-    confusions = np.empty((len(table.member_names), n_classes, n_classes))
-    for confusion, (rows, votes) in zip(confusions, table.member_votes(), strict=True):
-        cells = truth[rows] * n_classes + votes
-        confusion.flat[:] = np.bincount(cells, weight[rows], n_classes**2)
-    return confusions
-
-
-def _telling_silence(table: OutputTable, truth: Indices, weight: Floats) -> list[str]:
     """Name the members that vote on some class too often or too seldom for chance.
 
     The test is exact, since a rare class or a rater with few votes has small counts.
@@ -267,45 +256,29 @@ def _telling_silence(table: OutputTable, truth: Indices, weight: Floats) -> list
             for rows, _ in table.member_votes()
         ]
     )
-    n_asked, n_cast = (
-        np.broadcast_to(counts.sum(axis=1, keepdims=True), asked.shape)
-        for counts in (asked, cast)
-    )
-    expected = asked * n_cast / np.maximum(n_asked, 1)
-    variance = (
-        expected
-        * (1 - n_cast / np.maximum(n_asked, 1))
-        * (1 - asked / np.maximum(n_asked, 1))
-    )
-    is_far = (cast - expected) ** 2 > 4 * variance + 1  # spares most of the exact tests
-    draws = n_asked[is_far], asked[is_far], n_cast[is_far]
-    tail = np.minimum(
-        stats.hypergeom.cdf(cast[is_far], *draws),
-        stats.hypergeom.sf(cast[is_far] - 1, *draws),
-    )
+    n_asked = asked.sum(axis=1)
+    n_cast = cast.sum(axis=1)
+    rate = (n_cast / n_asked.clip(1))[:, None]
+    share = asked / n_asked.clip(1)[:, None]
+    variance = asked * rate * (1 - rate) * (1 - share)
+    is_far = (cast - asked * rate) ** 2 > 4 * variance + 1  # spares most exact tests
+    members, _ = np.nonzero(is_far)
+    by_chance = stats.hypergeom(n_asked[members], asked[is_far], n_cast[members])
+    tail = np.minimum(by_chance.cdf(cast[is_far]), by_chance.sf(cast[is_far] - 1))
     n_tests = len(cast) * (table.n_classes if table.n_classes > 2 else 1)
-    telling = np.unique(np.nonzero(is_far)[0][2 * tail < 0.001 / n_tests])
-    return [table.member_names[member] for member in telling]
+    telling = np.unique(members[2 * tail < 0.001 / n_tests])
+    if len(telling):
+        warn(
+            f"How often {listing(table.member_names[m] for m in telling)} give no vote "
+            "depends on the true class, so their silence says something, which is now "
+            "ignored. Auto and naive Bayes use it if you give them silence='evidence'.",
+            QualityWarning,
+        )
 
 
 def _even_errors(is_right: Mask, accuracy: Any) -> Floats:
     """Give P(vote | class) for a member that spreads its errors evenly."""
     return np.where(is_right, accuracy, (1 - accuracy) / max(len(is_right) - 1, 1))
-
-
-def _likelihood_table(confusion: Floats, smoothing: float | str) -> Floats:
-    """Give one member's log P(vote | class) as (votes + 1, classes).
-
-    A row is shifted to start from 0, which changes no posterior and narrows the range
-    that an early exit must allow for. A row with a veto stays as it is: should every
-    class be vetoed, its other entries compete with classes that skip it.
-    """
-    n_classes = len(confusion)
-    table = np.zeros((n_classes + 1, n_classes))
-    every_vote = np.arange(n_classes)
-    nothing = np.zeros((1, n_classes))
-    table[:-1] = _log_likelihoods(confusion, smoothing, every_vote, nothing).T
-    return table - np.nan_to_num(table.min(axis=1, keepdims=True), neginf=0)
 
 
 def _log_likelihoods(

@@ -171,7 +171,7 @@ class PosteriorRule(LearningRule):
         self._evidence_ = evidence[:-1]
         self._newcomer_ = evidence[-1]
         before = self._gaps_
-        self._gaps_ = None
+        self._gaps_ = None  # they are learned from the support without them
         self._gaps_ = self._learn_gaps(table, weight, before)
         make_vetoes_finite(evidence, self._bias_, self._gaps_)
         self._n_calibrated_ += float(weight @ table.shared_rows())
@@ -184,8 +184,7 @@ class PosteriorRule(LearningRule):
         n_members: int,
     ) -> float:
         """Fit one factor on all the evidence and the bias, near the last batch's."""
-        totals = design.total(np.ones(n_members))
-        log_loss = loss_of(Design.of(totals.reshape(1, -1), totals.shape))
+        log_loss = loss_of(Design.times(design.total(np.ones(n_members))))
         inertia = _TEMPERATURE_INERTIA * self._n_calibrated_
         before = self._temperature_
 
@@ -218,8 +217,8 @@ class PosteriorRule(LearningRule):
             warn(
                 f"{n_unproven:,} of the {len(cast):,} members have under {_FEW_VOTES} "
                 "votes on the labelled rows, so they get little or no weight, and the "
-                "plain vote may do better. With shrink_to='average', they count as the "
-                "average member.",
+                "plain vote may do better. The weighted vote and naive Bayes count them "
+                "as the average member if you give them shrink_to='average'.",
                 QualityWarning,
             )
 

@@ -9,7 +9,7 @@ from skcombine._decision import NAMED_FLOORS, Lead, lead_in
 from skcombine._labels import Codec, check_labels, distinct
 from skcombine._types import Array, Codes, Floats, Indices
 from skcombine.rules._base import Abilities, BuiltInRule, Engine, rows_in_block
-from skcombine.rules._linear import NARROW, ShareForm, WeightTerm, on_grid
+from skcombine.rules._linear import NARROW, ShareForm, WeightTerm, count_votes, on_grid
 
 _TIE_BREAKS = "first", "prior", "member"
 _SHARES = "all", "cast"
@@ -195,16 +195,15 @@ class _MedianEngine(Engine):
         super().__init__(table, max(width, len(steps)))
         self.steps = steps
         self.rising = np.argsort(steps)
-        self.votes = WeightTerm(np.ones(self.n_members), self.n_classes)
 
     @property
     def default_class(self) -> int:
         return int(self.rising[lead_in(self.frequencies[self.rising, None]).winner[0]])
 
     def block_support(self, block: OutputTable) -> Floats:
-        counts = self.votes.total(block)
+        counts = count_votes(block)
         n_cast = counts.sum(axis=0)
-        (median, _) = self._middle_votes(counts)
+        median, _ = self._middle_votes(counts)
         is_near = np.abs(self.steps[:, None] - self.steps[median]) <= 1
         support = np.zeros_like(counts)
         n_near = (counts * is_near).sum(axis=0)
@@ -213,7 +212,7 @@ class _MedianEngine(Engine):
 
     def lead_in(self, support: Floats, block: OutputTable) -> Lead:
         lead = super().lead_in(support, block)
-        lower, upper = self.steps[self._middle_votes(self.votes.total(block))]
+        lower, upper = self.steps[self._middle_votes(count_votes(block))]
         return lead._replace(is_alone=lead.is_alone & (upper - lower <= 1))
 
     def _middle_votes(self, counts: Floats) -> Indices:

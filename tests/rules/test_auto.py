@@ -376,7 +376,7 @@ def test_bad_arguments_and_outputs():
     with pytest.raises(ValueError, match="no validation row has both a vote"):
         supporter(votes * 0 - 1, y, 3)
     for other in votes[:, :2], np.eye(3)[votes]:
-        with pytest.raises(ValueError, match="fitted on labels from 3 members"):
+        with pytest.raises(ValueError, match="same kind of outputs"):
             supporter(votes, y, 3)(other)
 
 
@@ -403,7 +403,7 @@ def test_predict_warns_when_the_confidences_are_gone():
     table = VoteTable.from_wide(said, confidence=sure)
     combiner = Combiner("precomputed", rules.Auto()).fit(table, y)
     combiner.predict(table[:1])
-    with pytest.warns(UserWarning, match="with confidences, but these have none"):
+    with pytest.warns(UserWarning, match="confidences of 'a'.* missing"):
         combiner.predict(said[:1])
     combiner.refit_rule(said, y).predict(said)
 
