@@ -30,6 +30,15 @@ if TYPE_CHECKING:
 
 _TOLERANCE = 1e-3  # a probability that is further off counts as another answer
 _MOST_CHANGED = 0.1  # a larger share of changed rows is no accident of rounding
+_BAD_CONVERTER = (
+    "Its converter is at fault, or it needs double precision. Replace it or drop it, "
+    "and fit again. If X is only a few rows, try a few hundred."
+)
+_SINGLE_PRECISION = (
+    "Members run in single precision there, which can move a row that is near a "
+    "threshold or a tie, and loses the tiny probabilities that the product rule "
+    "depends on. If that matters, use another rule, or other members."
+)
 
 
 def to_onnx(estimator: Any, X: Data) -> "ModelProto":
@@ -108,7 +117,8 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
             graph, name, view.members[name], columns, panel.classes, level
         )
         found = laid_out_as(graph, found, expected, level)
-        _check_member(name, _are_changed(found.sample, expected))
+        is_changed = _are_changed(found.sample, expected)
+        _check_changes(f"Member {name!r}", is_changed, _BAD_CONVERTER)
         converted.append(graph.op("Unsqueeze", found.name, [0]))
 
     by_member = Value(graph, graph.op("Concat", *converted, axis=0))
@@ -178,33 +188,23 @@ def _are_changed(found: Array, expected: Array) -> Mask:
     return ~np.all(np.abs(found - expected) <= _TOLERANCE * scale, axis=1)
 
 
-def _changes(is_changed: Mask) -> str:
-    return (
-        f"gives another answer in ONNX on {is_changed.sum():,} of the "
-        f"{len(is_changed):,} rows of X, first at position {is_changed.argmax()}"
+def _check_changes(owner: str, is_changed: Mask, way_out: str) -> str:
+    """Describe the rows that the conversion changed, and refuse if they are many."""
+    message = (
+        f"{owner} gives another answer in ONNX on {is_changed.sum():,} of the "
+        f"{len(is_changed):,} rows of X, first at position {is_changed.argmax()}. "
+        f"{way_out}"
     )
-
-
-def _check_member(name: str, is_changed: Mask) -> None:
     if is_changed.mean() > _MOST_CHANGED:
-        raise ValueError(
-            f"Member {name!r} {_changes(is_changed)}. Its converter is at fault, or it "
-            "needs double precision. Replace it or drop it, and fit again. If X is "
-            "only a few rows, try a few hundred."
-        )
+        raise ValueError(message)
+    return message
 
 
 def _check_model(model: Any, inputs: dict[str, Array], estimator: Any, X: Data) -> None:
     label, proba = run_model(model, inputs)
     is_changed = _are_changed(label, estimator.predict(X))
     is_changed |= _are_changed(proba, estimator.predict_proba(X))
-    message = (
-        f"The estimator {_changes(is_changed)}. Members run in single precision there, "
-        "which can move a row that is near a threshold or a tie, and loses the tiny "
-        "probabilities that the product rule depends on."
-    )
-    if is_changed.mean() > _MOST_CHANGED:
-        raise ValueError(f"{message} Use another rule, or other members.")
+    message = _check_changes("The estimator", is_changed, _SINGLE_PRECISION)
     if is_changed.any():
         warn(message, QualityWarning)
 

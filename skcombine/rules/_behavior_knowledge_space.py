@@ -1,6 +1,5 @@
 """Behavior knowledge space: look up what the truth was when members voted this way."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from skcombine.rules._base import (
     WholeTableRule,
     check_rule,
 )
+from skcombine.rules._linear import one_hot
 from skcombine.rules._naive_bayes import NaiveBayes
 from skcombine.rules._outputs import as_outputs
 
@@ -62,18 +62,12 @@ class BehaviorKnowledgeSpace(WholeTableRule):
     def _fit(self, table: OutputTable, truth: Indices, weight: Floats) -> None:
         """Count the classes for each pattern of votes."""
         rows = np.flatnonzero(table.shared_rows() & (weight > 0))
-        owners, cells = _sorted_votes(table.block(rows))
-        pattern = np.empty(len(rows), np.intp)  # the first row with the same votes
-        for alike, votes in _dense_batches(owners, cells):
-            prefix = np.zeros(len(alike), np.intp)
-            for column in votes.T:
-                prefix = np.unique_inverse(column * len(alike) + prefix).inverse_indices
-            pattern[alike] = alike[np.unique_all(prefix).indices[prefix]]
-        is_first = pattern[owners] == owners
-        firsts, pattern = np.unique(pattern, return_inverse=True)
+        votes = one_hot(table.block(rows), table.n_classes).sorted_indices()
+        _, firsts, pattern, _ = np.unique_all(_pattern_numbers(votes))
+        owners, cells = votes[firsts].nonzero()
         # One sorted key for each vote of each pattern: the patterns with a given vote
         # are a run of keys, and whether one pattern has it is a binary search.
-        keys = np.sort((cells * len(firsts) + pattern[owners])[is_first])
+        keys = np.sort(cells.astype(np.intp) * len(firsts) + owners)
         check_cells(
             len(keys) + len(firsts) * table.n_classes,
             f"{len(firsts):,} patterns of votes and their classes",
@@ -90,76 +84,67 @@ class BehaviorKnowledgeSpace(WholeTableRule):
     def _support(self, table: OutputTable) -> Floats:
         """Give the smoothed class shares, or zeros on a row with no vote."""
         support = self._bayes_.support(as_outputs(table))
-        for batch in gen_batches(len(table), _BLOCK_ROWS):
-            owners, cells = _sorted_votes(table.block(batch))
-            is_known = np.isin(cells // table.n_classes, self._voters_)
-            for rows, votes in _dense_batches(owners[is_known], cells[is_known]):
-                posterior = support[batch][rows]
-                counts = self._matching_counts(votes) + self.smoothing * posterior
-                totals = counts.sum(axis=1, keepdims=True)
-                np.divide(counts, totals, out=posterior, where=totals > 0)
-                support[batch][rows] = posterior
+        for rows in gen_batches(len(table), _BLOCK_ROWS):
+            votes = one_hot(table.block(rows), table.n_classes).sorted_indices()
+            votes.data *= np.isin(votes.indices // table.n_classes, self._voters_)
+            votes.eliminate_zeros()
+            counts = self._matching_counts(votes) + self.smoothing * support[rows]
+            totals = counts.sum(axis=1, keepdims=True)
+            np.divide(counts, totals, out=support[rows], where=totals > 0)
         return support
 
     def _check_arguments(self, panel: Panel) -> None:
         check_not_negative("smoothing", self.smoothing)
         check_rule(NaiveBayes(), panel)
 
-    def _matching_counts(self, votes: Indices) -> Floats:
-        """For each row of votes, add up the counts of the patterns that have them all.
+    def _matching_counts(self, votes: Any) -> Floats:
+        """Add up the counts of the patterns that have all of a row's one-hot votes.
 
         The rows' first votes are matched, then their second, and so on. Rows that
         begin alike share one list of the patterns left, so on a full table each step
         looks at a pattern no more than once for each class. One product of all rows
         with all patterns would take quadratic time.
         """
-        n_patterns = len(self._counts_)
-        width = votes.max() + 1
+        n_patterns, n_classes = self._counts_.shape
+        n_rows, width = votes.shape
         keys = self._keys_
-        prefix = votes[:, 0]  # each row's row in matches
-        ends = np.array([prefix.min(), prefix.max() + 1]) * n_patterns
-        firsts = keys[slice(*keys.searchsorted(ends))]
+        counts = np.zeros((n_rows, n_classes))
+        rows = np.flatnonzero(np.diff(votes.indptr))
+        places = votes.indptr[rows]  # of each open row's next vote
+        prefix = votes.indices[places].astype(np.intp)  # each open row's row in matches
+        ends = np.array([prefix.min(initial=width), prefix.max(initial=0) + 1])
+        firsts = keys[slice(*keys.searchsorted(ends * n_patterns))]
         marks = np.ones(len(firsts), dtype=bool), np.divmod(firsts, n_patterns)
         matches: Any = sparse.csr_array(marks, shape=(width, n_patterns))
-        rows = np.arange(len(votes))  # those that some pattern still matches
-        for column in votes.T[1:]:
-            is_matched = np.diff(matches.indptr)[prefix] > 0
-            rows = rows[is_matched]
-            longer, prefix = np.unique_inverse(
-                prefix[is_matched] * width + column[rows]
-            )
+        while len(rows):
+            places += 1
+            is_done = places == votes.indptr[rows + 1]
+            if is_done.any():
+                counts[rows[is_done]] = (matches @ self._counts_)[prefix[is_done]]
+            n_matches = np.diff(matches.indptr)
+            is_open = ~is_done & (n_matches[prefix] > 0)
+            rows = rows[is_open]
+            places = places[is_open]
+            longer = prefix[is_open] * width + votes.indices[places]
+            longer, prefix = np.unique_inverse(longer)
             parents, cells = np.divmod(longer, width)
-            n_left = np.diff(matches.indptr)[parents]
-            if n_left.sum() > max(_MOST_PAIRS, n_patterns):
-                halves = np.array_split(votes, 2)
+            if n_matches[parents].sum() > max(_MOST_PAIRS, n_patterns):
+                halves = votes[: n_rows // 2], votes[n_rows // 2 :]
                 return np.vstack([self._matching_counts(half) for half in halves])
             matches = matches[parents]
-            wanted = cells.repeat(n_left) * n_patterns + matches.indices
+            wanted = cells.repeat(n_matches[parents]) * n_patterns + matches.indices
             matches.data = keys.take(keys.searchsorted(wanted), mode="clip") == wanted
             matches.eliminate_zeros()
-        counts = np.zeros((len(votes), self._counts_.shape[1]))
-        counts[rows] = (matches @ self._counts_)[prefix]
         return counts
 
 
-def _sorted_votes(table: OutputTable) -> tuple[Indices, Indices]:
-    """Give each vote's row, and one number for its member and class, in that order."""
-    rows, members, codes = table.triples()
-    cells = members.astype(np.intp) * table.n_classes + codes
-    # A long table may list an item's votes in any order.
-    order = np.argsort(rows * (cells.max(initial=0) + 1) + cells, kind="stable")
-    return rows, cells[order]
-
-
-def _dense_batches(rows: Indices, cells: Indices) -> Iterator[tuple[Indices, Indices]]:
-    """Group sorted votes into rows of like length, and give their (rows, votes) cells.
-
-    A shorter row repeats its last vote, which changes no match.
-    """
-    lengths = np.bincount(rows)
-    ends = lengths.cumsum()
-    octaves = np.frexp(lengths)[1]
-    for octave in np.unique(octaves[lengths > 0]):
-        alike = np.flatnonzero(octaves == octave)
-        places = (ends - lengths)[alike, None] + np.arange(lengths[alike].max())
-        yield alike, cells[np.minimum(places, ends[alike, None] - 1)]
+def _pattern_numbers(votes: Any) -> Indices:
+    """Give equal numbers to equal rows of sorted one-hot votes, and to no others."""
+    lengths = np.diff(votes.indptr).astype(np.intp)
+    rows = np.arange(len(lengths))
+    prefix = np.zeros_like(rows)
+    for depth in range(lengths.max(initial=0)):
+        rows = rows[lengths[rows] > depth]
+        cells = votes.indices[votes.indptr[rows] + depth]
+        _, prefix[rows] = np.unique_inverse(prefix[rows] * votes.shape[1] + cells)
+    return lengths * len(lengths) + prefix
