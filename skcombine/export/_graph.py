@@ -23,8 +23,9 @@ def graph_inputs(X: Data) -> dict[str, Array]:
     """Give the sample as the exported model will take it."""
     count_rows(X)
     frame = as_frame(X)
+    is_sparse = sparse.issparse(X)
     if frame is None or not all(isinstance(name, str) for name in frame.columns):
-        return {"X": _tensor("X", X.toarray() if sparse.issparse(X) else X)}
+        return {"X": _tensor("X", X.toarray() if is_sparse else X)}
     if taken := [name for name in OUTPUT_NAMES if name in frame.columns]:
         raise ValueError(
             f"X has a column named {taken[0]!r}, which is the name of an output of the "

@@ -95,6 +95,7 @@ class Auto(LearningRule):
             weight = weight / np.bincount(table.rows_of_X)[table.rows_of_X]
         is_small = len(levels) * table.n_classes**2 <= _MOST_TABLE_CELLS
         has_tables = is_small and set(levels) != {"probability"}
+        self._rows_to_learn_from(table, weight)  # refuses a table that has none
         rows = _rows_to_fit(table, weight, reads_silence, has_tables)
         if not reads_silence:
             warn_of_telling_silence(table.as_votes(), truth, weight)
@@ -171,9 +172,9 @@ class Auto(LearningRule):
             for named in (self._coefficients_, self._scales_)
         )
         is_seen = scales["n_votes"] > 0
-        for names in _TRUST, *zip(_ORDER):
-            if names[0] in fitted:
-                say = sum(fitted[name].sum() for name in names if name in fitted)
+        for kin in _TRUST, ["above"], ["below"], ["distance"]:
+            if names := [name for name in kin if name in fitted]:
+                say = sum(fitted[name].sum() for name in names)
                 fitted[names[0]][~is_seen] = say / is_seen.sum()
         return fitted, scales
 
@@ -181,12 +182,9 @@ class Auto(LearningRule):
 def _rows_to_fit(
     table: OutputTable, weight: Floats, with_silent: bool, has_tables: bool
 ) -> Indices:
+    """Pick the usable validation rows, or as many as the terms have room for."""
     is_usable = table.shared_rows(with_silent) & (weight > 0)
-    if not (n_votes := table.votes_per_row()[is_usable]).any():
-        raise ValueError(
-            "Auto has nothing to learn from: no validation row has both a vote and a "
-            "positive weight. Label rows that have votes, or use rules.Vote()."
-        )
+    n_votes = table.votes_per_row()[is_usable]
     n_members = len(table.member_names)
     n_classes = table.n_classes
     per_vote = n_classes if has_tables else 2
@@ -241,21 +239,10 @@ def _fit_coefficients(
         say = prior.centre * prior.unit
         start |= {name: say * share for name, share in prior.shares.items()}
 
-    # Each coefficient's scale comes from a guess at its curvature.
     scores = sum((designs[name].total(own) for name, own in start.items()), nothing)
     posterior = special.softmax(scores, axis=0)
     variance = weight * posterior * (1 - posterior)
-    wanted = {}
-    for name, ridge in ridges.items():
-        curvature = np.abs(designs[name].gradient(variance)) + 2 * ridge
-        lowest = 0 if name in ("prior", "pool") else -np.inf
-        wanted[name] = Coefficients(start[name], ridge, lowest, scale=curvature**-0.5)
-    of_votes = designs["vote"].gradient(variance).clip(0)
-    for prior in priors:
-        scale = (of_votes + 2 * prior.firmness) ** -0.5
-        for name, share in prior.shares.items():
-            highest = np.where(share > 0, np.inf, 0)  # no factor on a term it lacks
-            wanted[name] = Coefficients(start[name], 0, 0, highest, scale)
+    wanted = _scaled(start, ridges, priors, designs, variance)
     log_loss = softmax_loss(designs, truth, weight)
 
     def with_priors(fitted: Named) -> tuple[float, Named]:
@@ -269,7 +256,33 @@ def _fit_coefficients(
     return fitted
 
 
+def _scaled(
+    start: Named,
+    ridges: dict[str, float],
+    priors: list[_Prior],
+    designs: dict[str, Design],
+    variance: Floats,
+) -> dict[str, Coefficients]:
+    """Bound each coefficient, and scale it by a guess at the loss's curvature.
+
+    ``variance`` is that of the (classes, rows) posterior at the start.
+    """
+    wanted = {}
+    for name, ridge in ridges.items():
+        curvature = np.abs(designs[name].gradient(variance)) + 2 * ridge
+        lowest = 0 if name in ("prior", "pool") else -np.inf
+        wanted[name] = Coefficients(start[name], ridge, lowest, scale=curvature**-0.5)
+    of_votes = designs["vote"].gradient(variance).clip(0)
+    for prior in priors:
+        scale = (of_votes + 2 * prior.firmness) ** -0.5
+        for name, share in prior.shares.items():
+            highest = np.where(share > 0, np.inf, 0)  # no factor on a term it lacks
+            wanted[name] = Coefficients(start[name], 0, 0, highest, scale)
+    return wanted
+
+
 def _priors(scales: Named, n_rows: float, is_ordered: bool) -> list[_Prior]:
+    """Give one prior for the factors of trust, and one for each term of order."""
     is_seen = scales["n_votes"] > 0
     votes_per_row = max(scales["n_votes"].sum() / n_rows, 1)
     unit = _FIRST_SAY / np.sqrt(votes_per_row)

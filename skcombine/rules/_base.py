@@ -241,8 +241,8 @@ class LearningRule(BuiltInRule):
         if not len(rows):
             raise ValueError(
                 f"{type(self).__name__} has nothing to learn from: no validation row "
-                "has both a vote and a positive weight. Give more rows, or use "
-                "SoftVote."
+                "has both a vote and a positive weight. Label rows that have votes, "
+                "or use a rule that learns nothing, such as Vote or SoftVote."
             )
         return rows
 

@@ -234,7 +234,8 @@ class _EM:
         self.weight = weight * (self.is_labelled | (self.n_votes > 1))
 
         rows = (weight > 0) & (self.n_votes > 0)
-        shares, is_labelled = self.shares.T[rows], self.is_labelled[rows]
+        shares = self.shares.T[rows]
+        is_labelled = self.is_labelled[rows]
         self.are_chosen = is_unlike_the_rest(shares, is_labelled)
         self.are_doubtful = self.are_chosen and is_unlike_the_rest(
             shares.max(axis=1, keepdims=True), is_labelled

@@ -217,8 +217,8 @@ class PosteriorRule(LearningRule):
             warn(
                 f"{n_unproven:,} of the {len(cast):,} members have under {_FEW_VOTES} "
                 "votes on the labelled rows, so they get little or no weight, and the "
-                "plain vote may do better. The weighted vote and naive Bayes count them "
-                "as the average member if you give them shrink_to='average'.",
+                "plain vote may do better. The weighted vote and naive Bayes count "
+                "them as the average member if you give them shrink_to='average'.",
                 QualityWarning,
             )
 

@@ -143,7 +143,8 @@ class WeightedVote(PosteriorRule):
         is_wide = n_classes > MANY_CLASSES
         cells_per_row = 1 + 8 * n_votes if is_wide else n_classes + n_votes
         used = affordable_rows((weight > 0) & table.shared_rows(), cells_per_row)
-        truth, weight = truth[used], weight[used]
+        truth = truth[used]
+        weight = weight[used]
         rows, members, votes = table.block(used).triples()
         cells = votes.astype(np.intp) * len(used) + rows
         shape: tuple[int, ...] = n_classes, len(used)

@@ -91,7 +91,7 @@ def test_a_new_member_counts_as_one_with_no_validation_vote():
 def test_telling_silence_gets_the_warning_of_naive_bayes():
     votes, y = coded_votes(0, missing=0)
     votes[y == 0, 0] = -1
-    with pytest.warns(UserWarning, match="silence='evidence'"):
+    with pytest.warns(UserWarning, match="naive Bayes use it .* silence='evidence'"):
         rules.BehaviorKnowledgeSpace().fit(dense(votes), y)
 
 

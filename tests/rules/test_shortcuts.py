@@ -77,7 +77,7 @@ def test_a_cascade_of_auto_keeps_its_bound(alpha, silence, panel):
     assert sum(asked) < votes[1500:].size
 
 
-@pytest.mark.parametrize("ratio", [1, 1e3, 1e9, 1e20])
+@pytest.mark.parametrize("ratio", [1, 9e3, 1e9, 1e20])
 @pytest.mark.parametrize(
     "rule", [rules.SoftVote(), rules.SoftVote("product"), rules.Borda()], ids=str
 )
