@@ -241,8 +241,8 @@ class LearningRule(BuiltInRule):
         if not len(rows):
             raise ValueError(
                 f"{type(self).__name__} has nothing to learn from: no validation row "
-                "has both a vote and a positive weight. Give more rows, or use "
-                "SoftVote."
+                "has both a vote and a positive weight. Label rows that have votes, "
+                "or use a rule that learns nothing, such as Vote or SoftVote."
             )
         return rows
 
@@ -522,6 +522,22 @@ class Engine(ABC):
             return support
         top = support.max(axis=0)
         return np.where(support >= top * (1 - self.rounding), top, support)
+
+
+class FormulaEngine(Engine):
+    """Calls a function for each block's (classes, rows) support."""
+
+    def __init__(
+        self,
+        formula: Callable[[OutputTable], Floats],
+        table: OutputTable,
+        cells_per_row: int,
+    ) -> None:
+        super().__init__(table, cells_per_row)
+        self.formula = formula
+
+    def block_support(self, block: OutputTable) -> Floats:
+        return self._with_near_ties(self.formula(block) * block.has_vote())
 
 
 class SupportEngine(Engine):
