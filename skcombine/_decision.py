@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from skcombine._checks import is_number, listing, show
+from skcombine._checks import listing, show
 from skcombine._types import Array, Codes, Floats, Mask
 
 #: Relative slacks that keep rounding from moving a decision.
@@ -56,7 +57,9 @@ def class_floors(
 
 
 def _is_threshold(alpha: Any) -> bool:
-    return is_number(alpha) and (0 < floor_of(float(alpha)) <= 1 or alpha == math.inf)
+    if isinstance(alpha, bool) or not isinstance(alpha, Real):
+        return False
+    return 0 < floor_of(float(alpha)) <= 1 or alpha == math.inf
 
 
 class Lead(NamedTuple):

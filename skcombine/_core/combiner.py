@@ -200,7 +200,7 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
         """The fitted rule. If a preset's learns nothing, it follows the arguments."""
         if not hasattr(self, "_rule_"):
             check_is_fitted(self)
-        if self._rule_type:
+        if self._rule_type and self._rule_type.fit is Rule.fit:
             if not learns(rule := self._new_rule()):
                 return rule
             if not learns(self._rule_):

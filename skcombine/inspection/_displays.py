@@ -1,15 +1,18 @@
 """What the plots share, in scikit-learn's Display pattern, and the two curves."""
 
+import itertools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skcombine._checks import (
+    as_floats,
     check_not_negative,
     check_sample_weight,
     listing,
+    require_each,
     show,
 )
 from skcombine._costs import cost_matrix, refuse_stray_costs
@@ -29,11 +32,15 @@ class Display:
     """A plot that keeps its numbers, and the axes that it was last drawn on."""
 
     name: str | None
+    #: The arguments that hold shares, and those with an entry for each point or member.
+    _shares: ClassVar[tuple[str, ...]] = ()
+    _aligned: ClassVar[tuple[str, ...]] = ()
 
     def plot(
         self, ax: "Axes | None" = None, *, name: str | None = None, **options: Any
     ) -> Self:
         """Draw the plot, and return self. The arguments are as in `from_estimator`."""
+        self._check_numbers()
         self._draw(ax, self.name if name is None else name, options)
         _make_room(self.ax_)
         return self
@@ -41,6 +48,19 @@ class Display:
     def _draw(self, ax: Any, name: str | None, options: dict[str, Any]) -> None:
         """Draw on `_axes(ax)`, with the options for the main artist."""
         raise NotImplementedError
+
+    def _check_numbers(self) -> None:
+        """Refuse numbers that a user made, if they would be drawn wrongly."""
+        given = {name: own for name, own in vars(self).items() if own is not None}
+        for name in given.keys() & self._shares:
+            shares = as_floats(given[name], f"{name} must hold numbers").ravel()
+            is_outside = (shares < 0) | (shares > 1 + 1e-9)  # NaN is merely not drawn
+            require_each(~is_outside, shares, f"{name} must hold shares from 0 to 1")
+        for first, name in itertools.pairwise(n for n in self._aligned if n in given):
+            if len(given[name]) != len(given[first]):
+                raise ValueError(
+                    f"{name} must be as long as {first}; got {show(given[name])}."
+                )
 
     def _axes(self, ax: Any, size: tuple[float, float] | None = None) -> Any:
         """Take the user's axes, or new ones on a figure of this many inches."""
@@ -124,6 +144,8 @@ class RejectCurveDisplay(Display):
     current_point: tuple[float, float] | None = None
     current_alpha: Any = None
     name: str | None = None
+
+    _shares = _aligned = "coverage", "accuracy"
 
     @classmethod
     def from_estimator(
@@ -240,6 +262,9 @@ class CostCurveDisplay(Display):
     current_point: tuple[float, float] | None = None
     constant_cost: float | None = None
     name: str | None = None
+
+    _shares = ("reviewed",)
+    _aligned = "reviewed", "cost"
 
     @classmethod
     def from_estimator(

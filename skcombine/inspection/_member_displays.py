@@ -214,6 +214,8 @@ class MemberDisplay(Display):
     member_names: Sequence[str] | None = None
     name: str | None = None
 
+    _shares = "accuracies", "ensemble_accuracy", "coverages"
+    _aligned = "accuracies", "intervals", "coverages"
     _scores: ClassVar[Any] = None  # an instance's are drawn in place of the accuracies
 
     @classmethod

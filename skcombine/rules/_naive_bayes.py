@@ -19,7 +19,6 @@ from skcombine._checks import (
 from skcombine._data.outputs import OutputTable, Panel
 from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
-from skcombine.rules._base import Abilities
 from skcombine.rules._fitter import BIAS, Design, affordable_rows, softmax_loss
 from skcombine.rules._posterior import (
     DEFAULT_SMOOTHING,
@@ -78,6 +77,11 @@ class NaiveBayes(PosteriorRule):
 
     _member_arrays = (*MEMBER_ARRAYS, "confusion_matrices_")
 
+    _alpha_hint = (
+        " Here alpha is the support needed to answer; what sklearn.naive_bayes calls "
+        "alpha is the smoothing argument."
+    )
+
     def __init__(
         self,
         smoothing: float | str = "auto",
@@ -105,18 +109,6 @@ class NaiveBayes(PosteriorRule):
             "Confusion matrices of members x classes^2",
             "WeightedVoteCombiner needs far fewer.",
         )
-
-    def _abilities(self) -> Abilities:
-        abilities = super()._abilities()
-        return abilities._replace(
-            reads_silence=self.silence == "evidence",
-            alpha_hint=" Here alpha is the support needed to answer; what "
-            "sklearn.naive_bayes calls alpha is the smoothing argument.",
-        )
-
-    def _active_members(self, panel: Panel) -> Mask:
-        can_veto = not self.smoothing
-        return (self.discounts_ > 0) | can_veto
 
     def _count(
         self, table: OutputTable, truth: Indices, weight: Floats

@@ -3,13 +3,13 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
 from skcombine._checks import check_option, check_weights, is_word, show, warn
 from skcombine._data.outputs import OutputTable, Panel
-from skcombine._types import Array, Floats, Indices
+from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
 from skcombine.rules._base import ANOTHER_RULE, Abilities, LearningRule
 from skcombine.rules._fitter import Design, LogLoss, best_factors, best_temperature
@@ -39,6 +39,9 @@ Calibration: TypeAlias = tuple[Design, Callable[[Design], LogLoss]]
 class PosteriorRule(LearningRule):
     """Counts each member's validation votes, and turns the counts into log evidence."""
 
+    _alpha_hint: ClassVar[str] = ""
+
+    smoothing: Any
     priors: Any
     calibration: str | None
     shrink_to: str
@@ -70,7 +73,15 @@ class PosteriorRule(LearningRule):
             counts_any_vote=True,
             trusts_new_members=self.shrink_to == "average",
             advice_if_behind=advice,
+            reads_silence=getattr(self, "silence", None) == "evidence",
+            alpha_hint=self._alpha_hint,
         )
+
+    def _active_members(self, panel: Panel) -> Mask:
+        if self._evidence_.ndim == 1:
+            return self._evidence_ != 0
+        can_veto = not self.smoothing  # which a table does under any discount
+        return (self.discounts_ > 0) | can_veto
 
     def _updater(self) -> Callable[..., Self] | None:
         has_own_fit = type(self).fit is not LearningRule.fit

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from skcombine._checks import check_flag, check_not_negative
 from skcombine._data.outputs import OutputTable, Panel
-from skcombine._types import Floats, Indices, Mask
+from skcombine._types import Floats, Indices
 from skcombine.rules._fitter import (
     BIAS,
     MANY_CLASSES,
@@ -104,9 +104,6 @@ class WeightedVote(PosteriorRule):
     def _member_weights(self, panel: Panel) -> Floats:
         n_new = len(panel.names) - len(self.weights_)
         return np.append(self.weights_, np.full(n_new, self._new_weight_))
-
-    def _active_members(self, panel: Panel) -> Mask:
-        return self._evidence_ != 0
 
     def _count(
         self, table: OutputTable, truth: Indices, weight: Floats

@@ -209,12 +209,18 @@ def test_names_stay_text(kind, parse_math):
 @pytest.mark.parametrize(
     ("kind", "argument", "value"),
     [
+        (RejectCurveDisplay, "accuracy", [0.8]),
+        (RejectCurveDisplay, "coverage", [100, 50]),
+        (RejectCurveDisplay, "coverage", ["all", "half"]),
+        (CostCurveDisplay, "reviewed", [0, 100]),
+        (MemberDisplay, "coverages", [1]),
+        (MemberDisplay, "ensemble_accuracy", 80),
         (DiversityDisplay, "measure", "Q"),
         (DiversityDisplay, "member_names", ["a"]),
         (MemberDisplay, "member_names", "ab"),
     ],
 )
-def test_bad_names_open_no_figure(kind, argument, value):
+def test_bad_arguments_open_no_figure(kind, argument, value):
     figures = plt.get_fignums()
     with pytest.raises(ValueError, match=f"^{argument} must"):
         kind(**NUMBERS[kind] | {argument: value}).plot()
@@ -224,10 +230,8 @@ def test_bad_names_open_no_figure(kind, argument, value):
 @pytest.mark.parametrize(
     ("kind", "argument", "value"),
     [
-        (RejectCurveDisplay, "accuracy", [0.8]),
         (DiversityDisplay, "matrix", [[0, 1, 1], [1, 0, 1]]),
         (MemberDisplay, "intervals", [0.1, 0.1]),
-        (MemberDisplay, "coverages", [1]),
     ],
 )
 def test_numbers_of_another_shape_are_not_drawn(kind, argument, value):
