@@ -31,6 +31,7 @@ from skcombine.inspection._explain import Explanation
 from skcombine.inspection._layout import Report
 from skcombine.inspection._report import LABELLED_KEYS
 from skcombine.inspection._scores import accuracy_interval
+from skcombine.rules._auto import Auto
 from skcombine.rules._dawid_skene import DawidSkene
 from skcombine.rules._outputs import Outputs
 from skcombine.rules._posterior import PosteriorRule, make_vetoes_finite
@@ -70,6 +71,8 @@ def _migrate(loaded: Any, version: int) -> None:
             for name in _ARGUMENTS.keys() & inspect.signature(kind).parameters:
                 state.setdefault(name, _ARGUMENTS[name])
             break
+    if isinstance(loaded, Auto):
+        state.setdefault("class_weight", None)
     if isinstance(loaded, Stack):  # only a subclass could state another level
         state.setdefault("level", "score" if loaded.level == "score" else "probability")
     if isinstance(loaded, DawidSkene):

@@ -1,11 +1,12 @@
 """One model of every kind of output, which starts from the plain vote."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from skcombine._checks import check_option, listing
+from skcombine._checks import check_option, check_weights, is_word, listing, show
 from skcombine._data.outputs import OutputTable, Panel
 from skcombine._data.scores import are_probabilities
 from skcombine._types import Array, Floats, Indices, Mask
@@ -61,6 +62,12 @@ class Auto(LearningRule):
         With "ignore", the other members stand in for a missing one, and a row with no
         vote has no support. Use "evidence" if a missing vote says something about the
         class, as it does from a keyword rule.
+    class_weight : "balanced" or dict, default=None
+        How much each class's rows count in what the rule learns, as in scikit-learn.
+        "balanced" makes the classes count alike, and a class that a dict leaves out
+        has the weight 1. With None, the rule seeks the likeliest class, and so undoes
+        any class weights of its members. With weights, the support is a probability
+        only for classes that are as common as the weights make them.
 
     Attributes
     ----------
@@ -84,15 +91,20 @@ class Auto(LearningRule):
     array([0.1, 0.1, 0.8])
     """
 
-    def __init__(self, level: str = "auto", silence: str = "ignore") -> None:
+    def __init__(
+        self, level: str = "auto", silence: str = "ignore", class_weight: Any = None
+    ) -> None:
         self.level = level
         self.silence = silence
+        self.class_weight = class_weight
 
     def _fit(self, table: OutputTable, truth: Indices, weight: Floats) -> None:
         levels = self._levels(table)
         reads_silence = self.silence == "evidence"
         if table.rows_of_X is not None:  # a row that is tested twice is still one label
             weight = weight / np.bincount(table.rows_of_X)[table.rows_of_X]
+        counts = np.bincount(truth, weight, table.n_classes)
+        weight = weight * self._class_weights(table.classes, counts)[truth]
         is_small = len(levels) * table.n_classes**2 <= _MOST_TABLE_CELLS
         has_tables = is_small and set(levels) != {"probability"}
         self._rows_to_learn_from(table, weight)  # refuses a table that has none
@@ -127,6 +139,21 @@ class Auto(LearningRule):
     def _check_arguments(self, panel: Panel) -> None:
         check_option("level", self.level, ["auto", "label", "probability", "score"])
         check_option("silence", self.silence, ["ignore", "evidence"])
+        self._class_weights(panel.classes, panel.class_counts)
+
+    def _class_weights(self, classes: Array, counts: Floats) -> Floats:
+        """Give the weight of a row of each class, from the classes' counts."""
+        if is_word(self.class_weight, "balanced"):
+            return counts[counts > 0].mean() / np.where(counts > 0, counts, np.inf)
+        given = {} if self.class_weight is None else self.class_weight
+        labels = classes.tolist()
+        if not (isinstance(given, Mapping) and set(given) <= set(labels)):
+            raise ValueError(
+                "class_weight must be None, 'balanced' or a dict whose keys are among "
+                f"the classes ({listing(labels)}); got {show(given)}."
+            )
+        weights = [given.get(label, 1) for label in labels]
+        return check_weights("class_weight", weights, len(labels), "class")
 
     def _member_weights(self, panel: Panel) -> Floats:
         weights = self.weights_

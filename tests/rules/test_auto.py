@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special
-from sklearn.linear_model import RidgeClassifier
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold
 from sklearn.naive_bayes import GaussianNB
+from sklearn.utils.class_weight import compute_sample_weight
 
 from skcombine import Answer, Combiner, Judge, VoteTable, inspection, rules
 from tests.pools import noisy_data, pool
@@ -421,3 +422,42 @@ def test_probabilities_read_as_labels_point_to_the_level(member):
         Combiner([("m", member)], rules.Auto()).fit(X, y)
     combiner = Combiner([("m", member)], rules.Auto(level="probability")).fit(X, y)
     assert combiner.predict(X).tolist() == y
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {"b": 4}, {"a": 0.5, "c": 2}])
+def test_class_weights_are_those_of_scikit_learn(class_weight):
+    votes, y = panel([0.8, 0.7, 0.6], 400, prior=[0.7, 0.2, 0.1])
+    names = np.array(["a", "b", "c"])
+    votes, y = names[votes], names[y]
+    weighted = Combiner("precomputed", rules.Auto(class_weight=class_weight))
+    by_row = compute_sample_weight(class_weight, y)
+    plain = Combiner("precomputed", rules.Auto()).fit(votes, y, sample_weight=by_row)
+    assert_allclose(
+        weighted.fit(votes, y).predict_proba(votes),
+        plain.predict_proba(votes),
+        atol=1e-4,
+    )
+
+
+def test_balanced_class_weights_keep_the_recall_of_balanced_members():
+    random = np.random.default_rng(0)
+    y = 1 * (random.random(8000) < 0.04)
+    X = random.normal(size=(8000, 3)) + y[:, None]
+    members = [
+        ("linear", LogisticRegression(class_weight="balanced")),
+        ("bayes", GaussianNB(priors=[0.5, 0.5])),
+    ]
+
+    def recall(model):
+        return model.fit(X[:4000], y[:4000]).predict(X[4000:])[y[4000:] == 1].mean()
+
+    balanced = recall(Combiner(members, rules.Auto(class_weight="balanced")))
+    assert balanced == pytest.approx(recall(members[0][1]), abs=0.04)
+    assert recall(Combiner(members, rules.Auto())) < balanced - 0.3
+
+
+@pytest.mark.parametrize("class_weight", ["even", {7: 1}, {0: -1}, [1, 2, 3]])
+def test_bad_class_weights(class_weight):
+    combiner = Combiner("precomputed", rules.Auto(class_weight=class_weight))
+    with pytest.raises(ValueError, match="class_weight"):
+        combiner.fit(*panel([0.8, 0.7], 50))
