@@ -57,7 +57,8 @@ _STATE: dict[type, dict[str, Any]] = {
     Combiner: {"_n_pruned_": 0, "_levels_": None, "_midpoints_": None},
     PosteriorRule: {"_gaps_": None, "_newcomer_": 0.0, "_asked_": None},
     WeightedVote: {"_new_weight_": 0.0, "_tallies_": None},
-    DawidSkene: {"_tie_order_": None},
+    DawidSkene: {"_tie_order_": None, "_only_breaks_ties_": False},
+    Auto: {"_tie_order_": None, "_has_labels_": True},
     Stack: {"_means_": None, "_is_used_": None},
     CascadeClassifier: {"_least_cost_": None, "_tallies_": np.empty((2, 0), int)},
 }
@@ -73,6 +74,8 @@ def _migrate(loaded: Any, version: int) -> None:
             break
     if isinstance(loaded, Auto):
         state.setdefault("class_weight", None)
+    if "rule" in state and state["rule"] is None and isinstance(loaded, Combiner):
+        state["rule"] = Vote()
     if isinstance(loaded, Stack):  # only a subclass could state another level
         state.setdefault("level", "score" if loaded.level == "score" else "probability")
     if isinstance(loaded, DawidSkene):
@@ -93,6 +96,8 @@ def _migrate(loaded: Any, version: int) -> None:
     elif isinstance(loaded, PosteriorRule):
         state["_evidence_"] = state["_evidence_"].copy()  # it may be mapped read-only
         make_vetoes_finite(state["_evidence_"], state["_bias_"], state["_gaps_"])
+    elif isinstance(loaded, Auto):
+        state["_reads_silence_"] = state["silence"] == "evidence"
     elif isinstance(loaded, LearnedSoftVote):
         state["_factors_"] = state["_factors_"].reshape(2, -1).T
     elif isinstance(loaded, DecidingWrapper) and version < 3:

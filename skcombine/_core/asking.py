@@ -187,19 +187,25 @@ def may_gain_method(member: Any, level: str) -> bool:
     )
 
 
-def refuse_hidden_failures(on_error: str, members: Iterable[Any]) -> None:
-    """Refuse to turn failures into missing votes, when those are read as evidence."""
+def hides_failures(on_error: str, members: Iterable[Any]) -> bool:
+    """Tell whether a failure of any of these members can become a missing vote."""
     parts = (getattr(part, "__self__", part) for part in parts_of(list(members)))
     settings = [
         part.on_error
         for part in parts
         if (is_judge(part) or isinstance(part, Estimator)) and hasattr(part, "on_error")
     ]
-    if "missing" in (on_error, *settings):
+    return "missing" in (on_error, *settings)
+
+
+def refuse_hidden_failures(on_error: str, members: Iterable[Any]) -> None:
+    """Refuse to turn failures into missing votes, when those are read as evidence."""
+    if hides_failures(on_error, members):
         raise ValueError(
             "silence='evidence' cannot be used with on_error='missing', on the "
             "combiner or on a member: a failure would be read as a sign of the class. "
-            "Leave one of the two at its default."
+            "Leave one of the two at its default. Under silence='auto', fit again "
+            "after setting on_error."
         )
 
 

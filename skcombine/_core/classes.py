@@ -149,10 +149,9 @@ def check_target(X: Data, y: Any, allow_gaps: bool = False) -> tuple[Any, Mask]:
         first = is_labelled.argmin()
         raise ValueError(
             f"y has missing labels (NaN, None or blank): {np.sum(~is_labelled)} in "
-            f"all, the first being {show(values[first])} at position {first}. With a "
-            "fixed panel of members, fit on the labelled rows alone. With many raters "
-            "whose votes are stored, Combiner('precomputed', rules.DawidSkene()) "
-            "learns from the unlabelled rows too."
+            f"all, the first being {show(values[first])} at position {first}. Leave "
+            "those rows out. Only a combiner itself takes gaps in y, and only if none "
+            "of its members has to be fitted."
         )
     labels = check_labels(y)
     check_same_length(n_rows, len(labels))

@@ -35,8 +35,8 @@ from skcombine._estimator import Estimator
 from skcombine._labels import Codec
 from skcombine._sklearn import side_by_side
 from skcombine._types import Array, Data, Floats, Seed
+from skcombine.rules._auto import Auto
 from skcombine.rules._base import Rule, abilities_of, learns, updater_of
-from skcombine.rules._vote import Vote
 
 Alpha: TypeAlias = float | str | Mapping[Any, float] | None
 
@@ -54,8 +54,9 @@ def _learns_in_batches(combiner: Any) -> bool:
         return True
     raise AttributeError(  # scikit-learn shows this as the cause of its own error
         "partial_fit needs members that are trained or have partial_fit, and a rule "
-        "that learns nothing or in batches, such as rules.NaiveBayes. Otherwise, keep "
-        "the rows and call refit_rule or fit on them all."
+        "that learns nothing or in batches, as in VotingCombiner or "
+        "NaiveBayesCombiner. Otherwise, keep the rows and call refit_rule or fit on "
+        "them all."
     )
 
 
@@ -77,8 +78,9 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
         With "precomputed_binary", each column of X is one member's probability of the
         second of two classes.
     rule : Rule, default=None
-        One of `skcombine.rules`, or your own. None is `rules.Vote()`. A new rule, or
-        a new `rule__param`, takes effect at the next `fit`.
+        One of `skcombine.rules`, or your own. None is `rules.Auto()`, which works with
+        no labels, some or all. A new rule, or a new `rule__param`, takes effect at the
+        next `fit`.
     cv : int, float, splitter, list of splits or "train", default=5
         Which rows a rule learns from: those held out by this many stratified folds, by
         one hold-out of this share, or by the given splits; or the training rows
@@ -234,8 +236,10 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
             Whatever the members take, or their outputs if they are "precomputed".
             Precomputed labels may be a `VoteTable`.
         y : array-like of shape (n_rows,), default=None
-            The true labels. May be None if no member has to be fitted and the rule
-            needs none. `rules.DawidSkene` also takes None or NaN on some rows.
+            The true labels. If no member has to be fitted, a row may have None or NaN,
+            and y itself may be None if the rule needs no labels. With stored outputs,
+            pass the unlabelled rows too. A live member is not asked about them, unless
+            the rule is `rules.DawidSkene` or your own with `requires_y = False`.
         **fit_params : dict
             `sample_weight` (how many times each row counts) and `groups` (rows that
             stay in one fold). `name__param` goes to the `fit` of the member of that
@@ -266,7 +270,7 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
         X : array-like
             Rows that the members were not trained on.
         y : array-like of shape (n_rows,), default=None
-            Their true labels, all among `classes_`.
+            Their true labels, all among `classes_`, or None or NaN where unknown.
         sample_weight : array-like of shape (n_rows,), default=None
             How many times each row counts.
 
@@ -422,7 +426,7 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
         """Build the rule from the arguments."""
         if self._rule_type:
             return self._rule_type(*map(vars(self).get, self._rule_arguments))
-        return checked_rule(Vote() if self.rule is None else self.rule)
+        return checked_rule(Auto() if self.rule is None else self.rule)
 
     # The fitted state is kept as plain attributes, so that it pickles as such.
 

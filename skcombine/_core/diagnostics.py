@@ -262,8 +262,8 @@ def warn_of_unlabelled(reason: str) -> None:
     """Warn that -1 in y is a class here, though it may stand for "unlabelled"."""
     warn(
         f"y has the label -1, but {reason}, so it may mean 'unlabelled'. Here it "
-        "becomes a class. Leave those rows out or, for rules.DawidSkene, "
-        "mark them with None or NaN."
+        "becomes a class. Leave those rows out or, if no member has to be "
+        "fitted, mark them with None or NaN."
     )
 
 

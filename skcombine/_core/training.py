@@ -20,6 +20,7 @@ from skcombine._core.asking import (
     asking_once,
     check_cache_keys,
     choose_method,
+    hides_failures,
     may_gain_method,
     own_level,
     refuse_hidden_failures,
@@ -63,6 +64,7 @@ from skcombine._core.routing import Routed, route
 from skcombine._core.splits import Split, check_cv, make_splits
 from skcombine._core.view import View, floors_at, threshold_at
 from skcombine._data.outputs import OutputTable, Panel
+from skcombine._data.sampling import with_clear_rows
 from skcombine._data.scores import around_midpoints, find_midpoints, score_header
 from skcombine._data.stored import (
     StoredOutputs,
@@ -77,6 +79,7 @@ from skcombine._sklearn import (
     count_rows,
     cut_params,
     describe_columns,
+    take_rows,
 )
 from skcombine._types import Array, Data, Floats, Indices, Mask
 from skcombine.rules._base import (
@@ -127,6 +130,19 @@ class Validation(NamedTuple):
             part, self.truth[places], None if weight is None else weight[places]
         )
 
+    def labelled_for(self, rule: Rule) -> Self:
+        """Leave out the rows that have no label, if a rule needs one on every row."""
+        if self.truth.min() >= 0 or not rule.requires_y:
+            return self
+        filled = self
+        if strength := abilities_of(rule).clear_rows:
+            votes = self.table.as_votes()
+            truth, weight = with_clear_rows(votes, self.truth, self.weight, strength)
+            if np.any(truth != self.truth):
+                filled = self._replace(truth=truth, sample_weight=weight)
+        places = np.flatnonzero(filled.truth >= 0)
+        return filled.take(places, self.table.panel.class_counts)
+
     def table_for(self, rule: Rule) -> OutputTable:
         """Give the outputs at a rule's level."""
         is_on_labels = self.table.panel.level(rule.level) == "label"
@@ -136,9 +152,10 @@ class Validation(NamedTuple):
         """Call a method that learns, by default the one that fits the rule in place."""
         if method is None:
             method = rule.partial_fit if type(rule).fit is Rule.fit else rule.fit
-        y = self.truth if self.truth.max() >= 0 else None
-        outputs = as_outputs(self.table_for(rule))
-        return method(outputs, y, **weight_argument(self.sample_weight))
+        taught = self.labelled_for(rule)
+        y = taught.truth if taught.truth.max() >= 0 else None
+        outputs = as_outputs(taught.table_for(rule))
+        return method(outputs, y, **weight_argument(taught.sample_weight))
 
     def warn_if_behind(self, rule: Rule) -> None:
         """Warn of a fitted rule that loses to a member, if it is cheap to run."""
@@ -439,15 +456,16 @@ class Training:
         }
 
     def _check_target(self, y: Any, fits_members: bool) -> None:
-        if y is None and (fits_members or (self.learns and self.rule.requires_y)):
+        allow_gaps = y is None or not fits_members
+        self.labels, self.is_labelled = check_target(self.X, y, allow_gaps)
+        needs_labels = fits_members or (self.learns and self.rule.requires_y)
+        if needs_labels and self.labels is None:
             raise ValueError(
                 f"{type(self.combiner).__name__} requires y to be passed, but the "
-                "target y is None. Only a rule that needs no labels, such as the plain "
-                "vote or rules.DawidSkene, over trained or precomputed members can do "
-                "without it."
+                "target y is None, or has no label. Only a rule that needs no labels, "
+                "such as rules.Auto or the plain vote, over trained or precomputed "
+                "members can do without."
             )
-        allow_gaps = y is None or not (fits_members or self.rule.requires_y)
-        self.labels, self.is_labelled = check_target(self.X, y, allow_gaps)
 
     def _count_classes(self, sample_weight: Any, earlier: Floats | float = 0.0) -> None:
         """Encode the labels, with -1 for none, and weigh each class."""
@@ -500,7 +518,7 @@ class Training:
         if folds:
             table = lay_out_folds(view.poll(self.X), splits, folds, self.rule.level)
         else:
-            table = view.read_as_given(self.X)
+            table = self._read(view)
         rows = slice(None) if table.rows_of_X is None else table.rows_of_X
         if self.panel.levels:
             members = map(self.members.get, self.panel.names)
@@ -508,13 +526,42 @@ class Training:
             midpoints = find_midpoints(table, self.truth[rows], is_free)
             self.panel = self.panel._replace(midpoints=midpoints)
             table = around_midpoints(replace(table, panel=self.panel))
-        table = replace(table, groups=self.routed.splitter.get("groups"))
+        fallible = tuple(
+            name
+            for name, member in self.members.items()
+            if hides_failures(self.combiner.on_error, [member])
+        )
+        table = replace(
+            table,
+            panel=table.panel._replace(fallible=fallible),
+            groups=self.routed.splitter.get("groups"),
+        )
         weight = None if self.sample_weight is None else self.sample_weight[rows]
         return Validation(table, self.truth[rows], weight)
+
+    @property
+    def _spares_rows(self) -> bool:
+        """Whether live members, who may cost money, go unasked on unlabelled rows."""
+        can_spare = self.rule.requires_y or abilities_of(self.rule).spares_unlabelled
+        return bool(self.members and can_spare and not self.is_labelled.all())
+
+    def _read(self, view: View) -> OutputTable:
+        """Give the outputs of members that are all trained or stored."""
+        if not self._spares_rows:
+            return view.read_as_given(self.X)
+        rows = np.flatnonzero(self.is_labelled)
+        if len(rows):
+            table = view.read_as_given(take_rows(self.X, rows))
+        else:  # a row that nobody is asked about shows the rule who the members are
+            rows = np.arange(1)
+            table = view.poll(self.X).block(rows)
+        return replace(table, whole_X=self.X, rows_of_X=rows)
 
     def _warn_of(self, validation: Validation, fitted: Collection[str]) -> None:
         """Warn if the outputs look wrong; ``fitted`` names the members fitted here."""
         table, truth, _ = validation
+        if self._spares_rows and self.labels is None:  # nobody was asked
+            return
         if not self.members:
             self._stored(self.panel.level(self.rule.level)).warn_of_misreading(table)
         if self.learns and self.sample_weight is not None:

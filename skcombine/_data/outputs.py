@@ -122,6 +122,7 @@ class Panel(NamedTuple):
     header: tuple[str, ...] | None = None  # of stored scores in fit
     levels: tuple[str, ...] | None = None  # each member's, if the rule lets them differ
     midpoints: Floats | None = None  # of lone columns of scores on an unknown scale
+    fallible: tuple[str, ...] = ()  # in fit, the members whose gaps can be failures
 
     def level(self, of_rule: str) -> str:
         """Give the level that all members' outputs have, or else "mixed"."""

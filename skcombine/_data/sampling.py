@@ -1,4 +1,4 @@
-"""Whether the rows that have a true label look like a random sample of all rows."""
+"""Whether the labelled rows look like a random sample, and what to add if not."""
 
 import math
 from typing import Any
@@ -6,11 +6,64 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse
 
-from skcombine._types import Floats, Mask
+from skcombine._data.outputs import OutputTable
+from skcombine._types import Floats, Indices, Mask
 
 # The bound is loose, so about 1 random sample in 100, or fewer, falls below this.
 _LEAST_CHANCE = 0.025
 _STEEPEST_TILT = 50.0
+_CLARITY_POWER = 8  # so that only rows that are nearly unanimous count as clear
+_ENOUGH_CLARITY = 0.7  # of the labelled rows, as a share of that of all rows
+_MOST_CLEAR_ROWS = 5000
+
+
+def with_clear_rows(
+    votes: OutputTable, truth: Indices, weight: Floats, strength: float
+) -> tuple[Indices, Floats]:
+    """Make up for labels that were put on doubtful rows, with labels from the votes.
+
+    On such rows even good members look no better than chance. So unlabelled rows (-1)
+    get the plain vote's answer, each weighted by how clear its vote is. In all they
+    weigh ``strength`` x the clarity that the labelled rows lack x those rows' weight.
+    This gives each row's class and weight, which is 0 where there is still no class.
+    """
+    is_labelled = truth >= 0
+    as_given = truth, weight * is_labelled
+    is_used = (weight > 0) & votes.has_vote()
+    if is_labelled[is_used].all() or not is_labelled[is_used].any():
+        return as_given
+    shares, winner, lead = _vote_shares(votes)
+    clarity = weight * lead**_CLARITY_POWER
+    n_labels = weight @ (is_labelled & is_used)
+    if_random = clarity.sum() * n_labels / (weight @ is_used)
+    clear = np.flatnonzero(~is_labelled & (clarity > 0))
+    if not len(clear):
+        return as_given
+    lack = _ENOUGH_CLARITY - clarity @ is_labelled / if_random
+    if lack <= 0 or not is_unlike_the_rest(shares[is_used], is_labelled[is_used]):
+        return as_given
+    if len(clear) > _MOST_CLEAR_ROWS:
+        clear = np.random.default_rng(0).choice(clear, _MOST_CLEAR_ROWS, replace=False)
+    truth = truth.copy()
+    truth[clear] = winner[clear]
+    weight = weight * is_labelled
+    weight[clear] = strength * lack * n_labels * clarity[clear] / clarity[clear].sum()
+    return truth, weight
+
+
+def _vote_shares(votes: OutputTable) -> tuple[Any, Indices, Floats]:
+    """Give sparse (rows, classes) shares of the votes, the top class and its lead."""
+    rows, _, codes = votes.triples()
+    shape = len(votes), votes.n_classes
+    shares = sparse.csr_array((1 / votes.votes_per_row()[rows], (rows, codes)), shape)
+    cells = shares.tocoo()
+    top = shares.max(axis=1).toarray().ravel()
+    is_top = cells.data == top[cells.row]
+    winner = np.zeros(len(votes), np.intp)
+    winner[cells.row[is_top]] = cells.col[is_top]
+    second = np.zeros(len(votes))
+    np.maximum.at(second, cells.row, cells.data * (cells.col != winner[cells.row]))
+    return shares, winner, top - second
 
 
 def is_unlike_the_rest(shares: Floats, is_labelled: Mask) -> bool:

@@ -8,10 +8,24 @@ from scipy import special
 
 from skcombine._checks import check_option, check_weights, is_word, listing, show
 from skcombine._data.outputs import OutputTable, Panel
+from skcombine._data.sampling import with_clear_rows
 from skcombine._data.scores import are_probabilities
 from skcombine._types import Array, Floats, Indices, Mask
-from skcombine.rules._auto_terms import AutoForm, designs_of, measure, order_shapes
-from skcombine.rules._base import Abilities, LearningRule
+from skcombine.rules._auto_terms import (
+    AutoForm,
+    designs_of,
+    measure,
+    order_shapes,
+    probability_tables,
+)
+from skcombine.rules._base import Abilities, Engine, LearningRule, engine_of
+from skcombine.rules._dawid_skene import (
+    fit_to_agreement,
+    keyword_members,
+    least_voted_first,
+    trust_in_agreement,
+    votes_by_class,
+)
 from skcombine.rules._fitter import (
     BIAS,
     Coefficients,
@@ -22,12 +36,20 @@ from skcombine.rules._fitter import (
     softmax_loss,
 )
 from skcombine.rules._naive_bayes import warn_of_telling_silence
+from skcombine.rules._soft_vote import Borda, SoftVote
 
 _TRUST = "vote", "rank", "probability", "log", "score"
 _ORDER = "above", "below", "distance"
+_SHARED = "pool", "panel table", "agreement", "evidence", "kinds"  # by all the members
 _MOST_TABLE_CELLS = 125_000
+_ROWS_FOR_TABLES = 2000  # with fewer, the tables on probabilities are held near zero
 _FIRST_SAY = 1.5  # of a lone member; that of n members is taken to be sqrt(n) times it
 _CLEARLY_ORDERED = 2.5  # standard errors
+_BY_LUCK = 0.001
+_CLEAR_ROWS = 0.5  # any stronger, and labels could not overturn a wrong majority
+_PULL_OF_AGREEMENT = (
+    30  # it rests on all the rows, so a few labels should barely move it
+)
 _LEAST_EXCESS = 0.1  # of the errors, that are next to the truth beyond chance
 _CLEARLY_UNEVEN = 3.0  # times the chi-square that even classes would show
 
@@ -91,35 +113,106 @@ class Auto(LearningRule):
     array([0.1, 0.1, 0.8])
     """
 
+    requires_y = False
+
     def __init__(
-        self, level: str = "auto", silence: str = "ignore", class_weight: Any = None
+        self, level: str = "auto", silence: str = "auto", class_weight: Any = None
     ) -> None:
         self.level = level
         self.silence = silence
         self.class_weight = class_weight
 
     def _fit(self, table: OutputTable, truth: Indices, weight: Floats) -> None:
-        levels = self._levels(table)
-        reads_silence = self.silence == "evidence"
+        """Learn from the outputs and any labels (-1 is no label)."""
         if table.rows_of_X is not None:  # a row that is tested twice is still one label
             weight = weight / np.bincount(table.rows_of_X)[table.rows_of_X]
-        counts = np.bincount(truth, weight, table.n_classes)
+        self.levels_ = self._levels(table)
+        self._has_labels_ = bool(truth.max() >= 0)
+        self._reads_silence_ = False
+        self._tie_order_: Indices | None = None
+        if self._has_labels_:
+            fitted, self._scales_ = self._fit_to_labels(table, truth, weight)
+        else:
+            fitted, self._scales_ = self._fit_without_labels(table, weight)
+        self._bias_ = fitted.pop("bias")
+        self._coefficients_ = fitted
+
+    def _fit_without_labels(
+        self, table: OutputTable, weight: Floats
+    ) -> tuple[Named, Named]:
+        """Give the coefficients at which a fit would start, and the scales."""
+        if self.class_weight is not None:
+            raise ValueError(
+                f"class_weight={show(self.class_weight)} weighs the labelled rows, but "
+                "y has no label. Give some labels, or leave class_weight out."
+            )
+        votes = table.as_votes()
+        are_keywords = len(keyword_members(votes, weight)) > 0
+        if are_keywords:
+            self._tie_order_ = least_voted_first(votes, weight)
+        levels = np.full(len(self.levels_), "label")
+        fills_gaps = np.full(len(levels), self.silence != "evidence")
+        scales = measure(votes, None, weight, levels, fills_gaps & (not are_keywords))
+        if not scales["n_votes"].any():  # live members, which were not asked
+            scales["n_votes"] += weight.sum()
+        trust = trust_in_agreement(table, weight) if table.holds_votes else 0.0
+        (prior,) = _priors(scales, weight.sum(), False, 1 - trust, 1)
+        fitted = prior.start() | {"bias": np.zeros(table.n_classes)}
+        if trust:
+            scales["evidence"], scales["kinds"] = fit_to_agreement(table, weight)
+            fitted["agreement"] = np.array([trust])
+        return fitted, scales
+
+    def _fit_to_labels(
+        self, table: OutputTable, truth: Indices, weight: Floats
+    ) -> tuple[Named, Named]:
+        """Give the fitted coefficients, and the scales of their terms."""
+        levels = np.array(self.levels_)
+        votes = table.as_votes()
+        is_labelled = truth >= 0
+        self._rows_to_learn_from(table, weight * is_labelled)  # refuses none
+        is_telling = self._telling_members(votes, truth, weight)
+        agreement = {}
+        trust = 0.0
+        if table.holds_votes and not is_labelled.all():
+            trust = trust_in_agreement(table, weight)
+        if trust:
+            agreement["evidence"], agreement["kinds"] = fit_to_agreement(table, weight)
+
+        truth, weight = with_clear_rows(votes, truth, weight, _CLEAR_ROWS)
+        counts = np.bincount(truth.clip(0), weight, table.n_classes)
         weight = weight * self._class_weights(table.classes, counts)[truth]
         is_small = len(levels) * table.n_classes**2 <= _MOST_TABLE_CELLS
         has_tables = is_small and set(levels) != {"probability"}
-        self._rows_to_learn_from(table, weight)  # refuses a table that has none
-        rows = _rows_to_fit(table, weight, reads_silence, has_tables)
-        if not reads_silence:
-            warn_of_telling_silence(table.as_votes(), truth, weight)
+        rows = _rows_to_fit(table, weight, self._reads_silence_, has_tables)
         table = table.block(rows)
         truth = truth[rows]
         weight = weight[rows]
-        scales = measure(table, truth, weight, np.array(levels), not reads_silence)
-        fitted = _fit_coefficients(table, truth, weight, scales, has_tables)
-        self.levels_ = levels
-        self._scales_ = scales
-        self._bias_ = fitted.pop("bias")
-        self._coefficients_ = fitted
+        scales = measure(table, truth, weight, levels, ~is_telling) | agreement
+        fitted = _fit_coefficients(table, truth, weight, scales, has_tables, trust)
+        if is_small and table.n_classes > 2 and scales["probability"].any():
+            form = AutoForm(fitted, scales, table, self._reads_silence_)
+            fitted["probability table"] = _fit_tables(form, table, truth, weight)
+        return fitted, scales
+
+    def _telling_members(
+        self, votes: OutputTable, truth: Indices, weight: Floats
+    ) -> Mask:
+        """Mark the members whose silence is evidence, and settle that of whole rows."""
+        is_telling = np.full(len(self.levels_), self.silence == "evidence")
+        self._reads_silence_ = self.silence == "evidence"
+        if self.silence == "auto":
+            cast = votes_by_class(votes, weight)
+            counts = np.bincount(truth + 1, weight, votes.n_classes + 1)[1:] + 1
+            is_telling = _name_one_class(cast, counts / counts.sum())
+            is_telling &= cast.sum(axis=0) < weight.sum() * (1 - 1e-9)  # it has gaps
+            is_telling &= np.array(self.levels_) == "label"
+            is_telling &= ~np.isin(votes.member_names, votes.panel.fallible)
+            is_most = cast[:, is_telling].sum() > cast.sum() / 2
+            self._reads_silence_ = bool(is_most and not votes.panel.fallible)
+        if not is_telling.any():
+            warn_of_telling_silence(votes, truth.clip(0), weight * (truth >= 0))
+        return is_telling
 
     @property
     def weights_(self) -> Floats:
@@ -130,15 +223,17 @@ class Auto(LearningRule):
 
     def _abilities(self) -> Abilities:
         return Abilities(
-            reads_silence=self.silence == "evidence",
+            reads_silence=getattr(self, "_reads_silence_", self.silence == "evidence"),
+            spares_unlabelled=True,
             mixes_levels=True,
+            alpha_hint=" For 'majority' or 'unanimity', use VotingCombiner.",
             trusts_new_members=True,
             advice_if_behind="Give it more labels, or use that member alone.",
         )
 
     def _check_arguments(self, panel: Panel) -> None:
         check_option("level", self.level, ["auto", "label", "probability", "score"])
-        check_option("silence", self.silence, ["ignore", "evidence"])
+        check_option("silence", self.silence, ["auto", "ignore", "evidence"])
         self._class_weights(panel.classes, panel.class_counts)
 
     def _class_weights(self, classes: Array, counts: Floats) -> Floats:
@@ -172,7 +267,7 @@ class Auto(LearningRule):
             level = "probability" if are_probabilities(table.by_member) else "score"
         return [level] * len(table.member_names)
 
-    def _engine(self, table: OutputTable) -> AutoForm:
+    def _engine(self, table: OutputTable) -> Engine:
         n_members = len(table.member_names)
         n_known = len(self.levels_)
         were_votes = set(self.levels_) == {"label"}
@@ -184,14 +279,20 @@ class Auto(LearningRule):
                 f"{len(self._bias_)} classes; got {n_members} members' outputs for "
                 f"{table.n_classes}. Give it the same kind of outputs, or fit again."
             )
+        if not (self._has_labels_ or "label" in self.levels_):
+            are_scores = "score" in self.levels_
+            return engine_of(Borda() if are_scores else SoftVote(), table)
         fitted, scales = self._with_unseen(n_members)
-        return AutoForm(fitted, scales, self._bias_, table, self.silence == "evidence")
+        fitted["bias"] = self._bias_
+        form = AutoForm(fitted, scales, table, self._reads_silence_)
+        form.tie_order = self._tie_order_
+        return form
 
     def _with_unseen(self, n_members: int) -> tuple[Named, Named]:
         """Give the coefficients and scales, with unseen members as average voters."""
 
         def padded(name: str, own: Array) -> Array:
-            n_new = 0 if name in ("pool", "panel table") else n_members - len(own)
+            n_new = 0 if name in _SHARED else n_members - len(own)
             return np.concatenate([own, np.zeros((n_new, *own.shape[1:]), own.dtype)])
 
         fitted, scales = (
@@ -204,6 +305,18 @@ class Auto(LearningRule):
                 say = sum(fitted[name].sum() for name in names)
                 fitted[names[0]][~is_seen] = say / is_seen.sum()
         return fitted, scales
+
+
+def _name_one_class(cast: Floats, shares: Floats) -> Mask:
+    """Mark the members that vote for one class only, and not by luck.
+
+    ``cast`` counts the votes as (classes, members), and ``shares`` are the classes'.
+    """
+    n_named = np.count_nonzero(cast, axis=0)
+    by_luck = np.sum(shares[:, None] ** cast.sum(axis=0), axis=0)
+    if n_named.max() == 1 and by_luck[n_named == 1].prod() < _BY_LUCK:
+        return n_named <= 1  # each may have few votes, but they cannot all be lucky
+    return (n_named == 1) & (np.prod(shares[:, None] ** cast, axis=0) < _BY_LUCK)
 
 
 def _rows_to_fit(
@@ -226,6 +339,12 @@ class _Prior(NamedTuple):
     firmness: float
     centre: float
     unit: float
+    pull: float  # toward the centre
+
+    def start(self) -> Named:
+        """Give the factors that have no penalty."""
+        say = self.centre * self.unit
+        return {name: say * share for name, share in self.shares.items()}
 
     def penalty(self, fitted: Named, slopes: Named) -> float:
         """Give the penalty, and add its gradient to ``slopes``."""
@@ -234,18 +353,27 @@ class _Prior(NamedTuple):
         say = factors.sum() / shares.sum()
         drift = factors - say * shares
         excess = say / self.unit - self.centre
-        by_say = excess / self.unit - self.firmness * np.vdot(drift, shares)
+        by_say = self.pull * excess / self.unit - self.firmness * np.vdot(drift, shares)
         for name, own in zip(self.shares, drift, strict=True):
             slopes[name] += 2 * (self.firmness * own + by_say / shares.sum())
-        return float(self.firmness * np.vdot(drift, drift) + excess**2)
+        return float(self.firmness * np.vdot(drift, drift) + self.pull * excess**2)
 
 
 def _fit_coefficients(
-    table: OutputTable, truth: Indices, weight: Floats, scales: Named, has_tables: bool
+    table: OutputTable,
+    truth: Indices,
+    weight: Floats,
+    scales: Named,
+    has_tables: bool,
+    trust: float,
 ) -> Named:
-    """Minimise the log loss plus the penalties, which is a convex problem."""
+    """Minimise the log loss plus the penalties, which is a convex problem.
+
+    ``trust`` is the share of the start that goes to agreement, and not to the vote.
+    """
     is_ordered = has_tables and _errs_by_one(table.as_votes(), truth, weight)
-    priors = _priors(scales, weight.sum(), is_ordered)
+    pull = 1 + _PULL_OF_AGREEMENT * trust
+    priors = _priors(scales, weight.sum(), is_ordered, 1 - trust, pull)
     log_prior = _log_prior(np.bincount(truth, weight, table.n_classes))
     designs = designs_of(table, scales, is_ordered)
     designs["bias"] = BIAS
@@ -254,17 +382,19 @@ def _fit_coefficients(
         lambda residual: (log_prior @ residual.sum(axis=1))[None],
     )
     # The coefficients that are no member's factors are each drawn toward their start.
-    ridges = {"bias": 4.0, "prior": 0.5, "pool": 0.5}
+    ridges = {"bias": 4.0, "prior": 0.5, "pool": 0.5, "agreement": 0.5}
     if has_tables:
         n_seen = int(np.count_nonzero(scales["n_votes"]))
         ridges |= {"panel table": 1, "vote table": n_seen, "rank table": n_seen}
-    ridges = {name: ridge for name, ridge in ridges.items() if name in designs}
+    ridges = {name: ridge * pull for name, ridge in ridges.items() if name in designs}
     nothing = np.zeros((table.n_classes, len(table)))
     start = {name: designs[name].gradient(nothing) for name in ridges}
-    start["prior"] += "pool" not in designs  # probabilities hold the prior already
+    # Probabilities hold the prior already, and so does Dawid-Skene's support.
+    start["prior"] += ("pool" not in designs) - trust
+    if trust:
+        start["agreement"] += trust
     for prior in priors:
-        say = prior.centre * prior.unit
-        start |= {name: say * share for name, share in prior.shares.items()}
+        start |= prior.start()
 
     scores = sum((designs[name].total(own) for name, own in start.items()), nothing)
     posterior = special.softmax(scores, axis=0)
@@ -283,6 +413,22 @@ def _fit_coefficients(
     return fitted
 
 
+def _fit_tables(
+    form: AutoForm, table: OutputTable, truth: Indices, weight: Floats
+) -> Floats:
+    """Fit what each member's probability of one class adds to another's log score.
+
+    The other terms stay as they are: one fit of all is no better, and much slower.
+    """
+    design = probability_tables(table, form.scales["probability"])
+    log_loss = softmax_loss(
+        {"tables": design}, truth, weight, form.totals(table) + form.bias
+    )
+    start = np.zeros((len(table.member_names), table.n_classes, table.n_classes))
+    wanted = {"tables": Coefficients(start, max(0.5, _ROWS_FOR_TABLES / weight.sum()))}
+    return fit_penalised(log_loss, wanted, maxiter=100, ftol=1e-6)["tables"]
+
+
 def _scaled(
     start: Named,
     ridges: dict[str, float],
@@ -297,7 +443,7 @@ def _scaled(
     wanted = {}
     for name, ridge in ridges.items():
         curvature = np.abs(designs[name].gradient(variance)) + 2 * ridge
-        lowest = 0 if name in ("prior", "pool") else -np.inf
+        lowest = 0 if name in ("prior", "pool", "agreement") else -np.inf
         wanted[name] = Coefficients(start[name], ridge, lowest, scale=curvature**-0.5)
     of_votes = designs["vote"].gradient(variance).clip(0)
     for prior in priors:
@@ -308,7 +454,9 @@ def _scaled(
     return wanted
 
 
-def _priors(scales: Named, n_rows: float, is_ordered: bool) -> list[_Prior]:
+def _priors(
+    scales: Named, n_rows: float, is_ordered: bool, centre: float, pull: float
+) -> list[_Prior]:
     """Give one prior for the factors of trust, and one for each term of order."""
     is_seen = scales["n_votes"] > 0
     votes_per_row = max(scales["n_votes"].sum() / n_rows, 1)
@@ -316,10 +464,11 @@ def _priors(scales: Named, n_rows: float, is_ordered: bool) -> list[_Prior]:
     has = scales | {"vote": is_seen, "log": scales["probability"]}
     n_terms = np.sum([has[name] for name in _TRUST], axis=0).clip(1)
     shares = {name: has[name] / n_terms for name in _TRUST if has[name].any()}
-    priors = [_Prior(shares, 0.5, 1, unit)]
+    priors = [_Prior(shares, 0.5, centre, unit, pull)]
     if is_ordered:
         priors += [
-            _Prior({name: 1.0 * is_seen}, votes_per_row, 0, unit) for name in _ORDER
+            _Prior({name: 1.0 * is_seen}, votes_per_row, 0, unit, pull)
+            for name in _ORDER
         ]
     return priors
 

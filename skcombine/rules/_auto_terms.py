@@ -7,6 +7,8 @@ The log scores are linear in the coefficients, which go by these names:
 - "vote table" and "rank table" are each member's confusions, and "panel table" those
   of the mean vote.
 - "pool" is one factor, on the logarithm of the mean probability.
+- "probability table" is what each member's probability of one class says of another.
+- "agreement" is one factor, on the log support of Dawid-Skene fitted without labels.
 """
 
 from functools import cached_property
@@ -19,6 +21,7 @@ from scipy import sparse
 from skcombine._checks import listing, warn
 from skcombine._data.outputs import OutputTable
 from skcombine._types import Array, Floats, Indices, Mask
+from skcombine.rules._dawid_skene import log_support
 from skcombine.rules._fitter import Design, Named
 from skcombine.rules._linear import SoftmaxForm, vote_term
 from skcombine.rules._soft_vote import softened_log
@@ -33,11 +36,12 @@ _CLEAR_GAIN = 0.05  # in correlation with the truth
 
 
 def measure(
-    table: OutputTable, truth: Indices, weight: Floats, levels: Array, fills_gaps: bool
+    table: OutputTable, truth: Any, weight: Floats, levels: Array, fills_gaps: Mask
 ) -> Named:
     """Take each member's scales from the validation rows, and mark its kinds of term.
 
-    A member that never voted has no scale, so only its top class will be read.
+    A member that never voted has no scale, so only its top class will be read. Only
+    scores need the ``truth``.
     """
     rows, members, _ = table.as_votes().triples()
     n_votes = np.bincount(members, weight[rows], len(levels))
@@ -83,6 +87,9 @@ def designs_of(
         "vote table": tables,
         "panel table": Design(lambda w: w.T @ mean, lambda r: mean @ r.T),
     }
+    if "evidence" in scales:
+        scores = log_support(table, scales["evidence"], scales["kinds"])
+        designs["agreement"] = Design.times(scores)
     if is_ordered:
         shapes = order_shapes(table.n_classes).items()
         designs |= {name: _spread(factors, shape) for name, shape in shapes}
@@ -197,6 +204,17 @@ def _designs_of_scores(table: OutputTable, scales: Named) -> dict[str, Design]:
     return designs
 
 
+def probability_tables(table: OutputTable, owners: Mask) -> Design:
+    """Give each member a (classes, classes) table on its centred probabilities."""
+    n_classes = table.n_classes
+    centred = np.nan_to_num(table.by_member - 1 / n_classes) * _each(owners)
+    features = centred.transpose(0, 2, 1).reshape(-1, len(table))
+    return Design(
+        lambda tables: tables.reshape(-1, n_classes).T @ features,
+        lambda residual: (features @ residual.T).reshape(-1, n_classes, n_classes),
+    )
+
+
 def _standardised(scores: Floats, scales: Named) -> Floats:
     """Put (members, classes, rows) scores on one scale."""
     centred = scores - scores.mean(1, keepdims=True) - scales["centre"][:, :, None]
@@ -304,11 +322,11 @@ class AutoForm(SoftmaxForm):
         self,
         fitted: Named,
         scales: Named,
-        bias: Floats,
         table: OutputTable,
         reads_silence: bool,
     ) -> None:
-        self.fitted = fitted
+        self.fitted = fitted = fitted.copy()
+        bias = fitted.pop("bias")
         self.scales = scales
         self.holds_votes = table.holds_votes
         self.is_ordered = "above" in fitted
@@ -323,7 +341,8 @@ class AutoForm(SoftmaxForm):
             self.of_mean = scales["share"][:, None, None] * own + shared
             coef = np.pad(own + shared + fitted["vote table"], [(0, 0), (0, 1), (0, 0)])
         super().__init__([vote_term(coef, table)], bias, table, None, reads_silence)
-        self.is_bounded = self.forecasts = table.holds_votes and "rank" not in fitted
+        is_sum = fitted.keys().isdisjoint(["rank", "agreement"])
+        self.is_bounded = self.forecasts = table.holds_votes and is_sum
         self.rounding = 0
 
     def totals(self, block: OutputTable) -> Floats:
@@ -337,6 +356,9 @@ class AutoForm(SoftmaxForm):
 
     def _by_kind(self, block: OutputTable) -> Floats:
         designs = designs_of(block, self.scales, self.is_ordered)
+        if "probability table" in self.fitted:
+            owners = self.scales["probability"]
+            designs["probability table"] = probability_tables(block, owners)
         totals = np.zeros((self.n_classes, len(block)))
         for name, coefficients in self.fitted.items():
             totals += designs[name].total(coefficients)
@@ -376,6 +398,8 @@ class AutoForm(SoftmaxForm):
             owners = scales["probability"]
             mean = (outputs * _each(owners / owners.sum())).sum(axis=0)
             totals = totals + np.log(mean + POOL_ADDEND / n_classes) * fitted["pool"]
+        if "probability table" in fitted:
+            added = added + (outputs - 1 / n_classes) @ fitted["probability table"]
         if "score" in fitted:
             centred = outputs - outputs.sum(axis=2, keepdims=True) / float(n_classes)
             z = (centred - scales["centre"][:, None]) / _each(scales["spread"])

@@ -39,6 +39,8 @@ class Abilities(NamedTuple):
     mixes_levels: bool = False  # each member may have its own, and its own scale
     counts_any_vote: bool = False  # even an inactive member's ends a row's silence
     trusts_new_members: bool = False  # those of a VoteTable that fit has not seen
+    spares_unlabelled: bool = False  # it needs no y, nor live votes on rows with none
+    clear_rows: float = 0.0  # the strength of `with_clear_rows`, if fit needs every y
     order: Any = None  # the classes from lowest to highest, if its arguments give them
     named_alphas: Mapping[str, float] = {}
     alpha_hint: str = ""

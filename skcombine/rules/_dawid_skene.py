@@ -39,6 +39,11 @@ _PSEUDO_VOTES_PER_CLASS = 5  # steady the thinner rows of a model with several k
 _PSEUDO_ROWS = 10
 _LEAST_GAIN = 1e-3  # in log likelihood per vote; kinds that gain less only blur classes
 _DAMPING = 0.35
+_LEAST_VOTES = 2.5  # on the average row, for agreement to show who is right
+_MOST_COMPARED = 100  # members, in counting the independent ones
+_CROWD = 15  # independent members, at which agreement counts as much as the plain vote
+_LEAST_TRUST = 0.03  # enough to settle the closest votes
+_MOST_TABLE_CELLS, _MOST_ROW_CELLS = 5_000_000, 50_000_000  # that Auto spends on it
 _FEWER = "Use fewer of these, or rules.Vote()."
 
 
@@ -64,6 +69,10 @@ class DawidSkene(LearningRule):
     are plainly unlike the rest, `d` stays 0.35. Labels that were chosen by doubt cannot
     overturn the majority, as random ones can, and `fit` warns if they contradict it.
 
+    With under 2.5 votes on the average unlabelled item, agreement cannot show who is
+    right. Unless most items have a label, the answer is then the plain vote's, and the
+    model only breaks its ties.
+
     Members that only ever name one class, as keyword rules do, are not raters. If they
     cast over a fifth of the votes, `fit` warns and the rule becomes a plain vote, with
     ties going to the class that is voted least. The attributes then take the vote
@@ -71,7 +80,7 @@ class DawidSkene(LearningRule):
 
     The rule is for many independent raters, most of whom are better than chance. With
     language models as judges, or classifiers that share training data, it often loses
-    to the plain vote; label some rows and use `WeightedVote` or `NaiveBayes` there.
+    to the plain vote. `Auto` tells the two cases apart, and uses this rule on the first.
 
     Time and memory follow the number of votes. `fit` refuses more than 25 million
     members x classes^2 x `n_components`, or 250 million rows x classes x
@@ -135,20 +144,22 @@ class DawidSkene(LearningRule):
                 "vote for one class only, as keyword rules do. They are not raters, "
                 "and DawidSkene cannot learn from them, so it uses the plain vote, "
                 "with ties going to the class that is voted least. To learn from when "
-                "they vote, fit rules.NaiveBayes(silence='evidence') on labelled rows.",
+                "they vote, label some rows and use rules.Auto().",
                 QualityWarning,
             )
             expected = em.as_voted(weight)
             model = _Model(expected, *em.count(expected))
             counts = model.counts
-            n_votes = counts.sum(axis=(0, 1, 3)).round(6)
-            self._tie_order_: Indices | None = n_votes.argsort(kind="stable")
+            self._tie_order_: Indices | None = least_voted_first(table, weight)
         else:
             model = em.best_model()
             self._tie_order_ = None
             self._evidence_ = _evidence(model.counts)
             self._bias_ = _log_prior(model.sizes)
             self._damping_ = em.damping(model)
+            is_unlabelled = weight @ em.is_labelled < weight @ ~em.is_labelled
+            is_thin = _mean_votes(table, weight) < _LEAST_VOTES
+            self._only_breaks_ties_ = bool(is_unlabelled and is_thin)
             # The lone votes, which EM leaves out, are shared as each alone suggests.
             shares = special.softmax(self._evidence_ + self._bias_.ravel(), axis=1)
             lone = shares.T * ((weight - em.weight) @ em.votes)
@@ -186,11 +197,98 @@ class DawidSkene(LearningRule):
         return engine
 
     def _posterior(self, block: OutputTable) -> Floats:
-        """Add the votes' evidence, pool the kinds, and damp by the number of votes."""
-        votes = _vote_matrix(block, len(self.accuracies_))
-        scores = _pool_kinds(_log_joint(votes, self._evidence_, self._bias_))
-        scores /= 1 + self._damping_ * np.maximum(block.votes_per_row() - 1, 0)
-        return special.softmax(scores, axis=0)
+        scores = log_support(block, self._evidence_, self._bias_, self._damping_)
+        posterior = special.softmax(scores, axis=0)
+        if not self._only_breaks_ties_:
+            return posterior
+        # Of two more votes, the model casts half of one, which can overturn no lead.
+        counts = count_votes(block) + 0.5 * posterior + 1.5 / block.n_classes
+        return counts / counts.sum(axis=0)
+
+
+def log_support(
+    block: OutputTable, evidence: Floats, bias: Floats, damping: float = _DAMPING
+) -> Floats:
+    """Add the votes' evidence, pool the kinds, and damp by the number of votes.
+
+    This gives (classes, rows) log scores, with a mean of 0 on each row.
+    """
+    votes = _vote_matrix(block, len(evidence) // block.n_classes - 1)
+    scores = _pool_kinds(_log_joint(votes, evidence, bias))
+    scores -= scores.mean(axis=0)
+    return scores / (1 + damping * np.maximum(block.votes_per_row() - 1, 0))
+
+
+def fit_to_agreement(table: OutputTable, weight: Floats) -> tuple[Floats, Floats]:
+    """Fit the default model without labels; give `log_support` its two arrays."""
+    model = _EM(table, np.full(len(table), -1), weight, DawidSkene()).best_model()
+    return _evidence(model.counts), _log_prior(model.sizes)
+
+
+def trust_in_agreement(table: OutputTable, weight: Floats) -> float:
+    """Say from 0 to 1 how far to follow the model, and not the plain vote.
+
+    It takes many independent members, and more than two votes on a row.
+    """
+    n_table_cells = len(table.member_names) * table.n_classes**2
+    n_row_cells = len(table) * table.n_classes
+    if n_table_cells > _MOST_TABLE_CELLS or n_row_cells > _MOST_ROW_CELLS:
+        return 0.0
+    overlap = min(_mean_votes(table, weight) - 2, 1)
+    if overlap <= 0 or len(keyword_members(table, weight)):
+        return 0.0
+    of_crowd = 1 / (1 + (_CROWD / _count_independent(table, weight)) ** 4)
+    return overlap * (_LEAST_TRUST + (1 - _LEAST_TRUST) * of_crowd)
+
+
+def _mean_votes(table: OutputTable, weight: Floats) -> float:
+    """Give the number of votes on the average row that has any, or else 0."""
+    n_votes = table.votes_per_row()
+    return float(weight @ n_votes / (weight @ (n_votes > 0) or 1))
+
+
+def _count_independent(table: OutputTable, weight: Floats) -> float:
+    """Count the busiest members, so that those who copy each other count as one.
+
+    Independent members j and l agree beyond chance (Cohen's kappa) by the product of
+    their skills. Their copying is what clearly remains, as a partial correlation.
+    """
+    rows, members, codes = table.triples()
+    n_cast = np.bincount(members, weight[rows])
+    busiest = np.argsort(-n_cast, kind="stable")[: np.count_nonzero(n_cast)]
+    busiest = busiest[:_MOST_COMPARED]
+    shape = len(table), len(n_cast)
+
+    def marked(is_kept: Any) -> Any:
+        cells = rows[is_kept], members[is_kept]
+        return sparse.csc_array((weight[cells[0]] ** 0.5, cells), shape)[:, busiest]
+
+    is_busy = np.isin(members, busiest)
+    cast = marked(is_busy)
+    shared = (cast.T @ cast).toarray()
+    np.fill_diagonal(shared, 0)
+    n_shared = np.where(shared > 0, shared, np.inf)
+    agreed = by_chance = np.zeros_like(shared)
+    for code in range(table.n_classes):
+        own = marked(is_busy & (codes == code))
+        shares = (own.T @ cast).toarray() / n_shared
+        agreed = agreed + (own.T @ own).toarray() / n_shared
+        by_chance = by_chance + shares * shares.T
+    kappa = (agreed - by_chance) / np.maximum(1 - by_chance, 1e-9)
+
+    skill = np.full(len(busiest), 0.5)
+    for _ in range(50):  # least squares, by damped steps
+        best = (shared * kappa) @ skill / np.maximum(shared @ skill**2, 1e-9)
+        skill = (skill + best.clip(0, 0.99)) / 2
+    spread = np.sqrt(1 - skill**2)
+    excess = (kappa - np.outer(skill, skill)) / np.outer(spread, spread)
+    copying = (excess - 2 / np.sqrt(n_shared)).clip(0, 1) * (shared > 0)
+    return float(np.sum(1 / (1 + copying.sum(axis=1))))
+
+
+def least_voted_first(table: OutputTable, weight: Floats) -> Indices:
+    """Order the classes to break the ties of keyword rules: a rare keyword says more."""
+    return (count_votes(table) @ weight).round(6).argsort(kind="stable")
 
 
 def _smoothed_shares(block: OutputTable) -> Floats:
@@ -394,13 +492,17 @@ class _EM:
         return _log_joint(each_vote, evidence, _log_prior(model.sizes))
 
 
+def votes_by_class(table: OutputTable, weight: Floats) -> Floats:
+    """Weigh each member's votes for each class, as (classes, members)."""
+    return (weight @ one_hot(table, table.n_classes)).reshape(-1, table.n_classes).T
+
+
 def keyword_members(table: OutputTable, weight: Floats) -> Indices:
     """List the members that name one class only, if they cast many of the votes.
 
     What a keyword rule knows is in when it votes, which EM does not read.
     """
-    votes = one_hot(table, table.n_classes)
-    cast = (weight @ votes).reshape(-1, table.n_classes).T
+    cast = votes_by_class(table, weight)
     shares = cast.sum(axis=1, keepdims=True) / (cast.sum() or 1)
     is_unlikely = np.prod(shares**cast, axis=0) < 0.001  # for a rater
     is_keyword = is_unlikely & (np.count_nonzero(cast, axis=0) == 1)
