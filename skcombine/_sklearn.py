@@ -22,7 +22,7 @@ from sklearn.utils.validation import (
 )
 
 from skcombine._checks import listing, show
-from skcombine._types import Array, Data, Indices
+from skcombine._types import Array, Data, Indices, Mask
 
 try:
     from sklearn.utils._repr_html.estimator import _VisualBlock
@@ -165,6 +165,14 @@ def check_columns(estimator: Any, X: Data) -> None:
 def take_rows(X: Data, rows: Indices) -> Data:
     """Select rows, whatever the container."""
     return take(indexable(X)[0], rows)
+
+
+def labelled_part(values: Data, is_labelled: Mask) -> Data:
+    """Select the marked rows of X, or of an argument that may be None."""
+    if values is None or is_labelled.all():
+        return values
+    check_same_length(count_rows(values), len(is_labelled))
+    return take_rows(values, np.flatnonzero(is_labelled))
 
 
 def replace_rows(X: Data, rows: Indices, new: Data) -> Data:

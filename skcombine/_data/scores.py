@@ -351,10 +351,13 @@ def _midpoint(scores: Floats, truth: Indices) -> float:
     """Cut one member's scores between two classes.
 
     Margins turn at 0, and grades from 0 to 10 at 5, if that lies between the classes'
-    means. A long tail can mislead them all, and the scores are then cut by rank.
+    means. A long tail can mislead them all, and the scores are then cut by rank. With
+    no label, scores of both signs are taken for margins, and others cut at the median.
     """
     if not len(scores):
         return 0.0
+    if truth.max() < 0:
+        return 0.0 if scores.min() < 0 < scores.max() else float(np.median(scores))
     first = scores[truth == 0]
     second = scores[truth == 1]
     means = [np.sum(own / max(len(own), 1)) for own in (first, second)]

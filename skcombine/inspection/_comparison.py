@@ -23,12 +23,15 @@ from skcombine._core.cross_validation import (
     ending_in,
     give_away_classes,
     skip_frozen_steps,
+    steps_of,
 )
+from skcombine._core.fitting import FitData
 from skcombine._core.members import (
     active_members,
     draw_seed,
     is_precomputed,
     is_trained,
+    needs_fitting,
     seeded,
 )
 from skcombine._core.splits import check_cv, make_splits
@@ -37,7 +40,7 @@ from skcombine._core.view import floors_at
 from skcombine._data.outputs import Panel
 from skcombine._decision import Lead, decide
 from skcombine._estimator import refuse_free_form
-from skcombine._sklearn import as_array, final_estimator, last_step
+from skcombine._sklearn import as_array, final_estimator, labelled_part, last_step
 from skcombine._types import Array, Data, Indices, Seed
 from skcombine.inspection._predictions import Member, split_by_member
 from skcombine.inspection._rendering import Block, Result, count, records, short_name
@@ -81,7 +84,9 @@ def compare_rules(
     X : array-like or VoteTable
         The rows, as `estimator.fit` takes them.
     y : array-like of shape (n_rows,)
-        Their true labels.
+        Their true labels. If no member has to be fitted, a row may have None or NaN.
+        Only the labelled rows are then split by `cv` and scored, and a rule on stored
+        outputs also sees the others, as it does in `fit`.
     rules : list of Rule, default=None
         None is every built-in rule but `MedianVote`. Those that a `Combiner` would
         refuse on this X are left out, and the table says why. A listed rule raises.
@@ -128,8 +133,6 @@ def compare_rules(
             f"in one; got {show(given)}. Of a wrapper or a search, give its "
             ".estimator. To keep the members as they are, freeze each one."
         )
-    if y is None:
-        raise ValueError("compare_rules needs the true labels to score by; y is None.")
     rules = _check_rules(rules)
     # A plain Combiner can take any rule, which a preset cannot.
     shared = Combiner([]).get_params(deep=False).keys() - {"rule", "alpha", "cv"}
@@ -139,7 +142,17 @@ def compare_rules(
     if random_state is not None:
         params["random_state"] = random_state
     steps, rows = skip_frozen_steps(estimator, X)
-    labels, _ = check_target(rows, y)
+    allow_gaps = y is None or not needs_fitting(active_members(given.estimators))
+    labels, is_labelled = check_target(rows, y, allow_gaps)
+    if labels is None:
+        raise ValueError("compare_rules needs the true labels to score by; y has none.")
+    with_gaps = None
+    if not is_labelled.all():
+        if is_precomputed(given.estimators) and not steps_of(steps):
+            with_gaps = FitData(rows, y, {"sample_weight": sample_weight})
+        X, rows, groups, sample_weight = (
+            labelled_part(own, is_labelled) for own in (X, rows, groups, sample_weight)
+        )
     fit_params = {"groups": groups, "sample_weight": sample_weight}
     with _each_warning_once(), asking_once(rows):
         weight = None
@@ -149,7 +162,7 @@ def compare_rules(
         alpha = given.alpha if scorer.sees_abstentions else None
         plain = ending_in(steps, Combiner(**params, cv=cv))
         folds = _Folds(plain, rows, labels, fit_params, rule_of(clone(given)), rules)
-        answers = folds.rule_answers(scorer, alpha)
+        answers = folds.rule_answers(scorer, alpha, with_gaps)
         member, constant, notes = folds.member_answers(scorer, alpha)
         units = None if groups is None else as_array(groups).astype(str)
         columns = _gains(member, answers, scorer, units)
@@ -251,15 +264,26 @@ class _Folds:
         levels = sorted({training.rule.level for training in trainings})
         self.outputs.fit_members(trainings[0], levels, refit=False)
 
-    def rule_answers(self, scorer: Scorer, alpha: Any) -> dict[str, Answers]:
-        """Fit each rule on each fold, and let it answer the test rows."""
+    def rule_answers(
+        self, scorer: Scorer, alpha: Any, with_gaps: FitData | None
+    ) -> dict[str, Answers]:
+        """Fit each rule on each fold, and let it answer the test rows.
+
+        ``with_gaps`` has all the stored outputs, if the folds hold only the labelled.
+        """
         found = {}
         for name, training in self.trainings.items():
             with self._trying(name):
                 floors = floors_at(alpha, training.panel.classes, training.rule)
                 folds = self._folds(training)
+                sources = folds
+                if with_gaps is not None:
+                    sources = _with_unlabelled(folds, training, with_gaps)
                 found[name] = joined(
-                    [_answers_on(fold, training.rule, floors, scorer) for fold in folds]
+                    [
+                        _answers_on(fold, source, training.rule, floors, scorer)
+                        for fold, source in zip(folds, sources, strict=True)
+                    ]
                 )
         return found
 
@@ -417,9 +441,29 @@ def _is_bare(member: Any) -> bool:
     return is_trained(member) and not any(hasattr(member, name) for name in said)
 
 
-def _answers_on(fold: Fold, rule: Rule, floors: Any, scorer: Scorer) -> Answers:
-    """Fit a rule on a fold's training rows, and let it answer the test rows."""
-    rule, table = fold.fit(rule)
+def _with_unlabelled(
+    folds: list[Fold], training: Training, data: FitData
+) -> list[Fold]:
+    """Place folds of the labelled rows among all rows, and teach the others in each."""
+    own = Training(training.combiner, training.rule, data.X)
+    whole = own.prepare(data.y, data.params).validate({}, [], {})
+    known = np.flatnonzero(whole.truth >= 0)
+    unknown = np.flatnonzero(whole.truth < 0)
+    return [
+        fold._replace(
+            validation=whole,
+            taught=np.union1d(known[fold.taught], unknown),
+            tested=known[fold.tested],
+        )
+        for fold in folds
+    ]
+
+
+def _answers_on(
+    fold: Fold, source: Fold, rule: Rule, floors: Any, scorer: Scorer
+) -> Answers:
+    """Fit a rule on the training rows of ``source``, to answer the fold's test rows."""
+    rule, table = source.fit(rule)
     engine = engine_of(rule, table)
     lead = engine.lead(table)
     rows = fold.validation.rows[fold.tested]

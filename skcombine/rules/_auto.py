@@ -1,6 +1,7 @@
 """One model of every kind of output, which starts from the plain vote."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +15,19 @@ from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.rules._auto_terms import (
     AutoForm,
     designs_of,
+    margin_quantiles,
+    mean_rank,
     measure,
     order_shapes,
     probability_tables,
 )
-from skcombine.rules._base import Abilities, Engine, LearningRule, engine_of
+from skcombine.rules._base import (
+    Abilities,
+    Engine,
+    FormulaEngine,
+    LearningRule,
+    engine_of,
+)
 from skcombine.rules._dawid_skene import (
     fit_to_agreement,
     keyword_members,
@@ -55,12 +64,22 @@ _CLEARLY_UNEVEN = 3.0  # times the chi-square that even classes would show
 
 
 class Auto(LearningRule):
-    """The rule to start with: one model for labels, confidences and any scores.
+    """The default rule: one model for labels, confidences and any scores.
 
-    With few labels it stays close to the plain vote. With more, it learns whom to
-    trust, which members repeat each other, and each member's bias. The support is a
-    softmax over a bias for each class plus a few terms for each member, whose factors
-    are not negative and are drawn toward each other. It is a single fit, not a search.
+    `y` may be None, or unknown on some rows. With few labels it stays close to the
+    plain vote. With more, it learns whom to trust, which members repeat each other, and
+    each member's bias. The support is a softmax over a bias for each class plus a few
+    terms for each member, whose factors are not negative and are drawn toward each
+    other. It is a fit, not a search.
+
+    Pass stored outputs whole, with their unlabelled rows. On many independent raters
+    the rule then starts from `DawidSkene`, and on a few members, or ones that copy each
+    other, from nearly the plain vote. Those rows also show if the labels were put on
+    doubtful rows, which it allows for. Live members are asked only about labelled rows.
+
+    With no label at all, that start is the answer. Probabilities are then averaged, and
+    scores are ranked and averaged. The support ranks the rows by doubt, but it is no
+    probability.
 
     It reads a vote's confidence by its rank among that member's validation
     confidences, and a vote that lacks one counts as a middling one. A member that had
@@ -80,16 +99,19 @@ class Auto(LearningRule):
         judges give labels. So does a stored table, unless it has three dimensions, its
         columns name their classes, or it is "precomputed_binary". Each member's scores
         may have a scale of their own.
-    silence : {"ignore", "evidence"}, default="ignore"
+    silence : {"auto", "ignore", "evidence"}, default="auto"
         With "ignore", the other members stand in for a missing one, and a row with no
-        vote has no support. Use "evidence" if a missing vote says something about the
-        class, as it does from a keyword rule.
+        vote has no support. With "evidence", a missing vote says something about the
+        class. "auto" takes it as evidence from a member that only ever votes for one
+        class, as a keyword rule does, unless `on_error="missing"` can turn its failures
+        into gaps. If such members cast most votes, a row with no vote is answered too.
     class_weight : "balanced" or dict, default=None
         How much each class's rows count in what the rule learns, as in scikit-learn.
         "balanced" makes the classes count alike, and a class that a dict leaves out
         has the weight 1. With None, the rule seeks the likeliest class, and so undoes
         any class weights of its members. With weights, the support is a probability
-        only for classes that are as common as the weights make them.
+        only for classes that are as common as the weights make them. It needs
+        some labels.
 
     Attributes
     ----------
@@ -97,7 +119,8 @@ class Auto(LearningRule):
         What was read from each member: "label", "probability" or "score".
     weights_ : ndarray of shape (n_members,)
         Each member's share of the fitted factors. Even a member with 0 is asked, since
-        its confusions may tell something, and it stands in for the missing.
+        its confusions may tell something, and it stands in for the missing. What
+        agreement shows of a rater is not in it: see `inspection.member_table`.
 
     Examples
     --------
@@ -155,6 +178,8 @@ class Auto(LearningRule):
         scales = measure(votes, None, weight, levels, fills_gaps & (not are_keywords))
         if not scales["n_votes"].any():  # live members, which were not asked
             scales["n_votes"] += weight.sum()
+        if "score" in self.levels_ and table.n_classes == 2 and table.has_vote().any():
+            scales["margins"] = margin_quantiles(table, weight)
         trust = trust_in_agreement(table, weight) if table.holds_votes else 0.0
         (prior,) = _priors(scales, weight.sum(), False, 1 - trust, 1)
         fitted = prior.start() | {"bias": np.zeros(table.n_classes)}
@@ -279,6 +304,8 @@ class Auto(LearningRule):
                 f"{len(self._bias_)} classes; got {n_members} members' outputs for "
                 f"{table.n_classes}. Give it the same kind of outputs, or fit again."
             )
+        if (margins := self._scales_.get("margins")) is not None:
+            return FormulaEngine(partial(mean_rank, margins), table, 2 * n_members)
         if not (self._has_labels_ or "label" in self.levels_):
             are_scores = "score" in self.levels_
             return engine_of(Borda() if are_scores else SoftVote(), table)

@@ -306,6 +306,30 @@ def _ranks(quantiles: Floats, members: Array, stated: Floats) -> Floats:
     return np.where(np.isnan(stated), 0.5, n_passed / (2 * _N_QUANTILES))
 
 
+def margin_quantiles(table: OutputTable, weight: Floats) -> Floats:
+    """Measure each member's leads for either of two classes: (members, 2, steps)."""
+    rows, sides, margins = _margins(table)
+    n_members = len(table.member_names)
+    quantiles = _quantiles(sides, np.abs(margins), weight[rows], 2 * n_members)
+    return quantiles.reshape(n_members, 2, -1)
+
+
+def mean_rank(quantiles: Floats, block: OutputTable) -> Floats:
+    """Give (2, rows) support from the rank of each member's lead among its others."""
+    rows, sides, margins = _margins(block)
+    ranks = _ranks(quantiles.reshape(-1, _N_QUANTILES), sides, np.abs(margins))
+    signed = np.sign(margins) * ranks.clip(0.5 / _N_QUANTILES)
+    mean = np.bincount(rows, signed, len(block)) / block.votes_per_row().clip(1)
+    return np.array([1 - mean, 1 + mean]) / 2
+
+
+def _margins(table: OutputTable) -> tuple[Indices, Indices, Floats]:
+    """Give each output's row, 2 x its member + its class, and the second class's lead."""
+    rows, members, codes = table.as_votes().triples()
+    first, second = table.by_member[members, rows].T
+    return rows, 2 * members + codes, second / 2 - first / 2
+
+
 _MANY_VOTES = 20
 _ROWS_TO_SAMPLE = 10_000
 
