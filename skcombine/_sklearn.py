@@ -18,6 +18,7 @@ from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.validation import (
     _check_feature_names,
     _check_n_features,
+    check_consistent_length,
     validate_data,
 )
 
@@ -171,7 +172,7 @@ def labelled_part(values: Data, is_labelled: Mask) -> Data:
     """Select the marked rows of X, or of an argument that may be None."""
     if values is None or is_labelled.all():
         return values
-    check_same_length(count_rows(values), len(is_labelled))
+    check_consistent_length(values, is_labelled)
     return take_rows(values, np.flatnonzero(is_labelled))
 
 

@@ -177,7 +177,7 @@ class Auto(LearningRule):
         fills_gaps = np.full(len(levels), self.silence != "evidence")
         scales = measure(votes, None, weight, levels, fills_gaps & (not are_keywords))
         if not scales["n_votes"].any():  # live members, which were not asked
-            scales["n_votes"] += weight.sum()
+            scales["n_votes"] = np.full(len(levels), weight.sum())
         if "score" in self.levels_ and table.n_classes == 2 and table.has_vote().any():
             scales["margins"] = margin_quantiles(table, weight)
         trust = trust_in_agreement(table, weight) if table.holds_votes else 0.0
@@ -235,7 +235,7 @@ class Auto(LearningRule):
             is_telling &= ~np.isin(votes.member_names, votes.panel.fallible)
             is_most = cast[:, is_telling].sum() > cast.sum() / 2
             self._reads_silence_ = bool(is_most and not votes.panel.fallible)
-        if not is_telling.any():
+        if not (is_telling.any() or votes.panel.fallible):
             warn_of_telling_silence(votes, truth.clip(0), weight * (truth >= 0))
         return is_telling
 

@@ -40,6 +40,7 @@ _PSEUDO_ROWS = 10
 _LEAST_GAIN = 1e-3  # in log likelihood per vote; kinds that gain less only blur classes
 _DAMPING = 0.35
 _LEAST_VOTES = 2.5  # on the average row, for agreement to show who is right
+_ENOUGH_LABELLED = 30  # votes of the average member, to show it without agreement
 _MOST_COMPARED = 100  # members, in counting the independent ones
 _CROWD = 15  # independent members, at which agreement counts as much as the plain vote
 _LEAST_TRUST = 0.03  # enough to settle the closest votes
@@ -69,9 +70,9 @@ class DawidSkene(LearningRule):
     are plainly unlike the rest, `d` stays 0.35. Labels that were chosen by doubt cannot
     overturn the majority, as random ones can, and `fit` warns if they contradict it.
 
-    With under 2.5 votes on the average unlabelled item, agreement cannot show who is
-    right. Unless most items have a label, the answer is then the plain vote's, and the
-    model only breaks its ties.
+    With under 2.5 votes on the average item, agreement cannot show who is right. The
+    answer is then the plain vote's, and the model only breaks its ties, unless the
+    labelled items hold half of the votes, or 30 for each member.
 
     Members that only ever name one class, as keyword rules do, are not raters. If they
     cast over a fifth of the votes, `fit` warns and the rule becomes a plain vote, with
@@ -157,9 +158,7 @@ class DawidSkene(LearningRule):
             self._evidence_ = _evidence(model.counts)
             self._bias_ = _log_prior(model.sizes)
             self._damping_ = em.damping(model)
-            is_unlabelled = weight @ em.is_labelled < weight @ ~em.is_labelled
-            is_thin = _mean_votes(table, weight) < _LEAST_VOTES
-            self._only_breaks_ties_ = bool(is_unlabelled and is_thin)
+            self._only_breaks_ties_ = _is_too_thin(table, em.is_labelled, weight)
             # The lone votes, which EM leaves out, are shared as each alone suggests.
             shares = special.softmax(self._evidence_ + self._bias_.ravel(), axis=1)
             lone = shares.T * ((weight - em.weight) @ em.votes)
@@ -239,6 +238,16 @@ def trust_in_agreement(table: OutputTable, weight: Floats) -> float:
         return 0.0
     of_crowd = 1 / (1 + (_CROWD / _count_independent(table, weight)) ** 4)
     return overlap * (_LEAST_TRUST + (1 - _LEAST_TRUST) * of_crowd)
+
+
+def _is_too_thin(table: OutputTable, is_labelled: Mask, weight: Floats) -> bool:
+    """Tell whether neither agreement nor the labels can show who is right."""
+    cast = weight * table.votes_per_row()
+    n_voters = np.count_nonzero(votes_by_class(table, weight).sum(axis=0))
+    enough = min(_ENOUGH_LABELLED * n_voters, cast.sum() / 2)
+    return bool(
+        _mean_votes(table, weight) < _LEAST_VOTES and cast @ is_labelled < enough
+    )
 
 
 def _mean_votes(table: OutputTable, weight: Floats) -> float:

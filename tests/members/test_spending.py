@@ -247,7 +247,7 @@ def test_a_client_of_another_loop_gets_a_remedy_that_works():
 def test_a_bad_argument_is_refused_before_any_call(run, named):
     judge, y = Judge(parity, parse={0: "even", 1: "odd"}), ["even", "odd"] * 500
     with pytest.raises(ValueError, match=re.escape(named)):
-        run(Combiner([("judge", judge)]).fit(ROWS, y), y)
+        run(Combiner([("judge", judge)], rules.Vote()).fit(ROWS, y), y)
     assert calls(judge) == [0]
 
 

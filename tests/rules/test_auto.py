@@ -123,7 +123,18 @@ def literal_support(values, y, k, level, confidence, silence, is_ordered):
     start = np.zeros(sum(sizes) + n_tables * m * k * k)
     bounds = [(0 if at < sum(sizes[:3]) else None, None) for at in range(len(start))]
     best = optimize.minimize(objective, start, bounds=bounds, tol=1e-11)
-    return np.exp(scores_and_penalty(best.x)[0])
+    logs = scores_and_penalty(best.x)[0]
+    if not has_proba:
+        return np.exp(logs)
+
+    def with_tables(W):
+        added = np.einsum("mvc,rmv->rc", W.reshape(m, k, k), (terms[1] - 1 / k) * is_cast)
+        return special.log_softmax(logs + added, axis=1)
+
+    def second_objective(W):
+        return 2000 / n * W @ W - with_tables(W)[np.arange(n), y].sum()
+
+    return np.exp(with_tables(optimize.minimize(second_objective, [0] * m * k * k).x))
 
 
 @pytest.mark.parametrize("silence", ["ignore", "evidence"])
@@ -261,8 +272,9 @@ def test_silence():
     y = np.arange(200) % 2
     votes = np.where(y[:, None] * (np.arange(200) % 10 > 1)[:, None], [1, 1], -1)
     with pytest.warns(UserWarning, match="'x1' give no vote depends on the true class"):
-        assert not supporter(votes, y, 2)([[-1, -1]]).any()
-    assert supporter(votes, y, 2, silence="evidence")([[-1, -1]])[0, 0] > 0.7
+        assert not supporter(votes, y, 2, silence="ignore")([[-1, -1]]).any()
+    for silence in "evidence", "auto":
+        assert supporter(votes, y, 2, silence=silence)([[-1, -1]])[0, 0] > 0.7
 
 
 @pytest.mark.parametrize("silence", ["ignore", "evidence"])
@@ -461,3 +473,57 @@ def test_bad_class_weights(class_weight):
     combiner = Combiner("precomputed", rules.Auto(class_weight=class_weight))
     with pytest.raises(ValueError, match="class_weight"):
         combiner.fit(*panel([0.8, 0.7], 50))
+
+
+def keyword_rules(n_rows, named=(0, 0, 1, 1, 1, 1), seed=0):
+    """Give the votes of rules that fire mostly on their own class, and the truth."""
+    random = np.random.default_rng(seed)
+    y = random.integers(2, size=n_rows)
+    chance = np.where(y[:, None] == named, 0.4, 0.05)
+    return np.where(random.random(chance.shape) < chance, named, -1), y
+
+
+@pytest.mark.parametrize("n_labels", [20, 500])
+@pytest.mark.parametrize("named", [(0, 0, 1, 1, 1, 1), (1, 1, 1, 1)])
+def test_the_silence_of_keyword_rules_is_evidence(n_labels, named):
+    votes, y = keyword_rules(n_labels, named)
+    assert_allclose(
+        supporter(votes, y, 2)(votes), supporter(votes, y, 2, silence="evidence")(votes)
+    )
+
+
+def test_raters_with_a_vote_or_two_are_no_keyword_rules():
+    votes, y = panel([0.8] * 100, 40, n_classes=2, missing=0.97)
+    assert_allclose(
+        supporter(votes, y, 2)(votes), supporter(votes, y, 2, silence="ignore")(votes)
+    )
+
+
+def test_silence_is_no_evidence_where_it_can_be_a_failure():
+    votes, y = keyword_rules(300)
+    X = as_labels(votes)
+    members = [(f"m{j}", lambda X, j=j: X[:, j]) for j in range(6)]
+
+    def support(silence, on_error):
+        combiner = Combiner(members, rules.Auto(silence=silence), on_error=on_error)
+        return combiner.fit(X, y).predict_support(X)
+
+    assert_allclose(support("auto", "raise"), support("evidence", "raise"))
+    ignoring = support("ignore", "missing")
+    assert_allclose(support("auto", "missing"), ignoring)
+    fitted = Combiner(members).fit(X, y).set_params(on_error="missing")
+    with pytest.raises(ValueError, match="fit again"):
+        fitted.predict(X)
+    assert_allclose(fitted.fit(X, y).predict_support(X), ignoring)
+
+
+def test_one_class_s_probability_is_evidence_for_another():
+    random = np.random.default_rng(0)
+    y = random.integers(5, size=6000)
+    # Each member leans to the class after the true one, which no factor can undo.
+    logits = 2 * np.eye(5)[(y + 1) % 5][:, None] + random.normal(size=(6000, 3, 5))
+    proba = special.softmax(logits, axis=2)
+    flat = proba.reshape(6000, -1)
+    stack = LogisticRegression().fit(flat[:3000], y[:3000])
+    found = supporter(proba[:3000], y[:3000], 5)(proba[3000:]).argmax(axis=1)
+    assert np.mean(found == y[3000:]) > stack.score(flat[3000:], y[3000:]) - 0.01

@@ -545,3 +545,16 @@ def test_memory_follows_the_votes():
     tracemalloc.stop()
     assert peak < 40e6  # a byte for each item and member would be 100 MB
     assert np.mean(answers == truth) > 0.92
+
+
+@pytest.mark.parametrize("n_labels", [0, 10])
+def test_with_few_votes_on_an_item_the_model_only_breaks_ties(n_labels):
+    votes, truth = crowd(one_coin([0.95, 0.9, 0.6, 0.6, 0.55], 2), 3000, 3)
+    votes[np.random.default_rng(1).random(votes.shape) < 0.25] = -1
+    rule = fitted(votes, np.where(np.arange(3000) < n_labels, truth, -1))
+    support = rule.support(outputs_of(votes))
+    lead = np.sum(votes == 1, axis=1) - np.sum(votes == 0, axis=1)
+    assert_array_equal(support[lead != 0].argmax(axis=1), lead[lead != 0] > 0)
+    is_tied = (lead == 0) & (votes >= 0).any(axis=1)
+    assert np.mean(support[is_tied].argmax(axis=1) == truth[is_tied]) > 0.7
+    assert support.max() < 0.9

@@ -155,8 +155,8 @@ def test_align():
         votes.align(pd.Series(["a", "b"], [1, 1]))
     with pytest.raises(TypeError, match="dict or a pandas Series"):
         votes.align(pd.DataFrame({"item": [1], "truth": ["a"]}))
-    with pytest.raises(ValueError, match=r"labelled rows alone.*DawidSkene"):
-        WeightedVoteCombiner("precomputed").fit(votes, votes.align({1: "a"}))
+    weighted = WeightedVoteCombiner("precomputed", classes=["a", "b"])
+    assert weighted.fit(votes, votes.align({1: "a"})).predict(votes)[0] == "a"
 
 
 def test_rows_can_be_cut_searched_and_pickled():
