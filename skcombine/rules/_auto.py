@@ -56,9 +56,9 @@ _FIRST_SAY = 1.5  # of a lone member; that of n members is taken to be sqrt(n) t
 _CLEARLY_ORDERED = 2.5  # standard errors
 _BY_LUCK = 0.001
 _CLEAR_ROWS = 0.5  # any stronger, and labels could not overturn a wrong majority
-_PULL_OF_AGREEMENT = (
-    30  # it rests on all the rows, so a few labels should barely move it
-)
+# Agreement rests on all the rows, so a few labels should barely move a start from it.
+# These multiply the penalties on what the members share, and on how they differ.
+_SHARED_PULL, _OWN_PULL = 100, 3
 _LEAST_EXCESS = 0.1  # of the errors, that are next to the truth beyond chance
 _CLEARLY_UNEVEN = 3.0  # times the chi-square that even classes would show
 
@@ -181,7 +181,7 @@ class Auto(LearningRule):
         if "score" in self.levels_ and table.n_classes == 2 and table.has_vote().any():
             scales["margins"] = margin_quantiles(table, weight)
         trust = trust_in_agreement(table, weight) if table.holds_votes else 0.0
-        (prior,) = _priors(scales, weight.sum(), False, 1 - trust, 1)
+        (prior,) = _priors(scales, weight.sum(), False, trust)
         fitted = prior.start() | {"bias": np.zeros(table.n_classes)}
         if trust:
             scales["evidence"], scales["kinds"] = fit_to_agreement(table, weight)
@@ -399,8 +399,8 @@ def _fit_coefficients(
     ``trust`` is the share of the start that goes to agreement, and not to the vote.
     """
     is_ordered = has_tables and _errs_by_one(table.as_votes(), truth, weight)
-    pull = 1 + _PULL_OF_AGREEMENT * trust
-    priors = _priors(scales, weight.sum(), is_ordered, 1 - trust, pull)
+    priors = _priors(scales, weight.sum(), is_ordered, trust)
+    pull = priors[0].pull
     log_prior = _log_prior(np.bincount(truth, weight, table.n_classes))
     designs = designs_of(table, scales, is_ordered)
     designs["bias"] = BIAS
@@ -482,7 +482,7 @@ def _scaled(
 
 
 def _priors(
-    scales: Named, n_rows: float, is_ordered: bool, centre: float, pull: float
+    scales: Named, n_rows: float, is_ordered: bool, trust: float
 ) -> list[_Prior]:
     """Give one prior for the factors of trust, and one for each term of order."""
     is_seen = scales["n_votes"] > 0
@@ -491,7 +491,8 @@ def _priors(
     has = scales | {"vote": is_seen, "log": scales["probability"]}
     n_terms = np.sum([has[name] for name in _TRUST], axis=0).clip(1)
     shares = {name: has[name] / n_terms for name in _TRUST if has[name].any()}
-    priors = [_Prior(shares, 0.5, centre, unit, pull)]
+    pull = 1 + _SHARED_PULL * trust**2
+    priors = [_Prior(shares, 0.5 * (1 + _OWN_PULL * trust), 1 - trust, unit, pull)]
     if is_ordered:
         priors += [
             _Prior({name: 1.0 * is_seen}, votes_per_row, 0, unit, pull)
