@@ -262,6 +262,9 @@ def _count_independent(table: OutputTable, weight: Floats) -> float:
     Independent members j and l agree beyond chance (Cohen's kappa) by the product of
     their skills. Their copying is what clearly remains, as a partial correlation.
     """
+    sample = affordable_rows(weight > 0, 16 * _mean_votes(table, weight))
+    table = table.block(sample)
+    weight = weight[sample]
     rows, members, codes = table.triples()
     n_cast = np.bincount(members, weight[rows])
     busiest = np.argsort(-n_cast, kind="stable")[: np.count_nonzero(n_cast)]
