@@ -223,6 +223,18 @@ def check_sample_weight(sample_weight: Any, n_rows: int) -> Floats:
     return check_weights("sample_weight", sample_weight, n_rows, "row")
 
 
+def as_counts(weight: Floats) -> Floats:
+    """Scale weights that are shares up to the number of rows that they are worth.
+
+    That is Kish's effective sample size. Whole numbers never sum to less, and stay.
+    """
+    if not weight.any():
+        return weight
+    relative = weight / weight.max()  # whose squares cannot underflow
+    scale = relative.sum() / (relative @ relative)
+    return relative * scale if scale > weight.max() * (1 + 1e-9) else weight
+
+
 def _by_label(name: str, series: Any, labels: Sequence[Any]) -> Any:
     # Members' names are text even where a table numbers its columns.
     index = [str(key) if isinstance(labels[0], str) else key for key in series.index]

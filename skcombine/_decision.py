@@ -37,7 +37,7 @@ def class_floors(
     if not isinstance(alpha, Mapping):
         words = "".join(f"{word!r}, " for word in named)
         raise ValueError(
-            f"alpha must be None, a number in (0, 1], infinity, {words}or a dict "
+            f"alpha must be None, a number from 0 to 1, infinity, {words}or a dict "
             f"{{class: number}}; got {show(alpha)}.{hint}"
         )
     floors = dict.fromkeys(classes.tolist(), 0.0)
@@ -49,8 +49,8 @@ def class_floors(
             )
         if not _is_threshold(threshold):
             raise ValueError(
-                f"alpha[{show(label)}] must be a number in (0, 1] or infinity; got "
-                f"{show(threshold)}. Leave a class out to give it no floor."
+                f"alpha[{show(label)}] must be a number from 0 to 1 or infinity; "
+                f"got {show(threshold)}."
             )
         floors[label] = floor_of(float(threshold))
     return np.array(list(floors.values()))
@@ -59,7 +59,7 @@ def class_floors(
 def _is_threshold(alpha: Any) -> bool:
     if isinstance(alpha, bool) or not isinstance(alpha, Real):
         return False
-    return 0 < floor_of(float(alpha)) <= 1 or alpha == math.inf
+    return 0 <= floor_of(float(alpha)) <= 1 or alpha == math.inf
 
 
 class Lead(NamedTuple):
@@ -132,6 +132,12 @@ def curve(lead: Lead, is_right: Mask, weight: Floats) -> tuple[Floats, Floats, F
     return sweep.alphas, coverage, sweep.answered(weight * is_right) / answered
 
 
+def c_at_1(is_right: Any, abstains: Any, weight: Floats) -> float:
+    """Score answers that may abstain, as Peñas and Rodrigo (2011) do."""
+    right, unanswered = np.average([is_right, abstains], axis=1, weights=weight)
+    return float(right * (1 + unanswered))
+
+
 def reaches(coverage: Floats | float, min_coverage: float) -> Mask:
     """Compare coverage with its floor, forgiving rounding."""
     return np.greater_equal(coverage, min_coverage * (1 - TIE_SLACK))
@@ -151,7 +157,8 @@ class Threshold:
 
     alpha: Any
     find_floors: Callable[[], Floats | None]  # only a decision needs a valid alpha
-    is_tuned: bool = False  # chosen by a wrapper, and not by the user
+    #: The code of "no class", if a row with no support gets it whatever alpha is.
+    if_silent: int | None = None
 
     follows_lead = True  # the rule's lead and the floors are all that it takes
     costs = scorer = None
@@ -163,12 +170,20 @@ class Threshold:
 
     @property
     def may_abstain(self) -> bool:
-        """Whether any row can go without an answer."""
+        """Whether a row that has support can go without an answer."""
         return self.floors is not None
 
     def default_answer(self, engine: Any) -> int:
         """Give the code that a row with no support gets."""
-        return engine.n_classes if self.may_abstain else engine.default_class
+        if self.may_abstain or self.if_silent:
+            return engine.n_classes
+        return engine.default_class
+
+    def decide(self, lead: Lead) -> Codes:
+        """Give each row's answer: a class, or "no class" to abstain."""
+        if self.floors is None and self.if_silent and not lead.support.all():
+            return np.where(lead.support > 0, lead.winner, self.if_silent)
+        return decide(lead, self.floors)
 
     def recalibrated(self, proba: Floats) -> Floats:
         """Give the probabilities that the decision rests on, from the rule's."""
@@ -176,13 +191,11 @@ class Threshold:
 
     def outcome(self, lead: Lead, proba: Floats) -> Outcome:
         """Decide rows on which the rule has this lead and these probabilities."""
-        return Outcome(decide(lead, self.floors), lead.winner, proba)
+        return Outcome(self.decide(lead), lead.winner, proba)
 
-    def answers(
-        self, engine: Any, table: Any, labels: Array, n_jobs: int | None
-    ) -> Array:
-        """Decide each row as cheaply as possible, and name it from ``labels``."""
-        return engine.answers(table, self.floors, labels, n_jobs)
+    def answers(self, engine: Any, table: Any, n_jobs: int | None) -> Codes:
+        """Decide each row as cheaply as possible."""
+        return engine.answers(table, self, n_jobs)
 
     def ranking(self, lead: Lead, proba: Callable[[], Floats]) -> Lead:
         """Give each row's best guess, with a support that is lowest where it abstains.

@@ -53,8 +53,15 @@ _ARGUMENTS = {
 
 #: The same for fitted state.
 _STATE: dict[type, dict[str, Any]] = {
-    Combiner: {"_n_pruned_": 0, "_levels_": None, "_midpoints_": None},
-    PosteriorRule: {"_gaps_": None, "_newcomer_": 0.0, "_asked_": None},
+    Combiner: {
+        "_n_pruned_": 0,
+        "_levels_": None,
+        "_midpoints_": None,
+        "_has_labels_": True,
+        "_is_crowd_": False,
+        "_ties_by_member_": False,
+    },
+    PosteriorRule: {"_gaps_": None, "_newcomer_": 0.0, "_asked_": None, "_tilt_": None},
     WeightedVote: {"_new_weight_": 0.0, "_tallies_": None},
     DawidSkene: {"_tie_order_": None},
     Stack: {"_means_": None, "_is_used_": None},
@@ -88,6 +95,7 @@ def _migrate(loaded: Any, version: int) -> None:
     if isinstance(loaded, Combiner) and version == 1:
         _move_state_to_rule(loaded)
     elif isinstance(loaded, PosteriorRule):
+        state["_borrows_"] = loaded.shrink_to == "average"
         state["_evidence_"] = state["_evidence_"].copy()  # it may be mapped read-only
         make_vetoes_finite(state["_evidence_"], state["_bias_"], state["_gaps_"])
     elif isinstance(loaded, LearnedSoftVote):

@@ -145,13 +145,16 @@ def whole(name):
     return task(3).combiner(name).fit(task(3).X, task(3).y)
 
 
-def by_hand(name, t, values, X=(None, None), confidence=(None, None)):
+def by_hand(name, t, values, X=(None, None), confidence=(None, None), **arguments):
     """Run the bare rule, with no combiner around it."""
     seen, new = (
         rules.Outputs(v, t.classes, X=x, confidence=c)
         for v, x, c in zip(values, X, confidence, strict=True)
     )
-    return clone(RULES[name]).fit(seen, t.y).support(new)
+    rule = clone(RULES[name])
+    own = arguments.keys() & rule.get_params()
+    rule.set_params(**{key: arguments[key] for key in own})
+    return rule.fit(seen, t.y).support(new)
 
 
 def stored(name, t, tables, kind="precomputed"):
@@ -231,7 +234,7 @@ def vote_table(name):
     t = task(3)
     codes, frames = with_gaps(t)
     found = stored(name, t, [VoteTable.from_wide(frame) for frame in frames])
-    same(found, by_hand(name, t, codes))
+    same(found, by_hand(name, t, codes, share_of="cast", shrink_to="average"))
 
 
 def confidences(name):

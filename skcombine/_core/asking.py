@@ -225,8 +225,7 @@ def ask(
             "not classes. Set decision_function_shape='ovr'."
         )
     try:
-        may_abstain = is_ensemble(final) and getattr(final, "alpha", True) is not None
-        if method == "predict_proba" and may_abstain:  # a nested combiner
+        if method == "predict_proba" and is_ensemble(final):  # a nested combiner
             given = final._answered_proba(final_input(owner, X))  # noqa: SLF001
         else:
             given = getattr(member, method)(X)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import compress
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -85,8 +86,8 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
         themselves. The members are then refitted on all rows. Trained and precomputed
         members are judged on all rows.
     alpha : float, dict or None, default=None
-        Answer only where one class leads alone with at least this much support, in
-        (0, 1] or infinite. A dict sets it by winning class. None never abstains. It
+        Answer only where one class leads alone with at least this much support, from 0
+        to 1 or infinite. A dict sets it by winning class. None answers even a tie. It
         acts at predict time, so changing it needs no refit.
     reject_label : str or number, default="auto"
         What `predict` gives for an abstention: by default -1 or "reject", moved aside
@@ -355,8 +356,9 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
     def predict_proba(self, X: Data) -> Floats:
         """Give the support scaled to sum to 1, whatever `alpha` is.
 
-        The winner of a tie is raised by less than 1e-6, so that the argmax is always
-        the answer. A row with no vote gets the class frequencies of training.
+        The winner of a tie is raised by less than 1e-6, so that the argmax is the
+        answer. Only the weighted vote on uneven classes may answer a class that is not
+        the likeliest. A row with no vote gets the class frequencies of training.
 
         Returns
         -------
@@ -414,9 +416,10 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
     def _view(self) -> View:
         rule = self.rule_
         (panel, members, *_) = self._fitted()
-        return View(
-            self, panel, members, rule, threshold_at(self.alpha, self.classes_, rule)
-        )
+        decision = threshold_at(self.alpha, self.classes_, rule)
+        if not panel.has_labels:
+            decision = replace(decision, if_silent=len(self.classes_))
+        return View(self, panel, members, rule, decision)
 
     def _new_rule(self) -> Rule:
         """Build the rule from the arguments."""
@@ -436,6 +439,9 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
         self._header_ = panel.header
         self._levels_ = panel.levels
         self._midpoints_ = panel.midpoints
+        self._has_labels_ = panel.has_labels
+        self._is_crowd_ = panel.is_crowd
+        self._ties_by_member_ = panel.ties_by_member
         self.estimators_ = list(members.values())
         vars(self).update(columns)
         for name in self._rule_attributes:
@@ -454,6 +460,9 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
             header=self._header_,
             levels=self._levels_,
             midpoints=self._midpoints_,
+            has_labels=self._has_labels_,
+            is_crowd=self._is_crowd_,
+            ties_by_member=self._ties_by_member_,
         )
         members = dict(zip(self.member_names_, self.estimators_, strict=False))
         return Fitted(panel, members, self._rule_, self.reject_label_, {})

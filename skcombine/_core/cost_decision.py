@@ -8,10 +8,11 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from scipy import special
 
+from skcombine._checks import as_counts
 from skcombine._data.outputs import OutputTable
 from skcombine._decision import TIE_SLACK, Lead, Outcome, Threshold
 from skcombine._labels import code_type
-from skcombine._types import Array, Codes, Floats, Indices, Mask
+from skcombine._types import Codes, Floats, Indices, Mask
 from skcombine.metrics import make_reject_scorer
 from skcombine.rules._base import Engine
 from skcombine.rules._fitter import affordable_rows, fit_factors
@@ -34,7 +35,7 @@ class LeastCost:
     reject_cost: float | None = None  # the goals that the cut was chosen for
     min_coverage: float | None = None
 
-    alpha = floors = None
+    alpha = floors = if_silent = None
     follows_lead = False
 
     @property
@@ -71,10 +72,8 @@ class LeastCost:
         answers = np.where(self.is_reviewed(expected), no_class, forced)
         return Outcome(answers, forced, proba)
 
-    def answers(
-        self, engine: Engine, table: OutputTable, labels: Array, n_jobs: int | None
-    ) -> Array:
-        return labels[self.outcome(None, engine.probabilities(table, n_jobs)).answers]
+    def answers(self, engine: Engine, table: OutputTable, n_jobs: int | None) -> Codes:
+        return self.outcome(None, engine.probabilities(table, n_jobs)).answers
 
     def ranking(self, lead: Lead, proba: Callable[[], Floats]) -> Lead:
         answers, expected = self.cheapest(proba())
@@ -92,7 +91,7 @@ class LeastCost:
     def fitted(self, proba: Floats, truth: Indices, weight: Floats) -> Self:
         """Fit one factor on log P and one bias per class, with the likeliest offset."""
         rows = affordable_rows(weight > 0, 8 * proba.shape[1])
-        proba, truth, weight = proba[rows], truth[rows], weight[rows]
+        proba, truth, weight = proba[rows], truth[rows], as_counts(weight)[rows]
         fits = []
         for offset in _OFFSETS:
             logs = np.log(proba + offset)

@@ -215,16 +215,6 @@ def warn_of_inverted_scores(votes: OutputTable, truth: Indices, weight: Floats) 
         )
 
 
-def warn_of_light_weights(weight: Floats, n_classes: int) -> None:
-    """Warn about sample weights that look like shares and not like counts."""
-    if weight.sum() < n_classes and not np.all(weight == 1):
-        warn(
-            f"sample_weight sums to {weight.sum():.3g}, less than the {n_classes} "
-            "classes. Weights are frequencies, so this is read as almost no data: "
-            "scale them to a mean of 1."
-        )
-
-
 def warn_of_unvoted_classes(
     outputs: OutputTable, truth: Indices, reads_silence: bool
 ) -> None:

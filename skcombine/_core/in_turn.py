@@ -108,7 +108,7 @@ def settled(
 
     ``totals`` sums the other members' terms. How a tie is broken can depend on who
     votes first, so a row that may end in one stays open, unless members are asked in
-    the order of their list and their votes add up exactly.
+    the order of their list and their votes are only counted.
     """
     if not engine.is_bounded:
         return np.full(len(block), UNSETTLED)
@@ -120,14 +120,15 @@ def settled(
     favourite = engine.lead_in(lowest, block).winner.astype(np.intp)
     least = lowest[favourite, rows]
     rivals = highest.copy()
-    if floors is None and is_in_order and block.holds_votes:
+    if floors is None and is_in_order and block.holds_votes and not engine.is_log:
         rivals[favourite, rows] = least
         wins = (engine.lead_in(rivals, block).winner == favourite) & (least > 0)
     else:
         rivals[favourite, rows] = 0
         # Scores that are any closer may tie, if they came as half floats.
         clear_lead = 1 + 10 * TIE_SLACK if block.holds_votes else 1.005
-        wins = least > rivals.max(axis=0) * clear_lead
+        rival = engine.untilted(rivals).max(axis=0)
+        wins = engine.untilted(lowest)[favourite, rows] > rival * clear_lead
     wins &= block.has_vote()
     if floors is None:
         return np.where(wins, favourite, UNSETTLED)

@@ -31,12 +31,13 @@ class VotingCombiner(Combiner):
         "precomputed_binary", each column is a probability of the second class.
     weights : array-like, default=None
         A weight for each entry of `estimators`, dropped ones included.
-    tie_break : {"first", "prior", "member"}, default="first"
-        Which class wins a tie when `alpha` is None: the first in sorted order, the
-        commonest in training, or the one that the earliest member voted for.
-    share_of : {"all", "cast"}, default="all"
+    tie_break : {"member", "first", "prior"}, default="member"
+        Which class wins a tie when `alpha` is None: the one that the earliest member
+        voted for, the first in sorted order (as in scikit-learn's `VotingClassifier`),
+        or the commonest in training.
+    share_of : {"auto", "all", "cast"}, default="auto"
         Whether support is a share of all members, or of those that voted on the row.
-        Use "cast" if each member sees only some rows, as in a `VoteTable`.
+        "auto" is "cast" if `fit` was given a `VoteTable`, and otherwise "all".
     early_exit : bool, default=False
         Let `predict` ask the members in order, each only about the rows that could
         still change. The labels are the same if members treat rows independently.
@@ -93,9 +94,9 @@ class VotingCombiner(Combiner):
     >>> votes = [["cat", "cat", "dog"], ["dog", None, "cat"], ["dog", "Dog ", "dog"]]
     >>> vote = VotingCombiner("precomputed", classes=["cat", "dog"]).fit(votes)
     >>> vote.predict(votes).tolist()
-    ['cat', 'cat', 'dog']
+    ['cat', 'dog', 'dog']
 
-    The second row is a tie, on which any `alpha` abstains:
+    The second row is a tie, which the earliest member wins. Any `alpha` abstains there:
 
     >>> vote.set_params(alpha="majority").predict(votes).tolist()
     ['cat', 'reject', 'dog']
@@ -111,8 +112,8 @@ class VotingCombiner(Combiner):
         estimators: Estimators,
         *,
         weights: ArrayLike | None = None,
-        tie_break: str = "first",
-        share_of: str = "all",
+        tie_break: str = "member",
+        share_of: str = "auto",
         early_exit: bool = False,
         alpha: Alpha = None,
         reject_label: Any = "auto",
@@ -167,20 +168,21 @@ class WeightedVoteCombiner(Combiner):
         The classes' probabilities; None adds no prior term.
     calibration : {"temperature", "discount", None}, default="temperature"
         Members err together, so the textbook posterior (None) is overconfident.
-        "temperature" damps all evidence and the prior by one fitted factor, and
-        changes no answer. "discount" fits one factor per member and one bias per
-        class, so that three copies of a model together count as much as one. Use
-        "discount" when a rare class's probability must be right.
-    shrink_to : {"chance", "average"}, default="chance"
+        "temperature" fits one factor on all evidence, and changes no answer. If the
+        classes are clearly uneven and `priors` states no others, the support also
+        gets a bias for each class, so the answer need not be the likeliest class.
+        "discount" fits one factor per member and one bias per class, which do change
+        answers: three copies of a model together count as much as one.
+    shrink_to : {"auto", "chance", "average"}, default="auto"
         What a member with few validation votes, or a new one, is taken to be: a random
-        guesser, or the average member. Use "average" for raters that each see only
-        some items. The two agree on a table with no gaps.
+        guesser, or the average member. "auto" is "average" if `fit` was given a
+        `VoteTable`, and otherwise "chance". They agree on a table with no gaps.
     early_exit : bool, default=False
         Let `predict` ask the members in order, each only about the rows that could
         still change. The labels are the same if members treat rows independently.
     alpha : float, dict or None, default=None
-        Answer only where one class leads alone with at least this much support, in
-        (0, 1] or infinite. A dict sets it by winning class. None never abstains. It
+        Answer only where one class leads alone with at least this much support, from 0
+        to 1 or infinite. A dict sets it by winning class. None answers even a tie. It
         acts at predict time, so changing it needs no refit.
     reject_label : str or number, default="auto"
         What `predict` gives for an abstention: by default -1 or "reject", moved aside
@@ -269,7 +271,7 @@ class WeightedVoteCombiner(Combiner):
         chance_correction: bool = True,
         priors: ArrayLike | None = None,
         calibration: str | None = "temperature",
-        shrink_to: str = "chance",
+        shrink_to: str = "auto",
         early_exit: bool = False,
         alpha: Alpha = None,
         reject_label: Any = "auto",
@@ -330,10 +332,10 @@ class NaiveBayesCombiner(Combiner):
         changes no answer. "discount" fits one factor per member and one bias per
         class, so that three copies of a model together count as much as one. Use
         "discount" when a rare class's probability must be right.
-    shrink_to : {"chance", "average"}, default="chance"
+    shrink_to : {"auto", "chance", "average"}, default="auto"
         What a member with few validation votes, or a new one, is taken to be: a random
-        guesser, or the average member. Use "average" for raters that each see only
-        some items. The two agree on a table with no gaps.
+        guesser, or the average member. "auto" is "average" if `fit` was given a
+        `VoteTable`, and otherwise "chance". They agree on a table with no gaps.
     silence : {"ignore", "evidence"}, default="ignore"
         Whether a missing vote says something about the class, as it does from a keyword
         rule that gives "spam" or nothing. With "evidence", "no vote" is one more
@@ -343,8 +345,8 @@ class NaiveBayesCombiner(Combiner):
         Let `predict` ask the members in order, each only about the rows that could
         still change. The labels are the same if members treat rows independently.
     alpha : float, dict or None, default=None
-        Answer only where one class leads alone with at least this much support, in
-        (0, 1] or infinite. A dict sets it by winning class. None never abstains. It
+        Answer only where one class leads alone with at least this much support, from 0
+        to 1 or infinite. A dict sets it by winning class. None answers even a tie. It
         acts at predict time, so changing it needs no refit.
     reject_label : str or number, default="auto"
         What `predict` gives for an abstention: by default -1 or "reject", moved aside
@@ -422,7 +424,7 @@ class NaiveBayesCombiner(Combiner):
         smoothing: float | str = "auto",
         priors: ArrayLike | None = "empirical",
         calibration: str | None = "temperature",
-        shrink_to: str = "chance",
+        shrink_to: str = "auto",
         silence: str = "ignore",
         early_exit: bool = False,
         alpha: Alpha = None,

@@ -9,11 +9,13 @@ from sklearn.base import clone
 
 from skcombine._checks import (
     add_note,
+    as_counts,
     check_flag,
     check_n_jobs,
     check_option,
     check_sample_weight,
     is_word,
+    show,
 )
 from skcombine._core.asking import (
     Poll,
@@ -34,7 +36,6 @@ from skcombine._core.diagnostics import (
     warn_of_better_member,
     warn_of_inverted_scores,
     warn_of_leaks,
-    warn_of_light_weights,
     warn_of_lone_labels,
     warn_of_lookalikes,
     warn_of_silent_members,
@@ -70,6 +71,7 @@ from skcombine._data.stored import (
     new_members,
     refuse_long_frame,
 )
+from skcombine._data.vote_table import VoteTable
 from skcombine._labels import Codec, check_labels, choose_reject_label
 from skcombine._sklearn import (
     as_array,
@@ -237,7 +239,7 @@ class Training:
         self._start(y, self.combiner.classes)
         self.params = params
         self.routed = route(self.combiner, self.members, params, self.n_rows)
-        self._count_classes(self.routed.weight)
+        self._weigh_rows(self.routed.weight)
         self._check_arguments()
         return self
 
@@ -320,7 +322,8 @@ class Training:
     def resume(self, before: Fitted, y: Any, sample_weight: Any) -> Self:
         """Check all that `refit_rule` is given, before a member is asked."""
         self._continue(_without_dropped(before, self.combiner), y, fits_members=False)
-        self._count_classes(sample_weight)
+        self.panel = self.panel._replace(ties_by_member=True)
+        self._weigh_rows(sample_weight)
         self._settle_levels()
         read_labels = before.panel.level(before.rule.level) == "label"
         reads_labels = self.panel.level(self.rule.level) == "label"
@@ -402,6 +405,7 @@ class Training:
                 names=stored.names,
                 listed_names=[*stored.names],
                 header=score_header(self.X),
+                is_crowd=isinstance(self.X, VoteTable),
             )
 
     def _continue(
@@ -411,6 +415,8 @@ class Training:
         self.panel, self.members, _, self.reject_label, self.columns = before
         self._check_target(y, fits_members)
         refuse_new_classes(self.labels, declared, self.panel.classes)
+        if isinstance(self.X, VoteTable):
+            self.panel = self.panel._replace(is_crowd=True)
         is_open = getattr(self.rule, "weights", None) is None  # a list fixes them
         if is_open and not self.members and (new := new_members(self.X, self.panel)):
             listed = [*self.panel.listed_names, *new]
@@ -449,6 +455,19 @@ class Training:
         allow_gaps = y is None or not (fits_members or self.rule.requires_y)
         self.labels, self.is_labelled = check_target(self.X, y, allow_gaps)
 
+    def _weigh_rows(self, sample_weight: Any) -> None:
+        """Count the classes of a whole fit, whose weights may be on any scale."""
+        if sample_weight is not None:
+            sample_weight = as_counts(check_sample_weight(sample_weight, self.n_rows))
+        self._count_classes(sample_weight)
+        (left,) = np.nonzero(self.panel.class_counts)
+        if len(left) == 1 and np.any(self.truth[self.truth >= 0] != left[0]):
+            raise ValueError(
+                "sample_weight is zero on the rows of every class but "
+                f"{show(self.panel.classes[left[0]])}, so there is nothing to tell "
+                "apart. Give a positive weight to rows of a second class."
+            )
+
     def _count_classes(self, sample_weight: Any, earlier: Floats | float = 0.0) -> None:
         """Encode the labels, with -1 for none, and weigh each class."""
         classes = self.panel.classes
@@ -458,7 +477,8 @@ class Training:
         self.weight = check_sample_weight(sample_weight, self.n_rows)
         self.sample_weight = None if sample_weight is None else self.weight
         counts = self.class_counts(slice(None), earlier)
-        self.panel = self.panel._replace(class_counts=counts)
+        has_labels = bool(self.truth.max() >= 0)
+        self.panel = self.panel._replace(class_counts=counts, has_labels=has_labels)
 
     def class_counts(
         self, rows: Indices | slice, earlier: Floats | float = 0.0
@@ -517,8 +537,6 @@ class Training:
         table, truth, _ = validation
         if not self.members:
             self._stored(self.panel.level(self.rule.level)).warn_of_misreading(table)
-        if self.learns and self.sample_weight is not None:
-            warn_of_light_weights(self.sample_weight, table.n_classes)
         warn_of_silent_members(table)
         warn_of_leaks(
             table, truth, validation.weight, {*table.member_names} - {*fitted}

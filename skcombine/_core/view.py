@@ -18,12 +18,11 @@ from skcombine._core.members import Members, tags_of
 from skcombine._data.outputs import OutputTable, Panel
 from skcombine._data.stored import StoredOutputs
 from skcombine._data.vote_table import is_bulk, warn_of_unaligned
-from skcombine._decision import Lead, Threshold, class_floors
+from skcombine._decision import Lead, Threshold, c_at_1, class_floors
 from skcombine._estimator import refuse_free_form
 from skcombine._labels import (
     check_labels,
     check_same_kind,
-    code_type,
     is_rejected,
     with_reject_label,
 )
@@ -47,8 +46,6 @@ from skcombine.rules._base import (
     learns,
 )
 
-_ROWS_TO_SAMPLE = 2000
-_FEW_ROWS = 10  # so few short rows are no surprise, unless they are most of them
 _FEWEST_ROWS_TO_WATCH = 200
 
 
@@ -82,19 +79,16 @@ class View:
             # A batch with no vote at all has a warning of its own.
             if self.watch_members and sum(engine.defaulted) < len(table):
                 self.watch_members(getattr(outputs, "errors", ()), tallies)
-            answers = self.labels[codes]
-            is_whole = not self.members
         else:
             table = self.needed_outputs(X)
             engine = self.engine(table)
-            answers = self._decided(engine, table, self.labels)
-            is_whole = True
+            codes = self._decided(engine, table)
         engine.warn_of_changes(table, bool(self.members))
         if engine.defaulted:
             self._warn_of_defaults(engine, len(table))
-        is_users = isinstance(self.decision, Threshold) and not self.decision.is_tuned
-        if is_whole and is_users and self.decision.floors is not None:
-            _warn_of_too_few_votes(engine, table, self.decision.floors)
+        # A reject label may need a wider dtype, which booleans must not get for nothing.
+        is_wide = self.decision.may_abstain or codes.max() == engine.n_classes
+        answers = (self.labels if is_wide else self.panel.classes).take(codes)
         if self.min_coverage is not None and len(answers) >= _FEWEST_ROWS_TO_WATCH:
             self._warn_of_lost_coverage(answers, self.min_coverage)
         return answers
@@ -112,7 +106,7 @@ class View:
     @property
     def labels(self) -> Array:
         """The label of each answer's code."""
-        if not self.decision.may_abstain:
+        if not (self.decision.may_abstain or self.decision.if_silent):
             return self.panel.classes
         return with_reject_label(self.panel.classes, self.combiner.reject_label_)
 
@@ -196,7 +190,7 @@ class View:
     def answers(self, table: OutputTable) -> Codes:
         """Give what `predict` would, as codes with "no class" for an abstention."""
         if self.plan is None:
-            return self._decided(self.engine(table), table, self._codes)
+            return self._decided(self.engine(table), table)
         return self.in_turn(table)[0]
 
     def in_turn(
@@ -225,8 +219,8 @@ class View:
         rows = np.flatnonzero(answers == UNSETTLED)
         if len(rows):
             left = replace(table.block(rows), whole_X=table.X, rows_of_X=rows)
-            answers[rows] = self._decided(engine, left, self._codes)
-        return answers.astype(self._codes.dtype), table, engine, tallies
+            answers[rows] = self._decided(engine, left)
+        return answers.astype(engine.codes.dtype), table, engine, tallies
 
     def blank_engine(self) -> Engine:
         """Give the rule's engine before any member is asked, to see what it can do."""
@@ -239,13 +233,8 @@ class View:
         engine.warn_of_changes(table, bool(self.members))
         return engine
 
-    @property
-    def _codes(self) -> Codes:
-        n_classes = len(self.panel.classes)
-        return np.arange(n_classes + 1, dtype=code_type(n_classes))
-
-    def _decided(self, engine: Engine, table: OutputTable, labels: Array) -> Array:
-        return self.decision.answers(engine, table, labels, self.combiner.n_jobs)
+    def _decided(self, engine: Engine, table: OutputTable) -> Codes:
+        return self.decision.answers(engine, table, self.combiner.n_jobs)
 
     def _left_to_refuse_nan(self, X: Data) -> list[int]:
         """Pick an inactive member to raise on NaN, if only such members refuse it.
@@ -305,24 +294,6 @@ class View:
             )
 
 
-def _warn_of_too_few_votes(
-    engine: Engine, outputs: OutputTable, floors: Floats
-) -> None:
-    """Warn if missing votes alone keep many rows from reaching alpha."""
-    sample = outputs.block(slice(None, None, 1 + len(outputs) // _ROWS_TO_SAMPLE))
-    if (ceiling := engine.support_if_unanimous(sample)) is None:
-        return
-    is_short = ceiling[ceiling > 0] < floors.max(initial=0, where=floors <= 1)
-    if is_short.sum() > len(is_short) / (4 if is_short.sum() > _FEW_ROWS else 2):
-        warn(
-            f"About {is_short.mean():.0%} of the rows with votes have too few to reach "
-            "alpha, even if they are unanimous, because support is a share of all "
-            f"{engine.n_members:,} members. To count only those that voted on the "
-            "row, set share_of='cast'.",
-            QualityWarning,
-        )
-
-
 class EnsembleMixin(ClassifierMixin, ABC):
     """What combiners and their wrappers do through a `View`."""
 
@@ -333,8 +304,8 @@ class EnsembleMixin(ClassifierMixin, ABC):
     def predict(self, X: Data) -> Array:
         """Give each row its class, or `reject_label_` where the estimator abstains.
 
-        If it never abstains, rows with no vote get the commonest class of training,
-        and a warning counts them.
+        With no `alpha`, rows with no vote get the commonest class of training, and a
+        warning counts them. If training had no labels, they get the reject label.
 
         Returns
         -------
@@ -346,10 +317,14 @@ class EnsembleMixin(ClassifierMixin, ABC):
     def score(
         self: Any, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
-        """Compute the accuracy, counting an abstention as wrong.
+        """Compute the accuracy, with some credit for each abstention (c@1).
 
-        A search on this score always picks the lowest `alpha`, so it warns on meeting
-        an abstention. Search with `skcombine.metrics.make_reject_scorer` instead.
+        A right answer earns 1 and a wrong one 0. An abstention earns the share of all
+        rows that were answered rightly, so a search over `alpha` finds one that pays,
+        if any does. With every row answered, this is the accuracy.
+
+        Like accuracy, it does not protect a rare class. For that, or if you know what
+        an error costs, use `LeastCostClassifierCV` or `metrics.make_reject_scorer`.
 
         Parameters
         ----------
@@ -363,7 +338,8 @@ class EnsembleMixin(ClassifierMixin, ABC):
         Returns
         -------
         float
-            The share of all rows that got the right answer.
+            `r * (1 + u)`, where r is the share of all rows that got the right answer,
+            and u the share that got none.
         """
         warn_of_unaligned(X, y)
         self._check_fitted()
@@ -372,20 +348,14 @@ class EnsembleMixin(ClassifierMixin, ABC):
         check_same_kind("y", truth[0], "classes_", self.classes_[0])
         answers = self.predict(X)
         abstains = is_rejected(answers, self.reject_label_)
-        if abstains.any():
-            warn(
-                "score counts an abstention as an error, so a search on it always "
-                "picks the lowest alpha. Say what an abstention costs: "
-                "GridSearchCV(combiner, grid, scoring=make_reject_scorer("
-                "reject_cost=0.2)), with make_reject_scorer from skcombine.metrics.",
-                QualityWarning,
-            )
         weight = check_sample_weight(sample_weight, len(truth))
-        return float(np.average((answers == truth) & ~abstains, weights=weight))
+        return c_at_1((answers == truth) & ~abstains, abstains, weight)
 
     def _answered_proba(self: Any, X: Data) -> Floats:
         """Answer as another combiner's member, with NaN on the rows of abstention."""
         view = self._view()
+        if getattr(self, "alpha", True) is None and not view.decision.if_silent:
+            return self.predict_proba(X)
         methods = self.predict, self.predict_proba, view.combiner.predict_proba
         if all(map(is_built_in, methods)):
             table = view.needed_outputs(X)  # once for both

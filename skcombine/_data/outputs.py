@@ -122,6 +122,9 @@ class Panel(NamedTuple):
     header: tuple[str, ...] | None = None  # of stored scores in fit
     levels: tuple[str, ...] | None = None  # each member's, if the rule lets them differ
     midpoints: Floats | None = None  # of lone columns of scores on an unknown scale
+    has_labels: bool = True  # if not, no class is the commonest
+    is_crowd: bool = False  # fit was given a VoteTable, whose members see few rows each
+    ties_by_member: bool = True  # whether the earliest vote wins a learned rule's tie
 
     def level(self, of_rule: str) -> str:
         """Give the level that all members' outputs have, or else "mixed"."""

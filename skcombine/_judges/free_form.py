@@ -42,7 +42,7 @@ from skcombine._core.members import (
 from skcombine._data.outputs import Answer
 from skcombine._data.vote_table import VoteTable, warn_of_unaligned
 from skcombine._data.votes import report_failures
-from skcombine._decision import TIE_SLACK
+from skcombine._decision import TIE_SLACK, c_at_1
 from skcombine._estimator import Estimator
 from skcombine._judges.ballots import (
     Ballot,
@@ -217,7 +217,7 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
     def score(
         self, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
-        """Compute the accuracy under `normalize`, counting an abstention as wrong.
+        """Compute c@1 under `normalize`, as `Combiner.score` does.
 
         Parameters
         ----------
@@ -231,7 +231,7 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
         Returns
         -------
         float
-            The share of all rows that got the right answer.
+            The accuracy, if every row has an answer.
         """
         self._check_arguments(X)
         truth = self._read_truth(X, y)
@@ -242,7 +242,7 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
         weight = check_sample_weight(sample_weight, len(truth))
         winners = [tally.winner(self.alpha) for tally in self._tallies(X)]
         is_right = [won == true for won, true in zip(winners, truth, strict=True)]
-        return float(np.average(is_right, weights=weight))
+        return c_at_1(is_right, [won is None for won in winners], weight)
 
     def __sklearn_is_fitted__(self) -> bool:
         return not self._learns or getattr(self, "_has_learned_", False)
@@ -270,7 +270,9 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
         if isinstance(self.weights, str):
             check_option("weights", self.weights, [None, "learned"])
         if self.alpha is not None:
-            check_number("alpha", self.alpha, lambda x: 0 < x <= 1, "a share in (0, 1]")
+            check_number(
+                "alpha", self.alpha, lambda x: 0 <= x <= 1, "a share from 0 to 1"
+            )
         check_option("on_error", self.on_error, ["raise", "missing"])
         check_n_jobs(self.n_jobs)
         is_repeated = check_count("max_draws", self.max_draws) > 1

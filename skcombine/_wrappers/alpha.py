@@ -36,7 +36,8 @@ class AlphaMixin(DecidingWrapper):
     def _view(self) -> View:
         view = self._inner_view()
         threshold = threshold_at(self.alpha_, self.classes_, view.rule)
-        return replace(view, decision=replace(threshold, is_tuned=True))
+        threshold = replace(threshold, if_silent=view.decision.if_silent)
+        return replace(view, decision=threshold)
 
     def _template(self, X: Data, y: Array | None, seed: int | None) -> Any:
         template = super()._template(X, y, seed)

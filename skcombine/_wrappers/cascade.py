@@ -199,8 +199,8 @@ class CascadeClassifier(Wrapper):
                 "The frozen estimator has other members than when this cascade was "
                 f"fitted: it now has {listing(names)}. Fit the cascade again."
             )
-        is_tuned = final_estimator(self.estimator_) is not view.combiner
-        decision: Decision = Threshold(self._alpha_, lambda: self._floors_, is_tuned)
+        if_silent = view.decision.if_silent
+        decision: Decision = Threshold(self._alpha_, lambda: self._floors_, if_silent)
         if self._least_cost_:
             decision = LeastCost(**self._least_cost_)
         return replace(

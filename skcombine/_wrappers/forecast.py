@@ -73,13 +73,14 @@ class Forecast(NamedTuple):
         kept[:] = terms, is_heard
         scores = np.einsum("m,mkr->kr", self.slopes[stage, : stage + 1], terms)
         scores += self.intercepts[stage, :, None]
-        guess = scores.argmax(axis=0)
-        top = scores.max(axis=0)
-        rival = np.where(engine.codes == guess, -np.inf, scores).max(axis=0)
+        ranked = scores if engine.tilt is None else scores - engine.tilt
+        guess = ranked.argmax(axis=0)
+        top = ranked.max(axis=0)
+        rival = np.where(engine.codes == guess, -np.inf, ranked).max(axis=0)
         gap = top - rival
         if may_abstain:
             # How far each class is from being the answer; positive if it is.
-            leads = scores - np.where(engine.codes == guess, rival, top)
+            leads = ranked - np.where(engine.codes == guess, rival, top)
             margin = np.minimum(leads, self._over_cuts(scores, engine.is_log)).max(
                 axis=0
             )
@@ -115,7 +116,7 @@ def fit_forecast(
     n_rows = len(outputs)
     terms = np.stack([engine.term(m, outputs.by_member[m]) for m in members])
     support = engine.support(outputs).T
-    cuts = _cuts(floors, support.max(axis=0))
+    cuts = _cuts(floors, engine.lead_in(support, outputs).support)
     if engine.is_log:
         support = np.log(np.maximum(support, TINY))
     series = _for_forecast(engine, np.concatenate([terms, support[None]]))

@@ -6,7 +6,7 @@ import numpy as np
 
 from skcombine._core.cost_decision import Decision, LeastCost
 from skcombine._decision import TIE_SLACK
-from skcombine._types import Floats, Mask
+from skcombine._types import Mask
 from skcombine.export._graph import Graph
 from skcombine.rules._linear import LinearForm, ShareForm, SoftmaxForm
 
@@ -75,7 +75,7 @@ def add_answers(
         presence = (is_cast * presence[:, None, None]).sum(axis=0) + form.base_presence
     totals = form.trace(outputs, is_active)
     if isinstance(form, SoftmaxForm):
-        support = op("Softmax", totals + form.bias.T)
+        support = op("Softmax", totals + form.whole_bias.T)
         support = support * np.minimum(presence, 1.0) if are_votes else support
     elif isinstance(form, ShareForm):
         support = totals / np.maximum(presence, np.finfo(float).tiny)
@@ -87,34 +87,38 @@ def add_answers(
     elif form.tie_breakers is not None:
         earliness = np.arange(len(is_active), 0.0, -1) * form.tie_breakers
         preference = (outputs * earliness[is_active, None, None]).max(axis=0) + 1.0
-    answer, proba = _by_threshold(support, preference, form, decision.floors, rounding)
+    answer, proba = _by_threshold(support, preference, form, decision, rounding)
     if isinstance(decision, LeastCost):
         answer, proba = _by_cost(proba, decision, rounding)
     return op("Squeeze", answer, [1]).name, proba.name
 
 
 def _by_threshold(
-    support: Any,
-    preference: Any,
-    form: LinearForm,
-    floors: Floats | None,
-    rounding: float,
+    support: Any, preference: Any, form: LinearForm, decision: Decision, rounding: float
 ) -> tuple[Any, Any]:
     op = support.op
     has_support = support.max(axis=1, keepdims=True) > 0.0
-    scores = op("Where", has_support, support, form.frequencies)
-    top = scores.max(axis=1, keepdims=True)
+    scores = ranked = op("Where", has_support, support, form.frequencies)
+    if form.tilt is not None:
+        untilted = support * np.exp(-form.tilt.T)
+        ranked = op("Where", has_support, untilted, form.frequencies)
+    top = ranked.max(axis=1, keepdims=True)
     # Not times 1 + slack: onnxruntime drops a factor that is 1 in single precision.
-    leaders = (scores >= top - top * (TIE_SLACK + rounding)).astype(float)
+    leaders = (ranked >= top - top * (TIE_SLACK + rounding)).astype(float)
     favourites = leaders if preference is None else leaders * preference
     answer = winner = op("ArgMax", favourites, axis=1)
-    lost_tie = ~(op("ArgMax", scores, axis=1) == winner)
-    is_raised = lost_tie & (winner == np.arange(form.n_classes))
-    scores = op("Where", is_raised, top + top * (10 * TIE_SLACK), scores)
-    if floors is not None:
+    if form.tilt is None:
+        lost_tie = ~(op("ArgMax", scores, axis=1) == winner)
+        is_raised = lost_tie & (winner == np.arange(form.n_classes))
+        scores = op("Where", is_raised, top + top * (10 * TIE_SLACK), scores)
+    else:
+        top = op("GatherElements", scores, winner, axis=1)
+    if decision.floors is not None:
         is_alone = has_support & (leaders.sum(axis=1, keepdims=True) < 2.0)
-        needed = op("Gather", floors * (1 - rounding), winner)
+        needed = op("Gather", decision.floors * (1 - rounding), winner)
         answer = op("Where", is_alone & (top >= needed), winner, form.n_classes)
+    elif decision.if_silent:
+        answer = op("Where", has_support, winner, decision.if_silent)
     return answer, scores / scores.sum(axis=1, keepdims=True)
 
 

@@ -169,7 +169,8 @@ def item_table(
     is_labelled = truth >= 0
     _, rows, codes, forced, _ = predictions.answers
     labels = np.array(view.labels.tolist(), dtype=object)
-    is_guess = predictions.is_answered & (predictions.lead.support == 0)
+    is_blank = predictions.lead.support == 0
+    is_guess = is_blank & (predictions.is_answered | (not view.decision.may_abstain))
     answers = np.where(is_guess, None, labels[codes])  # type: ignore[call-overload]
     n_votes = outputs.votes_per_row()
     top = predictions.proba.max(axis=1)

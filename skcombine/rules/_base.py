@@ -5,19 +5,19 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self, TypeGuard
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from skcombine._checks import as_floats, check_sample_weight, show
+from skcombine._checks import as_counts, as_floats, check_sample_weight, show
 from skcombine._data.outputs import OutputTable, Panel
 from skcombine._decision import (
     TIE_SLACK,
     Lead,
-    decide,
+    Threshold,
     first_leader,
     lead_in,
     tied_for_top,
@@ -30,6 +30,10 @@ from skcombine.rules._outputs import Outputs, as_outputs, table_in
 
 ANOTHER_RULE = "Try rules.Auto, or use that member alone."
 _BLOCK_CELLS = 1 << 17  # small enough for the cache, large enough to repay each call
+NARROW = 48  # up to this many classes, a pass over the rows for each is the fastest way
+
+#: From some tied rows and their (candidates, rows) leaders to the class that wins each.
+TieWinner: TypeAlias = Callable[[Indices, Mask], Codes]
 
 
 class Abilities(NamedTuple):
@@ -207,7 +211,8 @@ class LearningRule(BuiltInRule):
         self, outputs: Outputs, y: Any = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Learn from the members' outputs, as in `Rule.fit`, and return self."""
-        self._fit(*self._check_fit(outputs, y, sample_weight))
+        table, truth, weight = self._check_fit(outputs, y, sample_weight)
+        self._fit(table, truth, as_counts(weight))
         return self
 
     def _check_arguments(self, panel: Panel) -> None:
@@ -294,9 +299,17 @@ def active_members_of(rule: Rule, panel: Panel) -> Mask:
 
 def engine_of(rule: Rule, table: OutputTable) -> "Engine":
     """Get a rule ready to run on these outputs, or on others of the same members."""
+    engine: Engine
     if has_engine(rule):
-        return rule._engine(table)  # noqa: SLF001
-    return SupportEngine(partial(_checked_support, rule), table)
+        engine = rule._engine(table)  # noqa: SLF001
+    else:
+        engine = SupportEngine(partial(_checked_support, rule), table)
+    is_open = engine.tie_order is None and table.panel.ties_by_member
+    if is_open and table.holds_votes and learns(rule):
+        is_active = active_members_of(rule, table.panel)
+        engine.tie_breakers = np.ones(engine.n_members, dtype=bool)
+        engine.tie_breakers[: len(is_active)] = is_active
+    return engine
 
 
 def _checked_support(rule: Rule, table: OutputTable) -> Floats:
@@ -363,6 +376,8 @@ class Engine(ABC):
     tie_order: Indices | None = None
     #: The members whose earliest vote wins a tie, if that is how ties are broken.
     tie_breakers: Mask | None = None
+    #: A (classes, 1) part of the log support that has no say in which class leads.
+    tilt: Floats | None = None
 
     def __init__(self, table: OutputTable, cells_per_row: int) -> None:
         self.n_members = len(table.member_names)
@@ -424,18 +439,13 @@ class Engine(ABC):
         return lead
 
     def answers(
-        self,
-        table: OutputTable,
-        floors: Floats | None,
-        labels: Array,
-        n_jobs: int | None = None,
-    ) -> Array:
-        """Decide each row, and name the answer from ``labels``."""
-        answers = np.empty(len(table), labels.dtype)
+        self, table: OutputTable, threshold: Threshold, n_jobs: int | None = None
+    ) -> Codes:
+        """Give each row's answer: a class, or "no class" to abstain."""
+        answers = np.empty(len(table), self.codes.dtype)
 
         def fill(rows: slice, block: OutputTable) -> None:
-            codes = self.block_decision(block, floors)
-            labels.take(codes, out=answers[rows], mode="clip")
+            answers[rows] = self.block_decision(block, threshold)
 
         _each_block(fill, table, self.block_rows, n_jobs)
         return answers
@@ -448,22 +458,20 @@ class Engine(ABC):
         """Find each row's winner, its support, and whether it leads alone."""
         return self.lead_in(self.block_support(block), block)
 
-    def block_decision(self, block: OutputTable, floors: Floats | None) -> Codes:
-        """Give each row's answer: a class, or "no class" to abstain."""
-        return decide(self.block_lead(block), floors)
+    def block_decision(self, block: OutputTable, threshold: Threshold) -> Codes:
+        """Give the answers to one block."""
+        return threshold.decide(self.block_lead(block))
 
     def lead_in(self, support: Array, block: OutputTable) -> Lead:
         """Find the lead in a block's (classes, rows) support."""
-        return self._lead_among(
-            self.codes, support, lambda rows: self._earliness(block.block(rows))
-        )
+        return self._lead_over(support, partial(self._earliest_leader, block))
+
+    def untilted(self, support: Floats) -> Floats:
+        """Give the (classes, rows) scores whose highest is the leader."""
+        return support if self.tilt is None else support * np.exp(-self.tilt)
 
     def without_each(self, block: OutputTable) -> Omissions | None:
         """Leave out each output in turn, if that needs no new pass over the others."""
-        return None
-
-    def support_if_unanimous(self, block: OutputTable) -> Floats | None:
-        """Give the most support that each row's voters allow, if gaps can lower it."""
         return None
 
     def term(self, member: int, output: Array) -> Floats:
@@ -476,13 +484,17 @@ class Engine(ABC):
         """Bound the final scores, given the summed terms of those not waiting."""
         raise NotImplementedError
 
-    def _lead_among(
-        self, candidates: Codes, scores: Array, earliness: Callable[[Indices], Array]
-    ) -> Lead:
-        """Find the lead in the (candidates, rows) scores of some classes.
+    def _lead_over(self, support: Array, tie_winner: TieWinner) -> Lead:
+        """Find the lead among all classes, with the support of the leader."""
+        lead = self._lead_among(self.codes, self.untilted(support), tie_winner)
+        if self.tilt is None:
+            return lead
+        return lead._replace(support=support[lead.winner, np.arange(support.shape[1])])
 
-        ``earliness`` ranks the candidates on some rows, for the `tie_breakers`.
-        """
+    def _lead_among(
+        self, candidates: Codes, scores: Array, tie_winner: TieWinner
+    ) -> Lead:
+        """Find the lead in the (candidates, rows) scores of some classes."""
         is_leader, top = tied_for_top(scores)
         places = candidates
         if self.tie_order is not None:
@@ -493,8 +505,7 @@ class Engine(ABC):
             winner[:] = self.tie_order.take(winner, mode="clip")
         if self.tie_breakers is not None and not is_alone.all():
             (tied,) = np.nonzero(~is_alone)
-            best = (is_leader[:, tied] * (earliness(tied) + 1)).argmax(axis=0)
-            winner[tied] = np.broadcast_to(candidates, scores.shape)[best, tied]
+            winner[tied] = tie_winner(tied, is_leader.take(tied, axis=1))
         is_silent = top == 0
         if is_silent.any():
             self.defaulted.append(int(is_silent.sum()))
@@ -502,17 +513,39 @@ class Engine(ABC):
             is_alone[is_silent] = False
         return Lead(winner, is_alone, top)
 
+    def _earliest_leader(
+        self, block: OutputTable, rows: Indices, is_leader: Mask
+    ) -> Codes:
+        """Pick, on some rows of a block, the leader that got the earliest vote."""
+        return self._best_ranked(is_leader, self._earliness(block.block(rows)))
+
+    def _best_ranked(self, is_leader: Mask, earliness: Array) -> Codes:
+        """Pick each row's earliest leader, or the first if none of them has a vote."""
+        ranks = is_leader * (earliness + 1)
+        return first_leader(ranks == ranks.max(axis=0), self.codes, self.n_classes)[0]
+
     def _earliness(self, block: OutputTable, after: Array | None = None) -> Array:
         """Rank each (class, row) by its earliest vote, from 0 for none upward.
 
-        With ``after``, only the votes that come later than those ranks count.
+        Members that break no ties count only on rows where no other voted. With
+        ``after``, only the votes that come later than those ranks count.
         """
         assert self.tie_breakers is not None
+        dtype = np.min_scalar_type(self.n_members + 1)
+        order = np.arange(self.n_members, 0, -1, dtype=dtype)
+        is_plain = after is None and self.tie_breakers.all() and not block.is_sparse
+        if is_plain and self.n_classes <= NARROW:  # many times faster than a scatter
+            votes = block.by_member
+            ranked = [
+                ((votes == code) * order[:, None]).max(axis=0) for code in self.codes
+            ]
+            return np.array(ranked)
         rows, members, votes = block.triples()
-        ranks = (self.n_members - members.astype(int)) * self.tie_breakers[members]
+        is_spoken_for = block.sum_cast(1.0 * self.tie_breakers) > 0
+        ranks = order[members] * (self.tie_breakers[members] | ~is_spoken_for[rows])
         if after is not None:
             ranks *= ranks < after[votes, rows]
-        earliness = np.zeros((self.n_classes, len(block)), int)
+        earliness = np.zeros((self.n_classes, len(block)), dtype)
         np.maximum.at(earliness, (votes, rows), ranks)
         return earliness
 

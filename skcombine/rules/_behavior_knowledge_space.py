@@ -73,7 +73,7 @@ class BehaviorKnowledgeSpace(WholeTableRule):
             f"{len(firsts):,} patterns of votes and their classes",
             "Fit on fewer rows, or use NaiveBayes, which keeps no patterns.",
         )
-        self._bayes_ = NaiveBayes(calibration="discount").fit(
+        self._bayes_ = NaiveBayes(calibration="discount", shrink_to="chance").fit(
             as_outputs(table), truth, weight
         )
         self._keys_ = keys

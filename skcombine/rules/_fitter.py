@@ -170,15 +170,19 @@ def fit_factors(
     return best_factors(log_loss, start, np.zeros(features.shape[2]), penalty)
 
 
+def coldest(n_members: int) -> float:
+    """Give the least factor at which real differences do not pass for ties."""
+    return min(1e-3, 0.1 / n_members)
+
+
 def best_temperature(slope: Callable[[float], float], n_members: int) -> float:
     """Find the factor in (0, 1] at which a convex loss with this slope is least."""
-    # Any colder, and real differences between classes would pass for ties.
-    coldest = min(1e-3, 0.1 / n_members)
+    least = coldest(n_members)
     if slope(1.0) <= 0:
         return 1.0
-    if slope(coldest) >= 0:
-        return coldest
-    return optimize.brentq(slope, coldest, 1.0, xtol=1e-14)
+    if slope(least) >= 0:
+        return least
+    return optimize.brentq(slope, least, 1.0, xtol=1e-14)
 
 
 def fit_temperature(

@@ -18,13 +18,12 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from skcombine._data.outputs import OutputTable
-from skcombine._decision import TIE_SLACK, decide
+from skcombine._decision import TIE_SLACK, Threshold
 from skcombine._types import Array, Codes, Floats, Indices, Mask
-from skcombine.rules._base import Bounds, Engine, Omissions
+from skcombine.rules._base import NARROW, Bounds, Engine, Omissions
 
 TINY = 1e-15  # stands in for a probability of zero, which would wipe out a product
 _MERGED_CELLS = 1 << 14  # a merged table should stay in cache
-NARROW = 48  # up to this many classes, long rows of scores are worth a transpose
 _WIDEST_RATIO = 1e4  # of two weights on scores, whose sums are not exact
 _ROUGH_ERROR = 1e-3  # far more than single precision can be off by
 
@@ -297,15 +296,15 @@ class LinearForm(Engine):
         support = self.link(totals, presence - self.presence[members])
         support = self._with_near_ties(support)
 
-        def earliness(tied: Indices) -> Array:
+        def tie_winner(tied: Indices, is_leader: Mask) -> Codes:
             """Let a class's second backer take the place of an omitted first."""
             first = self._earliness(block)
             second = self._earliness(block, after=first)[:, rows[tied]]
             is_omitted = first[:, rows[tied]] == self.n_members - members[tied]
-            return np.where(is_omitted, second, first[:, rows[tied]])
+            earliness = np.where(is_omitted, second, first[:, rows[tied]])
+            return self._best_ranked(is_leader, earliness)
 
-        lead = self._lead_among(self.codes, support, earliness)
-        return Omissions(rows, members, support, lead)
+        return Omissions(rows, members, support, self._lead_over(support, tie_winner))
 
     def _has_even_weights(self) -> bool:
         """Tell whether each weight survives the rounding of a sum with the largest."""
@@ -344,38 +343,43 @@ class SoftmaxForm(LinearForm):
         self.reads_silence = reads_silence
         self.base_presence = float(reads_silence)
 
+    @property
+    def whole_bias(self) -> Floats:
+        """All that is added to the totals, as (classes, 1)."""
+        return self.bias if self.tilt is None else self.bias + self.tilt
+
     def link(self, totals: Array, presence: Floats) -> Floats:
-        odds = np.exp(self._log_odds(totals))
+        totals += self.whole_bias
+        totals -= totals.max(axis=0)
+        odds = np.exp(totals, out=totals)
         odds *= (presence > 0) / odds.sum(axis=0)
         return odds
 
-    def block_decision(self, block: OutputTable, floors: Floats | None) -> Codes:
+    def block_decision(self, block: OutputTable, threshold: Threshold) -> Codes:
         """Decide votes with no more exponentials than it takes."""
-        if not block.holds_votes:
-            return super().block_decision(block, floors)
-        scores = self._log_odds(self.totals(block))
+        floors = threshold.floors
+        if not block.holds_votes or (floors is not None and self.tilt is not None):
+            return super().block_decision(block, threshold)
+        scores = self.totals(block)
+        scores += self.bias
+        scores -= scores.max(axis=0)
         is_leader = scores >= -TIE_SLACK
         if not self.reads_silence:
             is_leader &= block.has_vote()
-        lead = self.lead_in(is_leader, block)
+        tie_winner = partial(self._earliest_leader, block)
+        lead = self._lead_among(self.codes, is_leader, tie_winner)
         if floors is None:
-            return lead.winner
+            return threshold.decide(lead)
         # Single precision is several times faster, and settles all but the close calls.
         top = 1 / np.exp(scores.astype(np.float32)).sum(axis=0).astype(float)
         is_close = np.abs(top - floors.take(lead.winner)) < _ROUGH_ERROR
         top[is_close] = 1 / np.exp(scores[:, is_close]).sum(axis=0)
-        return decide(lead._replace(support=top), floors)
+        return threshold.decide(lead._replace(support=top))
 
     def bounds(self, block: OutputTable, totals: Floats, is_waiting: Mask) -> Bounds:
-        least, most, _ = super().bounds(block, totals + self.bias, is_waiting)
+        least, most, _ = super().bounds(block, totals + self.whole_bias, is_waiting)
         top = most.max(axis=0)
         return Bounds(np.exp(least - top), np.exp(most - top))
-
-    def _log_odds(self, totals: Floats) -> Floats:
-        """Add the bias and shift each row's top to 0, in place."""
-        totals += self.bias
-        totals -= totals.max(axis=0)
-        return totals
 
 
 def mean_form(weights: Floats, table: OutputTable) -> LinearForm:

@@ -48,7 +48,7 @@ class NaiveBayes(PosteriorRule):
         The classes' probabilities; None adds no prior term.
     calibration : {"temperature", "discount", None}, default="temperature"
         How overconfidence is corrected, as in `WeightedVote`.
-    shrink_to : {"chance", "average"}, default="chance"
+    shrink_to : {"auto", "chance", "average"}, default="auto"
         What a member with few validation votes is taken to be, as in `WeightedVote`.
     silence : {"ignore", "evidence"}, default="ignore"
         Whether a missing vote says something about the class, as it does from a keyword
@@ -87,7 +87,7 @@ class NaiveBayes(PosteriorRule):
         smoothing: float | str = "auto",
         priors: ArrayLike | None = "empirical",
         calibration: str | None = "temperature",
-        shrink_to: str = "chance",
+        shrink_to: str = "auto",
         silence: str = "ignore",
     ) -> None:
         self.smoothing = smoothing

@@ -12,7 +12,13 @@ from skcombine._data.outputs import OutputTable, Panel
 from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
 from skcombine.rules._base import ANOTHER_RULE, Abilities, LearningRule
-from skcombine.rules._fitter import Design, LogLoss, best_factors, best_temperature
+from skcombine.rules._fitter import (
+    Design,
+    LogLoss,
+    best_factors,
+    best_temperature,
+    coldest,
+)
 from skcombine.rules._linear import SoftmaxForm, on_grid, vote_term
 from skcombine.rules._outputs import Outputs
 
@@ -52,18 +58,19 @@ class PosteriorRule(LearningRule):
     # cannot change the answers of a stored ensemble.
     _evidence_: Floats  # each member's weight, or its (votes + 1, classes) table
     _bias_: Floats
+    _tilt_: Floats | None  # a further bias, which moves the support but no answer
     _gaps_: Floats | None  # what each member's missing vote adds to each class
     _newcomer_: Floats | float  # the evidence of a member that fit has not seen
 
     def _fit(self, table: OutputTable, truth: Indices, weight: Floats) -> None:
         self._class_counts_ = table.class_counts(truth, weight)
         vars(self).update(self._count(table, truth, weight))
-        self._warn_of_record(table, truth, weight)
         self._n_calibrated_ = 0.0
         self._temperature_ = 1.0
         self._gaps_ = None
         self._correction_ = np.zeros(table.n_classes)
         self._weigh(table, truth, weight)
+        self._warn_of_record(table, truth, weight)
 
     def _abilities(self) -> Abilities:
         advice = ANOTHER_RULE if self.calibration == "discount" else _DISCOUNT
@@ -71,7 +78,7 @@ class PosteriorRule(LearningRule):
             advice = ""  # other priors give up accuracy by design
         return Abilities(
             counts_any_vote=True,
-            trusts_new_members=self.shrink_to == "average",
+            trusts_new_members=getattr(self, "_borrows_", False),
             advice_if_behind=advice,
             reads_silence=getattr(self, "silence", None) == "evidence",
             alpha_hint=self._alpha_hint,
@@ -143,6 +150,9 @@ class PosteriorRule(LearningRule):
 
     def _weigh(self, table: OutputTable, truth: Indices, weight: Floats) -> None:
         """Turn the counts into evidence, and calibrate it on these outputs."""
+        self._borrows_ = self.shrink_to == "average"
+        if self.shrink_to == "auto":
+            self._borrows_ = table.panel.is_crowd
         counts = np.where(self._class_counts_ > 0, self._class_counts_, 1)
         empirical = counts / counts.sum()
         self.class_prior_ = self._prior(empirical, table.classes)
@@ -150,7 +160,15 @@ class PosteriorRule(LearningRule):
             bias = np.log(self.class_prior_)
         evidence = self._evidence_of_counts()
         discounts = np.ones(len(evidence))
-        if self.calibration is not None:
+        self._tilt_ = None
+        if self._needs_tilt(counts):
+            log_prior = np.log(empirical)
+            calibration = self._calibration(table, truth, weight)
+            self._fit_tilted(*calibration, log_prior, len(evidence) - 1)
+            discounts *= self._temperature_
+            self._tilt_ = log_prior + self._correction_ - self._temperature_ * bias
+            self._tilt_ -= self._tilt_.max()
+        elif self.calibration is not None:
             # A discount is fitted on the classes as they came, and the prior then takes
             # their place. A true class of prior 0 costs the same under any factor.
             seen = bias if self.calibration == "temperature" else np.log(empirical)
@@ -187,6 +205,28 @@ class PosteriorRule(LearningRule):
         make_vetoes_finite(evidence, self._bias_, self._gaps_)
         self._n_calibrated_ += float(weight @ table.shared_rows())
 
+    def _needs_tilt(self, class_counts: Floats) -> bool:
+        """Tell whether the support needs a bias of its own to be a true probability."""
+        return False
+
+    def _fit_tilted(
+        self,
+        design: Design,
+        loss_of: Callable[[Design], LogLoss],
+        log_prior: Floats,
+        n_members: int,
+    ) -> None:
+        """Fit one factor on all the evidence, with an undamped bias for each class."""
+        (factor,), bias = best_factors(
+            loss_of(Design.times(design.total(np.ones(n_members)))),
+            np.array([self._temperature_]),
+            log_prior + self._correction_,
+            penalty=1,
+            inertia=_DISCOUNT_INERTIA * self._n_calibrated_,
+        )
+        self._temperature_ = max(float(factor), coldest(n_members))
+        self._correction_ = bias - log_prior
+
     def _fit_temperature(
         self,
         design: Design,
@@ -210,7 +250,7 @@ class PosteriorRule(LearningRule):
     def _imagined_votes(self) -> tuple[Floats, float]:
         """Give the votes that each member and a new one borrow, and their accuracy."""
         right, cast, asked = self._record()
-        if self.shrink_to == "chance" or not cast.any():
+        if not (self._borrows_ and cast.any()):
             return np.zeros(len(cast) + 1), 0.5
         seen = np.divide(cast, asked, out=np.zeros_like(cast), where=asked > 0)
         unseen = np.append(1 - seen, 1).round(12)
@@ -224,7 +264,7 @@ class PosteriorRule(LearningRule):
     ) -> None:
         _, cast, asked = self._record()
         n_unproven = np.sum((cast < _FEW_VOTES) & (cast < asked / 2))
-        if self.shrink_to == "chance" and n_unproven >= max(3, len(cast) / 5):
+        if not self._borrows_ and n_unproven >= max(3, len(cast) / 5):
             warn(
                 f"{n_unproven:,} of the {len(cast):,} members have under {_FEW_VOTES} "
                 "votes on the labelled rows, so they get little or no weight, and the "
@@ -235,7 +275,7 @@ class PosteriorRule(LearningRule):
 
     def _check_arguments(self, panel: Panel) -> None:
         check_option("calibration", self.calibration, ["temperature", "discount", None])
-        check_option("shrink_to", self.shrink_to, ["chance", "average"])
+        check_option("shrink_to", self.shrink_to, ["auto", "chance", "average"])
         self._prior(panel.frequencies, panel.classes)
 
     def _engine(self, table: OutputTable) -> SoftmaxForm:
@@ -249,6 +289,7 @@ class PosteriorRule(LearningRule):
         reads_silence = self._abilities().reads_silence
         form = SoftmaxForm([term], self._bias_, table, reads_silence=reads_silence)
         form.gaps = gaps
+        form.tilt = None if self._tilt_ is None else self._tilt_[:, None]
         return form
 
     def _prior(self, empirical: Floats, classes: Array) -> Floats:

@@ -8,11 +8,11 @@ from skcombine._data.outputs import OutputTable, Panel
 from skcombine._decision import NAMED_FLOORS, Lead, lead_in
 from skcombine._labels import Codec, check_labels, distinct
 from skcombine._types import Array, Codes, Floats, Indices
-from skcombine.rules._base import Abilities, BuiltInRule, Engine, rows_in_block
-from skcombine.rules._linear import NARROW, ShareForm, WeightTerm, count_votes, on_grid
+from skcombine.rules._base import NARROW, Abilities, BuiltInRule, Engine, rows_in_block
+from skcombine.rules._linear import ShareForm, WeightTerm, count_votes, on_grid
 
-_TIE_BREAKS = "first", "prior", "member"
-_SHARES = "all", "cast"
+_TIE_BREAKS = "member", "first", "prior"
+_SHARES = "auto", "all", "cast"
 _FEW_ROWS = 16  # under this, one call beats a pass for each candidate
 
 
@@ -27,12 +27,13 @@ class Vote(BuiltInRule):
     ----------
     weights : array-like, default=None
         A weight for each entry of the combiner's `estimators`, dropped ones included.
-    tie_break : {"first", "prior", "member"}, default="first"
-        Which class wins a tie when `alpha` is None: the first in sorted order, the
-        commonest in training, or the one that the earliest member voted for.
-    share_of : {"all", "cast"}, default="all"
+    tie_break : {"member", "first", "prior"}, default="member"
+        Which class wins a tie when `alpha` is None: the one that the earliest member
+        voted for, the first in sorted order (as in scikit-learn's `VotingClassifier`),
+        or the commonest in training.
+    share_of : {"auto", "all", "cast"}, default="auto"
         Whether support is a share of all members, or of those that voted on the row.
-        Use "cast" if each member sees only some rows, as in a `VoteTable`.
+        "auto" is "cast" if `fit` was given a `VoteTable`, and otherwise "all".
 
     Examples
     --------
@@ -45,8 +46,8 @@ class Vote(BuiltInRule):
     def __init__(
         self,
         weights: ArrayLike | None = None,
-        tie_break: str = "first",
-        share_of: str = "all",
+        tie_break: str = "member",
+        share_of: str = "auto",
     ) -> None:
         self.weights = weights
         self.tie_break = tie_break
@@ -67,7 +68,10 @@ class Vote(BuiltInRule):
         if self.tie_break not in _TIE_BREAKS or self.share_of not in _SHARES:
             self._check_arguments(table.panel)  # a preset's can be set after its fit
         weights = exact_weights(self._member_weights(table.panel))
-        form = VoteForm(weights, self.share_of, table)
+        of_cast = self.share_of == "cast"
+        if self.share_of == "auto":
+            of_cast = table.panel.is_crowd
+        form = VoteForm(weights, of_cast, table)
         if self.tie_break == "prior":
             form.tie_order = np.argsort(-form.frequencies.round(12), kind="stable")
         elif self.tie_break == "member":
@@ -86,14 +90,14 @@ def exact_weights(weights: Floats) -> Floats:
 class VoteForm(ShareForm):
     """The linear form of the vote, which counts equal votes in bytes."""
 
-    def __init__(self, weights: Floats, share_of: str, table: OutputTable) -> None:
+    def __init__(self, weights: Floats, of_cast: bool, table: OutputTable) -> None:
         # A member that fit has not seen counts only where it votes, or a row's support
         # would depend on its batch.
-        presence = weights * (table.panel.is_new | (share_of == "cast"))
+        presence = weights * (table.panel.is_new | of_cast)
         super().__init__([WeightTerm(weights, table.n_classes)], table, presence)
         self.weights = weights
         self.base_presence = (weights - presence).sum()
-        self.is_relative = share_of == "cast"
+        self.is_relative = of_cast
         # Counting takes a pass for each candidate; with many, one scatter wins.
         is_narrow = min(self.n_members, self.n_classes) <= NARROW
         self.counts_heads = is_narrow and weights.min() == 1 and not table.is_sparse
@@ -109,14 +113,12 @@ class VoteForm(ShareForm):
         if self.counts_heads and self.n_classes > min(self.n_members, NARROW):
             votes = block.by_member  # only a class that someone voted for can win
             counts = _count_agreeing(votes, votes) * (votes < self.n_classes)
-            earliness = np.arange(self.n_members, 0, -1)[:, None]
-            lead = self._lead_among(votes, counts, lambda _: earliness)
+            lead = self._lead_among(
+                votes, counts, lambda rows, leads: votes[leads.argmax(axis=0), rows]
+            )
         else:
             lead = self.lead_in(self.totals(block), block)
         return lead._replace(support=self.link(lead.support, self.presence_in(block)))
-
-    def support_if_unanimous(self, block: OutputTable) -> Floats:
-        return self.link(block.sum_cast(self.weights), self.presence_in(block))
 
 
 def _count_agreeing(votes: Codes, candidates: Codes) -> Array:
@@ -143,8 +145,7 @@ class MedianVote(BuiltInRule):
     ----------
     order : list, default=None
         The classes from lowest to highest. Text labels need it; numbers are sorted.
-        A combiner whose `classes` is None takes its classes from here. With no `y`
-        and no `alpha`, a row with no vote gets the lowest.
+        A combiner whose `classes` is None takes its classes from here.
 
     Examples
     --------

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from skcombine._checks import check_flag, check_not_negative
+from skcombine._checks import check_flag, check_not_negative, is_word
 from skcombine._data.outputs import OutputTable, Panel
 from skcombine._types import Floats, Indices
 from skcombine.rules._fitter import (
@@ -22,6 +22,7 @@ from skcombine.rules._fitter import (
 from skcombine.rules._posterior import MEMBER_ARRAYS, Calibration, PosteriorRule, padded
 
 _NEARLY_ALWAYS = 0.99
+_UNEVEN = 6.6  # a chi-square for each degree of freedom that even classes seldom pass
 
 
 class WeightedVote(PosteriorRule):
@@ -43,14 +44,15 @@ class WeightedVote(PosteriorRule):
         The classes' probabilities; None adds no prior term.
     calibration : {"temperature", "discount", None}, default="temperature"
         Members err together, so the textbook posterior (None) is overconfident.
-        "temperature" damps all evidence and the prior by one fitted factor, and
-        changes no answer. "discount" fits one factor per member and one bias per
-        class, so that three copies of a model together count as much as one. Use
-        "discount" when a rare class's probability must be right.
-    shrink_to : {"chance", "average"}, default="chance"
+        "temperature" fits one factor on all evidence, and changes no answer. If the
+        classes are clearly uneven and `priors` states no others, the support also
+        gets a bias for each class, so the answer need not be the likeliest class.
+        "discount" fits one factor per member and one bias per class, which do change
+        answers: three copies of a model together count as much as one.
+    shrink_to : {"auto", "chance", "average"}, default="auto"
         What a member with few validation votes, or a new one, is taken to be: a random
-        guesser, or the average member. Use "average" for raters that each see only
-        some items. The two agree on a table with no gaps.
+        guesser, or the average member. "auto" is "average" if `fit` was given a
+        `VoteTable`, and otherwise "chance". They agree on a table with no gaps.
 
     Attributes
     ----------
@@ -88,7 +90,7 @@ class WeightedVote(PosteriorRule):
         chance_correction: bool = True,
         priors: ArrayLike | None = None,
         calibration: str | None = "temperature",
-        shrink_to: str = "chance",
+        shrink_to: str = "auto",
     ) -> None:
         self.smoothing = smoothing
         self.chance_correction = chance_correction
@@ -131,6 +133,14 @@ class WeightedVote(PosteriorRule):
         self.weights_ = weights[:-1].copy()
         self._new_weight_ = float(weights[-1])
         return weights
+
+    def _needs_tilt(self, class_counts: Floats) -> bool:
+        # Priors that the user states are for rows other than these.
+        is_stated = not (self.priors is None or is_word(self.priors, "empirical"))
+        if is_stated or self.calibration != "temperature":
+            return False
+        chi_square = len(class_counts) * class_counts.var() / class_counts.mean()
+        return bool(chi_square > _UNEVEN * (len(class_counts) - 1))
 
     def _calibration(
         self, table: OutputTable, truth: Indices, weight: Floats

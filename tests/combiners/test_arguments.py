@@ -25,7 +25,7 @@ Y = STEPS.ravel()
 BAD_ARGUMENTS = [
     *[
         ("alpha", bad, "alpha must be None")
-        for bad in (0, -1, 1.5, np.nan, True, "half", [0.5], -np.inf)
+        for bad in (-1, 1.5, np.nan, True, "half", [0.5], -np.inf)
     ],
     ("alpha", {"1": 0.5}, "key '1', which is not a class"),
     ("alpha", {1: 2}, r"alpha\[1\] must be .* got 2"),

@@ -57,9 +57,3 @@ def test_nothing_beats_none_when_abstaining_costs_an_error(combiner):
     assert scores[0] == scores.max() > scores[-1]
 
 
-@each_label_combiner
-def test_the_naive_search_runs_and_shows_the_better_call(combiner):
-    naive = GridSearchCV(combiner(pool()), {"alpha": [0.5, 0.7, 1.0]}, cv=2)
-    with pytest.warns(UserWarning, match=r"scoring=make_reject_scorer\(reject_cost="):
-        naive.fit(*noisy_data())
-    assert naive.best_params_ == {"alpha": 0.5}

@@ -56,7 +56,7 @@ def test_refit_rule_takes_up_a_new_rule_and_new_raters():
         VoteTable.from_wide(pd.DataFrame(votes[:, :2])), y
     )
     model.set_params(rule=rules.NaiveBayes()).refit_rule(table, y)
-    expected = NaiveBayesCombiner("precomputed").fit(votes, y)
+    expected = NaiveBayesCombiner("precomputed", shrink_to="average").fit(votes, y)
     assert_allclose(model.predict_proba(table), expected.predict_proba(votes))
 
 

@@ -187,10 +187,6 @@ def test_weights_reach_the_fits_and_the_counts(fits):
     assert_allclose(bayes.class_prior_, np.divide([45, 145, 245], 435))
 
 
-@each_learned
-def test_weights_that_are_shares_get_a_warning(combiner):
-    with pytest.warns(UserWarning, match="sample_weight sums to 1, less than the 3"):
-        combiner([("a", Spy())]).fit(STEPS, Y, sample_weight=np.full(30, 1 / 30))
 
 
 @each_combiner

@@ -45,7 +45,7 @@ class TestOneRow:
             assert answer(row, alpha=alpha) == expected
 
     def test_weights_that_differ_by_rounding_tie(self):
-        assert answer([1, 1, 0], weights=[0.1, 0.2, 0.3]) == 0
+        assert answer([1, 1, 0], weights=[0.1, 0.2, 0.3], tie_break="first") == 0
         assert answer([1, 1, 0], weights=[0.1, 0.2, 0.3], alpha=0.1) == -1
         assert answer([1, 1, None], weights=[0.1, 0.2, 0.3], alpha="majority") == -1
 
@@ -70,7 +70,7 @@ class TestOneRow:
 def test_equals_voting_classifier(weights, labels):
     X, y = noisy_data(400)
     y, members = np.array(labels)[y], [*pool(), ("knn", KNeighborsClassifier(1))]
-    ours = VotingCombiner(members, weights=weights).fit(X[:200], y[:200])
+    ours = VotingCombiner(members, weights=weights, tie_break="first").fit(X[:200], y[:200])
     # VotingClassifier sorts the labels too, so its members break their ties alike.
     theirs = VotingClassifier(members, weights=weights).fit(X[:200], y[:200])
     assert_array_equal(ours.predict(X), theirs.predict(X))

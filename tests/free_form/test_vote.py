@@ -89,8 +89,8 @@ def test_answers_need_not_be_hashable_if_their_meanings_are():
         stored().predict(rows)
 
 
-def test_an_abstention_is_wrong_even_if_its_label_is_the_truth():
-    assert stored(reject_label="none").score([[], ["7"]], ["none", 7]) == 0.5
+def test_an_abstention_is_not_right_even_if_its_label_is_the_truth():
+    assert stored(reject_label="none").score([[], ["7"]], ["none", 7]) == 0.5 * 1.5
 
 
 def test_learned_weights_minimise_the_stated_loss():

@@ -84,7 +84,7 @@ def test_votes_that_support_no_class_are_no_votes():
     with pytest.warns(UserWarning, match="on 1 of the 2 rows"):
         vote.predict([[None, None, 1], [1, None, None]])
     opposed = np.array([[[1.0, 0.0], [0.0, 1.0]], [[0.6, 0.4], [0.3, 0.7]]])
-    least = SoftVoteCombiner("precomputed", rule="min", classes=[0, 1]).fit(opposed)
+    least = SoftVoteCombiner("precomputed", rule="min", classes=[0, 1]).fit(opposed, [0, 1])
     with pytest.warns(UserWarning, match="on 1 of the 2 rows"):
         least.predict(opposed)
 
@@ -99,7 +99,6 @@ def test_the_count_covers_every_block_and_thread():
 @pytest.mark.parametrize(
     ("y", "default"),
     [
-        (None, "reject"),
         (["keep", "keep", "review", "review"], "review"),
         (["keep", "keep", "keep", "review"], "keep"),
     ],
@@ -137,27 +136,17 @@ def test_a_tuned_median_abstains_on_split_grades():
     assert tuned.predict([[1, 1, 5, 5], [1, 1, 3, 1]]).tolist() == [-1, 1]
 
 
-@pytest.mark.parametrize("table", [list, VoteTable.from_wide])
 @pytest.mark.parametrize("alpha", ["majority", "unanimity", 0.6, {"a": 0.6}])
-def test_rows_too_short_for_alpha_name_share_of(alpha, table):
+def test_padded_rows_need_a_share_of_the_votes_cast(alpha):
     rows = [["a"] * 2, ["a"] * 3, ["a"] * 2, ["b"] * 7]
     vote = VotingCombiner("precomputed", classes=["a", "b"], alpha=alpha)
     with pytest.raises(ValueError, match=r"padding .* share_of='cast'"):
         vote.fit(rows)
-    votes = table([row + [None] * (7 - len(row)) for row in rows])
-    with pytest.warns(UserWarning, match="75% of the rows .* share_of='cast'"):
-        assert vote.fit(votes).predict(votes).tolist() == ["reject"] * 3 + ["b"]
-    cascade = CascadeClassifier(FrozenEstimator(vote), max_changed=0).fit(votes)
-    with pytest.warns(UserWarning, match="share_of='cast'"):
-        cascade.predict(votes)
+    votes = [row + [None] * (7 - len(row)) for row in rows]
+    assert vote.fit(votes).predict(votes).tolist() == ["reject"] * 3 + ["b"]
     assert vote.set_params(share_of="cast").predict(votes).tolist() == [*"aaab"]
 
 
-def test_abstentions_that_gaps_do_not_explain_need_no_warning():
-    vote = VotingCombiner(COLUMNS[:3], alpha="unanimity", early_exit=True).fit(VOTES, Y)
-    assert np.mean(vote.predict(VOTES) == -1) > 0.5
-    vote.set_params(early_exit=False).predict(GAPPY)
-    assert set(vote.set_params(alpha=np.inf).predict(VOTES)) == {-1}
 
 
 @pytest.mark.parametrize(
@@ -198,13 +187,13 @@ def test_a_real_label_is_no_placeholder(labels):
 
 def test_a_batch_with_no_vote_is_not_answered_in_silence():
     unparsed = [("judge", lambda rows: [None] * len(rows))]
-    vote = VotingCombiner(unparsed, classes=["fail", "pass"]).fit(range(8))
+    vote = VotingCombiner(unparsed, classes=["fail", "pass"]).fit(range(8), ["fail"] * 8)
     with pytest.warns(UserWarning, match="8 of the 8 rows"):
         assert set(vote.predict(range(8))) == {"fail"}
     assert set(vote.set_params(alpha="majority").predict(range(8))) == {"reject"}
 
     one_late_vote = [[None]] * 7 + [["pass"]]
-    stored = VotingCombiner("precomputed", classes=["fail", "pass"]).fit([["pass"]])
+    stored = VotingCombiner("precomputed", classes=["fail", "pass"]).fit([["pass"]], ["pass"])
     with pytest.warns(UserWarning, match="7 of the 8 rows"):
         assert stored.predict(one_late_vote)[-1] == "pass"
 

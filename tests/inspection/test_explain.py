@@ -105,7 +105,7 @@ def test_leaving_a_member_out_is_not_making_it_silent(as_input):
     hits = pd.DataFrame(np.where(fires, 1, np.nan), columns=list("abc"))
 
     def fitted(votes):
-        bayes = NaiveBayesCombiner("precomputed", silence="evidence", calibration=None)
+        bayes = NaiveBayesCombiner("precomputed", silence="evidence", calibration=None, shrink_to="chance")
         return bayes.fit(as_input(votes), y), as_input(votes)
 
     found = explain(*fitted(hits)).to_dict()
@@ -142,7 +142,8 @@ def test_reasons(alpha, alphas, last, story):
 
 def test_no_alpha_and_an_infinite_one():
     vote = VotingCombiner("precomputed", classes=["a", "b"]).fit(VOTES)
-    found = explain(vote, VOTES).to_dict()
+    assert explain(vote, VOTES).to_dict()["reason"][1] == "no vote"
+    found = explain(vote.fit(VOTES, [*"aaab"]), VOTES).to_dict()
     assert (found["reason"], found["alpha"]) == (["answered"] * 4, [None] * 4)
     assert 'the answer is "a", by default.' in sentences(explain(vote, VOTES[1:2]))
     vote.set_params(alpha=math.inf)

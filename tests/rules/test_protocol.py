@@ -237,7 +237,7 @@ def test_an_arrow_table_of_votes(encode):
 def test_only_a_decision_needs_a_valid_alpha():
     model = VotingCombiner("precomputed", classes=[0, 1]).fit([[0, 1, 1]])
     assert_allclose(
-        model.set_params(alpha=0).predict_proba([[0, 1, 1]]), [[1 / 3, 2 / 3]]
+        model.set_params(alpha=-1).predict_proba([[0, 1, 1]]), [[1 / 3, 2 / 3]]
     )
     with pytest.raises(ValueError, match="alpha must be"):
         model.predict([[0, 1, 1]])

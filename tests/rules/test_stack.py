@@ -170,8 +170,9 @@ def test_bad_arguments(rule, message):
 
 def test_one_class_no_vote_and_weights_that_cannot_be_used():
     scores, y = noisy_scores()
-    model = stored(rules.Stack()).fit(scores, y, sample_weight=y == 1)
-    assert (model.predict_proba(scores) == [0, 1, 0]).all()
+    outputs = rules.Outputs(scores, range(3))
+    rule = rules.Stack().fit(outputs, y, sample_weight=y == 1)
+    assert (rule.support(outputs) == [0, 1, 0]).all()
     with pytest.raises(ValueError, match="nothing to learn from"):
         rules.Stack().fit(rules.Outputs(scores * np.nan, range(3)), y)
     with pytest.raises(TypeError, match="sample_weight, which it must accept"):

@@ -306,8 +306,8 @@ def test_a_pipeline_with_a_frame_text_labels_and_alpha():
     np.testing.assert_array_equal(
         pickle.loads(pickle.dumps(cascade)).predict(X), answers
     )
-    with pytest.warns(UserWarning, match="abstention"):
-        assert cascade.score(X, y) == np.mean(answers == y)
+    credit = 1 + np.mean(answers == "reject")
+    assert cascade.score(X, y) == pytest.approx(np.mean(answers == y) * credit)
 
 
 def test_kernel_members():

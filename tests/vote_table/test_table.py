@@ -49,12 +49,12 @@ def dense(votes, classes=("a", "b")):
 @pytest.mark.parametrize(
     "rule",
     [
-        rules.Vote(),
+        rules.Vote(share_of="all"),
         rules.Vote([3, 0, 1, 1, 2, 1], "member", "cast"),
-        rules.Vote(tie_break="prior"),
+        rules.Vote(tie_break="prior", share_of="all"),
         rules.WeightedVote(calibration="discount", shrink_to="average"),
-        rules.NaiveBayes(smoothing=0),
-        rules.NaiveBayes(silence="evidence", calibration="discount"),
+        rules.NaiveBayes(smoothing=0, shrink_to="chance"),
+        rules.NaiveBayes(silence="evidence", calibration="discount", shrink_to="chance"),
         rules.MedianVote(),
         Trusting(),
     ],
@@ -166,7 +166,7 @@ def test_rows_can_be_cut_searched_and_pickled():
     assert votes[[5, 2]].item_ids.tolist() == [1005, 1002]
     assert pickle.loads(pickle.dumps(votes[-1])).item_ids.tolist() == [1299]
     assert list(map(len, train_test_split(votes))) == [225, 75]
-    bayes = NaiveBayesCombiner("precomputed")
+    bayes = NaiveBayesCombiner("precomputed", shrink_to="average")
     search = GridSearchCV(bayes, {"smoothing": [1, 9]})
     assert search.fit(votes, y).best_score_ == search.fit(wide, y).best_score_
     tuned = TunedAlphaClassifierCV(bayes, min_coverage=0.5)
@@ -247,7 +247,7 @@ def test_memory_follows_the_votes(rule):
 
 def test_an_item_does_not_depend_on_the_new_members_of_its_batch():
     known = [(1, name, 1) for name in "abc"]
-    vote = VotingCombiner("precomputed", classes=[0, 1]).fit(long(known))
+    vote = VotingCombiner("precomputed", classes=[0, 1], share_of="all").fit(long(known))
     batch = long([*known, (2, "a", 0), *((2, name, 1) for name in "xyz")])
     assert_allclose(vote.predict_support(batch), [[0, 1], [1 / 6, 3 / 6]])
     assert not vote.predict_support(VoteTable.from_wide([[None]])).any()
@@ -494,7 +494,7 @@ def test_text_ids_need_no_pyarrow(monkeypatch):
 def test_votes_of_new_members_are_not_left_unused_in_silence():
     y = np.arange(40) % 2
     wide = pd.DataFrame({"ann": y, "bo": y})
-    fitted = Combiner("precomputed", rules.WeightedVote()).fit(
+    fitted = Combiner("precomputed", rules.WeightedVote(shrink_to="chance")).fit(
         VoteTable.from_wide(wide), y
     )
     with pytest.warns(UserWarning, match="40 of the 120 votes are not used"):

@@ -93,7 +93,7 @@ def test_several_curves_share_axes():
 
 
 def test_a_curve_of_ties_alone_is_empty():
-    display = RejectCurveDisplay.from_estimator(*binary_vote([[1, 0], [1, 0]]))
+    display = RejectCurveDisplay.from_estimator(*binary_vote([[1, 0], [0, 1]]))
     assert not len(display.line_.get_xdata())
     assert display.current_point == (1, 0.5)
 
