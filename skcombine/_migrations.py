@@ -54,8 +54,15 @@ _ARGUMENTS = {
 
 #: The same for fitted state.
 _STATE: dict[type, dict[str, Any]] = {
-    Combiner: {"_n_pruned_": 0, "_levels_": None, "_midpoints_": None},
-    PosteriorRule: {"_gaps_": None, "_newcomer_": 0.0, "_asked_": None},
+    Combiner: {
+        "_n_pruned_": 0,
+        "_levels_": None,
+        "_midpoints_": None,
+        "_has_labels_": True,
+        "_is_crowd_": False,
+        "_ties_by_member_": False,
+    },
+    PosteriorRule: {"_gaps_": None, "_newcomer_": 0.0, "_asked_": None, "_tilt_": None},
     WeightedVote: {"_new_weight_": 0.0, "_tallies_": None},
     DawidSkene: {"_tie_order_": None, "_only_breaks_ties_": False},
     Auto: {"_tie_order_": None, "_has_labels_": True},
@@ -75,7 +82,7 @@ def _migrate(loaded: Any, version: int) -> None:
     if isinstance(loaded, Auto):
         state.setdefault("class_weight", None)
     if "rule" in state and state["rule"] is None and isinstance(loaded, Combiner):
-        state["rule"] = Vote()
+        state["rule"] = Vote(tie_break="first", share_of="all")
     if isinstance(loaded, Stack):  # only a subclass could state another level
         state.setdefault("level", "score" if loaded.level == "score" else "probability")
     if isinstance(loaded, DawidSkene):
@@ -94,6 +101,7 @@ def _migrate(loaded: Any, version: int) -> None:
     if isinstance(loaded, Combiner) and version == 1:
         _move_state_to_rule(loaded)
     elif isinstance(loaded, PosteriorRule):
+        state["_borrows_"] = loaded.shrink_to == "average"
         state["_evidence_"] = state["_evidence_"].copy()  # it may be mapped read-only
         make_vetoes_finite(state["_evidence_"], state["_bias_"], state["_gaps_"])
     elif isinstance(loaded, Auto):
