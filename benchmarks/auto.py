@@ -3,10 +3,10 @@
     python benchmarks/auto.py FOLDER [PART ...] [--cache FOLDER]
 
 The parts are unlabelled, few, doubtful, probabilities, million, panels, confidences,
-crowds, keel, simulated, fitting, combining and memory. The part keel needs the data that
-accuracy.py names. A tie counts as a fair draw, except in the first three parts, where
-only the plain vote's do and the other rules answer by `predict`. FOLDER holds the files
-that raters.py names and credits, and these:
+crowds, keel, simulated, fitting, combining and memory. The part keel needs the data
+that accuracy.py names. A tie counts as a fair draw, except in the first three parts,
+where only the plain vote's do and the other rules answer by `predict`. FOLDER holds the
+files that raters.py names and credits, and these:
 
 judges/mmlu_pro.csv (truth, then a column of model-labelled answers for each model)
     10,120 questions and 29 models, from TIGER-AI-Lab/MMLU-Pro (Apache 2.0 licence). The
@@ -179,7 +179,12 @@ def few(arguments):
         table, means = by_kind(f"Auto, with {n_labels} random labels", rows, studies)
         gain = table["all rows"] - table["labelled rows"]
         targets += [
-            (f"{n_labels} labels: gain from the other rows", gain.mean(), "at least", 0),
+            (
+                f"{n_labels} labels: gain from the other rows",
+                gain.mean(),
+                "at least",
+                0,
+            ),
             ("on the worst set", gain.min(), "at least", -2),
         ]
         gain = means["all rows"]["crowds"] - means["no labels"]["crowds"]
@@ -207,7 +212,9 @@ def doubtful(arguments):
         for note in ("", ", labelled rows")
         for rule in (rules.Auto(), rules.WeightedVote(), rules.NaiveBayes())
     }
-    table, _ = by_kind("Points over the plain vote, with doubtful labels", rows, studies)
+    table, _ = by_kind(
+        "Points over the plain vote, with doubtful labels", rows, studies
+    )
     print_targets(
         target
         for name in table.columns[:3]
@@ -222,7 +229,9 @@ def probabilities(arguments):
     found = {}
     for path in sorted(arguments.folder.glob("probabilities/*.npz")):
         data = np.load(path)
-        valid, test = (data[n] / data[n].sum(2, keepdims=True) for n in ("valid", "test"))
+        valid, test = (
+            data[n] / data[n].sum(2, keepdims=True) for n in ("valid", "test")
+        )
         for rule in rules.Auto(), rules.Stack():
             model = Combiner("precomputed", rule).fit(valid, data["y_valid"])
             measures = accuracy.measures(model.predict_proba(test), data["y_test"])
@@ -252,7 +261,9 @@ def million(_arguments):
     ours, peer = (min(map(work, [r] * 3)) for r in (rules.Auto(), rules.DawidSkene()))
     peak = peak_megabytes(partial(work, rules.Auto()))
     what = "1,000,000 votes by 10,000 raters, no labels: time over DawidSkene's"
-    print_targets([(what, ours / peer, "at most", 3), ("peak MB", peak, "at most", 500)])
+    print_targets(
+        [(what, ours / peer, "at most", 3), ("peak MB", peak, "at most", 500)]
+    )
 
 
 def panels(arguments):

@@ -110,8 +110,8 @@ class Auto(LearningRule):
         "balanced" makes the classes count alike, and a class that a dict leaves out
         has the weight 1. With None, the rule seeks the likeliest class, and so undoes
         any class weights of its members. With weights, the support is a probability
-        only for classes that are as common as the weights make them. It needs
-        some labels.
+        only for classes that are as common as the weights make them. It needs some
+        labels.
 
     Attributes
     ----------
@@ -205,7 +205,7 @@ class Auto(LearningRule):
             agreement["evidence"], agreement["kinds"] = fit_to_agreement(table, weight)
 
         truth, weight = with_clear_rows(votes, truth, weight, _CLEAR_ROWS)
-        counts = np.bincount(truth.clip(0), weight, table.n_classes)
+        counts = np.bincount(truth.clip(0), weight, table.n_classes).astype(float)
         weight = weight * self._class_weights(table.classes, counts)[truth]
         is_small = len(levels) * table.n_classes**2 <= _MOST_TABLE_CELLS
         has_tables = is_small and set(levels) != {"probability"}
@@ -247,13 +247,16 @@ class Auto(LearningRule):
         return says / says.sum() if says.any() else np.full(len(says), 1 / len(says))
 
     def _abilities(self) -> Abilities:
+        advice = "Give it more labels, or use that member alone."
+        if self.class_weight is not None:
+            advice = ""  # class weights give up accuracy by design
         return Abilities(
             reads_silence=getattr(self, "_reads_silence_", self.silence == "evidence"),
             spares_unlabelled=True,
             mixes_levels=True,
             alpha_hint=" For 'majority' or 'unanimity', use VotingCombiner.",
             trusts_new_members=True,
-            advice_if_behind="Give it more labels, or use that member alone.",
+            advice_if_behind=advice,
         )
 
     def _check_arguments(self, panel: Panel) -> None:

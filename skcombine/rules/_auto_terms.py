@@ -324,7 +324,7 @@ def mean_rank(quantiles: Floats, block: OutputTable) -> Floats:
 
 
 def _margins(table: OutputTable) -> tuple[Indices, Indices, Floats]:
-    """Give each output's row, 2 x its member + its class, and the second class's lead."""
+    """Give each output's row, 2 x its member + its vote, and class 1's lead."""
     rows, members, codes = table.as_votes().triples()
     first, second = table.by_member[members, rows].T
     return rows, 2 * members + codes, second / 2 - first / 2

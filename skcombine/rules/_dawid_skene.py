@@ -81,7 +81,7 @@ class DawidSkene(LearningRule):
 
     The rule is for many independent raters, most of whom are better than chance. With
     language models as judges, or classifiers that share training data, it often loses
-    to the plain vote. `Auto` tells the two cases apart, and uses this rule on the first.
+    to the plain vote. `Auto` tells the two cases apart by itself.
 
     Time and memory follow the number of votes. `fit` refuses more than 25 million
     members x classes^2 x `n_components`, or 250 million rows x classes x
@@ -299,7 +299,7 @@ def _count_independent(table: OutputTable, weight: Floats) -> float:
 
 
 def least_voted_first(table: OutputTable, weight: Floats) -> Indices:
-    """Order the classes to break the ties of keyword rules: a rare keyword says more."""
+    """Order the classes for the ties of keyword rules: a rare keyword says more."""
     return (count_votes(table) @ weight).round(6).argsort(kind="stable")
 
 

@@ -78,7 +78,9 @@ def test_members_that_copy_each_other_keep_close_to_the_plain_vote():
     # Eighteen judges in three families. Counted one by one, they would be a crowd.
     families, _ = panel([0.7, 0.7, 0.7], 2000, n_classes=2)
     votes = families.repeat(6, axis=1)
-    votes ^= np.random.default_rng(1).random(votes.shape) < np.repeat([0.02, 0.1, 0.1], 6)
+    votes ^= np.random.default_rng(1).random(votes.shape) < np.repeat(
+        [0.02, 0.1, 0.1], 6
+    )
     lead = lead_of_ones(votes)
     is_clear = np.abs(lead) > 2
     found = stored().fit(votes).predict(votes)

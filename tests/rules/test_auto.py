@@ -128,7 +128,9 @@ def literal_support(values, y, k, level, confidence, silence, is_ordered):
         return np.exp(logs)
 
     def with_tables(W):
-        added = np.einsum("mvc,rmv->rc", W.reshape(m, k, k), (terms[1] - 1 / k) * is_cast)
+        added = np.einsum(
+            "mvc,rmv->rc", W.reshape(m, k, k), (terms[1] - 1 / k) * is_cast
+        )
         return special.log_softmax(logs + added, axis=1)
 
     def second_objective(W):
@@ -527,3 +529,11 @@ def test_one_class_s_probability_is_evidence_for_another():
     stack = LogisticRegression().fit(flat[:3000], y[:3000])
     found = supporter(proba[:3000], y[:3000], 5)(proba[3000:]).argmax(axis=1)
     assert np.mean(found == y[3000:]) > stack.score(flat[3000:], y[3000:]) - 0.01
+
+
+def test_class_weights_may_cost_accuracy_without_a_warning():
+    votes, y = panel([0.75, 0.75, 0.75], 3000, n_classes=2, prior=[0.95, 0.05])
+    votes[:, 0] &= votes[:, 1]  # it seldom names the rare class, and so is accurate
+    votes[:, 0] &= votes[:, 2]
+    combiner = Combiner("precomputed", rules.Auto(class_weight="balanced"))
+    assert combiner.fit(votes, y).score(votes, y) < np.mean(votes[:, 0] == y) - 0.05
