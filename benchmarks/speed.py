@@ -124,7 +124,7 @@ def combining():
     def from_support(model):
         support = model.predict_support(X)
         sure = support.max(axis=1) >= (model.alpha or 0) * (1 - 1e-7)
-        return np.where(sure, support.argmax(axis=1), -1)
+        return np.where(sure, model.predict_proba(X).argmax(axis=1), -1)
 
     peer, plurality = run(VotingClassifier(members), repeats=3)
     report("VotingClassifier", peer, peer)
@@ -139,10 +139,12 @@ def combining():
     report("scipy.stats.mode", seconds, peer)
     report("the floor: reading the votes once", timed(by_member.max)[0], peer)
 
-    row("plain vote", VotingCombiner(members), 100, peer, plurality)
+    row("plain vote", VotingCombiner(members), 100, peer, from_support)
+    alike = partial(VotingCombiner, members, tie_break="first")
+    row("with the peer's ties", alike(), 100, peer, plurality)
     weights = np.arange(1, 16)
     weighted_peer = run(VotingClassifier(members, weights=weights), repeats=2)
-    row("with weights", VotingCombiner(members, weights=weights), 35, *weighted_peer)
+    row("with weights", alike(weights=weights), 35, *weighted_peer)
     row(
         "plain vote, alpha=0.7",
         VotingCombiner(members, alpha=0.7),
@@ -163,7 +165,7 @@ def combining():
         ("plain vote, strings as objects", np.array(words, dtype=object), 8),
     ]:
         peer_result = run(VotingClassifier(members), labels, repeats=1)
-        row(work, VotingCombiner(members), target, *peer_result, labels)
+        row(work, alike(), target, *peer_result, labels)
 
 
 def growth():
