@@ -88,7 +88,7 @@ class View:
             self._warn_of_defaults(engine, len(table))
         # A reject label may need a wider dtype, which booleans must not get for nothing.
         is_wide = self.decision.may_abstain or codes.max() == engine.n_classes
-        answers = (self.labels if is_wide else self.panel.classes).take(codes)
+        answers = (self.labels if is_wide else self.panel.classes)[codes]
         if self.min_coverage is not None and len(answers) >= _FEWEST_ROWS_TO_WATCH:
             self._warn_of_lost_coverage(answers, self.min_coverage)
         return answers

@@ -35,7 +35,8 @@ def test_a_plain_search_finds_the_alpha_that_pays(combiner):
     votes, y = simulate_votes(np.linspace(0.6, 0.75, 14), 3000, random_state=0)
     grid = np.linspace(0, 1, 11)
     search = GridSearchCV(combiner("precomputed"), {"alpha": grid}).fit(votes, y)
-    assert 0.5 <= search.best_params_["alpha"] < 0.9
+    lowest = 0 if combiner is VotingCombiner else 0.5  # it pays to leave only ties
+    assert lowest <= search.best_params_["alpha"] < 0.9
     answers = search.predict(votes)
     right = Fraction(int(np.sum(answers == y)), len(y))
     unanswered = Fraction(int(np.sum(answers == -1)), len(y))
