@@ -76,6 +76,8 @@ def _migrate(loaded: Any, version: int) -> None:
         arguments = inspect.signature(type(loaded)).parameters
         if "random_state" not in arguments:  # a user's subclass may still take one
             del state["random_state"]
+    if isinstance(loaded, DecidingWrapper) and state.get("cv", 5) is None:
+        state["cv"] = 5  # None now follows the combiner
     if isinstance(loaded, VoteTable):
         state.setdefault("_confidence", None)
         if state.get("_member_ids") is None:  # format 3 passed the lack on

@@ -167,6 +167,32 @@ def take_rows(X: Data, rows: Indices) -> Data:
     return take(indexable(X)[0], rows)
 
 
+def row_hashes(X: Data) -> Array:
+    """Give each row an integer, which its copies share, whatever the container."""
+    random = np.random.default_rng(0)
+    if sparse.issparse(X):
+        cells = sparse.csr_array(X, copy=True)
+        cells.data = _cell_hashes(cells.data)
+        return cells @ random.integers(2**63, size=X.shape[1])
+    table = np.fromiter(X, object) if isinstance(X, list | tuple) else as_table(X)
+    if isinstance(table, np.ndarray):
+        table = table.reshape(len(table), -1)
+    hashes = np.zeros(len(table), np.int64)
+    for column in columns_of(table):
+        hashes += _cell_hashes(column) * random.integers(2**63)
+    return hashes
+
+
+def _cell_hashes(cells: Array) -> Array:
+    if cells.dtype.kind in "biuf":
+        # A matrix product may round a row and its copy differently in the last bits.
+        return cells.astype(np.float64).view(np.int64) >> 20
+    contents = (
+        c.tobytes() if hasattr(c, "tobytes") else repr(c) for c in cells.tolist()
+    )
+    return np.fromiter(map(hash, contents), np.int64)
+
+
 def replace_rows(X: Data, rows: Indices, new: Data) -> Data:
     """Copy an array or a frame with other values on some rows; leave anything else."""
     parts = [X, new]

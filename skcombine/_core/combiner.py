@@ -15,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from skcombine._checks import check_option, show
-from skcombine._core.asking import METHODS
+from skcombine._core.asking import METHODS, asking_once
 from skcombine._core.members import (
     Estimators,
     MemberParamsMixin,
@@ -28,8 +28,8 @@ from skcombine._core.members import (
 )
 from skcombine._core.routing import make_router
 from skcombine._core.training import Fitted, Training
-from skcombine._core.view import EnsembleMixin, View, threshold_at
-from skcombine._data.outputs import Panel
+from skcombine._core.view import EnsembleMixin, View, is_built_in, threshold_at
+from skcombine._data.outputs import OutputTable, Panel
 from skcombine._data.scores import column_names
 from skcombine._estimator import Estimator
 from skcombine._labels import Codec
@@ -79,11 +79,14 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
     rule : Rule, default=None
         One of `skcombine.rules`, or your own. None is `rules.Vote()`. A new rule, or
         a new `rule__param`, takes effect at the next `fit`.
-    cv : int, float, splitter, list of splits or "train", default=5
-        Which rows a rule learns from: those held out by this many stratified folds, by
-        one hold-out of this share, or by the given splits; or the training rows
-        themselves. The members are then refitted on all rows. Trained and precomputed
-        members are judged on all rows.
+    cv : "auto", int, float, splitter, list of splits or "train", default="auto"
+        Which rows a rule learns from. "auto" makes five stratified folds from short
+        runs of neighbouring rows, and keeps groups and an oversampler's copies
+        together. Without groups, `rules.Auto`, the weighted vote and naive Bayes stop
+        once the folds so far hold 4,000 rows, and 200 of each class. Otherwise give a
+        number of stratified folds, the share of one hold-out, the splits, or "train"
+        for the training rows themselves. The members are then refitted on all rows.
+        Trained and precomputed members are judged on all rows.
     alpha : float, dict or None, default=None
         Answer only where one class leads alone with at least this much support, in
         (0, 1] or infinite. A dict sets it by winning class. None never abstains. It
@@ -150,6 +153,7 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
     """
 
     __metadata_request__fit = {"sample_weight": True, "groups": True}  # noqa: RUF012
+    __metadata_request__score = {"sample_weight": True}  # noqa: RUF012
 
     #: A preset's rule, the arguments that it hands on to it, and the rule's fitted
     #: attributes that it shows as its own.
@@ -169,7 +173,7 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
         estimators: Estimators,
         rule: Rule | None = None,
         *,
-        cv: Any = 5,
+        cv: Any = "auto",
         alpha: Alpha = None,
         reject_label: Any = "auto",
         classes: ArrayLike | None = None,
@@ -238,8 +242,10 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
             needs none. `rules.DawidSkene` also takes None or NaN on some rows.
         **fit_params : dict
             `sample_weight` (how many times each row counts) and `groups` (rows that
-            stay in one fold). `name__param` goes to the `fit` of the member of that
-            name. With metadata routing, each member also gets what it requests.
+            stay in one fold). Weights reach a Pipeline member's last step.
+            `name__param` goes to the `fit` of the member of that name, in place of what
+            all get, so `name__sample_weight=None` fits it without weights. With
+            metadata routing, each member gets what it requests.
 
         Returns
         -------
@@ -376,11 +382,37 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
             missing. For ranks and probabilities, (n_rows, n_members * n_classes).
             A panel that mixes levels gives labels.
         """
-        view = self._view()
-        if view.level in ("label", "mixed"):
-            votes = view.outputs(X).as_votes().by_member[: len(self.member_names_)]
-            return Codec(self.classes_).decode(votes.T)
-        return np.concatenate(view.outputs(X).by_member, axis=1)
+        return self._as_columns(self._view().outputs(X))
+
+    def fit_transform(
+        self, X: Data, y: ArrayLike | None = None, **fit_params: Any
+    ) -> Array:
+        """Fit, and give outputs on these rows that a later step can safely learn from.
+
+        Unlike `fit(X, y).transform(X)`, this gives the out-of-fold outputs of each
+        member that is fitted here and is wrong on any held-out row. The folds are those
+        of `cv`, or of "auto" if `cv` leaves rows out. With `cv="train"` there are none.
+
+        Parameters
+        ----------
+        X, y, **fit_params
+            As in `fit`.
+
+        Returns
+        -------
+        ndarray
+            As in `transform`.
+        """
+        if type(self).transform is not Combiner.transform:  # it is never skipped
+            return self.fit(X, y, **fit_params).transform(X)
+        with self._fresh_fit(), asking_once(X):
+            training = Training(self, self._new_rule(), X)
+            if is_built_in(self.fit):
+                self._store(training.fit(y, fit_params))
+            else:
+                self.fit(X, y, **fit_params)
+                training.prepare(y, fit_params)
+            return self._as_columns(training.held_out_outputs(self._view()))
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Name the columns of `transform`: "member", or "member_class" for scores."""
@@ -417,6 +449,12 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
         return View(
             self, panel, members, rule, threshold_at(self.alpha, self.classes_, rule)
         )
+
+    def _as_columns(self, table: OutputTable) -> Array:
+        if self._view().level in ("label", "mixed"):
+            votes = table.as_votes().by_member[: len(self.member_names_)]
+            return Codec(self.classes_).decode(votes.T)
+        return np.concatenate(table.by_member, axis=1)
 
     def _new_rule(self) -> Rule:
         """Build the rule from the arguments."""

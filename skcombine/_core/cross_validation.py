@@ -12,7 +12,15 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skcombine._checks import add_note
 from skcombine._core.fitting import FitData
-from skcombine._core.members import Params, fresh_copy, holds_trained, is_frozen
+from skcombine._core.members import (
+    Params,
+    active_members,
+    draw_seed,
+    fresh_copy,
+    holds_trained,
+    is_frozen,
+    needs_fitting,
+)
 from skcombine._core.splits import Split, make_splits
 from skcombine._core.training import Training, Validation
 from skcombine._data.outputs import OutputTable
@@ -20,6 +28,7 @@ from skcombine._labels import distinct
 from skcombine._parallel import run_calls
 from skcombine._sklearn import (
     cut_params,
+    final_estimator,
     final_input,
     is_transformer,
     last_step,
@@ -47,6 +56,18 @@ def steps_of(estimator: Any) -> list[Any]:
     *before, last = (step for _, step in estimator.steps)
     own = [step for step in before if step not in (None, "passthrough")]
     return own + steps_of(last)
+
+
+def splits_for(
+    estimator: Any, cv: Any, X: Data, y: Array, splitter: Params, seed: int | None
+) -> list[Split]:
+    """Split the rows to judge a combiner, or a Pipeline that ends in one."""
+    combiner = final_estimator(estimator)
+    members = active_members(combiner.estimators)
+    fits_on_X = bool(steps_of(estimator)) or needs_fitting(members)
+    if seed is None:
+        seed = draw_seed(combiner.random_state)
+    return make_splits(cv, X, y, splitter, seed, fits_on_X=fits_on_X)
 
 
 def may_change_rows(estimator: Any) -> bool:
@@ -262,5 +283,5 @@ def divide(
     groups = cut_params(groups, known, len(every_row))
     return [
         fold(validations[0], (every_row, known[test]), place[test])
-        for _, test in make_splits(5, None, training.labels[known], groups, seed)
+        for _, test in make_splits("auto", None, training.labels[known], groups, seed)
     ]

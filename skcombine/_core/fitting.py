@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import joblib
 
-from skcombine._checks import add_note, listing, warn
+from skcombine._checks import add_note, check_sample_weight, listing, warn
 from skcombine._core.asking import MemberError, ask, choose_method, cut_from, own_level
 from skcombine._core.cache import check_memory, environment, fingerprint, remembered
 from skcombine._core.label_encoded import (
@@ -26,6 +26,7 @@ from skcombine._core.members import (
     is_trained,
     trained_parts,
 )
+from skcombine._core.routing import batch_weight
 from skcombine._core.splits import Split
 from skcombine._data.outputs import Prediction
 from skcombine._labels import plain_copy
@@ -35,9 +36,8 @@ from skcombine._types import Array, Data
 from skcombine.exceptions import QualityWarning
 
 _WEIGHT_ADVICE = (
-    " It was given sample_weight; if it cannot take that, pass name__sample_weight= "
-    "for each member that can, or request the weights with set_fit_request after "
-    "sklearn.set_config(enable_metadata_routing=True)."
+    " It was given sample_weight; if it cannot take that, also pass "
+    "{}__sample_weight=None to fit it without."
 )
 
 _LABEL_ADVICE = (
@@ -200,9 +200,10 @@ def _fit_and_ask(
 def _fitted_copy(name: str, member: Any, data: FitData) -> Any:
     params = dict(data.params)
     advice = ""
-    if "sample_weight" in params:  # like y, it may be shuffled in place
-        params["sample_weight"] = copy.copy(params["sample_weight"])
-        advice = _WEIGHT_ADVICE
+    for path in params:
+        if path.endswith("sample_weight"):  # like y, it may be shuffled in place
+            params[path] = copy.copy(params[path])
+            advice = _WEIGHT_ADVICE.format(name)
     member = fresh_copy(member)
     fit = member.fit
     if holds_xgboost(member) and not are_codes(data.y):
@@ -224,7 +225,9 @@ def updated_member(
     """Let a member learn from a batch. Only the first batch comes with ``classes``."""
     if is_trained(member):
         return member
-    given: dict[str, Any] = {} if weight is None else {"sample_weight": weight.copy()}
+    given: dict[str, Any] = {}
+    if batch_weight(member, weight) is not None:
+        given["sample_weight"] = check_sample_weight(weight, len(y)).copy()
     if classes is not None:
         given["classes"] = plain_copy(classes)
     elif new := {*y.tolist()} - {*getattr(member, "classes_", y)}:

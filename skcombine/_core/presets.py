@@ -153,11 +153,14 @@ class WeightedVoteCombiner(Combiner):
         (a `FrozenEstimator`, an object without `fit`, or a function of X); or "drop".
         With "precomputed", X has one column of labels for each member. With
         "precomputed_binary", each column is a probability of the second class.
-    cv : int, float, splitter, list of splits or "train", default=5
-        Which rows a rule learns from: those held out by this many stratified folds, by
-        one hold-out of this share, or by the given splits; or the training rows
-        themselves. The members are then refitted on all rows. Trained and precomputed
-        members are judged on all rows.
+    cv : "auto", int, float, splitter, list of splits or "train", default="auto"
+        Which rows a rule learns from. "auto" makes five stratified folds from short
+        runs of neighbouring rows, and keeps groups and an oversampler's copies
+        together. Without groups, `rules.Auto`, the weighted vote and naive Bayes stop
+        once the folds so far hold 4,000 rows, and 200 of each class. Otherwise give a
+        number of stratified folds, the share of one hold-out, the splits, or "train"
+        for the training rows themselves. The members are then refitted on all rows.
+        Trained and precomputed members are judged on all rows.
     smoothing : float, default=2.0
         The number of imagined votes at chance level: `p = (right + smoothing / c) /
         (cast + smoothing)`. With 0, an accuracy of 0 or 1 is moved by half a vote.
@@ -264,7 +267,7 @@ class WeightedVoteCombiner(Combiner):
         self,
         estimators: Estimators,
         *,
-        cv: Any = 5,
+        cv: Any = "auto",
         smoothing: float = 2.0,
         chance_correction: bool = True,
         priors: ArrayLike | None = None,
@@ -313,11 +316,14 @@ class NaiveBayesCombiner(Combiner):
         (a `FrozenEstimator`, an object without `fit`, or a function of X); or "drop".
         With "precomputed", X has one column of labels for each member. With
         "precomputed_binary", each column is a probability of the second class.
-    cv : int, float, splitter, list of splits or "train", default=5
-        Which rows a rule learns from: those held out by this many stratified folds, by
-        one hold-out of this share, or by the given splits; or the training rows
-        themselves. The members are then refitted on all rows. Trained and precomputed
-        members are judged on all rows.
+    cv : "auto", int, float, splitter, list of splits or "train", default="auto"
+        Which rows a rule learns from. "auto" makes five stratified folds from short
+        runs of neighbouring rows, and keeps groups and an oversampler's copies
+        together. Without groups, `rules.Auto`, the weighted vote and naive Bayes stop
+        once the folds so far hold 4,000 rows, and 200 of each class. Otherwise give a
+        number of stratified folds, the share of one hold-out, the splits, or "train"
+        for the training rows themselves. The members are then refitted on all rows.
+        Trained and precomputed members are judged on all rows.
     smoothing : float or "auto", default="auto"
         A number is added to every count: 1 is Laplace's rule. With 0, one zero vetoes
         a class, and if all are vetoed those with the fewest zeros compete. "auto" adds
@@ -418,7 +424,7 @@ class NaiveBayesCombiner(Combiner):
         self,
         estimators: Estimators,
         *,
-        cv: Any = 5,
+        cv: Any = "auto",
         smoothing: float | str = "auto",
         priors: ArrayLike | None = "empirical",
         calibration: str | None = "temperature",
@@ -556,7 +562,7 @@ class SoftVoteCombiner(Combiner):
         *,
         rule: str = "mean",
         weights: ArrayLike | None = None,
-        cv: Any = 5,
+        cv: Any = "auto",
         alpha: Alpha = None,
         reject_label: Any = "auto",
         classes: ArrayLike | None = None,

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from sklearn.model_selection import (
     GroupShuffleSplit,
+    PredefinedSplit,
     StratifiedGroupKFold,
     StratifiedShuffleSplit,
 )
@@ -15,15 +16,36 @@ from sklearn.model_selection import (
 from skcombine._checks import is_number, is_whole, is_word, listing, show
 from skcombine._core.diagnostics import warn_of_rare_classes
 from skcombine._labels import distinct, is_missing
-from skcombine._sklearn import as_array
-from skcombine._types import Array, Data, Indices
+from skcombine._sklearn import as_array, final_estimator, row_hashes
+from skcombine._types import Array, Data, Floats, Indices
 
 Split: TypeAlias = tuple[Indices, Indices]
+
+_N_FOLDS = 5
+_LONGEST_RUN = 20  # of neighbouring rows of one class, in one fold
+_FEWEST_RUNS = 5  # of each class, in each fold
+_ENOUGH_ROWS, _ENOUGH_OF_A_CLASS = 4000, 200
 
 
 def is_splitter(cv: Any) -> bool:
     """Tell a scikit-learn splitter from the other forms (a string can split, too)."""
     return hasattr(cv, "split") and not isinstance(cv, str)
+
+
+def lists_rows(cv: Any) -> bool:
+    """Tell a ``cv`` that names positions, and so suits only one table."""
+    is_list = isinstance(cv, Iterable) and not isinstance(cv, str)
+    return is_list or isinstance(cv, PredefinedSplit)
+
+
+def inherited_cv(cv: Any, estimator: Any) -> Any:
+    """Give the ``cv`` that judges an estimator; None follows its combiner's."""
+    if cv is not None:
+        return cv
+    own = getattr(final_estimator(estimator), "cv", "auto")
+    if own is None:
+        return _N_FOLDS
+    return own if is_whole(own) or is_splitter(own) or lists_rows(own) else "auto"
 
 
 def shuffles_unseeded(cv: Any) -> bool:
@@ -36,23 +58,111 @@ def check_cv(cv: Any) -> None:
     if is_number(cv):
         is_valid = cv >= 2 if is_whole(cv) else 0 < cv < 1
     else:
-        is_list = isinstance(cv, Iterable) and not isinstance(cv, str)
-        is_valid = is_list or is_splitter(cv) or is_word(cv, "train") or cv is None
+        is_named = is_word(cv, "auto") or is_word(cv, "train") or cv is None
+        is_valid = is_named or is_splitter(cv) or lists_rows(cv)
     if not is_valid:
         raise ValueError(
-            "cv must be a fold count of 2 or more, a hold-out share between 0 and 1, "
-            f"a splitter, a list of (train, test) splits, or 'train'; got {show(cv)}."
+            "cv must be 'auto', a fold count of 2 or more, a hold-out share between 0 "
+            "and 1, a splitter, a list of (train, test) splits, or 'train'; got "
+            f"{show(cv)}."
         )
 
 
 def make_splits(
+    cv: Any,
+    X: Data,
+    y: Array,
+    params: dict[str, Any],
+    seed: int | None,
+    *,
+    fits_on_X: bool = False,
+    stop_by: Floats | None = None,
+) -> list[Split]:
+    """List the (train, test) positions; ``params`` are for the splitter.
+
+    Only "auto" reads the last two. If something ``fits_on_X``, an oversampler's copies
+    share a fold. Given the rows' weights to ``stop_by``, only as many folds are listed
+    as give a rule with few coefficients rows enough.
+    """
+    every_row = np.arange(len(y))
+    groups = params.get("groups")
+    if is_word(cv, "train"):
+        return [(every_row, every_row)]
+    if is_word(cv, "auto") and groups is None:
+        originals = find_originals(X, y) if fits_on_X else every_row
+        splits = _own_splits(_N_FOLDS, y, None, seed, originals)
+        if stop_by is not None:  # a copy says nothing new
+            splits = _first_few(splits, y, stop_by * (originals == every_row))
+    elif is_word(cv, "auto") or cv is None:
+        splits = _own_splits(_N_FOLDS, y, groups, seed)
+    elif is_number(cv):
+        splits = _own_splits(cv, y, groups, seed)
+    else:
+        splits = _given_splits(cv, X, y, params, seed)
+    _refuse_hidden_classes(cv, splits, y)
+    return splits
+
+
+def tested_rows(splits: list[Split]) -> Indices:
+    """Give the test rows of each split in turn."""
+    return np.concatenate([np.empty(0, np.intp), *(test for _, test in splits)])
+
+
+def find_originals(X: Data, y: Array) -> Indices:
+    """Give each row's position or, in an oversampled class, that of its first copy.
+
+    Rows that repeat by nature do so in the largest class too. They must not share a
+    fold, or no member would ever be fitted on the pattern that it is asked about.
+    """
+    codes = distinct(y).searchsorted(y)
+    _, first, inverse, n_copies = np.unique_all(row_hashes(X) + codes)
+    n_rows = np.bincount(codes)
+    n_distinct = np.bincount(codes[first])
+    repeated = np.bincount(codes[first], n_copies > 1) / n_distinct
+    largest = np.lexsort([n_distinct, n_rows])[-1]
+    natural = repeated[largest]
+    # Among a few patterns, the share that repeats differs much by chance.
+    variance = natural * (1 - natural) * (1 / n_distinct + 1 / n_distinct[largest])
+    is_oversampled = (
+        (repeated - natural > np.maximum(0.2, 3 * np.sqrt(variance)))
+        & (n_rows >= n_rows[largest] / 10)
+        & (n_distinct >= 3)
+    )
+    return np.where(is_oversampled[codes], first[inverse], np.arange(len(y)))
+
+
+def _first_few(splits: list[Split], y: Array, weight: Floats) -> list[Split]:
+    """Keep the first splits that test rows enough, by Kish's effective size."""
+    codes = distinct(y).searchsorted(y)
+    tested = np.zeros(len(y))
+    for n_splits, (_, test) in enumerate(splits, start=1):
+        tested[test] = weight[test] / weight.max(initial=1e-300)
+        squares = np.maximum(np.bincount(codes, tested**2), 1e-300)
+        sizes = np.round(np.bincount(codes, tested) ** 2 / squares)
+        if sizes.sum() >= _ENOUGH_ROWS and sizes.min() >= _ENOUGH_OF_A_CLASS:
+            return splits[:n_splits]
+    return splits
+
+
+def _refuse_hidden_classes(cv: Any, splits: list[Split], y: Array) -> None:
+    """Refuse splits that mostly test classes which their training rows lack."""
+    codes = distinct(y).searchsorted(y)
+    is_hidden = np.concatenate(
+        [~np.isin(codes[test], codes[train]) for train, test in splits]
+    )
+    if is_hidden.mean() > 0.5:
+        raise ValueError(
+            f"With cv={show(cv)}, {is_hidden.mean():.0%} of the validation rows have a "
+            "class that their training rows lack, so no member can be right on them. "
+            "If the rows are sorted by class, use cv='auto'. If a class is all in one "
+            "group, give more groups, or leave groups out."
+        )
+
+
+def _given_splits(
     cv: Any, X: Data, y: Array, params: dict[str, Any], seed: int | None
 ) -> list[Split]:
-    """List the (train, test) positions; ``params`` are for the splitter."""
-    if is_word(cv, "train"):
-        return [(np.arange(len(y)), np.arange(len(y)))]
-    if cv is None or is_number(cv):
-        return _own_splits(cv or 5, y, params.get("groups"), seed)
+    """Check the splits of a splitter or a list."""
     if seed is not None and shuffles_unseeded(cv):
         cv = copy.copy(cv)
         cv.random_state = seed
@@ -68,21 +178,30 @@ def make_splits(
     return splits
 
 
-def _own_splits(cv: Any, y: Array, groups: Any, seed: int | None) -> list[Split]:
-    """Split by class and by group, keeping every class in training."""
+def _own_splits(
+    cv: Any, y: Array, groups: Any, seed: int | None, originals: Indices | None = None
+) -> list[Split]:
+    """Split by class and by group, keeping every class in training.
+
+    With ``originals``, the folds are made of short runs, and copies follow those rows.
+    """
     classes = distinct(y)
     codes = np.searchsorted(classes, y)
     counts = np.bincount(codes)
     if counts.max() < 2:
         raise ValueError(
-            f"cv={cv} needs a class with two rows, but each has one (n_samples="
+            "Validation needs a class with two rows, but each has one (n_samples="
             f"{len(y)}). Give more rows, or cv='train'."
         )
     units = np.arange(len(y)) if groups is None else _group_codes(groups, len(y))
     n_units = np.bincount(np.unique(units * len(classes) + codes) % len(classes))
     n_needed = cv if is_whole(cv) else 2
     warn_of_rare_classes(classes[(n_units < 2) | (counts < n_needed)])
-    if groups is None:
+    if originals is not None:
+        rows = np.flatnonzero((counts[codes] > 1) & (originals == units))
+        folds = _folds_by_class(cv, codes[rows], in_runs=True)
+        tests = [np.flatnonzero(np.isin(originals, rows[test])) for test in folds]
+    elif groups is None:
         # A stratified hold-out refuses a class of one row, so those stay in training.
         rows = np.flatnonzero(counts[codes] > 1)
         tests = [rows[test] for test in _tests_by_class(cv, codes[rows], seed)]
@@ -105,20 +224,33 @@ def _sparing_each_class(test: Indices, codes: Indices, units: Indices) -> Indice
 
 def _tests_by_class(cv: Any, codes: Indices, seed: int | None) -> list[Indices]:
     """Give the test rows of a stratified hold-out, or of each stratified fold."""
+    if is_whole(cv):
+        return _folds_by_class(cv, codes, in_runs=False)
+    n_classes = len(np.unique(codes))
+    n_test = np.clip(math.ceil(cv * len(codes)), n_classes, len(codes) - n_classes)
+    splitter = StratifiedShuffleSplit(1, test_size=int(n_test), random_state=seed)
+    return [test for _, test in splitter.split(codes, codes)]
+
+
+def _folds_by_class(n_folds: int, codes: Indices, in_runs: bool) -> list[Indices]:
+    """Cut each class's rows into one run of neighbours for each fold, or into many.
+
+    One run gives StratifiedKFold's folds. It would repeat our warning of a rare class,
+    and filtering warnings is not safe in threads. Many short runs put every part of a
+    sorted file in every fold, and still keep most near-copies with their neighbours.
+    """
     _, first, classes, counts = np.unique_all(codes)
-    if not is_whole(cv):
-        n_test = np.clip(
-            math.ceil(cv * len(codes)), len(first), len(codes) - len(first)
-        )
-        splitter = StratifiedShuffleSplit(1, test_size=int(n_test), random_state=seed)
-        return [test for _, test in splitter.split(codes, codes)]
-    # These are StratifiedKFold's folds. It would repeat our warning of a rare class,
-    # and filtering warnings is not safe in threads.
-    n_folds = min(cv, counts.max())
-    arrival = first[classes]
-    order = arrival.argsort(kind="stable")
-    dealt = np.arange(len(codes)) % n_folds
-    folds = dealt[np.lexsort([dealt, arrival[order]])]
+    n_folds = min(n_folds, counts.max())
+    order = first[classes].argsort(kind="stable")
+    arrival = first[classes][order]
+    place = np.arange(len(codes))
+    rounds = np.zeros_like(place)  # in each, every fold is dealt one run
+    if in_runs:
+        size = counts[classes][order]
+        n_rounds = np.maximum(_FEWEST_RUNS, np.ceil(size / (n_folds * _LONGEST_RUN)))
+        rounds = (place - arrival.searchsorted(arrival)) * n_rounds // size
+    dealt = place % n_folds
+    folds = dealt[np.lexsort([dealt, rounds, arrival])]
     return [order[folds == fold] for fold in range(n_folds)]
 
 

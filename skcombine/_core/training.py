@@ -49,6 +49,7 @@ from skcombine._core.fitting import (
 from skcombine._core.members import (
     Members,
     Params,
+    active_members,
     check_estimators,
     draw_seed,
     dropped_names,
@@ -59,8 +60,8 @@ from skcombine._core.members import (
     needs_fitting,
     seeded,
 )
-from skcombine._core.routing import Routed, route
-from skcombine._core.splits import Split, check_cv, make_splits
+from skcombine._core.routing import Routed, batch_weight, route
+from skcombine._core.splits import Split, check_cv, make_splits, tested_rows
 from skcombine._core.view import View, floors_at, threshold_at
 from skcombine._data.outputs import OutputTable, Panel
 from skcombine._data.scores import around_midpoints, find_midpoints, score_header
@@ -163,7 +164,7 @@ def lay_out_folds(
     is_asked = np.array([name not in folds for name in poll.panel.names])
     poll.ask(np.flatnonzero(is_asked).tolist())
     every_row = np.arange(len(poll))
-    rows = tested = np.concatenate([every_row[:0], *(test for _, test in splits)])
+    rows = tested = tested_rows(splits)
     if is_asked.any() or not splits:
         rows = np.concatenate([tested, np.setdiff1d(every_row, tested)])
     poll.rearrange(rows)
@@ -217,16 +218,18 @@ class Training:
         # Asking live members for a rule that learns nothing would only cost money.
         self.reads_outputs = self.learns or is_precomputed(combiner.estimators)
         self.routed = Routed(None, {}, {})
+        self.splits: list[Split] = []  # that `fit` validated the members on
+        self.predictions: OutOfFold = {}
 
     def fit(self, y: Any, params: Params) -> Fitted:
         """Check everything, fit the members, then let the rule learn from them."""
         self.prepare(y, params)
-        splits = (
-            self.own_splits() if self.learns and needs_fitting(self.members) else []
-        )
-        fitted, predictions = self.out_of_fold(splits, [self.rule.level], refit=True)
+        if self.learns and needs_fitting(self.members):
+            self.splits = self.own_splits()
+        levels = [self.rule.level]
+        fitted, self.predictions = self.out_of_fold(self.splits, levels, refit=True)
         if self.reads_outputs:
-            self.learn(self.validate(fitted, splits, predictions))
+            self.learn(self.validate(fitted, self.splits, self.predictions))
         else:
             self.members |= fitted
             self._check_methods()
@@ -243,9 +246,40 @@ class Training:
 
     def own_splits(self) -> list[Split]:
         """Split the rows as the combiner's ``cv`` says."""
-        cv = self.combiner.cv
+        stop_by = self.weight if abilities_of(self.rule).needs_few_rows else None
+        return self._split(self.combiner.cv, self.routed.splitter, stop_by)
+
+    def held_out_outputs(self, view: View) -> OutputTable:
+        """Give the outputs on X that are safe to learn from, once ``view`` is fitted.
+
+        A member that is right on every held-out row gains nothing from having seen it.
+        It keeps the outputs of its fit on all rows, as scikit-learn expects.
+        """
+        table = view.outputs(self.X)
+        cv = getattr(self.combiner, "cv", "auto")
+        if is_word(cv, "train") or not needs_fitting(self.members):
+            return table
+        check_cv(cv)
         splitter = self.routed.splitter
-        return make_splits(cv, self.X, self.labels, splitter, self.seed)
+        splits = self.splits or self._split(cv, splitter)
+        n_done = len(self.splits)
+        if len(np.unique(tested_rows(splits))) < self.n_rows:
+            splits = self._split("auto", {"groups": splitter.get("groups")})
+            n_done = n_done if is_word(cv, "auto") else 0
+        self.members = active_members(self.combiner.estimators)
+        level = self.rule.level
+        _, rest = self.out_of_fold(splits[n_done:], [level], refit=False)
+        predictions = {
+            name: self.predictions.get(name, [])[:n_done] + rest.get(name, [])
+            for name in self.predictions | rest
+        }
+        rows, places = np.unique(tested_rows(splits), return_index=True)
+        held = lay_out_folds(view.poll(self.X), splits, predictions, level).block(
+            places
+        )
+        errs = np.any(held.as_votes().by_member != self.truth[rows], axis=1)
+        table.by_member[np.ix_(errs, rows)] = held.by_member[errs]
+        return table
 
     def out_of_fold(
         self,
@@ -341,19 +375,20 @@ class Training:
     ) -> Fitted:
         """Count the members' votes on a batch, and only then let them learn from it."""
         new = {}  # the members that have yet to learn anything, and so have no vote
+        own_weight = batch_weight(self.combiner, sample_weight)
         if before is None:
             declared = self.combiner.classes
             if classes is not None:
                 also = None if is_word(declared, "votes") else declared
                 declared = with_declared(check_labels(classes, "classes"), also)
             self._start(y, declared)
-            self._count_classes(sample_weight)
+            self._count_classes(own_weight)
             self._check_arguments()
             new = self._copies()
             self.members |= new
         else:
             self._continue(before, y, needs_fitting(before.members), classes)
-            self._count_classes(sample_weight, earlier=before.panel.class_counts)
+            self._count_classes(own_weight, earlier=before.panel.class_counts)
             check_rule(self.rule, self.panel)
             if not self.reads_outputs:  # nobody is asked, but X is checked
                 check_columns(self.combiner, self.X)
@@ -366,11 +401,16 @@ class Training:
         first_classes = None if before else self.panel.classes
         self.members = {
             name: updated_member(
-                name, member, self.X, self.labels, self.sample_weight, first_classes
+                name, member, self.X, self.labels, sample_weight, first_classes
             )
             for name, member in self.members.items()
         }
         return self.record()
+
+    def _split(self, cv: Any, params: Params, stop_by: Any = None) -> list[Split]:
+        return make_splits(
+            cv, self.X, self.labels, params, self.seed, fits_on_X=True, stop_by=stop_by
+        )
 
     def _start(self, y: Any, declared: Any) -> None:
         """Settle the members, the classes and the columns, as the first call must."""

@@ -64,9 +64,10 @@ class TunedAlphaClassifierCV(AlphaMixin, CrossValidatedWrapper):
         `LeastCostClassifierCV`.
     min_coverage : float in (0, 1], default=None
         Seek the best accuracy on answered rows, while answering at least this share.
-    cv : int, float, splitter, list of splits or "train", default=5
-        Which rows to judge on, as in `Combiner`. If the combiner has another `cv`,
-        its own folds come on top.
+    cv : "auto", int, float, splitter, list of splits or "train", default=None
+        Which rows to judge on, as in `Combiner`. None is the combiner's count, splitter
+        or list, and otherwise "auto", with all five folds. If the combiner has another
+        `cv`, its own folds come on top.
     random_state : int, RandomState or None, default=None
         Seeds the hold-out split, and each step that has no seed of its own.
     n_jobs : int, default=None
@@ -106,7 +107,7 @@ class TunedAlphaClassifierCV(AlphaMixin, CrossValidatedWrapper):
         *,
         reject_cost: float | None = None,
         min_coverage: float | None = None,
-        cv: Any = 5,
+        cv: Any = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
     ) -> None:

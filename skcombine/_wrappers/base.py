@@ -21,27 +21,41 @@ from skcombine._core.diagnostics import warn_of_leaks
 from skcombine._core.fitting import FitData
 from skcombine._core.members import (
     Params,
+    active_members,
     draw_seed,
     fresh_copy,
     holds_trained,
     inherit_input_tags,
+    is_frozen,
     is_trained,
+    needs_fitting,
+    parts_of,
     seeded,
 )
-from skcombine._core.routing import make_router, route
+from skcombine._core.routing import make_router, route, spellings
+from skcombine._core.splits import lists_rows
 from skcombine._core.view import EnsembleMixin, View, unwrap
 from skcombine._data.outputs import OutputTable
 from skcombine._data.vote_table import stored_labels
 from skcombine._data.votes import classes_in_votes
 from skcombine._estimator import Estimator, refuse_free_form
 from skcombine._labels import Codec, check_same_kind, distinct
-from skcombine._sklearn import count_rows, describe_columns, final_estimator, last_step
+from skcombine._sklearn import (
+    count_rows,
+    describe_columns,
+    final_estimator,
+    is_ensemble,
+    last_step,
+)
 from skcombine._types import Array, Data, Floats, Indices, Seed
 from skcombine.exceptions import QualityWarning
+from skcombine.rules._base import learns
 
 
 class Wrapper(EnsembleMixin, Estimator):
     """Wraps a combiner, and changes how its support becomes an answer."""
+
+    __metadata_request__score = {"sample_weight": True}  # noqa: RUF012
 
     estimator: Any
     random_state: Seed
@@ -114,8 +128,8 @@ class Wrapper(EnsembleMixin, Estimator):
         """Copy the estimator so that every fit of it knows all the classes."""
         refuse_free_form(final_estimator(self.estimator))
         template = seeded("estimator", fresh_copy(self.estimator), seed)
-        is_frozen = is_trained(template)
-        inner = final_estimator(template) if is_frozen else last_step(template)[1]
+        is_fitted = is_trained(template)
+        inner = final_estimator(template) if is_fitted else last_step(template)[1]
         if not isinstance(inner, EnsembleMixin):
             raise ValueError(
                 "estimator must be one of skcombine's combiners, a Pipeline that ends "
@@ -123,7 +137,7 @@ class Wrapper(EnsembleMixin, Estimator):
                 f"{show(self.estimator)}. A single model can be the one member of a "
                 "SoftVoteCombiner."
             )
-        if is_frozen:
+        if is_fitted:
             classes = unwrap(template).panel.classes  # refuses one that is not fitted
             if y is not None:
                 _compare_classes(y, classes)
@@ -194,10 +208,27 @@ class DecidingWrapper(Wrapper):
 @contextmanager
 def fitted_on(fold: FitData, template: Any) -> Iterator[tuple[Any, Data]]:
     """Fit a copy on a fold's training rows, and give it with the test rows of X."""
+    for part in parts_of(template, is_frozen):
+        if _has_listed_splits(part):
+            raise ValueError(
+                f"The cv of {type(part).__name__} lists positions in X, but here it is "
+                "fitted on only some of the rows, so they would point at others. Give "
+                "it cv='auto' or a splitter. Or fit it yourself, wrap it in "
+                "FrozenEstimator, and fit this wrapper on other rows."
+            )
     with fold.cut_for(template) as cut:
         with add_note(f"Raised by the wrapped estimator,{fold.where}."):
             estimator = fresh_copy(template).fit(cut.X, cut.y, **cut.params)
         yield estimator, cut.X_test
+
+
+def _has_listed_splits(part: Any) -> bool:
+    """Tell a combiner or a wrapper whose `fit` would use splits that list rows."""
+    if not (is_ensemble(part) and lists_rows(getattr(part, "cv", None))):
+        return False
+    if isinstance(part, Wrapper):
+        return not is_trained(part.estimator)
+    return learns(rule_of(part)) and needs_fitting(active_members(part.estimators))
 
 
 @contextmanager
@@ -209,11 +240,11 @@ def holding_out(
     Their positions come last. They are a plain sample, and so are not stratified.
     """
     for name in ("sample_weight", "groups"):
-        if data.params.get(name) is not None:
+        if given := spellings(name, wrapper, data.params):
             raise ValueError(
-                f"{name} cannot be used: the guarantee needs independent rows of equal "
-                "weight. Fit the combiner with it, wrap that in FrozenEstimator, and "
-                "fit this wrapper on other, independent rows."
+                f"{given[0]} cannot be used: the guarantee needs independent rows of "
+                "equal weight. Fit the combiner with it, wrap that in FrozenEstimator, "
+                "and fit this wrapper on other, independent rows."
             )
     n_rows = count_rows(data.X)
     params = route(wrapper, {"estimator": template}, data.params, n_rows).members[

@@ -8,13 +8,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.model_selection import PredefinedSplit
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skcombine._checks import (
     check_n_jobs,
     check_sample_weight,
-    is_number,
     is_word,
     show,
 )
@@ -28,6 +26,7 @@ from skcombine._core.cross_validation import (
     fit_steps,
     give_away_classes,
     may_change_rows,
+    splits_for,
     steps_of,
 )
 from skcombine._core.fitting import FitData
@@ -40,7 +39,14 @@ from skcombine._core.members import (
     needs_fitting,
 )
 from skcombine._core.routing import route
-from skcombine._core.splits import Split, check_cv, is_splitter, make_splits
+from skcombine._core.splits import (
+    Split,
+    check_cv,
+    inherited_cv,
+    lists_rows,
+    make_splits,
+    tested_rows,
+)
 from skcombine._core.training import Training
 from skcombine._core.view import View, is_built_in, unwrap
 from skcombine._data.outputs import OutputTable
@@ -77,7 +83,7 @@ class CrossValidatedWrapper(DecidingWrapper):
 
         Both follow the current arguments. A Pipeline's steps stay as they are, and its
         samplers are not run. Around a frozen combiner only the decision is learned. A
-        `cv` that needs groups or lists the rows of `fit` gives way to five folds. If
+        `cv` that needs groups or lists the rows of `fit` gives way to "auto". If
         this fails, the classifier stays as it was.
 
         Parameters
@@ -114,7 +120,8 @@ class CrossValidatedWrapper(DecidingWrapper):
             rows = validation.rows
             folds = [Fold(validation, rows, rows, training.panel.class_counts)]
             if training.learns:
-                splits = make_splits(_for_new_rows(self.cv), X, labels, {}, seed)
+                cv = _for_new_rows(inherited_cv(self.cv, self.estimator))
+                splits = make_splits(cv, X, labels, {}, seed)
                 folds = divide([validation] * len(splits), splits, training, {}, seed)
             self._learn(self._refit_rules(folds), labels, validation.weight)
             self._adopt(combiner)
@@ -151,9 +158,11 @@ class CrossValidatedWrapper(DecidingWrapper):
                 np.arange(len(y)), outputs, self._support(view, outputs)
             )
             return self._learn([result], y, weight)
-        splits = make_splits(self.cv, X, y, routed.splitter, seed)
-        _refuse_weightless(weight[np.concatenate([test for _, test in splits])])
-        if _can_share_folds(template, self.cv) and not give_away_classes(splits, y):
+        cv = inherited_cv(self.cv, self.estimator)
+        check_cv(cv)
+        splits = splits_for(template, cv, X, y, routed.splitter, seed)
+        _refuse_weightless(weight[tested_rows(splits)])
+        if _can_share_folds(template, cv) and not give_away_classes(splits, y):
             shared = CrossValidation(
                 template, X, y, data.params, splits, routed.splitter, seed, self.n_jobs
             )
@@ -188,11 +197,10 @@ class CrossValidatedWrapper(DecidingWrapper):
         training.prepare(given.y, given.params)
         # Splitters do not compare equal, but they print their arguments. And groups
         # that only the combiner was given are not kept apart by these splits.
-        cvs = {
-            str(5 if cv is None else cv)
-            for cv in (self.cv, final_estimator(self.estimator).cv)
-        }
-        is_own = len(cvs) == 1 and {*training.routed.splitter} <= {*shared.splitter}
+        own = final_estimator(self.estimator).cv
+        cv = inherited_cv(self.cv, self.estimator)
+        is_own = str(cv) == str(5 if own is None else own)
+        is_own &= {*training.routed.splitter} <= {*shared.splitter}
         shared.fit_members(training, [training.rule.level], refit=is_own)
         validation = shared.validate(training)
         folds = shared.folds(training, validation)
@@ -202,8 +210,7 @@ class CrossValidatedWrapper(DecidingWrapper):
             return folds
         combiner.fit(given.X, given.y, **given.params)
         # A hold-out leaves the rule few rows, so it is tried on as few.
-        tested = np.concatenate([test for _, test in training.own_splits()])
-        share = len(np.unique(tested)) / len(shared.y)
+        share = len(np.unique(tested_rows(training.own_splits()))) / len(shared.y)
         shares = np.full(len(training.panel.classes), share)
         return [fold._replace(shares_kept=shares) for fold in folds]
 
@@ -267,11 +274,9 @@ def _can_share_folds(estimator: Any, cv: Any) -> bool:
 
 
 def _for_new_rows(cv: Any) -> Any:
-    """Give five folds in place of a cv that suits only the rows of `fit`."""
-    if is_splitter(cv):
-        needs_groups = get_routing_for_object(cv).consumes("split", ["groups"])
-        return 5 if needs_groups or isinstance(cv, PredefinedSplit) else cv
-    return cv if is_number(cv) else 5
+    """Give "auto" in place of a cv that suits only the rows of `fit`."""
+    needs_groups = get_routing_for_object(cv).consumes("split", ["groups"])
+    return "auto" if needs_groups or lists_rows(cv) or is_word(cv, "train") else cv
 
 
 def _refuse_weightless(tested: Floats) -> None:

@@ -55,9 +55,10 @@ class LeastCostClassifierCV(CrossValidatedWrapper):
         The share of rows that must be answered: 0.9 is a review budget of 10%. It is
         spent on the rows where it saves most. Given alone, it makes review free. The
         cut is fixed in `fit`, so a row's answer does not depend on its batch.
-    cv : int, float, splitter, list of splits or "train", default=5
-        Which rows to recalibrate on, as in `Combiner`. If the combiner has another
-        `cv`, its own folds come on top.
+    cv : "auto", int, float, splitter, list of splits or "train", default=None
+        Which rows to recalibrate on, as in `Combiner`. None is the combiner's count,
+        splitter or list, and otherwise "auto", with all five folds. If the combiner has
+        another `cv`, its own folds come on top.
     random_state : int, RandomState or None, default=None
         Seeds the splits, and each step that has no seed of its own.
     n_jobs : int, default=None
@@ -95,7 +96,7 @@ class LeastCostClassifierCV(CrossValidatedWrapper):
         error_cost: Mapping[Any, float] | ArrayLike | None = None,
         reject_cost: float | None = None,
         min_coverage: float | None = None,
-        cv: Any = 5,
+        cv: Any = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
     ) -> None:

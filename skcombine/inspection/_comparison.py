@@ -23,6 +23,7 @@ from skcombine._core.cross_validation import (
     ending_in,
     give_away_classes,
     skip_frozen_steps,
+    splits_for,
 )
 from skcombine._core.members import (
     active_members,
@@ -31,7 +32,7 @@ from skcombine._core.members import (
     is_trained,
     seeded,
 )
-from skcombine._core.splits import check_cv, make_splits
+from skcombine._core.splits import check_cv, find_originals, inherited_cv
 from skcombine._core.training import Training
 from skcombine._core.view import floors_at
 from skcombine._data.outputs import Panel
@@ -58,7 +59,7 @@ def compare_rules(
     *,
     rules: Sequence[Rule] | None = None,
     scoring: Any = None,
-    cv: Any = 5,
+    cv: Any = None,
     groups: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     n_jobs: int | None = None,
@@ -88,9 +89,10 @@ def compare_rules(
     scoring : str or scorer, default=None
         None is accuracy. Only a scorer from `metrics.make_reject_scorer` sees the
         abstentions that the combiner's `alpha` makes; for others, all are answered.
-    cv : int, float, splitter, list of splits or "train", default=5
-        As in `Combiner`. If members are fitted and there is only a hold-out, the rules
-        are cross-validated in five folds within it.
+    cv : "auto", int, float, splitter, list of splits or "train", default=None
+        As in `Combiner`. None is the combiner's count, splitter or list, and otherwise
+        "auto", with all five folds. If members are fitted and there is only a hold-out,
+        the rules are cross-validated in five folds within it.
     groups : array-like of shape (n_rows,), default=None
         Rows that stay in one fold, and count as one observation in the intervals.
     sample_weight : array-like of shape (n_rows,), default=None
@@ -132,7 +134,7 @@ def compare_rules(
         raise ValueError("compare_rules needs the true labels to score by; y is None.")
     rules = _check_rules(rules)
     # A plain Combiner can take any rule, which a preset cannot.
-    shared = Combiner([]).get_params(deep=False).keys() - {"rule", "alpha", "cv"}
+    shared = Combiner([]).get_params(deep=False).keys() - {"rule", "alpha"}
     params = {name: getattr(given, name) for name in shared if hasattr(given, name)}
     if n_jobs is not None:
         params["n_jobs"] = n_jobs
@@ -147,8 +149,9 @@ def compare_rules(
             weight = check_sample_weight(sample_weight, len(labels))
         scorer = Scorer(scoring, X, labels, weight, drops_classes=True)
         alpha = given.alpha if scorer.sees_abstentions else None
-        plain = ending_in(steps, Combiner(**params, cv=cv))
-        folds = _Folds(plain, rows, labels, fit_params, rule_of(clone(given)), rules)
+        plain = ending_in(steps, Combiner(**params))
+        own = rule_of(clone(given))
+        folds = _Folds(plain, rows, labels, fit_params, cv, own, rules)
         answers = folds.rule_answers(scorer, alpha)
         member, constant, notes = folds.member_answers(scorer, alpha)
         units = None if groups is None else as_array(groups).astype(str)
@@ -212,6 +215,7 @@ class _Folds:
         X: Data,
         y: Array,
         params: dict[str, Any],
+        cv: Any,
         own: Rule,
         rules: list[Rule] | None,
     ) -> None:
@@ -219,8 +223,9 @@ class _Folds:
         seed = draw_seed(combiner.random_state)
         groups = params["groups"]
         splitter = {} if groups is None else {"groups": groups}
-        check_cv(combiner.cv)
-        splits = make_splits(combiner.cv, X, y, splitter, seed)
+        self.cv = inherited_cv(cv, combiner)
+        check_cv(self.cv)
+        splits = splits_for(estimator, self.cv, X, y, splitter, seed)
         steps = seeded("steps", clone(ending_in(estimator, Combiner([]))), seed)
         self.outputs = CrossValidation(
             steps, X, y, {}, splits, splitter, seed, combiner.n_jobs
@@ -324,23 +329,26 @@ class _Folds:
         outputs = self.outputs
         if not outputs.members:
             return None
-        if is_word(self.combiner.cv, "train"):
+        if is_word(self.cv, "train"):
             return (
                 "with cv='train', the members are scored on rows that they were fitted "
-                "on. Use cv=5."
+                "on. Use cv='auto'."
             )
         if give_away_classes(outputs.splits, outputs.y):
             return (
                 "the folds differ so much in their classes that a rule can tell a "
-                "row's class from its fold. Use cv=5, which evens them out."
+                "row's class from its fold. Use cv='auto', which evens them out."
             )
-        pairs = zip(outputs.inputs, outputs.splits, strict=False)
-        if any(len(given.y) > len(train) for given, (train, _) in pairs):
-            return (
-                "a sampler adds rows, which in a real fit leak across the combiner's "
-                "folds, so a rule that learns will do worse than here. Give each "
-                "member a Pipeline with the sampler instead."
-            )
+        for given, (train, _) in zip(outputs.inputs, outputs.splits, strict=False):
+            n_rows = len(given.y)
+            if n_rows > len(train) and is_word(self.combiner.cv, "auto"):
+                n_rows = len(np.unique(find_originals(given.X, given.y)))
+            if n_rows > len(train):
+                return (
+                    "a sampler adds rows, which in a real fit leak across the "
+                    "combiner's folds, so a rule that learns will do worse than here. "
+                    "Give each member a Pipeline with the sampler instead."
+                )
         return None
 
     def _richest(self, own: Rule, rules: list[Rule] | None) -> Rule:

@@ -120,6 +120,7 @@ class Auto(LearningRule):
         return Abilities(
             reads_silence=self.silence == "evidence",
             mixes_levels=True,
+            needs_few_rows=True,
             trusts_new_members=True,
             advice_if_behind="Give it more labels, or use that member alone.",
         )

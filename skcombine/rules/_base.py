@@ -39,6 +39,7 @@ class Abilities(NamedTuple):
     mixes_levels: bool = False  # each member may have its own, and its own scale
     counts_any_vote: bool = False  # even an inactive member's ends a row's silence
     trusts_new_members: bool = False  # those of a VoteTable that fit has not seen
+    needs_few_rows: bool = False  # so that cv="auto" may stop before its last fold
     order: Any = None  # the classes from lowest to highest, if its arguments give them
     named_alphas: Mapping[str, float] = {}
     alpha_hint: str = ""

@@ -70,6 +70,7 @@ class PosteriorRule(LearningRule):
         if not (isinstance(self.priors, str | None) and self.priors != "uniform"):
             advice = ""  # other priors give up accuracy by design
         return Abilities(
+            needs_few_rows=True,
             counts_any_vote=True,
             trusts_new_members=self.shrink_to == "average",
             advice_if_behind=advice,
