@@ -154,11 +154,25 @@ class Oversampler(BaseEstimator):
         return X[rows], y[rows]
 
 
-def test_there_is_no_verdict_behind_a_sampler_that_adds_rows():
-    for sampler, has_verdict in (Oversampler(), False), (Undersampler(), True):
-        pipeline = sampled(None).set_params(even=sampler)
-        table = compare_rules(pipeline, X, Y, rules=[rules.Auto()])
-        assert ("cannot tell" not in str(table)) == has_verdict
+class Jitter(Oversampler):
+    def fit_resample(self, X, y):
+        X, y = super().fit_resample(X, y)
+        return X + np.random.default_rng(0).normal(0, 0.01, X.shape), y
+
+
+@pytest.mark.parametrize(
+    ("sampler", "cv", "has_verdict"),
+    [
+        (Undersampler(), 5, True),
+        (Oversampler(), "auto", True),
+        (Oversampler(), 5, False),
+        (Jitter(), "auto", False),
+    ],
+)
+def test_there_is_no_verdict_behind_a_sampler_whose_rows_leak(sampler, cv, has_verdict):
+    pipeline = sampled(None).set_params(even=sampler, end__cv=cv)
+    table = compare_rules(pipeline, X, Y, rules=[rules.Auto()])
+    assert ("cannot tell" not in str(table)) == has_verdict
 
 
 class Reversing(Pipeline):

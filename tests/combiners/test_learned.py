@@ -54,12 +54,11 @@ def test_what_is_learned_equals_cross_val_predict():
     X, y = noisy_data()
     votes = [cross_val_predict(member, X, y, cv=5) for _, member in pool()]
     p = np.mean(np.equal(votes, y), axis=1)
-    weighted = WeightedVoteCombiner(pool(), smoothing=0, chance_correction=False).fit(
-        X, y
-    )
+    weighted = WeightedVoteCombiner(pool(), cv=5, smoothing=0, chance_correction=False)
+    weighted.fit(X, y)
     assert_allclose(weighted.accuracies_, p)
     assert_allclose(weighted.weights_, np.log(p / (1 - p)))
-    bayes = NaiveBayesCombiner(pool()).fit(X, y)
+    bayes = NaiveBayesCombiner(pool(), cv=5).fit(X, y)
     assert_array_equal(
         bayes.confusion_matrices_, [confusion_matrix(y, v) for v in votes]
     )

@@ -190,7 +190,7 @@ def test_one_class_has_all_the_support():
 
 def test_the_learned_rule_is_fitted_on_validation_probabilities():
     X, y = noisy_data()
-    live = SoftVoteCombiner(pool(), rule="learned").fit(X, y)
+    live = SoftVoteCombiner(pool(), rule="learned", cv=5).fit(X, y)
     scores = np.hstack(
         [cross_val_predict(m, X, y, method="predict_proba") for _, m in pool()]
     )

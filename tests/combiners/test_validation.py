@@ -33,6 +33,7 @@ ROWS = np.arange(30)[:, None]
     [
         (4, 200),
         (None, 200),
+        ("auto", 200),
         (0.3, 60),
         (0.001, 3),
         ("train", 200),
@@ -88,13 +89,13 @@ def test_bad_cv(combiner, cv, fits):
     assert not fits
 
 
-@pytest.mark.parametrize("cv", [5, 0.5])
+@pytest.mark.parametrize("cv", ["auto", 5, 0.5])
 @pytest.mark.parametrize("groups", [None, [0, 1, 2, 0, 1, 2, 3]])
 def test_rare_classes(cv, groups, fits):
     bayes = NaiveBayesCombiner([("a", Spy())], cv=cv)
     with pytest.warns(UserWarning, match="rare classes .*'c'"):
         bayes.fit(ROWS[:7], [*"aaabbbc"], groups=groups)
-    assert len(fits) == 1 + (3 if cv == 5 else 1)
+    assert len(fits) == 1 + (1 if cv == 0.5 else 3)
     assert all("c" in fit["y"] for fit in fits)
     assert not bayes.confusion_matrices_[0, 2].any()
 
@@ -115,11 +116,11 @@ def memoriser(**options):
     return WeightedVoteCombiner([("knn", KNeighborsClassifier(1))], **options)
 
 
-@pytest.mark.parametrize("cv", [5, 0.5, GroupKFold(3)])
+@pytest.mark.parametrize("cv", ["auto", 5, 0.5, GroupKFold(3)])
 @pytest.mark.parametrize("routing", [False, True])
 def test_groups_stop_a_leak(cv, routing):
     X, y, groups = near_copies()
-    assert memoriser().fit(X, y).accuracies_[0] > 0.95
+    assert memoriser(cv=5).fit(X, y).accuracies_[0] > 0.95
     with config_context(enable_metadata_routing=routing):
         model = memoriser(cv=cv, random_state=0).fit(
             X, y, groups=pd.Series(groups).map(str)
@@ -194,10 +195,11 @@ def test_weights_that_are_shares_get_a_warning(combiner):
 
 
 @each_combiner
-def test_without_routing_a_refusal_points_to_it(combiner):
+def test_a_refused_parameter_comes_with_a_way_out(combiner):
     model = combiner([("knn", KNeighborsClassifier())])
-    with pytest.raises(TypeError, match=r"member 'knn' .*enable_metadata_routing"):
+    with pytest.raises(TypeError, match=r"member 'knn' .*knn__sample_weight=None"):
         model.fit(STEPS, Y, sample_weight=Y + 1)
+    model.fit(STEPS, Y, sample_weight=Y + 1, knn__sample_weight=None)
     with pytest.raises(TypeError, match=r"got 'hint', .*enable_metadata_routing"):
         model.fit(STEPS, Y, hint=1)
 
@@ -256,4 +258,4 @@ def test_a_splitter_that_ignores_groups_gets_a_warning(routing):
         config_context(enable_metadata_routing=routing),
         pytest.warns(UserWarning, match="ignores groups|groups parameter is ignored"),
     ):
-        memoriser(cv=KFold(2)).fit(STEPS, Y, groups=Y)
+        memoriser(cv=KFold(5)).fit(STEPS, Y, groups=Y)

@@ -318,7 +318,7 @@ def test_the_verdict(accuracies, verdict):
     votes, y = simulate_votes(accuracies, 150, random_state=0)
     frame = pd.DataFrame(votes).add_prefix("<b>")
     table = compare_rules(
-        Combiner("precomputed"), frame, y, rules=[rule := rules.Vote()]
+        Combiner("precomputed"), frame, y, rules=[rule := rules.Vote()], cv=5
     )
     table = pickle.loads(pickle.dumps(table))
     assert f"The ensemble {verdict}" in text(table)

@@ -21,6 +21,6 @@ def test_the_folds_are_scikit_learns(is_grouped, seed, fits):
     with warnings.catch_warnings(action="ignore"):
         expected = [y[train].tolist() for train, _ in splitter.split(X, y, groups)]
     with pytest.warns(UserWarning, match="The rare classes 1") as caught:
-        NaiveBayesCombiner([("spy", Spy())]).fit(X, y, groups=groups)
+        NaiveBayesCombiner([("spy", Spy())], cv=5).fit(X, y, groups=groups)
     assert len(caught) == 1
     assert [fit["y"].tolist() for fit in fits[1:]] == expected

@@ -90,9 +90,9 @@ def test_six_fits_give_the_combiner_that_its_own_fit_gives(wrap, rule):
 
 @each_wrapper
 def test_live_members_decide_as_their_out_of_fold_outputs_do(wrap):
-    live = wrap(SoftVoteCombiner(members(), rule="learned")).fit(*OLD)
+    live = wrap(SoftVoteCombiner(members(), rule="learned", cv=5)).fit(*OLD)
     outputs = [cross_val_predict(m, *OLD, method="predict_proba") for _, m in members()]
-    stored = wrap(SoftVoteCombiner("precomputed", rule="learned"))
+    stored = wrap(SoftVoteCombiner("precomputed", rule="learned", cv=5))
     stored.fit(np.stack(outputs, axis=1), OLD[1])
     assert_allclose(decision_of(live), decision_of(stored), rtol=1e-5)
 
@@ -143,10 +143,10 @@ def test_steps_and_members_get_their_weights(routing, fits):
         assert_allclose(fit["X"].ravel() @ fit["sample_weight"], 0, atol=1e-9)
 
 
-def test_groups_for_the_combiner_alone_get_folds_of_their_own():
+def test_groups_for_the_combiner_serve_the_shared_folds():
     model = LeastCostClassifierCV(WeightedVoteCombiner(members()))
     model.fit(*OLD, estimator__groups=np.arange(300) % 10)
-    assert Counted.n_fits == 5 + 1 + 5
+    assert Counted.n_fits == 5 + 1
 
 
 @pytest.mark.parametrize("cv", [3, 5])
@@ -222,7 +222,7 @@ def test_a_refit_that_fails_changes_nothing(wrap):
 def test_a_refit_does_not_apply_old_splits_to_new_rows(cv):
     model = LeastCostClassifierCV(WeightedVoteCombiner("precomputed"), cv=cv)
     model.fit(*VOTES, groups=np.arange(1000) % 4).refit_rule(*LATER)
-    fresh = clone(model).set_params(cv=5).fit(*LATER)
+    fresh = clone(model).set_params(cv="auto").fit(*LATER)
     assert_allclose(decision_of(model), decision_of(fresh))
 
 
