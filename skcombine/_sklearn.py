@@ -171,9 +171,10 @@ def row_hashes(X: Data) -> Array:
     """Give each row an integer, which its copies share, whatever the container."""
     random = np.random.default_rng(0)
     if sparse.issparse(X):
-        cells = sparse.csr_array(X, copy=True)
+        cells: Data = X
+        cells = cells.tocsr(copy=True)
         cells.data = _cell_hashes(cells.data)
-        return cells @ random.integers(2**63, size=X.shape[1])
+        return cells @ random.integers(2**63, size=cells.shape[1])
     table = np.fromiter(X, object) if isinstance(X, list | tuple) else as_table(X)
     if isinstance(table, np.ndarray):
         table = table.reshape(len(table), -1)
