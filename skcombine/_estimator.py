@@ -48,6 +48,8 @@ class VersionedMixin:
 class Estimator(VersionedMixin, BaseEstimator):
     """The root of this package's estimators."""
 
+    __metadata_request__score = {"sample_weight": True}  # noqa: RUF012
+
     def __sklearn_is_fitted__(self) -> bool:
         return "classes_" in vars(self)
 

@@ -149,11 +149,10 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
     >>> members = [("ridge", RidgeClassifier()), ("bayes", GaussianNB())]
     >>> combiner = Combiner(members, rules.WeightedVote()).fit(X, y)
     >>> combiner.rule_.accuracies_.round(2)
-    array([0.82, 0.95])
+    array([0.84, 0.95])
     """
 
     __metadata_request__fit = {"sample_weight": True, "groups": True}  # noqa: RUF012
-    __metadata_request__score = {"sample_weight": True}  # noqa: RUF012
 
     #: A preset's rule, the arguments that it hands on to it, and the rule's fitted
     #: attributes that it shows as its own.

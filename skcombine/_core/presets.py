@@ -213,6 +213,7 @@ class WeightedVoteCombiner(Combiner):
     ----------
     accuracies_ : ndarray of shape (n_members,)
         Right votes over cast votes in validation; NaN for a member that cast none.
+        On a large table, `cv="auto"` validates on only some of the rows.
     weights_ : ndarray of shape (n_members,)
         The log-odds weights, before calibration.
     class_prior_ : ndarray of shape (n_classes,)
@@ -379,7 +380,8 @@ class NaiveBayesCombiner(Combiner):
     Attributes
     ----------
     confusion_matrices_ : ndarray of shape (n_members, n_classes, n_classes)
-        The raw validation counts, by member, true class and voted class.
+        The raw validation counts, by member, true class and voted class. On a large
+        table, `cv="auto"` validates on only some of the rows.
     class_prior_ : ndarray of shape (n_classes,)
         The prior in use.
     discounts_ : ndarray of shape (n_members,)

@@ -55,8 +55,6 @@ from skcombine.rules._base import learns
 class Wrapper(EnsembleMixin, Estimator):
     """Wraps a combiner, and changes how its support becomes an answer."""
 
-    __metadata_request__score = {"sample_weight": True}  # noqa: RUF012
-
     estimator: Any
     random_state: Seed
 

@@ -59,7 +59,8 @@ class NaiveBayes(PosteriorRule):
     Attributes
     ----------
     confusion_matrices_ : ndarray of shape (n_members, n_classes, n_classes)
-        The raw validation counts, by member, true class and voted class.
+        The raw validation counts, by member, true class and voted class. On a large
+        table, a combiner's `cv="auto"` validates on only some of the rows.
     class_prior_, discounts_ : ndarray
         As in `WeightedVote`.
 

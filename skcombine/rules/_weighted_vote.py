@@ -56,6 +56,7 @@ class WeightedVote(PosteriorRule):
     ----------
     accuracies_ : ndarray of shape (n_members,)
         Right votes over cast votes in validation; NaN for a member that cast none.
+        On a large table, a combiner's `cv="auto"` validates on only some of the rows.
     weights_ : ndarray of shape (n_members,)
         The log-odds weights, before calibration.
     class_prior_ : ndarray of shape (n_classes,)
