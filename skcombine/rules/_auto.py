@@ -255,6 +255,7 @@ class Auto(LearningRule):
             spares_unlabelled=True,
             mixes_levels=True,
             alpha_hint=" For 'majority' or 'unanimity', use VotingCombiner.",
+            needs_few_rows=True,
             trusts_new_members=True,
             advice_if_behind=advice,
         )

@@ -45,6 +45,7 @@ class Abilities(NamedTuple):
     trusts_new_members: bool = False  # those of a VoteTable that fit has not seen
     spares_unlabelled: bool = False  # it needs no y, nor live votes on rows with none
     clear_rows: float = 0.0  # the strength of `with_clear_rows`, if fit needs every y
+    needs_few_rows: bool = False  # so that cv="auto" may stop before its last fold
     order: Any = None  # the classes from lowest to highest, if its arguments give them
     named_alphas: Mapping[str, float] = {}
     alpha_hint: str = ""
