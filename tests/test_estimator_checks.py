@@ -83,8 +83,12 @@ def check(estimator, excused=None):
     assert sum(result["status"] == "passed" for result in results) > 40
 
 
-@pytest.mark.parametrize("kind", [VotingCombiner, WeightedVoteCombiner, NaiveBayesCombiner])
-@pytest.mark.parametrize("other", [LogisticRegression(), KNeighborsClassifier()], ids=repr)
+@pytest.mark.parametrize(
+    "kind", [VotingCombiner, WeightedVoteCombiner, NaiveBayesCombiner]
+)
+@pytest.mark.parametrize(
+    "other", [LogisticRegression(), KNeighborsClassifier()], ids=repr
+)
 def test_check_estimator_with_a_bare_svc(kind, other):
     check(kind([("svc", SVC()), ("other", other), ("bayes", GaussianNB())]))
 

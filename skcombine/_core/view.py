@@ -86,9 +86,7 @@ class View:
         engine.warn_of_changes(table, bool(self.members))
         if engine.defaulted:
             self._warn_of_defaults(engine, len(table))
-        # A reject label may need a wider dtype, which booleans must not get for nothing.
-        is_wide = self.decision.may_abstain or codes.max() == engine.n_classes
-        answers = (self.labels if is_wide else self.panel.classes)[codes]
+        answers = self.named(codes)
         if self.min_coverage is not None and len(answers) >= _FEWEST_ROWS_TO_WATCH:
             self._warn_of_lost_coverage(answers, self.min_coverage)
         return answers
@@ -109,6 +107,11 @@ class View:
         if not (self.decision.may_abstain or self.decision.if_silent):
             return self.panel.classes
         return with_reject_label(self.panel.classes, self.combiner.reject_label_)
+
+    def named(self, codes: Codes) -> Array:
+        """Give the labels of some answers. Booleans are not widened for nothing."""
+        is_wide = self.decision.may_abstain or codes.max() == len(self.panel.classes)
+        return (self.labels if is_wide else self.panel.classes)[codes]
 
     def transformed(self, X: Data) -> Data:
         """Turn X into what the combiner is given."""

@@ -117,8 +117,6 @@ def _by_threshold(
         is_alone = has_support & (leaders.sum(axis=1, keepdims=True) < 2.0)
         needed = op("Gather", decision.floors * (1 - rounding), winner)
         answer = op("Where", is_alone & (top >= needed), winner, form.n_classes)
-    elif decision.if_silent:
-        answer = op("Where", has_support, winner, decision.if_silent)
     return answer, scores / scores.sum(axis=1, keepdims=True)
 
 

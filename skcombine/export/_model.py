@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ import numpy as np
 from skcombine._checks import listing, show, warn
 from skcombine._core.label_encoded import LabelEncodedClassifier
 from skcombine._core.view import View, unwrap
+from skcombine._decision import Threshold
 from skcombine._estimator import refuse_free_form
 from skcombine._labels import Codec, kind_of
 from skcombine._sklearn import (
@@ -166,6 +168,8 @@ def _exportable_view(estimator: Any) -> View:
             "exported, since it has no members to convert. Give it the fitted models, "
             "each in a FrozenEstimator."
         )
+    if isinstance(view.decision, Threshold):  # members in a graph always vote
+        return replace(view, decision=replace(view.decision, if_silent=None))
     return view
 
 

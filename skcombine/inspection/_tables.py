@@ -168,10 +168,11 @@ def item_table(
     outputs = predictions.outputs
     is_labelled = truth >= 0
     _, rows, codes, forced, _ = predictions.answers
-    labels = np.array(view.labels.tolist(), dtype=object)
     is_blank = predictions.lead.support == 0
     is_guess = is_blank & (predictions.is_answered | (not view.decision.may_abstain))
-    answers = np.where(is_guess, None, labels[codes])  # type: ignore[call-overload]
+    known = np.where(is_labelled, truth, codes * ~is_guess)
+    answers = np.array(view.named(known).tolist(), dtype=object)
+    answers[is_guess & ~is_labelled] = None
     n_votes = outputs.votes_per_row()
     top = predictions.proba.max(axis=1)
     if not (view.engine(outputs).is_log or isinstance(view.rule, DawidSkene)):
@@ -184,7 +185,7 @@ def item_table(
     support = view.support(outputs)[rows, forced]
     return {
         "item": items,
-        "answer": np.where(is_labelled, labels[truth], answers).tolist(),
+        "answer": answers.tolist(),
         "support": np.where(is_labelled, 1.0, support).tolist(),
         "n_votes": n_votes.tolist(),
         "source": np.where(is_labelled, "label", "votes").tolist(),

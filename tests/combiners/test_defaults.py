@@ -15,9 +15,20 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
-from skcombine import CascadeClassifier, Combiner, FreeFormCombiner, LeastCostClassifierCV, NaiveBayesCombiner, SoftVoteCombiner, VoteTable, VotingCombiner, WeightedVoteCombiner, rules
+from skcombine import (
+    CascadeClassifier,
+    Combiner,
+    FreeFormCombiner,
+    LeastCostClassifierCV,
+    NaiveBayesCombiner,
+    SoftVoteCombiner,
+    VoteTable,
+    VotingCombiner,
+    WeightedVoteCombiner,
+    rules,
+)
 from skcombine.export import to_onnx
-from skcombine.inspection import explain
+from skcombine.inspection import explain, item_table
 from skcombine.theory import simulate_votes
 
 without_warnings = pytest.mark.filterwarnings("error")
@@ -79,7 +90,12 @@ def test_a_tie_goes_to_the_earliest_member(form, n_classes, weights):
 @pytest.mark.parametrize("form", [np.asarray, VoteTable.from_wide])
 @pytest.mark.parametrize(
     "rule",
-    [rules.Vote(), rules.WeightedVote(), rules.NaiveBayes(), rules.BehaviorKnowledgeSpace()],
+    [
+        rules.Vote(),
+        rules.WeightedVote(),
+        rules.NaiveBayes(),
+        rules.BehaviorKnowledgeSpace(),
+    ],
     ids=repr,
 )
 def test_renaming_the_classes_changes_no_answer(rule, form):
@@ -113,7 +129,9 @@ def columns(n_members):
     ]
 
 
-@pytest.mark.parametrize("rule", [rules.Vote(), rules.MedianVote(), rules.DawidSkene()], ids=repr)
+@pytest.mark.parametrize(
+    "rule", [rules.Vote(), rules.MedianVote(), rules.DawidSkene()], ids=repr
+)
 @pytest.mark.parametrize("early_exit", [False, True])
 @without_warnings
 def test_no_vote_after_no_labels_is_no_answer(rule, early_exit):
@@ -131,6 +149,17 @@ def test_booleans_stay_booleans_where_every_row_has_a_vote():
     vote = VotingCombiner("precomputed", classes=[False, True]).fit([[True, False]])
     assert vote.predict([[True, None]]).dtype == bool
     assert vote.predict([[True, None], [None, None]]).tolist() == [1, -1]
+    items = item_table(vote, [[True, None], [None, None]])
+    assert [*map(repr, items["answer"])] == ["True", "None"]
+
+
+def test_booleans_stay_booleans_in_onnx_after_a_fit_with_no_labels():
+    runtime = pytest.importorskip("onnxruntime")
+    X = np.arange(3, dtype=np.float32)[:, None]
+    tree = FrozenEstimator(DecisionTreeClassifier().fit(X, [True, False, True]))
+    model = to_onnx(VotingCombiner([("tree", tree)]).fit(X), X)
+    labels, _ = runtime.InferenceSession(model.SerializeToString()).run(None, {"X": X})
+    assert [*map(repr, labels.tolist())] == ["True", "False", "True"]
 
 
 def test_a_nested_vote_passes_its_silence_on():
@@ -208,7 +237,9 @@ def test_fewer_calls_give_the_same_answers_on_a_rare_class(alpha):
     new[::7, 0] = -1
     answers = model.predict(new)
     for max_changed in 0, 0.01:
-        cascade = CascadeClassifier(FrozenEstimator(model), max_changed=max_changed, random_state=0)
+        cascade = CascadeClassifier(
+            FrozenEstimator(model), max_changed=max_changed, random_state=0
+        )
         changed = np.mean(cascade.fit(votes).predict(new) != answers)
         assert changed <= 2 * max_changed
     assert_array_equal(model.set_params(early_exit=True).predict(new), answers)
@@ -221,7 +252,10 @@ def test_onnx_follows_the_weighted_vote_on_a_rare_class(alpha):
     X, y = make_classification(3000, weights=[0.95], flip_y=0.02, random_state=0)
     X = X.astype(np.float32)
     members = [
-        (f"tree{depth}", DecisionTreeClassifier(max_depth=depth, class_weight="balanced"))
+        (
+            f"tree{depth}",
+            DecisionTreeClassifier(max_depth=depth, class_weight="balanced"),
+        )
         for depth in (1, 2, 3)
     ]
     model = WeightedVoteCombiner(members, alpha=alpha, random_state=0).fit(X, y)
@@ -236,12 +270,16 @@ def test_even_classes_and_stated_priors_get_no_bias():
     even = simulate_votes([0.8, 0.7, 0.7], 3000, random_state=0)
     for data, priors in (even, None), (rare_votes(0, 3000), "uniform"):
         model = WeightedVoteCombiner("precomputed", priors=priors).fit(*data)
-        zeros, ones = model.predict_proba([[0] * data[0].shape[1], [1] * data[0].shape[1]])
+        zeros, ones = model.predict_proba(
+            [[0] * data[0].shape[1], [1] * data[0].shape[1]]
+        )
         assert zeros[0] == pytest.approx(ones[1])
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("rule", [rules.Auto(), rules.WeightedVote(), rules.NaiveBayes()], ids=repr)
+@pytest.mark.parametrize(
+    "rule", [rules.Auto(), rules.WeightedVote(), rules.NaiveBayes()], ids=repr
+)
 @pytest.mark.parametrize("scale", [1 / 2000, 1e-200])
 def test_weights_that_are_shares_count_as_the_rows_they_are_worth(rule, scale):
     votes, y = rare_votes(0, 2000, share=0.3)
@@ -249,7 +287,9 @@ def test_weights_that_are_shares_count_as_the_rows_they_are_worth(rule, scale):
     model = stored(rule).fit(votes, y, sample_weight=np.full(2000, scale))
     assert_allclose(model.predict_proba(votes), expected, atol=1e-6)
     uneven = np.resize([1.0, 3.0], 2000)  # 4,000 in all, and worth 1,600 rows
-    expected = stored(rule).fit(votes, y, sample_weight=0.4 * uneven).predict_proba(votes)
+    expected = (
+        stored(rule).fit(votes, y, sample_weight=0.4 * uneven).predict_proba(votes)
+    )
     model.refit_rule(votes, y, sample_weight=scale * uneven / 10)
     assert_allclose(model.predict_proba(votes), expected, atol=1e-6)
 
@@ -257,7 +297,9 @@ def test_weights_that_are_shares_count_as_the_rows_they_are_worth(rule, scale):
 def test_a_cost_model_recalibrates_on_weights_that_sum_to_one():
     votes, y = rare_votes(0, 3000, share=0.1)
     scores = 0.2 + 0.6 * votes
-    model = LeastCostClassifierCV(SoftVoteCombiner("precomputed_binary"), error_cost=[[0, 1], [5, 0]])
+    model = LeastCostClassifierCV(
+        SoftVoteCombiner("precomputed_binary"), error_cost=[[0, 1], [5, 0]]
+    )
     expected = clone(model).fit(scores, y).predict_proba(scores)
     model.fit(scores, y, sample_weight=np.full(3000, 1 / 3000))
     assert_allclose(model.predict_proba(scores), expected, atol=1e-6)
@@ -266,5 +308,5 @@ def test_a_cost_model_recalibrates_on_weights_that_sum_to_one():
 @each_core
 def test_weights_that_leave_one_class_are_refused(combiner):
     X, y = make_classification(40, random_state=0)
-    with pytest.raises(ValueError, match="sample_weight is zero .* every class but 1"):
+    with pytest.raises(ValueError, match=r"sample_weight is zero .* every class but 1"):
         combiner([("svc", SVC())]).fit(X, y, sample_weight=y)

@@ -4,7 +4,6 @@ import sys
 
 import joblib
 import numpy as np
-import pytest
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
@@ -55,5 +54,3 @@ def test_cheap_abstentions_pick_a_threshold_and_the_search_pickles(tmp_path):
 def test_nothing_beats_none_when_abstaining_costs_an_error(combiner):
     scores = search(combiner, reject_cost=1).cv_results_["mean_test_score"]
     assert scores[0] == scores.max() > scores[-1]
-
-

@@ -188,8 +188,6 @@ def test_weights_reach_the_fits_and_the_counts(fits):
     assert_allclose(bayes.class_prior_, np.divide([45, 145, 245], 435))
 
 
-
-
 @each_combiner
 def test_a_refused_parameter_comes_with_a_way_out(combiner):
     model = combiner([("knn", KNeighborsClassifier())])

@@ -70,7 +70,9 @@ class TestOneRow:
 def test_equals_voting_classifier(weights, labels):
     X, y = noisy_data(400)
     y, members = np.array(labels)[y], [*pool(), ("knn", KNeighborsClassifier(1))]
-    ours = VotingCombiner(members, weights=weights, tie_break="first").fit(X[:200], y[:200])
+    ours = VotingCombiner(members, weights=weights, tie_break="first").fit(
+        X[:200], y[:200]
+    )
     # VotingClassifier sorts the labels too, so its members break their ties alike.
     theirs = VotingClassifier(members, weights=weights).fit(X[:200], y[:200])
     assert_array_equal(ours.predict(X), theirs.predict(X))

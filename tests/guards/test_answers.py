@@ -84,7 +84,9 @@ def test_votes_that_support_no_class_are_no_votes():
     with pytest.warns(UserWarning, match="on 1 of the 2 rows"):
         vote.predict([[None, None, 1], [1, None, None]])
     opposed = np.array([[[1.0, 0.0], [0.0, 1.0]], [[0.6, 0.4], [0.3, 0.7]]])
-    least = SoftVoteCombiner("precomputed", rule="min", classes=[0, 1]).fit(opposed, [0, 1])
+    least = SoftVoteCombiner("precomputed", rule="min", classes=[0, 1]).fit(
+        opposed, [0, 1]
+    )
     with pytest.warns(UserWarning, match="on 1 of the 2 rows"):
         least.predict(opposed)
 
@@ -147,8 +149,6 @@ def test_padded_rows_need_a_share_of_the_votes_cast(alpha):
     assert vote.set_params(share_of="cast").predict(votes).tolist() == [*"aaab"]
 
 
-
-
 @pytest.mark.parametrize(
     ("votes", "answers"),
     [
@@ -187,13 +187,17 @@ def test_a_real_label_is_no_placeholder(labels):
 
 def test_a_batch_with_no_vote_is_not_answered_in_silence():
     unparsed = [("judge", lambda rows: [None] * len(rows))]
-    vote = VotingCombiner(unparsed, classes=["fail", "pass"]).fit(range(8), ["fail"] * 8)
+    vote = VotingCombiner(unparsed, classes=["fail", "pass"]).fit(
+        range(8), ["fail"] * 8
+    )
     with pytest.warns(UserWarning, match="8 of the 8 rows"):
         assert set(vote.predict(range(8))) == {"fail"}
     assert set(vote.set_params(alpha="majority").predict(range(8))) == {"reject"}
 
     one_late_vote = [[None]] * 7 + [["pass"]]
-    stored = VotingCombiner("precomputed", classes=["fail", "pass"]).fit([["pass"]], ["pass"])
+    stored = VotingCombiner("precomputed", classes=["fail", "pass"]).fit(
+        [["pass"]], ["pass"]
+    )
     with pytest.warns(UserWarning, match="7 of the 8 rows"):
         assert stored.predict(one_late_vote)[-1] == "pass"
 

@@ -105,7 +105,9 @@ def test_leaving_a_member_out_is_not_making_it_silent(as_input):
     hits = pd.DataFrame(np.where(fires, 1, np.nan), columns=list("abc"))
 
     def fitted(votes):
-        bayes = NaiveBayesCombiner("precomputed", silence="evidence", calibration=None, shrink_to="chance")
+        bayes = NaiveBayesCombiner(
+            "precomputed", silence="evidence", calibration=None, shrink_to="chance"
+        )
         return bayes.fit(as_input(votes), y), as_input(votes)
 
     found = explain(*fitted(hits)).to_dict()

@@ -54,7 +54,9 @@ def dense(votes, classes=("a", "b")):
         rules.Vote(tie_break="prior", share_of="all"),
         rules.WeightedVote(calibration="discount", shrink_to="average"),
         rules.NaiveBayes(smoothing=0, shrink_to="chance"),
-        rules.NaiveBayes(silence="evidence", calibration="discount", shrink_to="chance"),
+        rules.NaiveBayes(
+            silence="evidence", calibration="discount", shrink_to="chance"
+        ),
         rules.MedianVote(),
         Trusting(),
     ],
@@ -247,7 +249,9 @@ def test_memory_follows_the_votes(rule):
 
 def test_an_item_does_not_depend_on_the_new_members_of_its_batch():
     known = [(1, name, 1) for name in "abc"]
-    vote = VotingCombiner("precomputed", classes=[0, 1], share_of="all").fit(long(known))
+    vote = VotingCombiner("precomputed", classes=[0, 1], share_of="all").fit(
+        long(known)
+    )
     batch = long([*known, (2, "a", 0), *((2, name, 1) for name in "xyz")])
     assert_allclose(vote.predict_support(batch), [[0, 1], [1 / 6, 3 / 6]])
     assert not vote.predict_support(VoteTable.from_wide([[None]])).any()

@@ -98,7 +98,9 @@ def test_without_a_member_is_a_refit_with_it_dropped(kind):
 
 def test_every_key_and_value_of_a_small_case():
     oracle = [[1, 1, 1]] * 5 + [[1, 0, 0]] * 3 + [[0, 1, 1], [0, 0, 0]]
-    found = ensemble_report(*binary_vote(oracle, alpha="unanimity", tie_break="first")).to_dict()
+    found = ensemble_report(
+        *binary_vote(oracle, alpha="unanimity", tie_break="first")
+    ).to_dict()
     assert found == {
         "changes": [],
         "uninformative": [],
