@@ -198,9 +198,12 @@ def probabilities(fold):
         }
 
 
-def measures(proba, y):
+def measures(proba, y, answers=None):
     """Give accuracy, log loss, overconfidence, and the error at 80% coverage."""
-    is_right, confidence = proba.argmax(axis=1) == y, proba.max(axis=1).round(9)
+    if answers is None:
+        answers = proba.argmax(axis=1)
+    is_right = answers == y
+    confidence = proba[np.arange(len(y)), answers].round(9)
     # Rows tied at the cut are answered in part, as a coin would choose them.
     cut = np.quantile(confidence, 1 - COVERAGE, method="lower")
     answered = (confidence > cut).astype(float)
@@ -220,7 +223,12 @@ def evaluate(folds):
     for fold in folds:
         by_rule = probabilities(fold)
         np.testing.assert_allclose(by_rule["stack"], by_rule["stacking"], atol=1e-6)
-        results.append([measures(proba, fold.y_test) for proba in by_rule.values()])
+        # Only this rule's answer need not be its likeliest class.
+        votes = fold.scores.argmax(axis=2)
+        answers = {"weighted vote": ON_LABELS["weighted vote"].predict(votes)}
+        results.append(
+            [measures(p, fold.y_test, answers.get(name)) for name, p in by_rule.items()]
+        )
         n_kept.append(np.count_nonzero(ON_SCORES["greedy selection"].rule_.weights_))
     return dict(zip(by_rule, np.mean(results, axis=0), strict=True)), np.mean(n_kept)
 

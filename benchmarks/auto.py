@@ -32,7 +32,7 @@ import accuracy
 import numpy as np
 import pandas as pd
 from accuracy import print_targets
-from raters import load_crowds, read_long, show, simulate_crowd, study_of
+from raters import WEIGHTED_VOTE, load_crowds, read_long, show, simulate_crowd, study_of
 from sklearn.datasets import load_digits
 from sklearn.ensemble import VotingClassifier
 from sklearn.metrics import log_loss
@@ -100,7 +100,7 @@ def compared(panels, n_labels, title):
         for name, rule in {
             "plain vote": rules.Vote(),
             BEST: BEST,
-            "WeightedVote": rules.WeightedVote(),
+            "WeightedVote": WEIGHTED_VOTE,
             "Auto": rules.Auto(),
         }.items()
     }

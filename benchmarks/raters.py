@@ -44,6 +44,8 @@ except ImportError:
 
 N_SEEDS = 5
 N_DRAWS = 20
+# This gives the default's answers, and always gives them the most support.
+WEIGHTED_VOTE = rules.WeightedVote(priors="uniform")
 
 
 class Study(NamedTuple):
@@ -123,6 +125,10 @@ def load_panels(folder, kind):
             pd.read_csv(path).rename_axis("task").drop(columns="split", errors="ignore")
         )
         truth = wide.pop("truth")
+        if (
+            truth.dtype.kind not in "if"
+        ):  # auto.py reads the panel that answers in letters
+            continue
         frame = wide.reset_index().melt("task", var_name="worker", value_name="label")
         frame = frame[frame["label"].isin(truth)].astype({"label": truth.dtype})
         studies[path.stem] = study_of(frame, truth)
@@ -183,10 +189,9 @@ def twenty(folder):
         tests = (study.draw(20, seed)[1] for seed in range(N_DRAWS))
         return np.mean([study.scores(support, rows)[0] for rows in tests])
 
-    shrunk = rules.WeightedVote(shrink_to="average")
     methods = {
         "plain vote": partial(without_labels, rules.Vote()),
-        'WeightedVote(shrink_to="average")': lambda study: study.accuracy(shrunk, 20),
+        "WeightedVote()": lambda study: study.accuracy(WEIGHTED_VOTE, 20),
         "DawidSkene, no labels": partial(without_labels, rules.DawidSkene()),
         "DawidSkene": lambda study: study.accuracy(rules.DawidSkene(), 20),
     }
@@ -329,7 +334,7 @@ def judges(folder):
     budgets = 0, 20, 50, 200
     fixed = [rules.Vote(), rules.MedianVote()]
     learned = [
-        rules.WeightedVote(),
+        WEIGHTED_VOTE,
         rules.NaiveBayes(),
         rules.NaiveBayes(calibration="discount"),
         rules.BehaviorKnowledgeSpace(),
