@@ -125,9 +125,7 @@ def load_panels(folder, kind):
             pd.read_csv(path).rename_axis("task").drop(columns="split", errors="ignore")
         )
         truth = wide.pop("truth")
-        if (
-            truth.dtype.kind not in "if"
-        ):  # auto.py reads the panel that answers in letters
+        if truth.dtype.kind not in "if":  # auto.py reads the panel of letters
             continue
         frame = wide.reset_index().melt("task", var_name="worker", value_name="label")
         frame = frame[frame["label"].isin(truth)].astype({"label": truth.dtype})
