@@ -39,6 +39,8 @@ def panels(folder):
     for path in sorted(Path(folder, "judges").glob("*.csv")):
         frame = pd.read_csv(path)
         truth = frame.pop("truth").to_numpy()
+        if truth.dtype.kind not in "if":  # a panel that answers in letters has no rate
+            continue
         # The commonest label and the rarest, which are the same question for two.
         labels = pd.Series(truth).value_counts().index
         for label in labels[[0, -1]] if len(labels) > 2 else labels[:1]:
