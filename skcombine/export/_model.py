@@ -138,7 +138,7 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
 
 def _check_packages() -> None:
     """Import the extra first, so that its failure is not blamed on a member."""
-    for name in "skl2onnx", "onnxruntime":
+    for name in "onnxruntime", "skl2onnx":
         try:
             import_module(name)
         except Exception as error:  # a clash of versions can raise anything

@@ -154,6 +154,7 @@ def test_booleans_stay_booleans_where_every_row_has_a_vote():
 
 
 def test_booleans_stay_booleans_in_onnx_after_a_fit_with_no_labels():
+    pytest.importorskip("skl2onnx", exc_type=ImportError)  # it lags behind scikit-learn
     runtime = pytest.importorskip("onnxruntime")
     X = np.arange(3, dtype=np.float32)[:, None]
     tree = FrozenEstimator(DecisionTreeClassifier().fit(X, [True, False, True]))
@@ -248,6 +249,7 @@ def test_fewer_calls_give_the_same_answers_on_a_rare_class(alpha):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("alpha", [None, 0.3])
 def test_onnx_follows_the_weighted_vote_on_a_rare_class(alpha):
+    pytest.importorskip("skl2onnx", exc_type=ImportError)  # it lags behind scikit-learn
     runtime = pytest.importorskip("onnxruntime")
     X, y = make_classification(3000, weights=[0.95], flip_y=0.02, random_state=0)
     X = X.astype(np.float32)
