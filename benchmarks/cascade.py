@@ -291,7 +291,9 @@ def speed(_arguments):
             *load_digits(return_X_y=True), random_state=seed
         )
         cascade = CascadeClassifier(
-            VotingCombiner(digits_pool()), member_costs="time", random_state=seed
+            VotingCombiner(digits_pool(), tie_break="first"),
+            member_costs="time",
+            random_state=seed,
         ).fit(X, y)
         # The peer is given the very same members, which have seen 70% of the rows.
         fitted = cascade.estimator_.named_estimators_.items()

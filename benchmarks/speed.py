@@ -229,7 +229,7 @@ def members():
     print("predict with real members on digits, / VotingClassifier")
     X, X_test, y, _ = train_test_split(*load_digits(return_X_y=True), random_state=0)
     peer = VotingClassifier(digits_pool()).fit(X, y)
-    ours = VotingCombiner(digits_pool()).fit(X, y)
+    ours = VotingCombiner(digits_pool(), tie_break="first").fit(X, y)
     for work, rows, early_exit, target, repeats in [
         ("one row", X_test[:1], False, 1, 1000),
         ("early_exit, the 450 test rows", X_test, True, 6, 30),
@@ -419,7 +419,10 @@ def export():
     print("one row of digits in onnxruntime, logistic and forest, / VotingClassifier")
     X, X_test, y, _ = train_test_split(*load_digits(return_X_y=True), random_state=0)
     pair = [member for member in digits_pool() if member[0] in ("logistic", "forest")]
-    for voting, combiner in [("hard", VotingCombiner), ("soft", SoftVoteCombiner)]:
+    for voting, combiner in [
+        ("hard", partial(VotingCombiner, tie_break="first")),
+        ("soft", SoftVoteCombiner),
+    ]:
         peer = VotingClassifier(pair, voting=voting).fit(X, y)
         model = to_onnx(combiner(pair).fit(X, y), X)
         session = InferenceSession(model.SerializeToString())
