@@ -387,7 +387,8 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
             missing. For ranks and probabilities, (n_rows, n_members * n_classes).
             A panel that mixes levels gives labels.
         """
-        return self._as_columns(self._view().outputs(X))
+        view = self._view()
+        return self._as_columns(view.outputs(X), view.level)
 
     def fit_transform(
         self, X: Data, y: ArrayLike | None = None, **fit_params: Any
@@ -417,7 +418,8 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
             else:
                 self.fit(X, y, **fit_params)
                 training.prepare(y, fit_params)
-            return self._as_columns(training.held_out_outputs(self._view()))
+            view = self._view()
+            return self._as_columns(training.held_out_outputs(view), view.level)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Name the columns of `transform`: "member", or "member_class" for scores."""
@@ -456,8 +458,8 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
             decision = replace(decision, if_silent=len(self.classes_))
         return View(self, panel, members, rule, decision)
 
-    def _as_columns(self, table: OutputTable) -> Array:
-        if self._view().level in ("label", "mixed"):
+    def _as_columns(self, table: OutputTable, level: str) -> Array:
+        if level in ("label", "mixed"):
             votes = table.as_votes().by_member[: len(self.member_names_)]
             return Codec(self.classes_).decode(votes.T)
         return np.concatenate(table.by_member, axis=1)

@@ -349,9 +349,7 @@ class SoftmaxForm(LinearForm):
         return self.bias if self.tilt is None else self.bias + self.tilt
 
     def link(self, totals: Array, presence: Floats) -> Floats:
-        totals += self.whole_bias
-        totals -= totals.max(axis=0)
-        odds = np.exp(totals, out=totals)
+        odds = np.exp(_log_odds(totals, self.whole_bias), out=totals)
         odds *= (presence > 0) / odds.sum(axis=0)
         return odds
 
@@ -360,9 +358,7 @@ class SoftmaxForm(LinearForm):
         floors = threshold.floors
         if not block.holds_votes or (floors is not None and self.tilt is not None):
             return super().block_decision(block, threshold)
-        scores = self.totals(block)
-        scores += self.bias
-        scores -= scores.max(axis=0)
+        scores = _log_odds(self.totals(block), self.bias)
         is_leader = scores >= -TIE_SLACK
         if not self.reads_silence:
             is_leader &= block.has_vote()
@@ -380,6 +376,13 @@ class SoftmaxForm(LinearForm):
         least, most, _ = super().bounds(block, totals + self.whole_bias, is_waiting)
         top = most.max(axis=0)
         return Bounds(np.exp(least - top), np.exp(most - top))
+
+
+def _log_odds(totals: Floats, bias: Floats) -> Floats:
+    """Add the bias and shift each row's top to 0, in place."""
+    totals += bias
+    totals -= totals.max(axis=0)
+    return totals
 
 
 def mean_form(weights: Floats, table: OutputTable) -> LinearForm:

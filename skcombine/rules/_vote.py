@@ -95,7 +95,6 @@ class VoteForm(ShareForm):
         # would depend on its batch.
         presence = weights * (table.panel.is_new | of_cast)
         super().__init__([WeightTerm(weights, table.n_classes)], table, presence)
-        self.weights = weights
         self.base_presence = (weights - presence).sum()
         self.is_relative = of_cast
         # Counting takes a pass for each candidate; with many, one scatter wins.
