@@ -222,7 +222,7 @@ def is_rejected(labels: Array, reject_label: Any) -> Mask:
 
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,4})?")
-_TRUTH_VALUES = {"true": 1, "false": 0}
+_WORDS = {"true": 1, "false": 0, "nan": None}
 _WHOLE_AS_TEXT = re.compile(r"(-?\d+)\.0+")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d[T ][\d:]+)(\.\d+)?(Z|[+-][\d:]+)?")
@@ -297,15 +297,21 @@ def _caseless(label: Any) -> Hashable:
     return unicodedata.normalize("NFKC", text).casefold()  # full-width letters too
 
 
-def _by_value(label: Any) -> Hashable:
+def meaning_of(label: Any) -> Hashable:
+    """Give what all spellings of a label share: a number, text, or None for a gap."""
     text = _caseless(label)
+    if is_missing(text):
+        return None
     if not isinstance(text, str):
-        return text
-    return Decimal(text) if _NUMBER.fullmatch(text) else _TRUTH_VALUES.get(text, text)
+        return _int_if_whole(text)
+    if not _NUMBER.fullmatch(text):
+        return _WORDS.get(text, text)
+    number = Decimal(text)  # a float would round a long whole number
+    return int(number) if number == number.to_integral() else float(number)
 
 
 #: From strict to lenient, so that "a " is still clear among the classes "a" and "A".
-_READINGS: tuple[Callable[[Any], Hashable], ...] = (trimmed, _caseless, _by_value)
+_READINGS: tuple[Callable[[Any], Hashable], ...] = (trimmed, _caseless, meaning_of)
 
 
 class Spellings(dict[Any, int]):
@@ -321,25 +327,21 @@ class Spellings(dict[Any, int]):
         if isinstance(vote, float) and vote != vote:
             return self.missing  # no NaN equals another, so storing it is no use
         meanings = self.meanings(vote)
-        is_nan_as_text = isinstance(vote, str) and _caseless(vote) == "nan"
         code = self.unknown
         if len(meanings) == 1:
             code = meanings[0]
-        elif not meanings and (is_missing(vote) or is_nan_as_text):
+        elif not meanings and meaning_of(vote) is None:
             code = self.missing
         self[vote] = code
         return code
 
     def meanings(self, vote: Any) -> list[int]:
         """List the classes that the strictest fitting reading of a vote allows."""
-        if kind_of(vote) is not None:
+        if kind_of(vote) and not is_missing(vote):
             for reading, codes in zip(_READINGS, self._indexes, strict=True):
                 if found := codes.get(reading(vote)):
                     return found
         return []
-
-    #: Gives what all spellings of one label have in common.
-    meaning = staticmethod(_by_value)
 
     def lookalikes(self) -> list[Any]:
         """List the classes that differ only in spacing or letter case from another."""
@@ -485,20 +487,27 @@ def _raw_words(block: Array) -> Array:
     return np.frombuffer(raw, f"u{size}").reshape(len(block), -1)
 
 
+def first_rounded(values: Array) -> Any:
+    """Find a float too large to tell neighbouring whole numbers apart, or None."""
+    if values.dtype == object:
+        values = np.array(
+            [v for v in values.flat if isinstance(v, float | np.floating)]
+        )
+    if values.dtype.kind != "f":
+        return None
+    exact_below = 2 ** (np.finfo(values.dtype).nmant + 1)
+    return next(iter(values[np.abs(values) >= exact_below]), None)
+
+
 def refuse_rounded(owner: str, labels: Array, classes: Array) -> None:
-    """Refuse floats too large to tell neighbouring whole numbers apart."""
+    """Refuse a vote that may have been rounded from one large class into another."""
     ends = classes[[0, -1]].tolist()
     largest = max(abs(end) if isinstance(end, int) else 0 for end in ends)
     if largest < 2**11:  # even half precision counts this far
         return
-    if labels.dtype == object:
-        labels = np.array([vote for vote in labels.flat if isinstance(vote, float)])
-    if labels.dtype.kind == "f":
-        exact_below = 2 ** (np.finfo(labels.dtype).nmant + 1)
-        is_rounded = np.abs(labels) >= exact_below
-        if largest >= exact_below and is_rounded.any():
-            raise ValueError(
-                f"{owner} voted {show(labels[is_rounded][0])} as a "
-                f"{labels.dtype}, which may have rounded one class into another. "
-                "Read the votes as text, or as a nullable integer such as 'Int64'."
-            )
+    if (vote := first_rounded(labels)) and abs(float(vote)) <= 2 * largest:
+        raise ValueError(
+            f"{owner} voted {show(vote)} as a {vote.dtype}, which may have rounded one "
+            "class into another. Read the votes as text, or as a nullable integer such "
+            "as 'Int64'."
+        )

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Hashable, Iterable, Set
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -15,6 +15,7 @@ from skcombine._labels import (
     Spellings,
     check_labels,
     exact_array,
+    first_rounded,
     id_text,
     is_blank_id,
     is_missing,
@@ -211,16 +212,12 @@ def _alike(texts: Iterable[str], keys: Iterable[str]) -> str | None:
 
 
 def _refuse_rounded_ids(argument: str, ids: Iterable[Any]) -> None:
-    """Refuse floats too large to tell neighbouring whole numbers apart."""
-    for value in ids:
-        if isinstance(value, tuple):
-            _refuse_rounded_ids(argument, value)
-        is_float = isinstance(value, float | np.floating)
-        if is_float and abs(value) >= 2 ** (np.finfo(type(value)).nmant + 1):
-            raise ValueError(
-                f"The {argument} id {value:.0f} is stored as a float, which may have "
-                "merged it with others. Read that column as text."
-            )
+    parts = chain.from_iterable(i if isinstance(i, tuple) else [i] for i in ids)
+    if value := first_rounded(np.fromiter(parts, object)):
+        raise ValueError(
+            f"The {argument} id {value:.0f} is stored as a float, which may have "
+            "merged it with others. Read that column as text."
+        )
 
 
 def match_axis(axis: str, wanted: Any, found: Any) -> list[int] | slice:

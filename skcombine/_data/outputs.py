@@ -341,6 +341,16 @@ class OutputTable:
         counts = [np.bincount(run, minlength=self.n_classes + 1) for run in runs]
         return np.sum(counts, axis=0)[:-1]
 
+    def tally(self) -> Any:
+        """Count the votes for each class, as a sparse (rows, classes) matrix."""
+        rows, _, codes = self.triples()
+        shape = len(self), self.n_classes
+        return sparse.csr_array((np.ones(len(rows)), (rows, codes)), shape)
+
+    def vote_shares(self) -> Any:
+        """Give each class's share of a row's votes, in the same form."""
+        return sparse.csr_array(self.tally() / self.votes_per_row().clip(1)[:, None])
+
     def sum_cast(self, values: Array) -> Floats:
         """Add up each member's value, or row of values, on the rows where it voted."""
         if not self.is_sparse:

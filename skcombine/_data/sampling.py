@@ -32,7 +32,8 @@ def with_clear_rows(
     is_used = (weight > 0) & votes.has_vote()
     if is_labelled[is_used].all() or not is_labelled[is_used].any():
         return as_given
-    shares, winner, lead = _vote_shares(votes)
+    shares = votes.vote_shares()
+    winner, lead = _winner_and_lead(shares)
     clarity = weight * lead**_CLARITY_POWER
     n_labels = weight @ (is_labelled & is_used)
     if_random = clarity.sum() * n_labels / (weight @ is_used)
@@ -51,19 +52,16 @@ def with_clear_rows(
     return truth, weight
 
 
-def _vote_shares(votes: OutputTable) -> tuple[Any, Indices, Floats]:
-    """Give sparse (rows, classes) shares of the votes, the top class and its lead."""
-    rows, _, codes = votes.triples()
-    shape = len(votes), votes.n_classes
-    shares = sparse.csr_array((1 / votes.votes_per_row()[rows], (rows, codes)), shape)
+def _winner_and_lead(shares: Any) -> tuple[Indices, Floats]:
+    """Give each row's top class, and its lead in sparse (rows, classes) shares."""
     cells = shares.tocoo()
-    top = shares.max(axis=1).toarray().ravel()
+    top = shares.max(axis=1).toarray()
     is_top = cells.data == top[cells.row]
-    winner = np.zeros(len(votes), np.intp)
+    winner = np.zeros(len(top), np.intp)
     winner[cells.row[is_top]] = cells.col[is_top]
-    second = np.zeros(len(votes))
+    second = np.zeros(len(top))
     np.maximum.at(second, cells.row, cells.data * (cells.col != winner[cells.row]))
-    return shares, winner, top - second
+    return winner, top - second
 
 
 def is_unlike_the_rest(shares: Floats, is_labelled: Mask) -> bool:
@@ -73,9 +71,10 @@ def is_unlike_the_rest(shares: Floats, is_labelled: Mask) -> bool:
     may be sparse. Each column is compared, and so is each row's top share, which is
     low on doubtful rows. A mild difference is missed, so False proves nothing.
     """
-    if is_labelled.all() or not is_labelled.any() or not shares.shape[1]:
+    if is_labelled.all() or not is_labelled.any() or not shares.sum():
         return False
     table: Any = sparse.csc_array(shares)
+    table = table[:, np.flatnonzero(np.diff(table.indptr))]
     table = sparse.hstack([table, table.max(axis=1).reshape(-1, 1)], format="csc")
     chances = (
         _chance_of_gap(column.toarray().ravel(), is_labelled) for column in table.T

@@ -24,7 +24,14 @@ from skcombine._data.ids import (
 )
 from skcombine._data.outputs import CastVotes, numbered_names, read_confidence
 from skcombine._estimator import VersionedMixin
-from skcombine._labels import Spellings, are_labelled, id_text, is_blank_id, tidy_id
+from skcombine._labels import (
+    Spellings,
+    are_labelled,
+    id_text,
+    is_blank_id,
+    meaning_of,
+    tidy_id,
+)
 from skcombine._sklearn import (
     as_array,
     as_frame,
@@ -324,7 +331,7 @@ class VoteTable(VersionedMixin):
         order = np.argsort(cells, kind="stable")
         is_repeat = np.diff(cells[order]) == 0
         earlier, later = order[:-1][is_repeat], order[1:][is_repeat]
-        meanings = np.fromiter(map(Spellings.meaning, self._labels.tolist()), object)
+        meanings = np.fromiter(map(meaning_of, self._labels.tolist()), object)
         differs = meanings[codes[earlier]] != meanings[codes[later]]
         earlier, later = earlier[differs], later[differs]
         if duplicates == "error" and len(later):

@@ -2,14 +2,22 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from skcombine._checks import listing, show, warn
 from skcombine._data.outputs import NOT_LABELS, Answer
-from skcombine._labels import Codec, Spellings, check_labels, distinct, kind_of, trimmed
+from skcombine._labels import (
+    Codec,
+    Spellings,
+    answer_text,
+    check_labels,
+    distinct,
+    kind_of,
+    meaning_of,
+    trimmed,
+)
 from skcombine._types import Array, Codes
 from skcombine.exceptions import MemberWarning
 
@@ -120,16 +128,16 @@ def classes_in_votes(columns: Iterable[Array], y: Array | None) -> Array:
     for vote, _ in counts.most_common():
         if spellings[vote] == spellings.unknown:
             spelled = vote.strip() if type(vote) is str else vote
-            answers.setdefault(Spellings.meaning(vote), spelled)
+            answers.setdefault(meaning_of(vote), spelled)
     labels = list(answers.values())
     warn_of_placeholders(labels, "list the classes with classes=[...]")
     if any(isinstance(label, str) for label in given or labels):
         labels = [
-            str(_as_number(label)) if kind_of(label) == "number" else label
+            answer_text(label) if kind_of(label) == "number" else label
             for label in labels
         ]
     else:  # beside numbers in y, "7" is the number 7
-        labels = [_as_number(meaning) for meaning in answers]
+        labels = list(answers)
     name = "X, with classes='votes',"
     if fractions := [label for label in labels if isinstance(label, float)]:
         raise ValueError(
@@ -149,7 +157,7 @@ def classes_in_votes(columns: Iterable[Array], y: Array | None) -> Array:
 
 def warn_of_placeholders(labels: list[Any], if_real: str) -> None:
     """Warn about labels that look like a way of writing that there is no vote."""
-    meanings = [Spellings.meaning(label) for label in labels]
+    meanings = [meaning_of(label) for label in labels]
     words = {meaning for meaning in meanings if isinstance(meaning, str)}
     is_numeric = len(words) < len(set(meanings)) and words <= _GAPS_AMONG_NUMBERS
     if found := [
@@ -163,9 +171,3 @@ def warn_of_placeholders(labels: list[Any], if_real: str) -> None:
             "its own. If it stands for a missing vote, replace it with None or a "
             f"blank. If it is a real label, {if_real}."
         )
-
-
-def _as_number(meaning: Any) -> Any:
-    if isinstance(meaning, Decimal | float):
-        return int(meaning) if meaning % 1 == 0 else float(meaning)
-    return meaning

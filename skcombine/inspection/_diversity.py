@@ -3,12 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Hashable
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.preprocessing import normalize
 from sklearn.utils import gen_batches
 
@@ -17,7 +15,7 @@ from skcombine._data.outputs import Answer, OutputTable, Panel
 from skcombine._data.stored import refuse_long_frame
 from skcombine._data.vote_table import VoteTable, votes_in
 from skcombine._data.votes import warn_of_placeholders
-from skcombine._labels import Spellings, are_labelled, code_type, kind_of
+from skcombine._labels import are_labelled, code_type, kind_of, meaning_of
 from skcombine._sklearn import as_array, index_of
 from skcombine._types import Array, Codes, Data, Floats, Indices, Mask
 from skcombine.inspection._predictions import Predictions
@@ -105,7 +103,7 @@ def alpha_of(votes: OutputTable, level: str = "nominal") -> float:
     """Give Krippendorff's alpha, or NaN if it is undefined."""
     used = np.flatnonzero(votes.votes_per_class())  # a cut table keeps all its labels
     labels = votes.classes[used]
-    counts = tally(votes)[np.flatnonzero(votes.votes_per_row() > 1)][:, used]
+    counts = votes.tally()[np.flatnonzero(votes.votes_per_row() > 1)][:, used]
     totals = counts.sum(axis=0)
     if level != "nominal":
         values = np.array([*map(as_number, labels)])
@@ -142,21 +140,8 @@ def agreement_with_others(votes: OutputTable) -> Floats:
     rows, members, codes = votes.triples()
     n_members = len(votes.member_names)
     n_others = np.bincount(members, votes.votes_per_row()[rows] - 1, n_members)
-    n_alike = tally(votes)[rows, codes] - 1 if len(rows) else None
+    n_alike = votes.tally()[rows, codes] - 1 if len(rows) else None
     return np.bincount(members, n_alike, n_members) / n_others
-
-
-def tally(votes: OutputTable) -> Any:
-    """Count the votes for each class, as a sparse (rows, classes) matrix."""
-    rows, _, codes = votes.triples()
-    shape = len(votes), votes.n_classes
-    return sparse.csr_array((np.ones(len(rows)), (rows, codes)), shape=shape)
-
-
-def vote_shares(votes: OutputTable) -> Any:
-    """Give each class's share of a row's votes, for the classes that have any."""
-    counts = tally(votes)[:, np.flatnonzero(votes.votes_per_class())]
-    return sparse.csr_array(counts / votes.votes_per_row().clip(1)[:, None])
 
 
 def as_vote_table(votes: Data) -> VoteTable:
@@ -172,10 +157,13 @@ def as_vote_table(votes: Data) -> VoteTable:
 def read_votes(table: VoteTable) -> OutputTable:
     """Read votes without a combiner. Their classes are the labels' meanings."""
     cells, labels = votes_in(table)
+    said = [
+        vote.label if isinstance(vote, Answer) else vote for vote in labels.tolist()
+    ]
     code_of: dict[Hashable, int] = {}
     label_codes = [
         -1 if meaning is None else code_of.setdefault(meaning, len(code_of))
-        for meaning in map(meaning_of, labels.tolist())
+        for meaning in map(meaning_of, said)
     ]
     codes = np.array(label_codes)[cells.codes]
     classes = np.fromiter(code_of, object, len(code_of))
@@ -183,21 +171,6 @@ def read_votes(table: VoteTable) -> OutputTable:
     names = table.member_names
     panel = Panel(classes, names, names, np.ones(len(classes)))
     return OutputTable(cells.keeping(codes >= 0), panel)
-
-
-def meaning_of(label: Any) -> Hashable:
-    """Give what all spellings of a label share, or None if it is no label."""
-    if type(label) is float:  # continuous scores are all distinct, so this is hot
-        return None if math.isnan(label) else label
-    if isinstance(label, Answer):
-        return meaning_of(label.label)
-    spellings = Spellings([])
-    if spellings[label] == spellings.missing:
-        return None
-    meaning = Spellings.meaning(label)
-    if isinstance(meaning, Decimal):  # "0.1" has to equal 0.1
-        return int(meaning) if meaning == meaning.to_integral() else float(meaning)
-    return meaning
 
 
 def as_number(meaning: Any) -> float:

@@ -13,16 +13,14 @@ from skcombine._checks import check_open_share, listing, show, warn
 from skcombine._data.outputs import OutputTable
 from skcombine._data.sampling import is_unlike_the_rest
 from skcombine._data.vote_table import VoteTable
-from skcombine._labels import are_labelled, check_labels, distinct, kind_of
+from skcombine._labels import are_labelled, check_labels, distinct, kind_of, meaning_of
 from skcombine._sklearn import as_array, as_frame
 from skcombine._types import Array, Data, Floats, Indices
 from skcombine.exceptions import QualityWarning
 from skcombine.inspection._diversity import (
     as_number,
     as_vote_table,
-    meaning_of,
     read_votes,
-    vote_shares,
 )
 from skcombine.inspection._predictions import labels_with_gaps
 from skcombine.inspection._scores import wilson_interval
@@ -253,7 +251,7 @@ def _corrected_mean(
     explaining the first ``2 * unit / n`` of the target's variance.
     """
     votes, scores = _split_off_scores(outputs, labels)
-    shares = vote_shares(votes)
+    shares = votes.vote_shares()[:, np.flatnonzero(votes.votes_per_class())]
     _warn_if_chosen(shares, scores, rows)
     n = len(rows)
     mean = float(target.mean())

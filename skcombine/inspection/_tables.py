@@ -18,7 +18,7 @@ from skcombine._labels import Codec, id_text
 from skcombine._sklearn import as_frame, index_of
 from skcombine._types import Array, Data, Indices, Mask
 from skcombine.exceptions import QualityWarning
-from skcombine.inspection._diversity import agreement_with_others, vote_shares
+from skcombine.inspection._diversity import agreement_with_others
 from skcombine.inspection._predictions import Predictions, labels_with_gaps
 from skcombine.inspection._rendering import plain
 from skcombine.rules._base import abilities_of
@@ -419,7 +419,7 @@ def _has_enough_labels(votes: OutputTable, truth: Indices, enough: int) -> Mask:
         return is_whole
     voted = np.flatnonzero(votes.has_vote())
     # On items chosen for their doubt, even good members look no better than chance.
-    if is_unlike_the_rest(vote_shares(votes)[voted], truth[voted] >= 0):
+    if is_unlike_the_rest(votes.vote_shares()[voted], truth[voted] >= 0):
         return is_whole
     return is_whole | (n_known >= enough)
 
