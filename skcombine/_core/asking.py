@@ -34,6 +34,7 @@ from skcombine._sklearn import (
     take_rows,
 )
 from skcombine._types import Array, Data, Floats, Indices
+from skcombine.rules._base import Rule, abilities_of
 
 
 class _Replies:
@@ -187,20 +188,28 @@ def may_gain_method(member: Any, level: str) -> bool:
     )
 
 
-def hides_failures(on_error: str, members: Iterable[Any]) -> bool:
-    """Tell whether a failure of any of these members can become a missing vote."""
-    parts = (getattr(part, "__self__", part) for part in parts_of(list(members)))
-    settings = [
-        part.on_error
-        for part in parts
-        if (is_judge(part) or isinstance(part, Estimator)) and hasattr(part, "on_error")
-    ]
-    return "missing" in (on_error, *settings)
+def fallible_members(on_error: str, members: Members) -> tuple[str, ...]:
+    """Name the members whose failure can become a missing vote."""
+    return tuple(
+        name
+        for name, member in members.items()
+        if on_error == "missing" or any(map(_hides_failures, _owners_in(member)))
+    )
 
 
-def refuse_hidden_failures(on_error: str, members: Iterable[Any]) -> None:
-    """Refuse to turn failures into missing votes, when those are read as evidence."""
-    if hides_failures(on_error, members):
+def _hides_failures(part: Any) -> bool:
+    is_ours = is_judge(part) or isinstance(part, Estimator)
+    return is_ours and getattr(part, "on_error", None) == "missing"
+
+
+def _owners_in(member: Any) -> Iterator[Any]:
+    """Walk a member's parts, with each bound method's object in its place."""
+    return (getattr(part, "__self__", part) for part in parts_of(member))
+
+
+def refuse_reading_silence(rule: Rule) -> None:
+    """Refuse a rule that reads missing votes as evidence, when they can be failures."""
+    if abilities_of(rule).reads_silence:
         raise ValueError(
             "silence='evidence' cannot be used with on_error='missing', on the "
             "combiner or on a member: a failure would be read as a sign of the class. "
@@ -264,8 +273,7 @@ def check_cache_keys(members: Members) -> None:
     """Refuse two members that would read each other's stored replies."""
     owners: dict[str, str] = {}
     for name, member in members.items():
-        parts = (getattr(part, "__self__", part) for part in parts_of(member))
-        for judge in filter(is_judge, parts):
+        for judge in filter(is_judge, _owners_in(member)):
             key = judge._cache_id()  # noqa: SLF001
             if key and owners.setdefault(key, name) != name:
                 raise ValueError(

@@ -41,6 +41,21 @@ from skcombine.rules._base import Rule, abilities_of, learns, updater_of
 
 Alpha: TypeAlias = float | str | Mapping[Any, float] | None
 
+#: The attribute that holds each field of the `Panel`, which so pickles as plain state.
+_PANEL_ATTRIBUTES = {
+    "classes": "classes_",
+    "names": "member_names_",
+    "listed_names": "_listed_names_",
+    "class_counts": "_class_counts_",
+    "n_pruned": "_n_pruned_",
+    "header": "_header_",
+    "levels": "_levels_",
+    "midpoints": "_midpoints_",
+    "has_labels": "_has_labels_",
+    "is_crowd": "_is_crowd_",
+    "ties_by_member": "_ties_by_member_",
+}
+
 
 def _learns_in_batches(combiner: Any) -> bool:
     """Tell whether a combiner has `partial_fit`."""
@@ -169,6 +184,7 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
     n_features_in_: int
     feature_names_in_: Array
     _rule_: Rule
+    _listed_names_: list[str]
 
     def __init__(
         self,
@@ -398,6 +414,7 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
         Unlike `fit(X, y).transform(X)`, this gives the out-of-fold outputs of each
         member that is fitted here and is wrong on any held-out row. The folds are those
         of `cv`, or of "auto" if `cv` leaves rows out. With `cv="train"` there are none.
+        Here "auto" never stops short of its five folds.
 
         Parameters
         ----------
@@ -414,7 +431,7 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
         with self._fresh_fit(), asking_once(X):
             training = Training(self, self._new_rule(), X)
             if is_built_in(self.fit):
-                self._store(training.fit(y, fit_params))
+                self._store(training.fit(y, fit_params, may_stop=False))
             else:
                 self.fit(X, y, **fit_params)
                 training.prepare(y, fit_params)
@@ -470,21 +487,10 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
             return self._rule_type(*map(vars(self).get, self._rule_arguments))
         return checked_rule(Auto() if self.rule is None else self.rule)
 
-    # The fitted state is kept as plain attributes, so that it pickles as such.
-
     def _store(self, fitted: Fitted) -> Self:
         panel, members, self._rule_, self.reject_label_, columns = fitted
-        self.classes_ = panel.classes
-        self.member_names_ = panel.names
-        self._listed_names_ = panel.listed_names
-        self._class_counts_ = panel.class_counts
-        self._n_pruned_ = panel.n_pruned
-        self._header_ = panel.header
-        self._levels_ = panel.levels
-        self._midpoints_ = panel.midpoints
-        self._has_labels_ = panel.has_labels
-        self._is_crowd_ = panel.is_crowd
-        self._ties_by_member_ = panel.ties_by_member
+        for field, name in _PANEL_ATTRIBUTES.items():
+            setattr(self, name, getattr(panel, field))
         self.estimators_ = list(members.values())
         vars(self).update(columns)
         for name in self._rule_attributes:
@@ -494,18 +500,9 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
         return self
 
     def _fitted(self) -> Fitted:
+        state = vars(self)
         panel = Panel(
-            self.classes_,
-            self.member_names_,
-            self._listed_names_,
-            self._class_counts_,
-            self._n_pruned_,
-            header=self._header_,
-            levels=self._levels_,
-            midpoints=self._midpoints_,
-            has_labels=self._has_labels_,
-            is_crowd=self._is_crowd_,
-            ties_by_member=self._ties_by_member_,
+            **{field: state[name] for field, name in _PANEL_ATTRIBUTES.items()}
         )
         members = dict(zip(self.member_names_, self.estimators_, strict=False))
         return Fitted(panel, members, self._rule_, self.reject_label_, {})

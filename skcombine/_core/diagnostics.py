@@ -16,7 +16,7 @@ from skcombine.rules._base import Engine
 from skcombine.rules._fitter import affordable_rows
 
 _MANY_VOTES = 20
-_HIGH_ERROR_RATE = 0.05
+_LOW_ERROR_RATE, _HIGH_ERROR_RATE = 0.005, 0.05
 _NEARLY_NO_MISRANKING, _SOME_MISRANKING = 0.001, 0.003  # as 1 - AUC
 _COST_OF_ANSWER = 1600  # in cells per row; a rule is checked on about 10,000 rows
 
@@ -32,7 +32,7 @@ def warn_of_leaks(
     votes = table.as_votes()
     names = np.array(table.member_names, dtype=object)
     right, wrong = votes.right_and_wrong(truth, is_used.astype(float))
-    finding = _no_errors(right, wrong, names, is_trained)
+    finding = _few_errors(right, wrong, names, is_trained)
     if not finding and not table.holds_votes:
         # Thin out the large classes, so that the cost is bounded and a rare one stays.
         counts = np.bincount(truth[is_used], minlength=truth.max() + 1)
@@ -40,7 +40,7 @@ def warn_of_leaks(
         is_used &= np.random.default_rng(0).random(len(truth)) * counts[truth] < most
         voted = [rows[is_used[rows]] for rows, _ in votes.member_votes()]
         finding = _perfect_ranking(table.by_member, truth, voted, names, is_trained)
-    if finding := finding or _few_errors(right, wrong, names, is_trained):
+    if finding:
         warn(
             f"{finding} A member that was trained on these rows, or a column that "
             "holds the truth, makes the ensemble look better than it is. Leave that "
@@ -49,42 +49,31 @@ def warn_of_leaks(
         )
 
 
-def _no_errors(right: Floats, wrong: Floats, names: Array, is_trained: Mask) -> str:
-    """Describe the trained members that are never wrong, unless luck explains it."""
-    worst = np.max(wrong / np.maximum(right + wrong, 1))
-    if worst < _HIGH_ERROR_RATE:
+def _few_errors(right: Floats, wrong: Floats, names: Array, is_trained: Mask) -> str:
+    """Describe the trained members that hardly ever err, unless luck explains it."""
+    cast = right + wrong
+    rates = wrong / np.maximum(cast, 1)
+    if rates.max() < _HIGH_ERROR_RATE:
         return ""
-    errs = wrong > 0
+    errs = rates > _LOW_ERROR_RATE
+    # A member that skips the hard rows is rarely wrong, and honestly so.
+    is_far_ahead = rates[errs].min() >= np.maximum(_HIGH_ERROR_RATE, 25 * rates)
+    is_far_ahead &= cast >= 0.9 * cast.max()
     is_suspect = is_trained & ~errs & (right >= _MANY_VOTES)
+    is_suspect &= (wrong == 0) | is_far_ahead
     hits = right[errs] + 1
     misses = wrong[errs] + 1
     for n_votes in np.unique(right[is_suspect]):
         # How many members like those that do err would get so many right?
         odds = special.betaln(hits + n_votes, misses) - special.betaln(hits, misses)
         if len(right) * np.exp(odds).mean() < 0.02:
-            suspects = names[is_suspect & (right >= n_votes)]
+            is_suspect &= right >= n_votes
             return (
-                f"There is no error from {listing(suspects)} on the rows given to fit, "
-                f"while another member is wrong on {worst:.0%}."
+                f"{listing(names[is_suspect])} may have seen the rows given to fit: at "
+                f"most {rates[is_suspect].max():.2%} of the votes are wrong, while "
+                f"another member is wrong on {rates.max():.0%}."
             )
     return ""
-
-
-def _few_errors(right: Floats, wrong: Floats, names: Array, is_trained: Mask) -> str:
-    """Describe the trained members that hardly err, if all the others often do."""
-    cast = right + wrong
-    rates = (wrong + 1) / (cast + 1)  # a short record is not a good one
-    # A member that skips the hard rows is rarely wrong, and honestly so.
-    is_suspect = is_trained & (rates <= 0.005) & (cast >= 0.9 * cast.max())
-    next_best = min(rates[~is_suspect & (cast >= _MANY_VOTES)], default=0)
-    is_suspect &= next_best >= np.maximum(_HIGH_ERROR_RATE, 25 * rates)
-    if not is_suspect.any():
-        return ""
-    return (
-        f"{listing(names[is_suspect])} may have seen the rows given to fit: at most "
-        f"{rates[is_suspect].max():.2%} of the votes are wrong, against "
-        f"{next_best:.0%} for the next best member."
-    )
 
 
 def _perfect_ranking(

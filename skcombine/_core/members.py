@@ -18,7 +18,7 @@ from skcombine._checks import NO_REGRESSION, check_seed, is_word, listing, show
 from skcombine._core.splits import is_splitter, shuffles_unseeded
 from skcombine._estimator import Estimator
 from skcombine._types import Seed
-from skcombine.rules._vote import Vote
+from skcombine.rules._auto import Auto
 
 Estimators: TypeAlias = (
     Sequence[tuple[str, Any]] | Literal["precomputed", "precomputed_binary"]
@@ -300,7 +300,7 @@ class MemberParamsMixin(BaseEstimator):
             self.estimators = [(name, new.get(name, old)) for name, old in pairs]
         is_default_rule = "rule" in own and params.get("rule", own["rule"]) is None
         if is_default_rule and any(name.startswith("rule__") for name in params):
-            params["rule"] = Vote()
+            params["rule"] = Auto()
         return BaseEstimator.set_params(self, **params)
 
     def __sklearn_clone__(self) -> Self:

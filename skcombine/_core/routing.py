@@ -16,7 +16,6 @@ from skcombine._checks import check_sample_weight, listing, show, warn
 from skcombine._core.members import Members, Params, is_trained
 from skcombine._core.splits import inherited_cv, is_splitter
 from skcombine._sklearn import is_ensemble, last_step
-from skcombine._types import Floats
 from skcombine.exceptions import LeakWarning
 
 _OWN_PARAMS = ("sample_weight", "groups")
@@ -25,7 +24,7 @@ _OWN_PARAMS = ("sample_weight", "groups")
 class Routed(NamedTuple):
     """Fit parameters, sorted by who takes them."""
 
-    weight: Floats | None
+    weight: Any  # None, or one for each row
     splitter: Params
     members: dict[str, Params]
 
@@ -53,16 +52,19 @@ def make_router(owner: Any, members: Members) -> MetadataRouter:
 
 def route(owner: Any, members: Members, params: Params, n_rows: int) -> Routed:
     """Sort the parameters of ``owner.fit``."""
-    addressed = {path: value for path, value in params.items() if "__" in path}
-    params = {name: value for name, value in params.items() if value is not None}
     groups = [params[path] for path in spellings("groups", owner, params)]
-    weights = [params[path] for path in spellings("sample_weight", owner, params)]
     if any(not np.array_equal(groups[0], other) for other in groups[1:]):
         raise ValueError(
             f"{listing(spellings('groups', owner, params))} differ, and the folds can "
             "keep only one grouping whole. Give the same groups to each."
         )
-    params = {name: params[name] for name in params if name not in addressed}
+    weights = [params[path] for path in spellings("sample_weight", owner, params)]
+    addressed = {path: value for path, value in params.items() if "__" in path}
+    params = {
+        name: value
+        for name, value in params.items()
+        if value is not None and name not in addressed
+    }
     if "sample_weight" in params:
         params["sample_weight"] = check_sample_weight(params["sample_weight"], n_rows)
     if is_routing_enabled():
@@ -81,7 +83,7 @@ def route(owner: Any, members: Members, params: Params, n_rows: int) -> Routed:
     if groups and "groups" not in params:
         routed.splitter["groups"] = groups[0]
     if weights and "sample_weight" not in params:
-        routed = routed._replace(weight=check_sample_weight(weights[0], n_rows))
+        routed = routed._replace(weight=weights[0])
     for path, value in addressed.items():
         _deliver(owner, members, path, value, routed)
     return routed

@@ -85,21 +85,23 @@ def make_splits(
     as give a rule with few coefficients rows enough.
     """
     every_row = np.arange(len(y))
-    groups = params.get("groups")
     if is_word(cv, "train"):
         return [(every_row, every_row)]
-    if is_word(cv, "auto") and groups is None:
-        originals = find_originals(X, y) if fits_on_X else every_row
-        splits = _own_splits(_N_FOLDS, y, None, seed, originals)
-        if stop_by is not None:  # a copy says nothing new
-            splits = _first_few(splits, y, stop_by * (originals == every_row))
-    elif is_word(cv, "auto") or cv is None:
-        splits = _own_splits(_N_FOLDS, y, groups, seed)
-    elif is_number(cv):
-        splits = _own_splits(cv, y, groups, seed)
-    else:
+    codes = distinct(y).searchsorted(y)
+    if is_splitter(cv) or lists_rows(cv):
         splits = _given_splits(cv, X, y, params, seed)
-    _refuse_hidden_classes(cv, splits, y)
+    else:
+        groups = params.get("groups")
+        in_runs = is_word(cv, "auto") and groups is None
+        originals = find_originals(X, y) if in_runs and fits_on_X else every_row
+        size = cv if is_number(cv) else _N_FOLDS
+        splits = _own_splits(size, codes, groups, originals, in_runs, seed)
+        is_tested = np.isin(np.unique(codes), codes[tested_rows(splits)])
+        is_rare = np.bincount(codes) < (size if is_whole(size) else 2)
+        warn_of_rare_classes(distinct(y)[is_rare | ~is_tested])
+        if in_runs and stop_by is not None:  # a copy says nothing new
+            splits = _first_few(splits, codes, stop_by * (originals == every_row))
+    _refuse_hidden_classes(cv, splits, codes)
     return splits
 
 
@@ -131,12 +133,11 @@ def find_originals(X: Data, y: Array) -> Indices:
     return np.where(is_oversampled[codes], first[inverse], np.arange(len(y)))
 
 
-def _first_few(splits: list[Split], y: Array, weight: Floats) -> list[Split]:
+def _first_few(splits: list[Split], codes: Indices, weight: Floats) -> list[Split]:
     """Keep the first splits that test rows enough, by Kish's effective size."""
-    codes = distinct(y).searchsorted(y)
-    tested = np.zeros(len(y))
+    tested = np.zeros(len(codes))
     for n_splits, (_, test) in enumerate(splits, start=1):
-        tested[test] = weight[test] / weight.max(initial=1e-300)
+        tested[test] = weight[test]
         squares = np.maximum(np.bincount(codes, tested**2), 1e-300)
         sizes = np.round(np.bincount(codes, tested) ** 2 / squares)
         if sizes.sum() >= _ENOUGH_ROWS and sizes.min() >= _ENOUGH_OF_A_CLASS:
@@ -144,9 +145,8 @@ def _first_few(splits: list[Split], y: Array, weight: Floats) -> list[Split]:
     return splits
 
 
-def _refuse_hidden_classes(cv: Any, splits: list[Split], y: Array) -> None:
+def _refuse_hidden_classes(cv: Any, splits: list[Split], codes: Indices) -> None:
     """Refuse splits that mostly test classes which their training rows lack."""
-    codes = distinct(y).searchsorted(y)
     is_hidden = np.concatenate(
         [~np.isin(codes[test], codes[train]) for train, test in splits]
     )
@@ -179,39 +179,39 @@ def _given_splits(
 
 
 def _own_splits(
-    cv: Any, y: Array, groups: Any, seed: int | None, originals: Indices | None = None
+    size: float,
+    codes: Indices,
+    groups: Any,
+    originals: Indices,
+    in_runs: bool,
+    seed: int | None,
 ) -> list[Split]:
     """Split by class and by group, keeping every class in training.
 
-    With ``originals``, the folds are made of short runs, and copies follow those rows.
+    ``size`` is a count of folds or a share to hold out. Each row follows its original.
     """
-    classes = distinct(y)
-    codes = np.searchsorted(classes, y)
     counts = np.bincount(codes)
     if counts.max() < 2:
         raise ValueError(
             "Validation needs a class with two rows, but each has one (n_samples="
-            f"{len(y)}). Give more rows, or cv='train'."
+            f"{len(codes)}). Give more rows, or cv='train'."
         )
-    units = np.arange(len(y)) if groups is None else _group_codes(groups, len(y))
-    n_units = np.bincount(np.unique(units * len(classes) + codes) % len(classes))
-    n_needed = cv if is_whole(cv) else 2
-    warn_of_rare_classes(classes[(n_units < 2) | (counts < n_needed)])
-    if originals is not None:
-        rows = np.flatnonzero((counts[codes] > 1) & (originals == units))
-        folds = _folds_by_class(cv, codes[rows], in_runs=True)
-        tests = [np.flatnonzero(np.isin(originals, rows[test])) for test in folds]
-    elif groups is None:
+    units = every_row = np.arange(len(codes))
+    if groups is None:
         # A stratified hold-out refuses a class of one row, so those stay in training.
-        rows = np.flatnonzero(counts[codes] > 1)
-        tests = [rows[test] for test in _tests_by_class(cv, codes[rows], seed)]
+        rows = np.flatnonzero((counts[codes] > 1) & (originals == every_row))
+        tests = [
+            np.flatnonzero(np.isin(originals, rows[test]))
+            for test in _tests_by_class(size, codes[rows], in_runs, seed)
+        ]
     else:
-        tests = _tests_by_group(cv, codes, units, seed)
+        units = _group_codes(groups, len(codes))
+        tests = _tests_by_group(size, codes, units, seed)
     spared = [_sparing_each_class(test, codes, units) for test in tests]
     return [
-        (np.delete(np.arange(len(y)), test), np.sort(test))
+        (np.delete(every_row, test), test)
         for test in (spared if any(map(len, spared)) else tests)
-        if 0 < len(test) < len(y)
+        if 0 < len(test) < len(codes)
     ]
 
 
@@ -222,10 +222,12 @@ def _sparing_each_class(test: Indices, codes: Indices, units: Indices) -> Indice
     return test[~np.isin(units[test], units[test[first[is_lacking]]])]
 
 
-def _tests_by_class(cv: Any, codes: Indices, seed: int | None) -> list[Indices]:
+def _tests_by_class(
+    cv: Any, codes: Indices, in_runs: bool, seed: int | None
+) -> list[Indices]:
     """Give the test rows of a stratified hold-out, or of each stratified fold."""
     if is_whole(cv):
-        return _folds_by_class(cv, codes, in_runs=False)
+        return _folds_by_class(cv, codes, in_runs)
     n_classes = len(np.unique(codes))
     n_test = np.clip(math.ceil(cv * len(codes)), n_classes, len(codes) - n_classes)
     splitter = StratifiedShuffleSplit(1, test_size=int(n_test), random_state=seed)

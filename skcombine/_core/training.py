@@ -1,6 +1,6 @@
 """How a combiner learns: in one `fit`, anew from other rows, or a batch at a time."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -22,10 +22,10 @@ from skcombine._core.asking import (
     asking_once,
     check_cache_keys,
     choose_method,
-    hides_failures,
+    fallible_members,
     may_gain_method,
     own_level,
-    refuse_hidden_failures,
+    refuse_reading_silence,
 )
 from skcombine._core.classes import (
     check_target,
@@ -95,7 +95,6 @@ from skcombine.rules._base import (
     updater_of,
     weight_argument,
 )
-from skcombine.rules._dawid_skene import votes_by_class
 from skcombine.rules._outputs import as_outputs
 
 
@@ -181,22 +180,20 @@ def lay_out_folds(
     Those others are trained. Each is judged on every row of X, and on each of them
     once, even where the splits leave rows out or test them twice.
     """
-    is_asked = np.array([name not in folds for name in poll.panel.names])
+    names = poll.panel.names
+    is_asked = ~np.isin(names, [*folds])
     poll.ask(np.flatnonzero(is_asked).tolist())
-    every_row = np.arange(len(poll))
     rows = tested = tested_rows(splits)
     if is_asked.any() or not splits:
-        rows = np.concatenate([tested, np.setdiff1d(every_row, tested)])
+        rows = np.concatenate([tested, np.setdiff1d(np.arange(len(poll)), tested)])
     poll.rearrange(rows)
-    for member in np.flatnonzero(~is_asked).tolist():
+    for name, own in folds.items():
         start = 0
-        for fold, (_, test) in zip(
-            folds[poll.panel.names[member]], splits, strict=True
-        ):
+        for fold, (_, test) in zip(own, splits, strict=True):
             given: Any = fold[level]
             if isinstance(given, ValueError):
                 raise given
-            poll.write(member, given, slice(start, start + len(test)))
+            poll.write(names.index(name), given, slice(start, start + len(test)))
             start += len(test)
     table = replace(poll.finish(), rows_of_X=rows, covers_y=False)
     is_first = _is_first(rows)
@@ -241,11 +238,11 @@ class Training:
         self.splits: list[Split] = []  # that `fit` validated the members on
         self.predictions: OutOfFold = {}
 
-    def fit(self, y: Any, params: Params) -> Fitted:
+    def fit(self, y: Any, params: Params, may_stop: bool = True) -> Fitted:
         """Check everything, fit the members, then let the rule learn from them."""
         self.prepare(y, params)
         if self.learns and needs_fitting(self.members):
-            self.splits = self.own_splits()
+            self.splits = self.own_splits(may_stop)
         levels = [self.rule.level]
         fitted, self.predictions = self.out_of_fold(self.splits, levels, refit=True)
         if self.reads_outputs:
@@ -260,14 +257,15 @@ class Training:
         self._start(y, self.combiner.classes)
         self.params = params
         self.routed = route(self.combiner, self.members, params, self.n_rows)
-        self._weigh_rows(self.routed.weight)
+        self._count_classes(self.routed.weight)
         self._check_arguments()
         return self
 
-    def own_splits(self) -> list[Split]:
-        """Split the rows as the combiner's ``cv`` says."""
-        stop_by = self.weight if abilities_of(self.rule).needs_few_rows else None
-        return self._split(self.combiner.cv, self.routed.splitter, stop_by)
+    def own_splits(self, may_stop: bool = True) -> list[Split]:
+        """Split the rows as ``cv`` says; "auto" ``may_stop`` at rows enough."""
+        stops = may_stop and abilities_of(self.rule).needs_few_rows
+        stop_by = self.weight if stops else None
+        return self._split(self.combiner.cv, stop_by)
 
     def held_out_outputs(self, view: View) -> OutputTable:
         """Give the outputs on X that are safe to learn from, once ``view`` is fitted.
@@ -280,23 +278,16 @@ class Training:
         if is_word(cv, "train") or not needs_fitting(self.members):
             return table
         check_cv(cv)
-        splitter = self.routed.splitter
-        splits = self.splits or self._split(cv, splitter)
-        n_done = len(self.splits)
+        splits = self.splits or self._split(cv)
         if len(np.unique(tested_rows(splits))) < self.n_rows:
-            splits = self._split("auto", {"groups": splitter.get("groups")})
-            n_done = n_done if is_word(cv, "auto") else 0
-        self.members = active_members(self.combiner.estimators)
+            splits = self._split("auto")
         level = self.rule.level
-        _, rest = self.out_of_fold(splits[n_done:], [level], refit=False)
-        predictions = {
-            name: self.predictions.get(name, [])[:n_done] + rest.get(name, [])
-            for name in self.predictions | rest
-        }
+        if splits is not self.splits:
+            self.members = active_members(self.combiner.estimators)
+            _, self.predictions = self.out_of_fold(splits, [level], refit=False)
         rows, places = np.unique(tested_rows(splits), return_index=True)
-        held = lay_out_folds(view.poll(self.X), splits, predictions, level).block(
-            places
-        )
+        held = lay_out_folds(view.poll(self.X), splits, self.predictions, level)
+        held = held.block(places)
         errs = np.any(held.as_votes().by_member != self.truth[rows], axis=1)
         table.by_member[np.ix_(errs, rows)] = held.by_member[errs]
         return table
@@ -337,7 +328,7 @@ class Training:
         self._settle_levels()
         validation = self._validation(splits, predictions)
         self._warn_of(
-            validation, [name for name in fitted if not is_trained(fitted[name])]
+            validation, {name for name in fitted if not is_trained(fitted[name])}
         )
         return validation
 
@@ -357,6 +348,7 @@ class Training:
         if self.learns:
             validation.teach(self.rule)
             validation.warn_if_behind(self.rule)
+        self._warn_of_unvoted_classes(validation)
 
     def record(self) -> Fitted:
         """Give all that has been learned."""
@@ -375,7 +367,7 @@ class Training:
         """Check all that `refit_rule` is given, before a member is asked."""
         self._continue(_without_dropped(before, self.combiner), y, fits_members=False)
         self.panel = self.panel._replace(ties_by_member=True)
-        self._weigh_rows(sample_weight)
+        self._count_classes(sample_weight)
         self._settle_levels()
         read_labels = before.panel.level(before.rule.level) == "label"
         reads_labels = self.panel.level(self.rule.level) == "label"
@@ -403,7 +395,7 @@ class Training:
                 also = None if is_word(declared, "votes") else declared
                 declared = with_declared(check_labels(classes, "classes"), also)
             self._start(y, declared)
-            self._count_classes(own_weight)
+            self._count_classes(own_weight, earlier=0.0)
             self._check_arguments()
             new = self._copies()
             self.members |= new
@@ -416,7 +408,8 @@ class Training:
         if self.reads_outputs:
             batch = self._validation([], {name: [] for name in new})
             if not (before or new):
-                self._warn_of(batch, ())
+                self._warn_of(batch, set())
+                self._warn_of_unvoted_classes(batch)
             if update := updater_of(self.rule):
                 self.rule = batch.teach(self.rule, update)
         first_classes = None if before else self.panel.classes
@@ -428,7 +421,8 @@ class Training:
         }
         return self.record()
 
-    def _split(self, cv: Any, params: Params, stop_by: Any = None) -> list[Split]:
+    def _split(self, cv: Any, stop_by: Any = None) -> list[Split]:
+        params = self.routed.splitter
         return make_splits(
             cv, self.X, self.labels, params, self.seed, fits_on_X=True, stop_by=stop_by
         )
@@ -514,30 +508,28 @@ class Training:
                 "members can do without."
             )
 
-    def _weigh_rows(self, sample_weight: Any) -> None:
-        """Count the classes of a whole fit, whose weights may be on any scale."""
-        if sample_weight is not None:
-            sample_weight = as_counts(check_sample_weight(sample_weight, self.n_rows))
-        self._count_classes(sample_weight)
-        (left,) = np.nonzero(self.panel.class_counts)
-        if len(left) == 1 and np.any(self.truth[self.truth >= 0] != left[0]):
-            raise ValueError(
-                "sample_weight is zero on the rows of every class but "
-                f"{show(self.panel.classes[left[0]])}, so there is nothing to tell "
-                "apart. Give a positive weight to rows of a second class."
-            )
+    def _count_classes(
+        self, sample_weight: Any, earlier: Floats | float | None = None
+    ) -> None:
+        """Encode the labels, with -1 for none, and weigh each class.
 
-    def _count_classes(self, sample_weight: Any, earlier: Floats | float = 0.0) -> None:
-        """Encode the labels, with -1 for none, and weigh each class."""
+        A batch adds to the ``earlier`` counts. A whole fit has none, and its weights
+        may be on any scale.
+        """
         classes = self.panel.classes
         self.truth = np.full(self.n_rows, -1)
         if self.labels is not None:
             self.truth[self.is_labelled] = Codec(classes).encode(self.labels)
         self.weight = check_sample_weight(sample_weight, self.n_rows)
+        if earlier is None:
+            self.weight = as_counts(self.weight)
+            earlier = 0.0
+            _refuse_one_class(classes, self.truth, self.weight)
         self.sample_weight = None if sample_weight is None else self.weight
-        counts = self.class_counts(slice(None), earlier)
-        has_labels = bool(self.truth.max() >= 0)
-        self.panel = self.panel._replace(class_counts=counts, has_labels=has_labels)
+        self.panel = self.panel._replace(
+            class_counts=self.class_counts(slice(None), earlier),
+            has_labels=self.labels is not None,
+        )
 
     def class_counts(
         self, rows: Indices | slice, earlier: Floats | float = 0.0
@@ -563,8 +555,10 @@ class Training:
             check_cv(combiner.cv)
         check_rule(rule, self.panel)
         floors_at(combiner.alpha, self.panel.classes, rule)
-        if abilities_of(rule).reads_silence:
-            refuse_hidden_failures(combiner.on_error, self.members.values())
+        fallible = fallible_members(combiner.on_error, self.members)
+        self.panel = self.panel._replace(fallible=fallible)
+        if fallible:
+            refuse_reading_silence(rule)
         self.seed = draw_seed(combiner.random_state)
         with add_note(
             f"The rule {type(rule).__name__} cannot be cloned. Its constructor must "
@@ -587,16 +581,7 @@ class Training:
             midpoints = find_midpoints(table, self.truth[rows], is_free)
             self.panel = self.panel._replace(midpoints=midpoints)
             table = around_midpoints(replace(table, panel=self.panel))
-        fallible = tuple(
-            name
-            for name, member in self.members.items()
-            if hides_failures(self.combiner.on_error, [member])
-        )
-        table = replace(
-            table,
-            panel=table.panel._replace(fallible=fallible),
-            groups=self.routed.splitter.get("groups"),
-        )
+        table = replace(table, groups=self.routed.splitter.get("groups"))
         weight = None if self.sample_weight is None else self.sample_weight[rows]
         return Validation(table, self.truth[rows], weight)
 
@@ -606,29 +591,31 @@ class Training:
         can_spare = self.rule.requires_y or abilities_of(self.rule).spares_unlabelled
         return bool(self.members and can_spare and not self.is_labelled.all())
 
+    @property
+    def _asks_nobody(self) -> bool:
+        return self._spares_rows and self.labels is None
+
     def _read(self, view: View) -> OutputTable:
         """Give the outputs of members that are all trained or stored."""
         if not self._spares_rows:
             return view.read_as_given(self.X)
-        rows = np.flatnonzero(self.is_labelled)
-        if len(rows):
-            table = view.read_as_given(take_rows(self.X, rows))
-        else:  # a row that nobody is asked about shows the rule who the members are
+        if self._asks_nobody:  # a blank row shows the rule who the members are
             rows = np.arange(1)
             table = view.poll(self.X).block(rows)
+        else:
+            rows = np.flatnonzero(self.is_labelled)
+            table = view.read_as_given(take_rows(self.X, rows))
         return replace(table, whole_X=self.X, rows_of_X=rows)
 
-    def _warn_of(self, validation: Validation, fitted: Collection[str]) -> None:
+    def _warn_of(self, validation: Validation, fitted: set[str]) -> None:
         """Warn if the outputs look wrong; ``fitted`` names the members fitted here."""
         table, truth, _ = validation
-        if self._spares_rows and self.labels is None:  # nobody was asked
+        if self._asks_nobody:
             return
         if not self.members:
             self._stored(self.panel.level(self.rule.level)).warn_of_misreading(table)
         warn_of_silent_members(table)
-        warn_of_leaks(
-            table, truth, validation.weight, {*table.member_names} - {*fitted}
-        )
+        warn_of_leaks(table, truth, validation.weight, {*table.member_names} - fitted)
         if fitted:  # such a member names its columns, and splitting warns of rare ones
             return
         is_binary = is_word(self.combiner.estimators, "precomputed_binary")
@@ -637,14 +624,24 @@ class Training:
             warn_of_inverted_scores(table, truth, validation.weight)
         if self.learns:
             warn_of_lone_labels(table.classes, truth[truth >= 0])
-        reads_silence = abilities_of(self.rule).reads_silence
+
+    def _warn_of_unvoted_classes(self, validation: Validation) -> None:
+        """Warn of them once the rule knows whether silence stands for one."""
         table = validation.table_for(self.rule)
-        may_read = is_word(getattr(self.rule, "silence", None), "auto")
-        if may_read and table.holds_votes and self.labels is not None:
-            # The rule has yet to find out, so go by whether these are keyword rules.
-            n_named = np.count_nonzero(votes_by_class(table, validation.weight), axis=0)
-            reads_silence = n_named.max() == 1 and not table.has_vote().all()
-        warn_of_unvoted_classes(table, truth, reads_silence)
+        if table.covers_y and not self._asks_nobody:
+            reads_silence = abilities_of(self.rule).reads_silence
+            warn_of_unvoted_classes(table, validation.truth, reads_silence)
+
+
+def _refuse_one_class(classes: Array, truth: Indices, weight: Floats) -> None:
+    """Refuse weights that leave only one of several classes."""
+    (left,) = np.nonzero(np.bincount(truth + 1, weight)[1:])
+    if len(left) == 1 and not np.isin(truth, [-1, *left]).all():
+        raise ValueError(
+            "sample_weight is zero on the rows of every class but "
+            f"{show(classes[left[0]])}, so there is nothing to tell apart. Give a "
+            "positive weight to rows of a second class."
+        )
 
 
 def _without_dropped(fitted: Fitted, combiner: Any) -> Fitted:

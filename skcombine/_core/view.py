@@ -11,7 +11,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from skcombine._checks import check_sample_weight, listing, show, warn
-from skcombine._core.asking import Poll, refuse_hidden_failures
+from skcombine._core.asking import Poll, refuse_reading_silence
 from skcombine._core.classes import check_target
 from skcombine._core.cost_decision import Decision
 from skcombine._core.in_turn import UNSETTLED, ask_in_turn, early_exit
@@ -160,8 +160,8 @@ class View:
         poll = Poll(combiner, self.members, panel, X, level or self.level)
         if hasattr(combiner, "classes_"):
             check_columns(combiner, X)
-        if combiner.on_error == "missing" and abilities_of(self.rule).reads_silence:
-            refuse_hidden_failures("missing", ())  # it can be set after fit
+        if combiner.on_error == "missing":  # it can be set after fit
+            refuse_reading_silence(self.rule)
         return poll
 
     def finish(self, poll: Poll, rows: Indices | None = None) -> OutputTable:

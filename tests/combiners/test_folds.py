@@ -338,7 +338,7 @@ def test_fit_transform_takes_the_default_folds_where_cv_leaves_rows_out(cv):
 def test_fit_transform_finishes_the_folds_that_fit_stops_short_of(fits):
     model = NaiveBayesCombiner([("a", Spy())])
     model.fit_transform(MANY[:, None], MANY % 2)
-    assert model.confusion_matrices_.sum() == 4000
+    assert model.confusion_matrices_.sum() == len(MANY)
     assert_array_equal(np.sort(np.concatenate(held_out(fits, len(MANY)))), MANY)
 
 

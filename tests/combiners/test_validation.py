@@ -171,7 +171,7 @@ def test_a_member_that_has_seen_the_rows_is_named(combiner):
         ("seen", FrozenEstimator(DecisionTreeClassifier().fit(X[:200], y[:200])))
     ]
     model = combiner([*members, pool()[1]])
-    with pytest.warns(UserWarning, match="no error from 'seen'"):
+    with pytest.warns(UserWarning, match="'seen' may have seen"):
         model.fit(X[:200], y[:200])
     with warnings.catch_warnings(action="error"):
         model.fit(X[200:], y[200:])

@@ -136,7 +136,7 @@ def test_labels_with_a_handful_of_errors_are_named():
 @each_combiner
 def test_a_column_that_holds_the_truth(combiner):
     votes, y = simulate_votes([0.8] * 4, 300, random_state=0)
-    with pytest.warns(UserWarning, match="no error from 'x4'"):
+    with pytest.warns(UserWarning, match="'x4' may have seen"):
         combiner("precomputed_binary").fit(np.column_stack([votes, y]), y)
 
 
@@ -155,7 +155,7 @@ def test_a_certificate_on_rows_that_a_member_has_seen():
     forest = RandomForestClassifier(40, random_state=0).fit(X[:400], y[:400])
     soft = SoftVoteCombiner([("forest", FrozenEstimator(forest)), pool()[1]])
     certified = CertifiedAlphaClassifier(soft, max_error=0.5, random_state=0)
-    with pytest.warns(UserWarning, match="no error from 'forest'.* have not seen"):
+    with pytest.warns(UserWarning, match="'forest' may have seen.* have not seen"):
         certified.fit(X[:400], y[:400])
     certified.fit(X[400:], y[400:])
 
@@ -170,5 +170,5 @@ def test_a_wrapper_sees_a_leak_that_a_fixed_rule_does_not(freeze):
         ]
     )
     inner = FrozenEstimator(soft.fit(X, y)) if freeze else soft
-    with pytest.warns(UserWarning, match="no error from 'tree'"):
+    with pytest.warns(UserWarning, match="'tree' may have seen"):
         TunedAlphaClassifierCV(inner, reject_cost=0.2).fit(X, y)

@@ -89,12 +89,20 @@ def test_a_users_rule_abstains_and_is_tuned_pickled_and_reported():
 def test_the_rule_and_its_arguments_can_be_searched():
     votes, y = gappy_votes(3, 300, missing=0)
     votes[:, 0] = np.where(np.arange(300) % 20, y, 0)
-    grid = [{"rule__share_of": ["cast"]}, {"rule": [Trusting()], "rule__power": [0, 9]}]
+    grid = [
+        {"rule": [rules.Vote()], "rule__share_of": ["cast"]},
+        {"rule": [Trusting()], "rule__power": [0, 9]},
+    ]
     scorer = make_reject_scorer(reject_cost=0.5)
     search = GridSearchCV(Combiner("precomputed"), grid, scoring=scorer).fit(votes, y)
     assert search.best_estimator_.rule_.power == 9
     plain, equal_trust, _ = search.cv_results_["mean_test_score"]
     assert plain == equal_trust
+
+
+def test_an_argument_of_the_default_rule_is_set_on_auto():
+    model = Combiner("precomputed").set_params(rule__class_weight="balanced")
+    assert repr(model.rule) == repr(rules.Auto(class_weight="balanced"))
 
 
 def test_a_new_rule_waits_for_the_next_fit():
