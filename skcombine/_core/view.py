@@ -1,7 +1,7 @@
 """The one path: X -> outputs -> rule -> support -> decision -> labels."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,8 +65,8 @@ class View:
     steps: tuple[Any, ...] = ()  # the transformers that X passes on its way
     min_coverage: float | None = None  # what a wrapper chose the decision for
     plan: Any = None  # a cascade's, whose `schedule` says where to stop
-    #: Is told the members that raised, and the tallies of `ask_in_turn`.
-    watch_members: Callable[[Iterable[str], Indices], None] | None = None
+    #: Is told the tallies of `ask_in_turn`.
+    watch_members: Callable[[Indices], None] | None = None
 
     def predict(self, X: Data) -> Array:
         """Give each row its label, asking the members no more than it takes."""
@@ -78,7 +78,7 @@ class View:
             codes, table, engine, tallies = self.in_turn(outputs)
             # A batch with no vote at all has a warning of its own.
             if self.watch_members and sum(engine.defaulted) < len(table):
-                self.watch_members(getattr(outputs, "errors", ()), tallies)
+                self.watch_members(tallies)
         else:
             table = self.needed_outputs(X)
             engine = self.engine(table)

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -54,6 +54,8 @@ from skcombine.rules._base import learns
 
 class Wrapper(EnsembleMixin, Estimator):
     """Wraps a combiner, and changes how its support becomes an answer."""
+
+    _may_wrap: ClassVar[Any] = Combiner
 
     estimator: Any
     random_state: Seed
@@ -128,21 +130,21 @@ class Wrapper(EnsembleMixin, Estimator):
         template = seeded("estimator", fresh_copy(self.estimator), seed)
         is_fitted = is_trained(template)
         inner = final_estimator(template) if is_fitted else last_step(template)[1]
-        if not isinstance(inner, EnsembleMixin):
+        if not isinstance(inner, self._may_wrap):
             raise ValueError(
                 "estimator must be one of skcombine's combiners, a Pipeline that ends "
                 "in one, or a FrozenEstimator of the whole; got "
                 f"{show(self.estimator)}. A single model can be the one member of a "
-                "SoftVoteCombiner."
+                "SoftVoteCombiner. Only a cascade wraps another wrapper, as in "
+                "CascadeClassifier(LeastCostClassifierCV(combiner)), and nothing wraps "
+                "a cascade."
             )
         if is_fitted:
             classes = unwrap(template).panel.classes  # refuses one that is not fitted
             if y is not None:
                 _compare_classes(y, classes)
             return template
-        combiner = (
-            last_step(inner.estimator)[1] if isinstance(inner, Wrapper) else inner
-        )
+        _, combiner = last_step(getattr(inner, "estimator", inner))
         if not isinstance(combiner, Combiner):
             return template  # the wrapper around it says what is wrong, if anything is
         if is_word(combiner.classes, "votes"):
@@ -191,16 +193,6 @@ class DecidingWrapper(Wrapper):
                 QualityWarning,
             )
         return view
-
-    def _template(self, X: Data, y: Array | None, seed: int | None) -> Any:
-        if isinstance(inner := final_estimator(self.estimator), Wrapper):
-            raise ValueError(
-                "estimator must be one of skcombine's combiners; got a "
-                f"{type(inner).__name__}. A wrapper replaces the whole decision, so "
-                "keep one. Only a cascade wraps a wrapper: "
-                f"CascadeClassifier({type(self).__name__}(combiner))."
-            )
-        return super()._template(X, y, seed)
 
 
 @contextmanager

@@ -2,10 +2,11 @@
 
 import copy
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, Self, cast
+from itertools import compress
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,7 +43,7 @@ from skcombine._decision import Threshold
 from skcombine._sklearn import final_estimator
 from skcombine._types import Data, Floats, Indices, Mask, Seed
 from skcombine._wrappers.alpha import CertifiedAlphaClassifier
-from skcombine._wrappers.base import Wrapper, holding_out
+from skcombine._wrappers.base import DecidingWrapper, Wrapper, holding_out
 from skcombine._wrappers.forecast import Forecast, fit_forecast, most_rows_to_forecast
 from skcombine._wrappers.imitation import (
     Imitation,
@@ -153,6 +154,8 @@ class CascadeClassifier(Wrapper):
     (['bayes', 'knn', 'forest'], True)
     """
 
+    _may_wrap = Combiner | DecidingWrapper
+
     def __init__(
         self,
         estimator: Any,
@@ -211,25 +214,22 @@ class CascadeClassifier(Wrapper):
             watch_members=partial(self._warn_of_outage, names),
         )
 
-    def _warn_of_outage(
-        self, names: list[str], failed: Iterable[str], tallies: Indices
-    ) -> None:
-        """Warn of members that raised, or that have far more gaps than in fit."""
-        down = list(failed)
-        (n_before, gaps_before) = self._tallies_
+    def _warn_of_outage(self, names: list[str], tallies: Indices) -> None:
+        """Warn of members that have far more gaps than in fit, by Fisher's test."""
+        n_before, gaps_before = self._tallies_
         n_asked, gaps = tallies[:, : len(n_before)]
-        rise = gaps / np.maximum(n_asked, 1) - gaps_before / np.maximum(n_before, 1)
-        for m in np.flatnonzero(rise > _LEAST_RISE):
-            n_all = n_asked[m] + n_before[m]
-            all_gaps = gaps[m] + gaps_before[m]
-            if stats.hypergeom.sf(gaps[m] - 1, n_all, all_gaps, n_asked[m]) < _LEVEL:
-                down.append(names[m])  # by Fisher's test
-        if down:
+        rise = gaps / n_asked.clip(1) - gaps_before / n_before.clip(1)
+        if np.all(rise <= _LEAST_RISE):  # the test is slow beside one row
+            return
+        chance = stats.hypergeom.sf(
+            gaps - 1, n_asked + n_before, gaps + gaps_before, n_asked
+        )
+        if down := [*compress(names, (rise > _LEAST_RISE) & (chance < _LEVEL))]:
             warn(
                 "The cascade's budget or bound on changed answers does not hold on "
-                f"these rows, since far more outputs of {listing(dict.fromkeys(down))} "
-                "are missing than in fit. Restore the members that are down, or fit "
-                "the cascade again on rows like these.",
+                f"these rows, since far more outputs of {listing(down)} are missing "
+                "than in fit. Restore the members that are down, or fit the cascade "
+                "again on rows like these.",
                 MemberWarning,
             )
 
@@ -278,28 +278,27 @@ class CascadeClassifier(Wrapper):
         self._alpha_ = copy.copy(decision.alpha)
         self._floors_ = decision.floors
         self._least_cost_ = None if decision.follows_lead else asdict(decision)
-        usual = _without_new_members(outputs, panel)
-        n_new = len(outputs) - len(usual)  # these rows cost as much as any can
         prices = {m: costs[m] for m in np.flatnonzero(view.is_active).tolist()}
-        self._warn_of_few_rows(len(usual))
+        answers = view.answers(outputs).astype(np.intp)
+        self._warn_of_few_rows(len(outputs))
         if self.budget is None:
-            plan = self._plan_within_changes(view, usual, prices, has_forecast, seed)
+            plan = self._plan(view, outputs, answers, prices, has_forecast, seed)
         else:
-            plan = self._plan_within_budget(
-                view, usual, prices, n_new / len(outputs), seed
+            plan, self.changed_share_ = imitate_within_budget(
+                outputs, answers, prices, self.budget, seed
             )
-        *_, self._tallies_ = replace(view, plan=plan).in_turn(usual)
+        *_, self._tallies_ = replace(view, plan=plan).in_turn(outputs)
         self._plan_ = plan._asdict()
         self.order_ = [panel.names[member] for member in plan.order]
-        paid = (costs * (self._tallies_[0] + n_new))[plan.order].sum()
-        full_cost = costs[plan.order].sum() * len(outputs)
+        full_cost = sum(prices.values()) * len(outputs)
+        paid = costs @ self._tallies_[0]
         self.cost_share_ = float(paid / full_cost) if full_cost else 1.0
         if isinstance(view.wrapper, CertifiedAlphaClassifier):
             changed = 0.0 if plan.threshold == np.inf else self.max_changed
             _warn_of_certificate(
                 view.wrapper.max_error,
                 getattr(self, "changed_share_", changed),
-                float(np.mean(view.answers(outputs) < len(panel.classes))),
+                float(np.mean(answers < len(panel.classes))),
             )
 
     def _warn_of_few_rows(self, n_rows: int) -> None:
@@ -315,17 +314,17 @@ class CascadeClassifier(Wrapper):
                 QualityWarning,
             )
 
-    def _plan_within_changes(
+    def _plan(
         self,
         view: View,
         outputs: OutputTable,
+        answers: Indices,
         prices: Prices,
         has_forecast: bool,
         seed: int | None,
     ) -> Forecast | Imitation:
         """Learn the guesses on some of the rows, and the threshold on the others."""
         engine = view.engine(outputs)
-        answers = view.answers(outputs).astype(np.intp)
         n_to_learn = MOST_ROWS_TO_LEARN
         if has_forecast:
             n_to_learn = min(n_to_learn, most_rows_to_forecast(engine))
@@ -347,37 +346,8 @@ class CascadeClassifier(Wrapper):
         )
         return plan._replace(threshold=threshold)
 
-    def _plan_within_budget(
-        self,
-        view: View,
-        outputs: OutputTable,
-        prices: Prices,
-        share_new: float,
-        seed: int | None,
-    ) -> Imitation:
-        unit = self._given_costs(view.panel.names).max() or 1
-        budget = cast(float, self.budget) / unit
-        left = (budget - share_new * sum(prices.values())) / (1 - share_new)
-        if share_new and left < min(prices.values()):
-            raise ValueError(
-                f"budget={self.budget} cannot be kept, as {share_new:.0%} of the rows "
-                "have a member that the combiner was not fitted with, and so need "
-                "every member. Fit it with all of them, or raise the budget."
-            )
-        answers = view.answers(outputs).astype(np.intp)
-        plan, changed = imitate_within_budget(outputs, answers, prices, left, seed)
-        self.changed_share_ = changed * (1 - share_new)
-        return plan
-
     def _check_before_fitting(self, inner: Any) -> None:
-        if isinstance(inner, CascadeClassifier):
-            raise ValueError(
-                "estimator is a CascadeClassifier, which already stops early. Give the "
-                "combiner or wrapper that is inside it."
-            )
-        combiner = (
-            final_estimator(inner.estimator) if isinstance(inner, Wrapper) else inner
-        )
+        combiner = final_estimator(getattr(inner, "estimator", inner))
         if not isinstance(combiner, Combiner):
             return  # the wrapper around it says what is wrong
         if is_precomputed(combiner.estimators) and is_word(self.member_costs, "time"):
@@ -388,8 +358,7 @@ class CascadeClassifier(Wrapper):
         names = [*active_members(combiner.estimators)]
         if names and not combiner.__sklearn_is_fitted__():
             _check_size(len(names), 2, has_forecast=True)  # the limit at its highest
-            listed = [*combiner.named_estimators]
-            self._check_costs(names, listed, True)
+            self._check_costs(names, [*combiner.named_estimators], True)
 
     def _check_costs(
         self, names: list[str], listed: list[str], is_active: Mask | bool
@@ -416,13 +385,14 @@ class CascadeClassifier(Wrapper):
         return np.array([costs[name] if costs else 1 for name in names], dtype=float)
 
     def _outputs_and_costs(self, view: View, X: Data) -> tuple[OutputTable, Floats]:
-        """Ask the active members about all rows, and give each one's relative cost."""
+        """Ask the active members about all rows, and give each one's cost."""
         if isinstance(self.member_costs, str):
             poll = view.poll(view.transformed(X))
             shares = _time_shares(poll, np.flatnonzero(view.is_active))
             return view.finish(poll), shares
-        given = self._given_costs(view.panel.names)
-        return view.needed_outputs(X), given / (given.max() or 1)
+        return _in_panel(view.needed_outputs(X), view.panel), self._given_costs(
+            view.panel.names
+        )
 
 
 def _check_size(n_members: int, n_classes: int, has_forecast: bool) -> None:
@@ -458,18 +428,15 @@ def _time_shares(poll: Poll, members: Indices) -> Floats:
     return (alone / alone.sum() + together / together.sum()) / 2
 
 
-def _without_new_members(outputs: OutputTable, panel: Panel) -> OutputTable:
-    """Keep the rows that may stop early, and the members that the rule has seen."""
-    if not outputs.panel.n_new:
-        return outputs.as_dense()
-    rows = np.flatnonzero(outputs.sum_cast(1.0 * outputs.panel.is_new) == 0)
-    if not len(rows):
+def _in_panel(outputs: OutputTable, panel: Panel) -> OutputTable:
+    """Give dense outputs of the members that the rule has seen, and refuse others."""
+    if outputs.sum_cast(1.0 * outputs.panel.is_new).any():
         raise ValueError(
-            "Every row of X has a vote from a member that the combiner was not fitted "
-            f"with, such as {show(outputs.member_names[-1])}, so none can stop early. "
-            "Fit it with every member, and wrap it in FrozenEstimator."
+            "X has votes from members that the combiner was not fitted with, among "
+            f"{listing(outputs.member_names[len(panel.names) :])}, and they have no "
+            "place in the order of asking. Fit the combiner with every member."
         )
-    return replace(outputs.block(rows), panel=panel).as_dense()
+    return replace(outputs, panel=panel).as_dense()
 
 
 def _warn_of_certificate(max_error: float, changed: float, coverage: float) -> None:

@@ -7,70 +7,26 @@ import numpy as np
 from skcombine._core.cost_decision import Decision, LeastCost
 from skcombine._decision import TIE_SLACK
 from skcombine._types import Mask
-from skcombine.export._graph import Graph
 from skcombine.rules._linear import LinearForm, ShareForm, SoftmaxForm
 
 #: How far single precision moves a forest's probability, as a share of it. Without
 #: this slack, a support that is exactly alpha, or exactly tied, would fall either way.
 _ROUNDING = 2e-6
-_OPERATORS = {
-    "add": "Add",
-    "subtract": "Sub",
-    "multiply": "Mul",
-    "divide": "Div",
-    "matmul": "MatMul",
-    "positive": "Identity",
-    "log": "Log",
-    "maximum": "Max",
-    "minimum": "Min",
-    "equal": "Equal",
-    "less": "Less",
-    "greater": "Greater",
-    "greater_equal": "GreaterOrEqual",
-    "bitwise_and": "And",
-    "invert": "Not",
-}
-
-
-class Value(np.lib.mixins.NDArrayOperatorsMixin):
-    """A value in a graph, on which NumPy's operations add ONNX operators."""
-
-    def __init__(self, graph: Graph, name: str) -> None:
-        self.graph = graph
-        self.name = name
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any) -> "Value":
-        return self.op(_OPERATORS[ufunc.__name__], *inputs)
-
-    def op(self, kind: str, *inputs: Any, **attributes: Any) -> Any:
-        """Add an operator on values of the same graph, or on numbers."""
-        names = [getattr(own, "name", own) for own in inputs]
-        return Value(self.graph, self.graph.op(kind, *names, **attributes))
-
-    def sum(self, axis: int, keepdims: bool = False) -> Any:
-        return self.op("ReduceSum", self, [axis], keepdims=int(keepdims))
-
-    def max(self, axis: int, keepdims: bool = False) -> Any:
-        return self.op("ReduceMax", self, [axis], keepdims=int(keepdims))
-
-    def astype(self, dtype: type) -> Any:
-        return Value(self.graph, self.graph.cast(self.name, dtype))
 
 
 def add_answers(
     outputs: Any, form: LinearForm, is_active: Mask, decision: Decision, are_votes: bool
-) -> tuple[str, str]:
-    """Name each row's answer as a code, and the probabilities behind it.
+) -> tuple[Any, Any]:
+    """Give each row's answer as a code, and the probabilities behind it.
 
-    ``outputs`` are the active members' (members, rows) votes, or their scores.
+    ``outputs`` are the active members' (members, rows, classes) scores, or their votes
+    as ones.
     """
-    op = outputs.op
+    op = outputs.graph.op
     rounding = _ROUNDING
     presence = form.presence[is_active]
     if are_votes:
         rounding = 0.0
-        is_voted = op("Unsqueeze", outputs, [2]) == np.arange(form.n_classes)
-        outputs = is_voted.astype(float)
         is_cast = outputs.sum(axis=2, keepdims=True)
         presence = (is_cast * presence[:, None, None]).sum(axis=0) + form.base_presence
     totals = form.trace(outputs, is_active)
@@ -90,13 +46,13 @@ def add_answers(
     answer, proba = _by_threshold(support, preference, form, decision, rounding)
     if isinstance(decision, LeastCost):
         answer, proba = _by_cost(proba, decision, rounding)
-    return op("Squeeze", answer, [1]).name, proba.name
+    return op("Squeeze", answer, [1]), proba
 
 
 def _by_threshold(
     support: Any, preference: Any, form: LinearForm, decision: Decision, rounding: float
 ) -> tuple[Any, Any]:
-    op = support.op
+    op = support.graph.op
     has_support = support.max(axis=1, keepdims=True) > 0.0
     scores = ranked = op("Where", has_support, support, form.frequencies)
     if form.tilt is not None:
@@ -121,7 +77,7 @@ def _by_threshold(
 
 
 def _by_cost(proba: Any, decision: LeastCost, rounding: float) -> tuple[Any, Any]:
-    op = proba.op
+    op = proba.graph.op
     factor = np.full(len(decision.bias), decision.factor)
     proba = op("Softmax", np.log(proba + decision.offset) * factor + decision.bias)
     expected = proba @ decision.costs

@@ -3,7 +3,7 @@
 import itertools
 import sys
 import textwrap
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +16,23 @@ from skcombine._sklearn import as_array, as_frame, count_rows
 from skcombine._types import Array, Data
 
 _OPSETS = {"": 18, "ai.onnx.ml": 3}
-OUTPUT_NAMES = ["label", "probabilities"]
+_OPERATORS = {
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "matmul": "MatMul",
+    "positive": "Identity",
+    "log": "Log",
+    "maximum": "Max",
+    "minimum": "Min",
+    "equal": "Equal",
+    "less": "Less",
+    "greater": "Greater",
+    "greater_equal": "GreaterOrEqual",
+    "bitwise_and": "And",
+    "invert": "Not",
+}
 
 
 def graph_inputs(X: Data) -> dict[str, Array]:
@@ -26,9 +42,9 @@ def graph_inputs(X: Data) -> dict[str, Array]:
     is_sparse = sparse.issparse(X)
     if frame is None or not all(isinstance(name, str) for name in frame.columns):
         return {"X": _tensor("X", X.toarray() if is_sparse else X)}
-    if taken := [name for name in OUTPUT_NAMES if name in frame.columns]:
+    if taken := {"label", "probabilities"} & {*frame.columns}:
         raise ValueError(
-            f"X has a column named {taken[0]!r}, which is the name of an output of the "
+            f"X has a column named {listing(taken)}, which is the name of an output of the "
             "model. Rename the column, and fit again."
         )
     return {
@@ -53,18 +69,45 @@ def _tensor(owner: str, values: Any) -> Array:
     )
 
 
-class Tensor(NamedTuple):
-    """A value in the graph, and what onnxruntime makes of it on the sample."""
+class Value(np.lib.mixins.NDArrayOperatorsMixin):
+    """A value in a graph, on which NumPy's operations add ONNX operators.
 
-    name: str
-    sample: Array
+    What a converter takes or gives also has its ``sample``, as onnxruntime computes it.
+    """
+
+    def __init__(self, graph: "Graph", name: str, sample: Any = None) -> None:
+        self.graph = graph
+        self.name = name
+        self.sample = sample
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any) -> Any:
+        return self.graph.op(_OPERATORS[ufunc.__name__], *inputs)
+
+    def sum(self, axis: int, keepdims: bool = False) -> Any:
+        return self.graph.op("ReduceSum", self, [axis], keepdims=int(keepdims))
+
+    def max(self, axis: int, keepdims: bool = False) -> Any:
+        return self.graph.op("ReduceMax", self, [axis], keepdims=int(keepdims))
+
+    def astype(self, dtype: type) -> Any:
+        from onnx.helper import np_dtype_to_tensor_dtype
+
+        return self.graph.op("Cast", self, to=np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def in_single_precision(self) -> "Value":
+        """Cast numbers to the type that every converter takes, and leave text alone."""
+        if self.sample.dtype == object:
+            return self
+        cast = self.astype(np.float32)
+        cast.sample = self.sample.astype(np.float32)
+        return cast
 
 
-Columns: TypeAlias = dict[str, Tensor]
+Columns: TypeAlias = dict[str, Value]
 
 
 class Graph:
-    """An ONNX graph under construction. Its values go by their names."""
+    """An ONNX graph under construction, and a sample of its inputs."""
 
     def __init__(self, inputs: dict[str, Array]) -> None:
         self.inputs = inputs
@@ -76,46 +119,33 @@ class Graph:
     def columns(self) -> Columns:
         """Give the inputs, as the converters take them."""
         return {
-            name: self.in_single_precision(Tensor(name, sample))
+            name: Value(self, name, sample).in_single_precision()
             for name, sample in self.inputs.items()
         }
 
-    def in_single_precision(self, value: Tensor) -> Tensor:
-        """Cast numbers to the type that every converter takes, and leave text alone."""
-        name, sample = value
-        if sample.dtype == object:
-            return value
-        return Tensor(self.cast(name, np.float32), sample.astype(np.float32))
-
-    def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
-        """Add an operator, on values of the graph or on numbers."""
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> Any:
+        """Add an operator on values of the graph or on numbers, and give its value."""
         from onnx.helper import make_node
 
-        names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
-        self.nodes.append(make_node(kind, names, [next(self.names)], **attributes))
-        return self.nodes[-1].output[0]
+        names = [*map(self._name_of, inputs)]
+        output = next(self.names)
+        self.nodes.append(make_node(kind, names, [output], **attributes))
+        return Value(self, output)
 
-    def cast(self, value: str, dtype: type = np.float64) -> str:
-        """Change a value's type, by default to double precision."""
-        from onnx.helper import np_dtype_to_tensor_dtype
-
-        return self.op("Cast", value, to=np_dtype_to_tensor_dtype(np.dtype(dtype)))
-
-    def embed(self, estimator: Any, columns: Columns, place: str) -> list[Tensor]:
+    def embed(self, estimator: Any, columns: Columns, place: str) -> list[Value]:
         """Add one scikit-learn estimator as skl2onnx converts it; give its outputs."""
         from onnx.compose import add_prefix
-        from onnx.helper import make_node
 
         parts = list(columns.values())
         is_alike = len({part.sample.dtype for part in parts}) == 1
         if parts[1:] and is_alike and not isinstance(estimator, ColumnTransformer):
-            joined = self.op("Concat", *(part.name for part in parts), axis=1)
-            parts = [Tensor(joined, np.hstack([part.sample for part in parts]))]
-            columns = {"X": parts[0]}
+            joined = self.op("Concat", *parts, axis=1)
+            joined.sample = np.hstack([part.sample for part in parts])
+            columns = {"X": joined}
         try:
             model = _convert(estimator, columns)
-            names = [value.name for value in model.graph.input]
-            fed = dict(zip(names, parts, strict=True))
+            pairs = zip(model.graph.input, columns.values(), strict=True)
+            fed = {to.name: part for to, part in pairs}
             samples = run_model(model, {to: part.sample for to, part in fed.items()})
         except Exception as error:  # converters raise errors of every kind
             raise ValueError(
@@ -127,29 +157,32 @@ class Graph:
         prefix = f"{next(self.names)}/"
         model = add_prefix(model, prefix)
         for to, part in fed.items():
-            self.nodes.append(make_node("Identity", [part.name], [prefix + to]))
+            self.alias(part, prefix + to)
         self.nodes += model.graph.node
         self.constants += model.graph.initializer
         self.opsets = {o.domain: o.version for o in model.opset_import} | self.opsets
-        return list(map(Tensor, (v.name for v in model.graph.output), samples))
+        outputs = zip(model.graph.output, samples, strict=True)
+        return [Value(self, output.name, sample) for output, sample in outputs]
 
-    def model(self, *outputs: Tensor) -> Any:
-        """Finish the graph. Each output takes its sample's type and width."""
+    def model(self, outputs: dict[str, Array]) -> Any:
+        """Give a model of the named values, each with its example's type and width."""
         from onnx import helper
 
-        def declared(name: str, like: Array) -> Any:
-            kind = helper.np_dtype_to_tensor_dtype(like.dtype)
-            return helper.make_tensor_value_info(name, kind, ["rows", *like.shape[1:]])
+        def declared(examples: dict[str, Array]) -> list[Any]:
+            return [
+                helper.make_tensor_value_info(
+                    name,
+                    helper.np_dtype_to_tensor_dtype(example.dtype),
+                    ["rows", *example.shape[1:]],
+                )
+                for name, example in examples.items()
+            ]
 
-        declared_outputs = []
-        for output, name in zip(outputs, OUTPUT_NAMES, strict=True):
-            self.nodes.append(helper.make_node("Identity", [output.name], [name]))
-            declared_outputs.append(declared(name, output.sample))
         graph = helper.make_graph(
             self.nodes,
             "skcombine",
-            [declared(name, sample) for name, sample in self.inputs.items()],
-            declared_outputs,
+            declared(self.inputs),
+            declared(outputs),
             self.constants,
         )
         return helper.make_model(
@@ -162,9 +195,18 @@ class Graph:
             producer_version=__version__,
         )
 
-    def _constant(self, value: Any) -> str:
+    def alias(self, value: Value, name: str) -> None:
+        """Give a value one more name."""
+        from onnx.helper import make_node
+
+        self.nodes.append(make_node("Identity", [value.name], [name]))
+
+    def _name_of(self, value: Any) -> str:
+        """Name a value of the graph, or add numbers to it as a constant."""
         from onnx.numpy_helper import from_array
 
+        if isinstance(value, Value):
+            return value.name
         self.constants.append(from_array(np.asarray(value), next(self.names)))
         return self.constants[-1].name
 
@@ -175,9 +217,9 @@ def _convert(estimator: Any, columns: Columns) -> Any:
     from skl2onnx.common.data_types import FloatTensorType, StringTensorType
 
     types = []
-    for name, (_, sample) in columns.items():
-        kind = StringTensorType if sample.dtype == object else FloatTensorType
-        types.append((name, kind([None, *sample.shape[1:]])))
+    for name, column in columns.items():
+        kind = StringTensorType if column.sample.dtype == object else FloatTensorType
+        types.append((name, kind([None, *column.sample.shape[1:]])))
     model = convert_sklearn(estimator, initial_types=types, target_opset=dict(_OPSETS))
     # ZipMap turns probabilities into dicts, and not every converter can be told not to.
     for node in model.graph.node:

@@ -12,6 +12,7 @@ import numpy as np
 from skcombine._checks import listing, show, warn
 from skcombine._core.label_encoded import LabelEncodedClassifier
 from skcombine._core.view import View, unwrap
+from skcombine._data.outputs import OutputTable
 from skcombine._decision import Threshold
 from skcombine._estimator import refuse_free_form
 from skcombine._labels import Codec, kind_of
@@ -22,10 +23,10 @@ from skcombine._sklearn import (
     is_transformer,
     steps_before,
 )
-from skcombine._types import Array, Data, Mask
+from skcombine._types import Array, Data, Floats, Mask
 from skcombine.exceptions import QualityWarning
-from skcombine.export._formula import Value, add_answers
-from skcombine.export._graph import Columns, Graph, Tensor, graph_inputs, run_model
+from skcombine.export._formula import add_answers
+from skcombine.export._graph import Columns, Graph, Value, graph_inputs, run_model
 from skcombine.rules._linear import LinearForm
 
 if TYPE_CHECKING:
@@ -94,10 +95,8 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
     """
     _check_packages()
     view = _exportable_view(estimator)
-    panel = view.panel
-    is_active = view.is_active
     labels = _labels(view)
-    for name, member in itertools.compress(view.members.items(), is_active):
+    for name, member in itertools.compress(view.members.items(), view.is_active):
         _refuse_python(name, member)  # before it is asked, which may cost money
 
     graph = Graph(graph_inputs(X))
@@ -110,27 +109,15 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
             "Vote, WeightedVote, NaiveBayes, SoftVote by 'mean' or 'product', "
             "LearnedSoftVote, GreedySelection, and not a subclass with its own support."
         )
-    columns = add_transformers(graph, view.steps, graph.columns(), "the Pipeline")
-    converted = []
-    for position in np.flatnonzero(is_active):
-        name = panel.names[position]
-        level = panel.levels[position] if panel.levels else view.rule.level
-        expected = outputs.by_member[position]
-        found = add_member(
-            graph, name, view.members[name], columns, panel.classes, level
-        )
-        found = laid_out_as(graph, found, expected, level)
-        is_changed = _are_changed(found.sample, expected)
-        _check_changes(f"Member {name!r}", is_changed, _BAD_CONVERTER)
-        converted.append(graph.op("Unsqueeze", found.name, [0]))
-
-    by_member = Value(graph, graph.op("Concat", *converted, axis=0))
+    columns = _add_transformers(graph, view.steps, graph.columns(), "the Pipeline")
+    by_member = _add_members(graph, view, columns, outputs)
     answer, proba = add_answers(
-        by_member, form, is_active, view.decision, outputs.holds_votes
+        by_member, form, view.is_active, view.decision, outputs.holds_votes
     )
+    graph.alias(graph.op("Gather", labels, answer), "label")
+    graph.alias(proba, "probabilities")
     model = graph.model(
-        Tensor(graph.op("Gather", labels, answer), labels),
-        Tensor(proba, panel.frequencies[None]),
+        {"label": labels, "probabilities": view.panel.frequencies[None]}
     )
     _check_model(model, graph.inputs, estimator, X)
     return model
@@ -214,14 +201,14 @@ def _check_model(model: Any, inputs: dict[str, Array], estimator: Any, X: Data) 
         warn(message, QualityWarning)
 
 
-def add_transformers(
+def _add_transformers(
     graph: Graph, steps: Iterable[Any], X: Columns, place: str
 ) -> Columns:
     """Pass X through some steps, which may be Pipelines, and give the last's output."""
     for step in steps:
-        X = add_transformers(graph, steps_before(step), X, place)
+        X = _add_transformers(graph, steps_before(step), X, place)
         if is_transformer(last := final_estimator(step)):
-            X = {"X": graph.in_single_precision(graph.embed(last, X, place)[0])}
+            X = {"X": graph.embed(last, X, place)[0].in_single_precision()}
     return X
 
 
@@ -234,54 +221,62 @@ def _refuse_python(name: str, member: Any) -> None:
         )
 
 
-def add_member(
-    graph: Graph, name: str, member: Any, X: Columns, classes: Array, level: str
-) -> Tensor:
-    """Give a member's votes as codes, or its scores for the classes."""
+def _add_members(graph: Graph, view: View, X: Columns, outputs: OutputTable) -> Value:
+    """Give the active members' (members, rows, classes) outputs, if they are right."""
+    expected = {}
+    parts = []
+    for member in np.flatnonzero(view.is_active):
+        own = outputs.by_member[member]
+        if outputs.holds_votes:
+            own = 1.0 * (own[:, None] == np.arange(outputs.n_classes))
+        added = _add_member(graph, view, member, X, own)
+        expected[added.name] = own
+        parts.append(graph.op("Unsqueeze", added, [0]))
+    names = itertools.compress(view.members, view.is_active)
+    found = run_model(graph.model(expected), graph.inputs)
+    for name, is_changed in zip(
+        names, map(_are_changed, found, expected.values()), strict=True
+    ):
+        _check_changes(f"Member {name!r}", is_changed, _BAD_CONVERTER)
+    return graph.op("Concat", *parts, axis=0)
+
+
+def _add_member(
+    graph: Graph, view: View, member: int, X: Columns, expected: Floats
+) -> Value:
+    """Give one member's (rows, classes) scores, or its votes as ones."""
+    panel = view.panel
+    name = panel.names[member]
+    level = panel.levels[member] if panel.levels else view.rule.level
     place = f"member {name!r}"
-    final = final_estimator(member)
-    # A class that the combiner does not know is a missing vote.
-    codes = Codec(classes).encode(as_array(final.classes_)).astype(np.int64)
-    codes = codes.clip(max=len(classes))
-    X = add_transformers(graph, steps_before(member), X, place)
+    X = _add_transformers(graph, steps_before(view.members[name]), X, place)
+    final = final_estimator(view.members[name])
+    # A class that the combiner does not know has no column, and so is a missing vote.
+    codes = Codec(panel.classes).encode(as_array(final.classes_))
+    columns = np.arange(len(panel.classes))
     while isinstance(final, LabelEncodedClassifier):
-        X = add_transformers(graph, steps_before(final.estimator_), X, place)
+        X = _add_transformers(graph, steps_before(final.estimator_), X, place)
         final = final_estimator(final.estimator_)
     label, scores, *_ = graph.embed(final, X, place)
 
-    if level != "label":
-        values = graph.cast(scores.name)
-        if level == "probability":
-            values = graph.op("Max", values, 0.0)  # 1 - p can round below
-        if np.array_equal(codes, range(len(classes))) or scores.sample.shape[1] == 1:
-            return Tensor(values, scores.sample)
-        spread = 1.0 * (codes[:, None] == np.arange(len(classes)))
-        return Tensor(graph.op("MatMul", values, spread), scores.sample @ spread)
-    is_text = label.sample.dtype == object
-    keys = as_array(final.classes_).astype(object if is_text else np.int64).tolist()
-    votes = graph.op(
-        "LabelEncoder",
-        graph.op("Reshape", label.name, [-1]),
-        domain="ai.onnx.ml",
-        values_int64s=codes.tolist(),
-        default_int64=len(classes),
-        **{"keys_strings" if is_text else "keys_int64s": keys},
-    )
-    code_of = dict(zip(keys, codes, strict=True))
-    sample = [code_of.get(key, len(classes)) for key in label.sample.flat]
-    return Tensor(votes, np.array(sample))
-
-
-def laid_out_as(graph: Graph, found: Tensor, expected: Array, level: str) -> Tensor:
-    """Give a member's outputs the form that they have in the combiner's table."""
-    if found.sample.ndim < expected.ndim:  # labels, in a mixed panel
-        codes = np.arange(expected.shape[1])
-        marks = graph.op("Equal", graph.op("Unsqueeze", found.name, [1]), codes)
-        return Tensor(graph.cast(marks), found.sample[:, None] == codes)
-    if level != "score" or expected.shape[1] != 2:
-        return found
-    # For two classes, converters give the margin once or twice, and with either sign.
-    margin = found.sample[:, :1]
-    signs = np.copysign(1, margin[:, 0] @ expected)
-    first = graph.op("Gather", found.name, [0], axis=1)
-    return Tensor(graph.op("Mul", first, signs), margin * signs)
+    if level == "label":
+        is_text = label.sample.dtype == object
+        keys = as_array(final.classes_).astype(object if is_text else np.int64).tolist()
+        votes = graph.op(
+            "LabelEncoder",
+            graph.op("Reshape", label, [-1, 1]),
+            domain="ai.onnx.ml",
+            values_int64s=codes.tolist(),
+            **{"keys_strings" if is_text else "keys_int64s": keys},
+        )
+        return (votes == columns).astype(float)
+    values = scores.astype(float)
+    if level == "score" and len(columns) == 2:
+        # Converters give the margin once or twice, and with either sign.
+        signs = np.copysign(1, scores.sample[:, 0] @ expected)
+        return graph.op("Gather", values, [0], axis=1) * signs
+    if level == "probability":
+        values = np.maximum(values, 0.0)  # 1 - p can round below
+    if np.array_equal(codes, columns):
+        return values
+    return values @ (1.0 * (codes[:, None] == columns))

@@ -329,7 +329,7 @@ def test_stored_votes_give_the_answers_of_live_members():
         stored = Combiner("precomputed", rules.NaiveBayes()).fit(table[:60], y[:60])
         answers = around(stored, table[60:]).predict(table[60:])
         np.testing.assert_array_equal(answers, expected)
-    with pytest.raises(ValueError, match=r"Every row of X has a vote.*such as 'new'"):
+    with pytest.raises(ValueError, match=r"not fitted with, among 'new'"):
         around(stored, VoteTable.from_wide(votes.assign(new=1)))
 
 

@@ -260,7 +260,7 @@ def test_a_frozen_wrapper_that_is_changed_leaves_the_cascade_alone():
     before = cascade.predict(X)
     wrapper.set_params(reject_cost=0.01).fit(X, y)
     np.testing.assert_array_equal(cascade.predict(X), before)
-    with pytest.raises(ValueError, match="already stops early"):
+    with pytest.raises(ValueError, match="nothing wraps a cascade"):
         around(cascade, X)
 
 
@@ -283,22 +283,6 @@ def test_a_member_that_is_down_voids_the_promise(rule, goal, promise):
         np.testing.assert_array_equal(answers[::2], combiner.predict(X[::2]))
 
 
-@pytest.mark.parametrize("goal", [{"max_changed": 0.05}, {"budget": 3}], ids=repr)
-def test_rows_with_a_new_member_go_to_the_whole_rule_and_cost_in_full(goal):
-    scores, y = draw_scores(1200)
-    votes = pd.DataFrame(scores.argmax(axis=2)).add_prefix("m")
-    combiner = Combiner("precomputed", rules.Auto()).fit(VoteTable.from_wide(votes), y)
-    is_new = np.arange(1200) % 5 == 0
-    joined = VoteTable.from_wide(votes.assign(new=np.where(is_new, y, np.nan)))
-    with warnings.catch_warnings(action="ignore", category=InputWarning):
-        cascade = around(combiner, joined, **goal)
-        is_changed = cascade.predict(joined) != combiner.predict(joined)
-        if "budget" in goal:
-            with pytest.raises(ValueError, match="20% of the rows have a member"):
-                around(combiner, joined, budget=1.5)
-    assert not is_changed[is_new].any()
-    assert is_changed.any()
-    assert 0.33 < cascade.cost_share_ < 0.55
 
 
 def test_a_budget_learned_from_a_handful_of_rows_warns():

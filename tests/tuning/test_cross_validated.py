@@ -291,7 +291,7 @@ def test_only_a_cascade_wraps_a_wrapper(outer, inner):
     wrapped = inner(VotingCombiner("precomputed"))
     goal = {"reject_cost": 0.2} if outer in WRAPPERS else {}
     for nested in wrapped, make_pipeline(wrapped), FrozenEstimator(wrapped):
-        with pytest.raises(ValueError, match=rf"CascadeClassifier\({outer.__name__}\("):
+        with pytest.raises(ValueError, match="Only a cascade wraps"):
             outer(nested, **goal).fit(*VOTES)
 
 
