@@ -187,11 +187,7 @@ def threshold_for(
     for rows in gen_batches(len(outputs), schedule.most_rows):
         n_stages = len(schedule.can_settle)
         likely, clearance = guesses(schedule.guess, n_stages, outputs.block(rows))
-        # Only a new high can be the first to pass a threshold.
-        highs = np.maximum.accumulate(clearance.clip(0), axis=0)
-        is_new_high = np.diff(highs, axis=0, prepend=0) > 0
-        changes = is_new_high & (likely != answers[rows])
-        risks[rows] = clearance.max(axis=0, where=changes, initial=0)
+        risks[rows] = clearance.max(axis=0, where=likely != answers[rows], initial=0)
     return just_above(np.sort(risks)[-n_changed])
 
 
