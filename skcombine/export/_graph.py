@@ -44,8 +44,8 @@ def graph_inputs(X: Data) -> dict[str, Array]:
         return {"X": _tensor("X", X.toarray() if is_sparse else X)}
     if taken := {"label", "probabilities"} & {*frame.columns}:
         raise ValueError(
-            f"X has a column named {listing(taken)}, which is the name of an output of the "
-            "model. Rename the column, and fit again."
+            f"X has a column named {listing(taken)}, which is the name of an output "
+            "of the model. Rename the column, and fit again."
         )
     return {
         name: _tensor(f"The column {name!r}", frame[name].to_native())[:, None]

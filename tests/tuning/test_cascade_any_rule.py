@@ -21,11 +21,10 @@ from skcombine import (
     Combiner,
     LeastCostClassifierCV,
     TunedAlphaClassifierCV,
-    VoteTable,
     VotingCombiner,
     rules,
 )
-from skcombine.exceptions import InputWarning, MemberWarning, QualityWarning
+from skcombine.exceptions import MemberWarning, QualityWarning
 from skcombine.inspection import ensemble_report, explain
 from tests.tuning.test_cascade import around, draw_scores, live, take_asked
 
