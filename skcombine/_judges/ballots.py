@@ -1,23 +1,23 @@
-"""Reading free-form answers, counting those of one row, and learning their weights."""
+"""Reading free-form answers, counting them by row, and learning their weights."""
 
-import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from itertools import count, pairwise
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain, count
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from skcombine._checks import add_note, show, warn
-from skcombine._data.outputs import Answer, as_confidence
+from skcombine._checks import add_note, require_each, show, warn
+from skcombine._core.cache import pack
+from skcombine._data.outputs import Answer, holds_answers, split_answers
 from skcombine._data.stored import refuse_long_frame
 from skcombine._data.vote_table import VoteTable, votes_in
 from skcombine._decision import TIE_SLACK, floor_of
 from skcombine._labels import answer_text, is_missing
 from skcombine._sklearn import as_array, as_frame
-from skcombine._types import Data, Floats, Indices
+from skcombine._types import Array, Data, Floats, Indices, Mask
 from skcombine.exceptions import MemberWarning, QualityWarning
 from skcombine.rules._fitter import Coefficients, Named, fit_penalised
 
@@ -26,29 +26,26 @@ _PULL_TOGETHER = 1.5  # so that few labels give the plain vote
 _USUAL_WEIGHT = 1.5  # over the square root of the number of votes on a row
 
 
-class Ballot(NamedTuple):
-    """One member's answer to one row; equal meanings are the same answer."""
-
-    member: int
-    meaning: Hashable
-    spelling: Any
-    confidence: float  # 1 if none was given
+def ragged_cells(lengths: Any) -> tuple[Indices, Indices]:
+    """Give the row and the column of each cell in rows of these lengths."""
+    rows = np.arange(len(lengths)).repeat(lengths)
+    starts = np.cumsum(lengths) - lengths
+    return rows, np.arange(len(rows)) - starts[rows]
 
 
-def stored_rows(X: Data) -> Iterator[Iterable[tuple[int, Any]]]:
-    """Give the (member, answer) pairs of one stored row after another."""
+def stored_answers(X: Data) -> tuple[Indices, Indices, list[Any]]:
+    """Give the row, the member and the value of each stored answer."""
     if not isinstance(X, VoteTable):
-        yield from map(enumerate, stored_cells(X))
-        return
-    cells, labels = votes_in(X)
-    for start, end in pairwise(cells.starts.tolist()):
-        answers = labels[cells.codes[start:end]].tolist()
-        if cells.confidence is not None:
-            answers = map(Answer, answers, cells.confidence[start:end].tolist())
-        yield zip(cells.members[start:end].tolist(), answers, strict=True)
+        rows = list(stored_rows(X))
+        return *ragged_cells([*map(len, rows)]), [*chain.from_iterable(rows)]
+    votes, labels = votes_in(X)
+    answers = labels[votes.codes].tolist()
+    if votes.confidence is not None:
+        answers = [*map(Answer, answers, votes.confidence)]
+    return ragged_cells(np.diff(votes.starts))[0], votes.members, answers
 
 
-def stored_cells(X: Data) -> Iterator[Sequence[Any]]:
+def stored_rows(X: Data) -> Iterator[Sequence[Any]]:
     """Give the answers of each row of a table, or of rows of unequal length."""
     if sparse.issparse(X):
         raise TypeError("X is a sparse matrix. Give sparse answers as a VoteTable.")
@@ -62,7 +59,7 @@ def stored_cells(X: Data) -> Iterator[Sequence[Any]]:
                     "out. If each row is one sample, gather a question's answers: in "
                     f"pandas, X.groupby({name!r}, sort=False)['answer'].agg(list)."
                 )
-        yield from frame.iter_rows()
+        yield from zip(*frame.to_dict(as_series=False).values(), strict=True)
         return
     for position, row in enumerate(X if isinstance(X, list | tuple) else as_array(X)):
         if isinstance(row, np.ndarray) and row.ndim == 1:
@@ -81,35 +78,54 @@ def stored_cells(X: Data) -> Iterator[Sequence[Any]]:
             )
 
 
-class BallotReader:
-    """Turns answers into ballots, and normalises each text once."""
+class Ballots:
+    """The answers that were given to some rows, and that count for more than 0.
 
-    def __init__(self, normalize: Callable[[Any], Any] | None, on_error: str) -> None:
-        self.normalize = answer_text if normalize is None else normalize
-        self.on_error = on_error
-        self.meanings: dict[str, Hashable] = {}
+    ``cast`` has a column for each, in the order they came: its row, member, spelling
+    and meaning. The last two are codes, and equal meanings are the same answer. The
+    meaning 0 is no answer. Each spelling is normalised once.
+    """
+
+    def __init__(self, combiner: Any, weights: Floats | None) -> None:
+        self.normalize = combiner.normalize or answer_text
+        self.on_error = combiner.on_error
+        self.member_weights = weights
+        self.cast = np.empty((4, 0), np.intp)
+        self.weights = np.empty(0)  # of each column
+        self.spelling_codes = defaultdict[Hashable, int](count().__next__)
+        self.meaning_codes = defaultdict[Hashable, int](count(1).__next__, {None: 0})
+        self.spellings: list[Any] = []  # by code
+        self.meaning_of: list[int] = []  # by the spelling's code
         self.failures: list[str] = []
 
-    def read(self, row: int, answers: Iterable[tuple[int, Any]]) -> list[Ballot]:
-        """Read a row's (member, answer) pairs, and leave out the missing answers."""
-        ballots = []
-        for member, answer in answers:
-            confidence = 1.0
-            if isinstance(answer, Answer):
-                answer, confidence = answer.label, _confidence_of(answer, row)
-            try:
-                if (meaning := self._meaning(answer)) is not None:
-                    ballots.append(Ballot(member, meaning, answer, confidence))
-            except Exception as error:
-                where = f"the answer {show(answer)} in row {row}"
-                if self.on_error == "raise":
-                    error.add_note(f"Raised by normalize on {where}.")
-                    raise
-                self.failures.append(f"{show(error)} on {where}")
-        return ballots
+    def add(self, rows: Indices, members: Indices, answers: Any) -> None:
+        """Read some more answers, each with its row and its member."""
+        weights = np.ones(len(answers))
+        if holds_answers(answers):
+            answers, stated = split_answers("An Answer", answers)
+            weights = np.nan_to_num(stated, nan=1)
+            require_each(
+                weights >= 0,
+                weights,
+                "An Answer counts by its confidence, which must be 0 or more, so give "
+                "the exponential of a log-probability",
+            )
+        if self.member_weights is not None:
+            weights *= self.member_weights[members]
+        keys = [a if type(a) is str else _spelling_key(a) for a in answers]
+        spellings = np.fromiter(map(self.spelling_codes.__getitem__, keys), np.intp)
+        codes, firsts = np.unique(spellings, return_index=True)
+        for first in firsts[codes >= len(self.spellings)].tolist():
+            self.spellings.append(answers[first])
+            self.meaning_of.append(self._read(answers[first], rows[first]))
+        meanings = np.array(self.meaning_of, np.intp)[spellings]
+        counts = meanings * weights > 0
+        new = np.compress(counts, [rows, members, spellings, meanings], axis=1)
+        self.cast = np.hstack([self.cast, new])
+        self.weights = np.append(self.weights, weights[counts])
 
-    def read_truth(self, y: Any) -> list[Hashable]:
-        """Give the meaning of each true answer, or None where it is not known."""
+    def read_truth(self, y: Any) -> Indices:
+        """Give the meaning of each true answer, or 0 where it is not known."""
         is_list = isinstance(y, list | tuple)
         truth = np.fromiter(y, object) if is_list else as_array(y)
         if truth.ndim != 1:
@@ -118,121 +134,138 @@ class BallotReader:
         for row, answer in enumerate(truth.tolist()):
             with add_note(f"Raised by normalize on {show(answer)}, in row {row} of y."):
                 meanings.append(self._meaning(answer))
-            if meanings[-1] is None and not is_missing(answer):
+            if not (meanings[-1] or is_missing(answer)):
                 raise ValueError(
                     f"normalize finds no answer in {show(answer)}, in row {row} of y. "
                     "It reads the true answers too, so make it accept them."
                 )
-        return meanings
+        return np.array(meanings)
 
     def report(self) -> None:
         """Warn of the answers that could not be normalised."""
         if self.failures:
             warn(
-                f"normalize failed on {len(self.failures):,} answers, which count as "
-                f"missing. The first error was {self.failures[0]}.",
+                f"normalize failed on {len(self.failures):,} different answers, which "
+                f"count as missing. The first error was {self.failures[0]}.",
                 MemberWarning,
             )
 
-    def _meaning(self, answer: Any) -> Hashable:
-        if not isinstance(answer, str):
-            return self._normalized(answer)
-        if answer not in self.meanings:
-            self.meanings[answer] = self._normalized(answer)
-        return self.meanings[answer]
-
-    def _normalized(self, answer: Any) -> Hashable:
-        if is_missing(answer) or is_missing(meaning := self.normalize(answer)):
-            return None
+    def _read(self, answer: Any, row: int) -> int:
         try:
-            hash(meaning)
+            return self._meaning(answer)
+        except Exception as error:
+            where = f"the answer {show(answer)} in row {row}"
+            if self.on_error == "raise":
+                error.add_note(f"Raised by normalize on {where}.")
+                raise
+            self.failures.append(f"{show(error)} on {where}")
+            return 0
+
+    def _meaning(self, answer: Any) -> int:
+        if is_missing(answer) or is_missing(meaning := self.normalize(answer)):
+            return 0
+        try:
+            return self.meaning_codes[meaning]
         except TypeError:
             raise TypeError(
                 f"Answers such as {show(meaning)} cannot be counted. Give a normalize "
                 "that returns text, a number, a tuple or a frozenset. But if a column "
                 "holds a list of answers for each question, give just that column as X."
             ) from None
-        return meaning
 
 
-def _confidence_of(answer: Answer, row: int) -> float:
-    confidence = as_confidence(answer.confidence)
-    if confidence < 0 or confidence == math.inf:
-        raise ValueError(
-            f"The answer {show(answer.label)} in row {row} has the confidence "
-            f"{show(answer.confidence)}. An answer counts by its confidence, which "
-            "must be a finite number, 0 or more. For a log-probability, give its "
-            "exponential."
-        )
-    return 1.0 if math.isnan(confidence) else confidence
+def _spelling_key(answer: Any) -> Hashable:
+    """Keep True, 1 and 1.0 apart, and allow for answers that cannot be hashed."""
+    if isinstance(answer, int | float | None):
+        return (repr(answer),)
+    return pack(answer) or object()
 
 
 class Tally:
-    """The answers to one row in the order they came, with the share of each."""
+    """The ballots in groups, one for each distinct answer to each row.
 
-    def __init__(self, ballots: list[Ballot], weights: Sequence[float] | None) -> None:
-        totals: dict[Hashable, float] = defaultdict(float)
-        self.spellings: dict[Hashable, list[Any]] = defaultdict(list)
-        for member, meaning, spelling, confidence in ballots:
-            if weight := confidence * (weights[member] if weights else 1):
-                totals[meaning] += weight
-                self.spellings[meaning].append(spelling)
-        whole = sum(totals.values())
-        self.shares = {meaning: total / whole for meaning, total in totals.items()}
+    For each row, ``leaders`` has the first ballot for the answer that is ahead, ``top``
+    its weight, ``second`` the next answer's weight, and ``whole`` that of all.
+    """
 
-    def winner(self, alpha: float | None) -> Hashable:
-        """Give the meaning that wins, or None to abstain."""
-        if not self.shares:
-            return None
-        top = max(self.shares.values())
-        tied = top * (1 - TIE_SLACK)
-        first, *rivals = (m for m, share in self.shares.items() if share >= tied)
-        is_unclear = alpha is not None and (rivals or top < floor_of(alpha))
-        return None if is_unclear else first
+    def __init__(self, ballots: Ballots, n_rows: int) -> None:
+        self.ballots = ballots
+        rows, _, _, meanings = ballots.cast
+        self.firsts, self.groups = _group(rows, meanings)
+        self.totals = np.bincount(self.groups, ballots.weights)[self.groups]
+        self.whole = np.bincount(rows, ballots.weights, n_rows)
+        self.leaders, self.top = _first_highest(rows, self.totals, n_rows)
+        is_rival = self.groups != self.groups[self.leaders[rows]]
+        _, self.second = _first_highest(rows, self.totals * is_rival, n_rows)
 
-    def spelling(self, meaning: Hashable) -> Any:
-        """Give an answer's commonest spelling, or the first of several."""
-        spellings = self.spellings[meaning]
-        texts = [*map(repr, spellings)]  # a spelling need not be hashable
-        return spellings[texts.index(max(texts, key=Counter(texts).__getitem__))]
+    def winners(self, alpha: float | None) -> tuple[Indices, Indices]:
+        """Give the rows that get an answer, and a ballot for each one's answer."""
+        is_answered = self.top > 0
+        if alpha is not None:
+            is_answered &= self.second < self.top * (1 - TIE_SLACK)
+            is_answered &= self.top >= floor_of(alpha) * self.whole
+        return np.flatnonzero(is_answered), self.leaders[is_answered]
 
-    def support(self) -> dict[Any, float]:
-        """Give the shares by spelling, from the largest down."""
-        support = {}
-        for meaning, share in sorted(self.shares.items(), key=lambda item: -item[1]):
-            spelling = self.spelling(meaning)
+    def spelled(self, chosen: Indices) -> Array:
+        """Give each chosen ballot's answer in its commonest spelling in that row."""
+        spellings = self.ballots.cast[2]
+        _, alike = _group(self.groups, spellings)
+        n_alike = np.bincount(alike)[alike]
+        commonest, _ = _first_highest(self.groups, n_alike, len(self.firsts))
+        codes = spellings[commonest[self.groups[chosen]]]
+        return np.fromiter(self.ballots.spellings, object)[codes]
+
+    def support(self) -> list[dict[Any, float]]:
+        """Give each row's shares by spelling, from the largest down."""
+        order = self.firsts[np.lexsort([self.firsts, -self.totals[self.firsts]])]
+        rows, _, _, codes = self.ballots.cast[:, order]
+        shares = (self.totals[order] / self.whole[rows]).tolist()
+        meanings = list(self.ballots.meaning_codes)
+        supports: list[dict[Any, float]] = [{} for _ in self.whole]
+        for row, code, spelling, share in zip(
+            rows, codes, self.spelled(order), shares, strict=True
+        ):
             # True and 1 are two answers, but one key.
-            is_key = isinstance(spelling, Hashable) and spelling not in support
-            support[spelling if is_key else meaning] = share
-        return support
+            is_key = isinstance(spelling, Hashable) and spelling not in supports[row]
+            supports[row][spelling if is_key else meanings[code]] = share
+        return supports
 
 
-def learn_weights(
-    labelled: Iterable[tuple[list[Ballot], Hashable]], n_members: int
-) -> Floats:
+def _group(major: Indices, minor: Indices) -> tuple[Indices, Indices]:
+    """Give the first place of each distinct pair, in sorted order, and all codes."""
+    pairs = major * (minor.max(initial=0) + 1) + minor
+    return np.unique(pairs, return_index=True, return_inverse=True)[1:]
+
+
+def _first_highest(groups: Indices, values: Array, n: int) -> tuple[Indices, Floats]:
+    """Give the first place of the highest value in each of n groups, and that value."""
+    highest = np.zeros(n, values.dtype)
+    np.maximum.at(highest, groups, values)
+    places = np.flatnonzero(values >= highest[groups] * (1 - TIE_SLACK))
+    first = np.full(n, len(values))
+    np.minimum.at(first, groups[places], places)
+    return first, highest
+
+
+def learn_weights(tally: Tally, truth: Indices, n_members: int) -> Floats:
     """Fit a softmax over each row's answers, of the summed weights of their voters.
 
-    Takes each row's ballots and its true meaning, and gives shape (n_members,).
+    Takes each row's true meaning, and gives shape (n_members,).
     """
-    cells: list[tuple[float, int, int]] = []
-    starts, truths = [0], []  # positions among the distinct answers of all rows
-    for ballots, truth in labelled:
-        cast = [ballot for ballot in ballots if ballot.confidence]
-        meanings = dict.fromkeys(ballot.meaning for ballot in cast)
-        if truth in meanings and len(meanings) > 1:
-            place = dict(zip(meanings, count(starts[-1])))
-            cells += [(b.confidence, place[b.meaning], b.member) for b in cast]
-            truths.append(place[truth])
-            starts.append(starts[-1] + len(place))
-    if cells:
-        confidence, answers, members = map(np.array, zip(*cells, strict=True))
+    rows, members, _, meanings = tally.ballots.cast
+    is_true = meanings == truth[rows]
+    is_used = np.isin(rows, rows[is_true]) & (tally.second[rows] > 0)
+    if is_used.any():
+        firsts, answers = _group(rows[is_used], meanings[is_used])
+        firsts = np.flatnonzero(is_used)[firsts]
         # The unit of the confidences must not decide how much the penalties count.
+        confidence = tally.ballots.weights[is_used]
         votes = sparse.csr_array(
-            (confidence / confidence.mean(), (answers, members)),
-            (starts[-1], n_members),
+            (confidence / confidence.mean(), (answers, members[is_used])),
+            (len(firsts), n_members),
         )
-        usual = _USUAL_WEIGHT / np.sqrt(len(cells) / len(truths))
-        weights = _best_weights(votes, np.array(starts), np.array(truths), usual)
+        usual = _USUAL_WEIGHT / np.sqrt(len(answers) / is_true[firsts].sum())
+        weights = _best_weights(votes, rows[firsts], is_true[firsts], usual)
         if weights.any():
             return weights
     warn(
@@ -246,25 +279,25 @@ def learn_weights(
 
 
 def _best_weights(
-    votes: sparse.csr_array, starts: Indices, truths: Indices, usual: float
+    votes: sparse.csr_array, rows: Indices, is_true: Mask, usual: float
 ) -> Floats:
-    """Minimise the penalised log loss of (n_answers, n_members) votes."""
+    """Minimise the penalised log loss of (n_answers, n_members) votes.
+
+    ``rows`` and ``is_true`` give each answer's row, in rising order, and its truth.
+    """
     n_members = votes.shape[1]
+    _, starts, lengths = np.unique(rows, return_index=True, return_counts=True)
 
     def loss(fitted: Named) -> tuple[float, Named]:
         weights = fitted["weights"]
         scores = votes @ weights
-        totals = np.logaddexp.reduceat(scores, starts[:-1])
-        log_shares = scores - totals.repeat(np.diff(starts))
-        residuals = np.exp(log_shares)
-        residuals[truths] -= 1
+        log_shares = scores - np.logaddexp.reduceat(scores, starts).repeat(lengths)
         spread = weights - weights.mean()
         excess = weights.mean() / usual - 1
         penalty = _PULL_TOGETHER * spread @ spread + excess**2
         slope = 2 * _PULL_TOGETHER * spread + 2 * excess / (usual * n_members)
-        return penalty - log_shares[truths].sum(), {
-            "weights": votes.T @ residuals + slope
-        }
+        gradient = votes.T @ (np.exp(log_shares) - is_true) + slope
+        return penalty - log_shares @ is_true, {"weights": gradient}
 
     wanted = {"weights": Coefficients(np.full(n_members, usual), lowest=0)}
     return fit_penalised(loss, wanted)["weights"]

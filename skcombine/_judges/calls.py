@@ -28,8 +28,8 @@ from skcombine._sklearn import count_rows, take_rows
 from skcombine._types import Data
 from skcombine.exceptions import MemberWarning
 
-_TRIAL_ROWS = 5
-_SMALL_BATCH = 20  # a trial would slow it down, and could save little
+TRIAL_ROWS = 5
+SMALL_BATCH = 20  # a trial would slow it down, and could save little
 _MOST_FAILURES = 50
 _LOOP_THREAD = "skcombine event loop"
 _OTHER_LOOP = "different (event )?loop|Event loop is closed"
@@ -112,21 +112,17 @@ class Batch:
 
     def try_first(self, X: Data, check: Callable[[Data], object]) -> None:
         """Call ``check`` on the first few rows, once, so that errors come early."""
-        draws, next_draw = _DRAWS.get()
-        n_rows = count_rows(X)
-        # The rows get the draws that they will have in the batch, and use up none.
-        first_draws = draws[:_TRIAL_ROWS] if len(draws) == n_rows else ()
         with (
             self.trial_lock,
             self.in_force(),
-            _setting(_DRAWS, (first_draws, copy(next_draw))),
-            add_note(f"Found by trying each judge on the first {_TRIAL_ROWS} rows."),
+            _setting(_DRAWS, ((), copy(_DRAWS.get()[1]))),  # it uses up no draw
+            add_note(f"Found by trying each judge on the first {TRIAL_ROWS} rows."),
         ):
-            self.is_trial = not self.is_tried and n_rows > _SMALL_BATCH
+            self.is_trial = not self.is_tried and count_rows(X) > SMALL_BATCH
             self.is_tried = True
             try:
                 if self.is_trial:
-                    check(take_rows(X, np.arange(_TRIAL_ROWS)))
+                    check(take_rows(X, np.arange(TRIAL_ROWS)))
             finally:
                 self.is_trial = False
 

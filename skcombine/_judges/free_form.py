@@ -1,16 +1,15 @@
 """The majority vote on free-form answers."""
 
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import nullcontext
-from functools import lru_cache, partial
-from itertools import chain, islice, starmap
+from functools import lru_cache
+from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import bdtr
+from scipy.special import betainc
 from sklearn.utils import Tags
 
 from skcombine._checks import (
@@ -19,6 +18,7 @@ from skcombine._checks import (
     check_number,
     check_option,
     check_sample_weight,
+    check_share,
     check_weights,
     is_word,
     listing,
@@ -39,20 +39,19 @@ from skcombine._core.members import (
     is_trained,
     named_pairs,
 )
-from skcombine._data.outputs import Answer
 from skcombine._data.vote_table import VoteTable, warn_of_unaligned
 from skcombine._data.votes import report_failures
 from skcombine._decision import TIE_SLACK, c_at_1
 from skcombine._estimator import Estimator
 from skcombine._judges.ballots import (
-    Ballot,
-    BallotReader,
+    Ballots,
     Tally,
     learn_weights,
-    stored_cells,
+    ragged_cells,
+    stored_answers,
     stored_rows,
 )
-from skcombine._judges.calls import numbered_draws
+from skcombine._judges.calls import SMALL_BATCH, TRIAL_ROWS, numbered_draws
 from skcombine._labels import id_text, is_missing, is_rejected
 from skcombine._parallel import in_threads
 from skcombine._sklearn import (
@@ -60,9 +59,10 @@ from skcombine._sklearn import (
     count_rows,
     final_estimator,
     header_of,
+    labelled_part,
     take_rows,
 )
-from skcombine._types import Array, Data, Indices
+from skcombine._types import Array, Data, Floats, Indices
 
 
 class FreeFormCombiner(MemberParamsMixin, Estimator):
@@ -166,13 +166,11 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
         names = self._names(X)
         weights = None
         if self._learns:
-            truth = [] if y is None else self._read_truth(X, y)
-            known = np.flatnonzero([meaning is not None for meaning in truth])
-            if not len(known):
+            ballots = Ballots(self, None)
+            if y is None or not (truth := _read_truth(ballots, X, y)).any():
                 raise ValueError("weights='learned' needs true answers: fit(X, y).")
-            rows = self._ballots(take_rows(X, known), None)
-            labelled = zip(rows, (truth[row] for row in known), strict=True)
-            weights = learn_weights(labelled, _count_members(names, X))
+            tally = self._tally(labelled_part(X, truth > 0), ballots)
+            weights = learn_weights(tally, truth[truth > 0], _count_members(names, X))
         elif self.weights is not None:
             weights = self._given_weights(names, X)
         self.weights_ = weights
@@ -193,11 +191,11 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
         ndarray of shape (n_rows,)
             The answers as objects, with `reject_label` where there is none.
         """
-        answers = []
-        for tally in self._tallies(X):
-            won = tally.winner(self.alpha)
-            answers.append(self.reject_label if won is None else tally.spelling(won))
-        return np.fromiter(answers, object)
+        tally = self._tally(X, self._new_ballots(X))
+        rows, winners = tally.winners(self.alpha)
+        answers = np.fromiter([self.reject_label] * count_rows(X), object)
+        answers[rows] = tally.spelled(winners)
+        return answers
 
     def predict_support(self, X: Data) -> list[dict[Any, float]]:
         """Give each answer's share of the answers to its row.
@@ -212,7 +210,7 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
         list of dict
             For each row, the shares by answer, from the largest down.
         """
-        return [tally.support() for tally in self._tallies(X)]
+        return self._tally(X, self._new_ballots(X)).support()
 
     def score(
         self, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -233,16 +231,17 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
         float
             The accuracy, if every row has an answer.
         """
-        self._check_arguments(X)
-        truth = self._read_truth(X, y)
-        if None in truth:
+        ballots = self._new_ballots(X)
+        truth = _read_truth(ballots, X, y)
+        if not truth.all():
             raise ValueError(
-                f"y has no true answer in row {truth.index(None)}. Leave such rows out."
+                f"y has no true answer in row {truth.argmin()}. Leave such rows out."
             )
         weight = check_sample_weight(sample_weight, len(truth))
-        winners = [tally.winner(self.alpha) for tally in self._tallies(X)]
-        is_right = [won == true for won, true in zip(winners, truth, strict=True)]
-        return c_at_1(is_right, [won is None for won in winners], weight)
+        rows, winners = self._tally(X, ballots).winners(self.alpha)
+        meanings = np.zeros_like(truth)
+        meanings[rows] = ballots.cast[3, winners]
+        return c_at_1(meanings == truth, meanings == 0, weight)
 
     def __sklearn_is_fitted__(self) -> bool:
         return not self._learns or getattr(self, "_has_learned_", False)
@@ -270,9 +269,7 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
         if isinstance(self.weights, str):
             check_option("weights", self.weights, [None, "learned"])
         if self.alpha is not None:
-            check_number(
-                "alpha", self.alpha, lambda x: 0 <= x <= 1, "a share from 0 to 1"
-            )
+            check_share("alpha", self.alpha)
         check_option("on_error", self.on_error, ["raise", "missing"])
         check_n_jobs(self.n_jobs)
         is_repeated = check_count("max_draws", self.max_draws) > 1
@@ -309,12 +306,6 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
             choose_method(name, member, "label")
         check_cache_keys(members)
 
-    def _read_truth(self, X: Data, y: Any) -> list[Any]:
-        warn_of_unaligned(X, y)
-        truth = BallotReader(self.normalize, self.on_error).read_truth(y)
-        check_same_length(count_rows(X), len(truth))
-        return truth
-
     def _names(self, X: Data) -> list[str] | None:
         if not self._is_stored:
             return [name for name, _ in named_pairs(self.estimators)]
@@ -324,7 +315,7 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
         n_members = _count_members(names, X)
         return check_weights("weights", self.weights, n_members, "member", names or ())
 
-    def _weights_for(self, X: Data) -> list[float] | None:
+    def _weights_for(self, X: Data) -> Floats | None:
         """Give the weights in the order of X's members."""
         self._check_fitted()
         if self.weights is None:
@@ -344,36 +335,34 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
                 f"X has {n_members} members, but fit saw {len(weights)}. Give the same "
                 "ones in the same order, with None where one gave no answer."
             )
-        return weights.tolist()
+        return weights
 
-    def _ballots(self, X: Data, weights: list[float] | None) -> Iterator[list[Ballot]]:
-        """Give each row's ballots, asking no member whose weight is 0."""
-        reader = BallotReader(self.normalize, self.on_error)
-        if self._is_stored:
-            yield from starmap(reader.read, enumerate(stored_rows(X)))
-        else:
-            members = {
-                position: pair
-                for position, pair in enumerate(named_pairs(self.estimators))
-                if not is_word(pair[1], "drop")
-                and (weights is None or weights[position])
-            }
-            if not members:
-                raise ValueError("Every member that has a weight above 0 is 'drop'.")
-            yield from Sampler(self, members, X).run(reader)
-        reader.report()
-
-    def _tallies(self, X: Data) -> Iterator[Tally]:
+    def _new_ballots(self, X: Data) -> Ballots:
         self._check_arguments(X)
-        weights = self._weights_for(X)
-        return (Tally(row, weights) for row in self._ballots(X, weights))
+        return Ballots(self, self._weights_for(X))
+
+    def _tally(self, X: Data, ballots: Ballots) -> Tally:
+        """Add the answers to X to the ballots, and count them."""
+        if self._is_stored:
+            ballots.add(*stored_answers(X))
+        else:
+            Sampler(self, X, ballots).run()
+        ballots.report()
+        return Tally(ballots, count_rows(X))
+
+
+def _read_truth(ballots: Ballots, X: Data, y: Any) -> Indices:
+    warn_of_unaligned(X, y)
+    truth = ballots.read_truth(y)
+    check_same_length(count_rows(X), len(truth))
+    return truth
 
 
 def _count_members(names: list[str] | None, X: Data) -> int:
     """Count the members, for weights that must each belong to one."""
     if names is not None:
         return len(names)
-    lengths = set(map(len, stored_cells(X)))
+    lengths = set(map(len, stored_rows(X)))
     if len(lengths - {0}) > 1:
         raise ValueError(
             f"weights needs to know whose each answer is, but the rows of X hold from "
@@ -385,7 +374,7 @@ def _count_members(names: list[str] | None, X: Data) -> int:
 
 def _by_name(
     weights: Array, fitted: list[str], names: list[str], may_be_new: bool
-) -> list[float]:
+) -> Floats:
     """Put the weights of the fitted members in the order of the names."""
     weight_of = dict(zip(map(id_text, fitted), weights.tolist(), strict=True))
     if new := [name for name in names if id_text(name) not in weight_of]:
@@ -393,17 +382,18 @@ def _by_name(
         if not may_be_new:
             raise ValueError(f"{found} Correct the names, or fit again.")
         warn(f"{found} A new member gets the mean weight.")
-    mean = float(weights.mean())
-    return [weight_of.get(id_text(name), mean) for name in names]
+    return np.array([weight_of.get(id_text(name), weights.mean()) for name in names])
 
 
 @lru_cache(maxsize=1 << 16)
-def samples_to_settle(first: int, second: int, n_left: int, probability: float) -> int:
+def samples_to_settle(
+    first: float, second: float, n_left: int, probability: float
+) -> int:
     """Count the fewest samples that would stop a row if its leader got them all."""
 
     def would_stop(more: int) -> bool:
         lead = first + more
-        chance = float(bdtr(lead, lead + second + 1, 0.5))
+        chance = float(betainc(second + 1, lead + 1, 0.5))
         is_likely = lead > second and chance >= probability * (1 - TIE_SLACK)
         return is_likely or lead - second > n_left - more
 
@@ -413,61 +403,65 @@ def samples_to_settle(first: int, second: int, n_left: int, probability: float) 
 class Sampler:
     """Asks the members of a `FreeFormCombiner` in turn about the rows of X.
 
-    Of n members, a row's sample s is draw s // n of member s % n. ``members`` has the
-    (name, member) pairs to ask, by their position in the combiner.
+    Of n members, a row's sample s is draw s // n of member s % n. A member whose weight
+    is 0 is not one of them.
     """
 
-    def __init__(
-        self, combiner: Any, members: dict[int, tuple[str, Any]], X: Data
-    ) -> None:
+    def __init__(self, combiner: Any, X: Data, ballots: Ballots) -> None:
         self.combiner = combiner
-        self.members = members
         self.X = X
-        self.batches = {n: batch_for(member) for n, (_, member) in members.items()}
+        self.ballots = ballots
+        self.members = named_pairs(combiner.estimators)
+        self.batches = {
+            position: batch_for(member)
+            for position, (_, member) in enumerate(self.members)
+            if not is_word(member, "drop")
+            and (ballots.member_weights is None or ballots.member_weights[position])
+        }
+        if not self.batches:
+            raise ValueError("Every member that has a weight above 0 is 'drop'.")
         self.next_draw: dict[str, int] | None = {} if combiner.max_draws > 1 else None
         self.errors: dict[str, Exception] = {}
         self.has_reply = False
 
-    def run(self, reader: BallotReader) -> list[list[Ballot]]:
-        """Give each row's ballots, in the order of its samples."""
-        probability = self.combiner.stop_probability
-        limit = opening = int(self.combiner.max_draws) * len(self.members)
-        if probability is not None:
-            # Members differ, so the first few may not settle a row for all of them.
-            opening = max(
-                samples_to_settle(0, 0, limit, probability), len(self.members)
-            )
-        batches = [*filter(None, self.batches.values())]
-        for batch in batches:
-            batch.defers_report = self.next_draw is not None
-
-        ballots: list[list[Ballot]] = [[] for _ in range(count_rows(self.X))]
-        wanted = dict.fromkeys(range(len(ballots)), range(opening))
-        while wanted:
-            answers = self._draw(wanted)
-            drawn = wanted
-            wanted = {}
-            for row, samples in drawn.items():
-                ballots[row] += reader.read(row, islice(answers, len(samples)))
-                counts = Counter(ballot.meaning for ballot in ballots[row])
-                first, second, *_ = *sorted(counts.values(), reverse=True), 0, 0
-                n_left = limit - samples.stop
-                if more := samples_to_settle(first, second, n_left, probability):
-                    wanted[row] = range(samples.stop, samples.stop + more)
-
-        for batch in batches:
+    def run(self) -> None:
+        """Draw in rounds, until no row needs another sample."""
+        drawn = np.zeros(count_rows(self.X), np.intp)
+        more = self._still_needed(drawn)
+        judges = [*filter(None, self.batches.values())]
+        if judges and len(drawn) > SMALL_BATCH:  # so that errors come early
+            more = (np.arange(len(drawn)) < TRIAL_ROWS) * len(self.batches)
+        for batch in judges:
+            batch.defers_report = True
+        while more.any():
+            rows, samples = ragged_cells(more)
+            self._draw(rows, drawn[rows] + samples)
+            drawn += more
+            more = self._still_needed(drawn)
+        for batch in judges:
             batch.report("draw")
         report_failures(self.errors, self.has_reply)
-        return ballots
 
-    def _draw(self, wanted: dict[int, range]) -> Iterator[tuple[int, Any]]:
-        """Give (member, answer) for each row's samples, asking each member once."""
-        rows = np.repeat([*wanted], [*map(len, wanted.values())])
-        draws, turns = np.divmod([*chain(*wanted.values())], len(self.members))
-        positions = np.take([*self.members], turns)
+    def _still_needed(self, drawn: Indices) -> Indices:
+        """Count the samples that each row is sure to need, after so many."""
+        probability = self.combiner.stop_probability
+        n_left = int(self.combiner.max_draws) * len(self.batches) - drawn
+        if probability is None:
+            return n_left
+        tally = Tally(self.ballots, len(drawn))
+        more = map(
+            samples_to_settle, tally.top, tally.second, n_left, repeat(probability)
+        )
+        # Members differ, so the first few may not settle a row for all of them.
+        return np.maximum(list(more), len(self.batches) - drawn)
+
+    def _draw(self, rows: Indices, samples: Indices) -> None:
+        """Add these samples of these rows to the ballots, asking each member once."""
+        draws, turns = np.divmod(samples, len(self.batches))
+        positions = np.take([*self.batches], turns)
         answers = np.full(len(rows), None)
 
-        def visit(position: int, is_trial: bool) -> None:
+        def visit(position: int) -> None:
             own = positions == position
             batch = self.batches[position]
             is_whole = np.array_equal(rows[own], np.arange(count_rows(self.X)))
@@ -477,41 +471,25 @@ class Sampler:
                     numbered_draws(draws[own].tolist(), self.next_draw),
                     batch.in_force() if batch else nullcontext(),
                 ):
-                    if is_trial:
-                        batch.try_first(X, partial(self._try, position, rows[own]))
-                    else:
-                        answers[own] = self._ask(position, X)
-                        self.has_reply = True
+                    answers[own] = self._ask(*self.members[position], X)
+                self.has_reply = True
             except MemberError as failure:
                 self.errors.setdefault(*failure.args)
 
-        asked = np.unique(positions).tolist()
-        judges = [*filter(self.batches.get, asked)]
-        in_threads(partial(visit, is_trial=True), judges, self.combiner.n_jobs)
-        in_threads(partial(visit, is_trial=False), asked, self.combiner.n_jobs)
-        return zip(positions.tolist(), answers.tolist(), strict=True)
+        in_threads(visit, np.unique(positions).tolist(), self.combiner.n_jobs)
+        self.ballots.add(rows, positions, answers)
+        unequal = self.ballots.cast[1, self.ballots.weights != 1]
+        if self.combiner.stop_probability is not None and len(unequal):
+            raise ValueError(
+                "stop_probability needs equal votes, but member "
+                f"{self.members[unequal[0]][0]!r} gave an Answer with a confidence. "
+                "Give plain answers, or set stop_probability=None."
+            )
 
-    def _try(self, position: int, rows: Indices, X: Data) -> None:
-        """Read the answers on the first of these rows, so that errors come early."""
-        reader = BallotReader(self.combiner.normalize, self.combiner.on_error)
-        for row, answer in zip(rows, self._ask(position, X).tolist(), strict=False):
-            reader.read(row, [(position, answer)])
-
-    def _ask(self, position: int, X: Data) -> Array:
+    def _ask(self, name: str, member: Any, X: Data) -> Array:
         """Give a member's answers, of shape (n_rows,), with None where it abstains."""
-        name, member = self.members[position]
         given = ask(name, member, X, "label", self.combiner.on_error)
         answers = given.labels(name, count_rows(X))
-        if self.combiner.stop_probability is not None and not all(
-            is_missing(a.label) or is_missing(a.confidence)
-            for a in answers
-            if isinstance(a, Answer)
-        ):
-            raise ValueError(
-                f"stop_probability needs equal votes, but member {name!r} gave an "
-                "Answer with a confidence. Give plain answers, or set "
-                "stop_probability=None."
-            )
         owner = final_estimator(getattr(member, "__self__", member))
         # A nested FreeFormCombiner may be unfitted, and then has only the argument.
         reject = getattr(owner, "reject_label_", getattr(owner, "reject_label", None))

@@ -128,13 +128,8 @@ class Judge(VersionedMixin):
         return np.fromiter(votes, dtype=object)
 
     def __repr__(self) -> str:
-        arguments = [_name_of(self.function)]
-        for name, default in Judge.__init__.__kwdefaults__.items():  # type: ignore[union-attr]
-            value = getattr(self, name)
-            if type(value) is not type(default) or value != default:
-                text = _name_of(value) if callable(value) else show(value)
-                arguments.append(f"{name}={text}")
-        return f"{type(self).__name__}({', '.join(arguments)})"
+        key = "" if self.cache_key is None else f", cache_key={show(self.cache_key)}"
+        return f"{type(self).__name__}({_name_of(self.function)}{key})"
 
     def __sklearn_clone__(self) -> Self:
         return self  # it learns nothing, and its client may not survive a copy

@@ -75,7 +75,7 @@ def test_normalize_reads_answers_and_truth_alike():
     with pytest.raises(ValueError, match="normalize on the answer 'dunno' in row 0"):
         stored(normalize=Fraction).predict(rows)
     vote = stored(normalize=Fraction, on_error="missing")
-    with pytest.warns(MemberWarning, match="failed on 1 answers.*'dunno'"):
+    with pytest.warns(MemberWarning, match="failed on 1 different.*'dunno'"):
         assert vote.score(rows, [0.5, "1"], sample_weight=[3, 1]) == 0.75
     with pytest.raises(ValueError, match="in row 1 of y"):
         vote.score(rows, [0.5, "one"])
@@ -152,7 +152,7 @@ def test_it_clones_pickles_and_can_be_searched():
     ("arguments", "X", "y", "message"),
     [
         ({}, ["a", "b"], "ab", "row 0 is 'a'"),
-        ({}, [[Answer("a", -0.1)]], "a", "confidence -0.1"),
+        ({}, [[Answer("a", -0.1)]], "a", "0 or more.*-0.1"),
         ({}, [[Answer("a", "high")]], "a", "confidence 'high'"),
         ({}, [["a"]], [None], "no true answer in row 0"),
         ({}, [["a"]], "ab", "inconsistent numbers"),

@@ -427,7 +427,7 @@ def test_one_text_is_not_a_list_of_rows():
 
 def test_repr_clone_and_pickle(judge):
     shown = Judge(partial(ask, "secret"), parse=Client(1), cache_key="v1")
-    assert repr(shown) == "Judge(partial(ask, ...), parse=Client(...), cache_key='v1')"
+    assert repr(shown) == "Judge(partial(ask, ...), cache_key='v1')"
     assert clone(judge) is judge
     assert not hasattr(judge, "fit")
     saved = pickle.dumps(judge, 0)

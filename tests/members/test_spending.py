@@ -254,7 +254,7 @@ def test_a_bad_argument_is_refused_before_any_call(run, named):
 @pytest.mark.parametrize(
     ("reply", "options", "named"),
     [
-        (Answer("a", -0.5), {}, "has the confidence -0.5"),
+        (Answer("a", -0.5), {}, "0 or more.*-0.5"),
         ("three", {"normalize": float}, "Raised by normalize"),
         ({"answer": 3}, {}, "cannot be counted"),
         (Answer("a", 0.5), {"stop_probability": 0.95}, "needs equal votes"),
