@@ -195,7 +195,7 @@ class Threshold:
 
     def answers(self, engine: Any, table: Any, n_jobs: int | None) -> Codes:
         """Decide each row as cheaply as possible."""
-        return engine.answers(table, self, n_jobs)
+        return self.decide(engine.lead(table, n_jobs))
 
     def ranking(self, lead: Lead, proba: Callable[[], Floats]) -> Lead:
         """Give each row's best guess, with a support that is lowest where it abstains.

@@ -44,6 +44,7 @@ from skcombine.rules._fitter import (
     fit_penalised,
     softmax_loss,
 )
+from skcombine.rules._linear import padded
 from skcombine.rules._naive_bayes import warn_of_telling_silence
 from skcombine.rules._soft_vote import Borda, SoftVote
 
@@ -153,17 +154,22 @@ class Auto(LearningRule):
         self._has_labels_ = bool(truth.max() >= 0)
         self._reads_silence_ = False
         self._tie_order_: Indices | None = None
+        self._scales_: Named = {}
+        trust = 0.0
+        if table.holds_votes and truth.min() < 0:
+            trust = trust_in_agreement(table, weight)
+        if trust:
+            self._scales_ = fit_to_agreement(table, weight)
         if self._has_labels_:
-            fitted, self._scales_ = self._fit_to_labels(table, truth, weight)
+            self._coefficients_ = self._fit_to_labels(table, truth, weight, trust)
         else:
-            fitted, self._scales_ = self._fit_without_labels(table, weight)
-        self._bias_ = fitted.pop("bias")
-        self._coefficients_ = fitted
+            self._coefficients_ = self._fit_without_labels(table, weight, trust)
+        self._bias_ = self._coefficients_.pop("bias")
 
     def _fit_without_labels(
-        self, table: OutputTable, weight: Floats
-    ) -> tuple[Named, Named]:
-        """Give the coefficients at which a fit would start, and the scales."""
+        self, table: OutputTable, weight: Floats, trust: float
+    ) -> Named:
+        """Measure the scales, and give the coefficients at which a fit would start."""
         if self.class_weight is not None:
             raise ValueError(
                 f"class_weight={show(self.class_weight)} weighs the labelled rows, but "
@@ -175,35 +181,26 @@ class Auto(LearningRule):
             self._tie_order_ = least_voted_first(votes, weight)
         levels = np.full(len(self.levels_), "label")
         fills_gaps = np.full(len(levels), self.silence != "evidence")
-        scales = measure(votes, None, weight, levels, fills_gaps & (not are_keywords))
+        scales = self._scales_
+        scales |= measure(votes, None, weight, levels, fills_gaps & (not are_keywords))
         if not scales["n_votes"].any():  # live members, which were not asked
             scales["n_votes"] = np.full(len(levels), weight.sum())
         if "score" in self.levels_ and table.n_classes == 2 and table.has_vote().any():
             scales["margins"] = margin_quantiles(table, weight)
-        trust = trust_in_agreement(table, weight) if table.holds_votes else 0.0
         (prior,) = _priors(scales, weight.sum(), False, trust)
         fitted = prior.start() | {"bias": np.zeros(table.n_classes)}
         if trust:
-            scales["evidence"], scales["kinds"] = fit_to_agreement(table, weight)
             fitted["agreement"] = np.array([trust])
-        return fitted, scales
+        return fitted
 
     def _fit_to_labels(
-        self, table: OutputTable, truth: Indices, weight: Floats
-    ) -> tuple[Named, Named]:
-        """Give the fitted coefficients, and the scales of their terms."""
+        self, table: OutputTable, truth: Indices, weight: Floats, trust: float
+    ) -> Named:
+        """Measure the scales of the terms, and give their fitted coefficients."""
         levels = np.array(self.levels_)
         votes = table.as_votes()
-        is_labelled = truth >= 0
-        self._rows_to_learn_from(table, weight * is_labelled)  # refuses none
+        self._rows_to_learn_from(table, weight * (truth >= 0))  # refuses none
         is_telling = self._telling_members(votes, truth, weight)
-        agreement = {}
-        trust = 0.0
-        if table.holds_votes and not is_labelled.all():
-            trust = trust_in_agreement(table, weight)
-        if trust:
-            agreement["evidence"], agreement["kinds"] = fit_to_agreement(table, weight)
-
         truth, weight = with_clear_rows(votes, truth, weight, _CLEAR_ROWS)
         counts = np.bincount(truth.clip(0), weight, table.n_classes).astype(float)
         weight = weight * self._class_weights(table.classes, counts)[truth]
@@ -213,12 +210,13 @@ class Auto(LearningRule):
         table = table.block(rows)
         truth = truth[rows]
         weight = weight[rows]
-        scales = measure(table, truth, weight, levels, ~is_telling) | agreement
+        scales = self._scales_
+        scales |= measure(table, truth, weight, levels, ~is_telling)
         fitted = _fit_coefficients(table, truth, weight, scales, has_tables, trust)
         if is_small and table.n_classes > 2 and scales["probability"].any():
             form = AutoForm(fitted, scales, table, self._reads_silence_)
             fitted["probability table"] = _fit_tables(form, table, truth, weight)
-        return fitted, scales
+        return fitted
 
     def _telling_members(
         self, votes: OutputTable, truth: Indices, weight: Floats
@@ -280,9 +278,8 @@ class Auto(LearningRule):
         return check_weights("class_weight", weights, len(labels), "class")
 
     def _member_weights(self, panel: Panel) -> Floats:
-        weights = self.weights_
         n_new = len(panel.names) - len(self.levels_)
-        return np.pad(weights, (0, n_new), "mean")
+        return np.pad(self.weights_, (0, n_new), "mean")
 
     def _active_members(self, panel: Panel) -> Mask:
         return np.ones(len(panel.names), dtype=bool)
@@ -321,13 +318,11 @@ class Auto(LearningRule):
 
     def _with_unseen(self, n_members: int) -> tuple[Named, Named]:
         """Give the coefficients and scales, with unseen members as average voters."""
-
-        def padded(name: str, own: Array) -> Array:
-            n_new = 0 if name in _SHARED else n_members - len(own)
-            return np.concatenate([own, np.zeros((n_new, *own.shape[1:]), own.dtype)])
-
         fitted, scales = (
-            {name: padded(name, own) for name, own in named.items()}
+            {
+                name: own if name in _SHARED else padded(own, n_members)
+                for name, own in named.items()
+            }
             for named in (self._coefficients_, self._scales_)
         )
         is_seen = scales["n_votes"] > 0
@@ -509,7 +504,7 @@ def _log_prior(counts: Array) -> Floats:
     """Give the classes' log shares, which stay even until they clearly are not."""
     # A class with no label at all may only have been passed over, so it is not barred.
     seen = counts[counts > 0]
-    chi_square = np.sum((seen - seen.mean()) ** 2) / seen.mean()
+    chi_square = len(seen) * seen.var() / seen.mean()
     by_chance = _CLEARLY_UNEVEN * (len(seen) - 1)
     trust = 1 - by_chance / chi_square if chi_square > by_chance else 0
     shares = (counts.clip(seen.min()) + 1) / (seen.mean() + 1)

@@ -22,12 +22,12 @@ from skcombine._checks import listing, warn
 from skcombine._data.outputs import OutputTable
 from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.rules._dawid_skene import log_support
-from skcombine.rules._fitter import Design, Named
-from skcombine.rules._linear import SoftmaxForm, vote_term
+from skcombine.rules._fitter import Design, Named, sample_of
+from skcombine.rules._linear import SoftmaxForm, by_rows, one_hot, vote_term
 from skcombine.rules._soft_vote import softened_log
 
-POOL_ADDEND = 0.001  # it is rare that all members make a confident mistake
-LOG_SCALE, SCORE_SCALE, FURTHEST_SCORE = 0.25, 0.5, 3.0
+_POOL_ADDEND = 0.001  # it is rare that all members make a confident mistake
+_LOG_SCALE, _SCORE_SCALE, _FURTHEST_SCORE = 0.25, 0.5, 3.0
 TIED_PROBABILITY = 1e-6  # wider than single precision's rounding
 _N_QUANTILES = 31  # one less than a power of two, for the search in `_ranks`
 _TRIMS = np.array([1, 4, 9, 13]) / 30  # the shares of scores to clip, at each end
@@ -75,34 +75,46 @@ def designs_of(
     ranked = table
     if "offset" in scales:
         ranked = OutputTable(table.by_member - scales["offset"][:, None], table.panel)
-    rows, members, codes = ranked.as_votes().triples()
-    is_alone = np.ones(len(rows))
+    votes = ranked.as_votes()
+    rows, members, codes = votes.triples()
+    values = np.ones(len(rows))
     if not table.holds_votes:
-        top = ranked.by_member.max(axis=2) - scales["tie"][:, None]
-        is_alone *= np.sum(ranked.by_member >= top[:, :, None], 2)[members, rows] == 1
-    share = scales["share"]
-    factors, tables, mean = _of_votes(table, rows, members, codes, is_alone, share)
-    designs = {
-        "vote": factors,
-        "vote table": tables,
-        "panel table": Design(lambda w: w.T @ mean, lambda r: mean @ r.T),
-    }
+        values = _alone_on_top(ranked.by_member, scales)[members, rows, codes]
+    designs = {}
+
+    def add_votes(name: str, values: Floats, owners: Mask) -> Floats:
+        """Add a factor and a (votes, classes) table for each owner; give their mean."""
+        cells = codes.astype(int) * len(table) + rows
+        shape = table.n_classes * len(table), len(owners)
+        terms = sparse.coo_array((values, (cells, members)), shape)
+        is_cast = by_rows(rows, members, owners[members], (len(table), len(owners)))
+        designs[name], mean = _factors(terms, is_cast, scales["share"] * owners)
+        designs[f"{name} table"] = _tables_on(
+            one_hot(votes, table.n_classes, values), table.n_classes
+        )
+        return mean
+
+    mean = add_votes("vote", values, np.ones(len(scales["share"]), bool))
+    designs["panel table"] = Design(lambda w: w.T @ mean, lambda r: mean @ r.T)
     if "evidence" in scales:
         scores = log_support(table, scales["evidence"], scales["kinds"])
         designs["agreement"] = Design.times(scores)
     if is_ordered:
-        shapes = order_shapes(table.n_classes).items()
-        designs |= {name: _spread(factors, shape) for name, shape in shapes}
+        for name, shape in order_shapes(table.n_classes).items():
+            designs[name] = _spread(designs["vote"], shape)
     if scales["rank"].any():
-        own = scales["rank"][members]
-        stated = table.cast_confidence()
-        values = is_alone[own]  # a vote with no confidence counts as a middling one
-        if stated is not None:
-            values *= 2 * _ranks(scales["quantiles"], members[own], stated[own])
-        designs["rank"], designs["rank table"], _ = _of_votes(
-            table, rows[own], members[own], codes[own], values, share * scales["rank"]
-        )
+        ranks: Any = 0.5  # a vote with no confidence counts as a middling one
+        if (stated := table.cast_confidence()) is not None:
+            ranks = _ranks(scales["quantiles"], members, stated)
+        add_votes("rank", 2 * ranks * values * scales["rank"][members], scales["rank"])
     return designs if table.holds_votes else designs | _designs_of_scores(table, scales)
+
+
+def _alone_on_top(scores: Any, scales: Named) -> Any:
+    """Put a 1 on the top class of (members, rows, classes) scores, unless tied."""
+    top = scores.max(axis=2, keepdims=True)
+    is_top = (scores >= top - _each(scales["tie"])).astype(float)
+    return is_top * (is_top.sum(axis=2, keepdims=True) < 2.0).astype(float)
 
 
 def order_shapes(n_classes: int) -> Named:
@@ -141,41 +153,13 @@ def _factors(values: Any, is_cast: Any, share: Floats) -> tuple[Design, Floats]:
     return Design(total, gradient), mean
 
 
-def _of_votes(
-    table: OutputTable,
-    rows: Indices,
-    members: Array,
-    codes: Array,
-    values: Floats,
-    share: Floats,
-) -> tuple[Design, Design, Floats]:
-    """Lay out terms that are zero but for the class voted.
-
-    This gives the design of a factor for each member, that of a (votes, classes) table
-    for each, to which a gap adds nothing, and the (classes, rows) mean term.
-    """
-    n_rows = len(table)
-    n_classes = table.n_classes
-    n_members = len(share)
-    starts = np.searchsorted(rows, np.arange(n_rows + 1))
-    codes = codes.astype(int)
-    terms = sparse.coo_array(
-        (values, (codes * n_rows + rows, members)), (n_classes * n_rows, n_members)
+def _tables_on(features: Any, n_classes: int) -> Design:
+    """Give each member a (classes, classes) table on (rows, members x classes)."""
+    by_feature = features.T
+    return Design(
+        lambda tables: (features @ tables.reshape(-1, n_classes)).T,
+        lambda residual: (by_feature @ residual.T).reshape(-1, n_classes, n_classes),
     )
-    is_cast = sparse.csr_array(
-        (np.ones(len(rows)), members, starts), (n_rows, n_members)
-    )
-    factors, mean = _factors(terms, is_cast, share)
-    columns = members.astype(int) * n_classes + codes
-    by_row = sparse.csr_array(
-        (values, columns, starts), (n_rows, n_members * n_classes)
-    )
-    by_vote = by_row.T
-    tables = Design(
-        lambda tables: (by_row @ tables.reshape(-1, n_classes)).T,
-        lambda residual: (by_vote @ residual.T).reshape(-1, n_classes, n_classes),
-    )
-    return factors, tables, mean
 
 
 def _spread(votes: Design, shape: Floats) -> Design:
@@ -185,41 +169,46 @@ def _spread(votes: Design, shape: Floats) -> Design:
 
 
 def _designs_of_scores(table: OutputTable, scales: Named) -> dict[str, Design]:
-    scores = table.by_member.transpose(0, 2, 1).copy()
-    n_classes = table.n_classes
-
-    def terms(values: Floats, owners: Mask) -> tuple[Design, Floats]:
-        is_cast = table.is_cast() & owners[:, None]
-        values = np.where(is_cast[:, None], values, 0).reshape(len(values), -1)
-        return _factors(values.T, 1.0 * is_cast.T, scales["share"] * owners)
-
+    scores = table.by_member.mT.copy().mT  # the rows are then contiguous
     designs = {}
-    if (owners := scales["probability"]).any():
-        logs = LOG_SCALE * softened_log(scores.clip(0), n_classes)
-        designs["probability"], mean = terms(scores, owners)
-        designs["log"], _ = terms(logs, owners)
-        designs["pool"] = Design.times(np.log(mean + POOL_ADDEND / n_classes))
-    if (owners := scales["score"]).any():
-        designs["score"], _ = terms(SCORE_SCALE * _standardised(scores, scales), owners)
+    for name, features in _features(scores, scales, table.n_classes).items():
+        owners = scales["score" if name == "score" else "probability"]
+        is_cast = table.is_cast() & owners[:, None]
+        values = np.where(is_cast[:, None], features.mT, 0).reshape(len(owners), -1)
+        designs[name], mean = _factors(
+            values.T, 1.0 * is_cast.T, scales["share"] * owners
+        )
+        if name == "probability":
+            designs["pool"] = Design.times(_pooled_log(mean, table.n_classes))
     return designs
+
+
+def _features(scores: Any, scales: Named, n_classes: int) -> dict[str, Any]:
+    """Give, by name, the features of (members, rows, classes) scores."""
+    features = {}
+    if scales["probability"].any():
+        features["probability"] = scores
+        features["log"] = _LOG_SCALE * softened_log(np.maximum(scores, 0.0), n_classes)
+    if scales["score"].any():
+        features["score"] = _SCORE_SCALE * _standardised(scores, scales, n_classes)
+    return features
+
+
+def _pooled_log(mean: Any, n_classes: int) -> Any:
+    return np.log(mean + _POOL_ADDEND / n_classes)
 
 
 def probability_tables(table: OutputTable, owners: Mask) -> Design:
     """Give each member a (classes, classes) table on its centred probabilities."""
-    n_classes = table.n_classes
-    centred = np.nan_to_num(table.by_member - 1 / n_classes) * _each(owners)
-    features = centred.transpose(0, 2, 1).reshape(-1, len(table))
-    return Design(
-        lambda tables: tables.reshape(-1, n_classes).T @ features,
-        lambda residual: (features @ residual.T).reshape(-1, n_classes, n_classes),
-    )
+    centred = np.nan_to_num(table.by_member - 1 / table.n_classes) * _each(owners)
+    return _tables_on(np.concatenate(centred, axis=1), table.n_classes)
 
 
-def _standardised(scores: Floats, scales: Named) -> Floats:
-    """Put (members, classes, rows) scores on one scale."""
-    centred = scores - scores.mean(1, keepdims=True) - scales["centre"][:, :, None]
-    z: Floats = centred / scales["spread"][:, None, None]
-    return z.clip(-FURTHEST_SCORE, FURTHEST_SCORE)
+def _standardised(scores: Any, scales: Named, n_classes: int) -> Any:
+    """Put (members, rows, classes) scores on one scale."""
+    centred = scores - scores.sum(axis=2, keepdims=True) / float(n_classes)
+    z = (centred - scales["centre"][:, None]) / _each(scales["spread"])
+    return np.minimum(np.maximum(z, -_FURTHEST_SCORE), _FURTHEST_SCORE)
 
 
 def _scales_of_scores(table: OutputTable, truth: Indices, weight: Floats) -> Named:
@@ -227,15 +216,12 @@ def _scales_of_scores(table: OutputTable, truth: Indices, weight: Floats) -> Nam
 
     A few huge scores would flatten all the rest, but a rare class lives in a tail.
     """
-    if len(table) > _SCALE_ROWS:
-        rows = np.sort(np.random.default_rng(0).permutation(len(table))[:_SCALE_ROWS])
-        table = table.block(rows)
-        truth = truth[rows]
-        weight = weight[rows]
-    counts = table.is_cast() * weight
+    rows = sample_of(weight > 0, _SCALE_ROWS)
+    table = table.block(rows)
+    counts = table.is_cast() * weight[rows]
     counts /= np.maximum(counts.sum(axis=1, keepdims=True), np.finfo(float).tiny)
     scores = np.nan_to_num(table.by_member)
-    is_true = truth == np.arange(table.n_classes)[:, None]
+    is_true = truth[rows] == np.arange(table.n_classes)[:, None]
 
     def centred(values: Array) -> Floats:
         offsets: Floats = values - np.sum(values * counts[:, None], 2, keepdims=True)
@@ -243,11 +229,11 @@ def _scales_of_scores(table: OutputTable, truth: Indices, weight: Floats) -> Nam
         return offsets / np.linalg.norm(offsets, axis=(1, 2), keepdims=True).clip(1e-9)
 
     def correlation(scales: Named) -> Array:
-        z = _standardised(scores.transpose(0, 2, 1), scales)
+        z = _standardised(scores, scales, table.n_classes).mT
         return np.asarray(np.sum(centred(z) * centred(is_true), axis=(1, 2)))
 
     best = _centres_and_spreads(scores, counts)
-    to_beat = correlation(best) + _CLEAR_GAIN + weight.sum() ** -0.5
+    to_beat = correlation(best) + _CLEAR_GAIN + weight[rows].sum() ** -0.5
     weights = np.broadcast_to(counts[:, :, None], scores.shape)
     steps = np.array([_TRIMS, 1 - _TRIMS]).T * (1 - 1e-9)  # rounding then moves none
     bounds = np.quantile(
@@ -356,14 +342,16 @@ class AutoForm(SoftmaxForm):
         self.is_ordered = "above" in fitted
         # What a vote adds to each class, and the mean vote in place of a missing one.
         coef = fitted["vote"]
-        self.of_mean = None
+        of_mean = scales["share"] * coef
         if "vote table" in fitted:
             shapes = order_shapes(table.n_classes) if self.is_ordered else {}
             shapes["vote"] = np.eye(table.n_classes)
-            own = sum(fitted[name][:, None, None] * shapes[name] for name in shapes)
+            own = sum(_each(fitted[name]) * shapes[name] for name in shapes)
             shared = fitted["panel table"] / len(coef)
-            self.of_mean = scales["share"][:, None, None] * own + shared
-            coef = np.pad(own + shared + fitted["vote table"], [(0, 0), (0, 1), (0, 0)])
+            for_missing = (0, 0), (0, 1), (0, 0)
+            coef = np.pad(own + shared + fitted["vote table"], for_missing)
+            of_mean = np.pad(_each(scales["share"]) * own + shared, for_missing)
+        self.stand_in = vote_term(of_mean, table)
         super().__init__([vote_term(coef, table)], bias, table, None, reads_silence)
         is_sum = fitted.keys().isdisjoint(["rank", "agreement"])
         self.is_bounded = self.forecasts = table.holds_votes and is_sum
@@ -390,46 +378,29 @@ class AutoForm(SoftmaxForm):
 
     @cached_property
     def extremes(self) -> Floats:
-        least, most = self.terms[0].extremes()
-        if self.of_mean is not None:
-            least = np.minimum(least, self.of_mean.min(axis=1))
-            most = np.maximum(most, self.of_mean.max(axis=1))
-        return np.array([least, most])
+        least, most = np.stack([self.terms[0].extremes(), self.stand_in.extremes()], 1)
+        return np.array([least.min(axis=0), most.max(axis=0)])
 
     def trace(self, outputs: Any, is_active: Mask) -> Any:
         """Give the totals in operations that export can follow; no score is missing."""
         fitted = self.fitted
         scales = self.scales
-        n_classes = self.n_classes
-        votes = outputs
-        is_cast = outputs.sum(axis=2, keepdims=True)
-        if not self.holds_votes:  # each member votes for its top class, unless tied
-            top = outputs.max(axis=2, keepdims=True)
-            is_top = (outputs >= top - _each(scales["tie"])).astype(float)
-            votes = is_top * (is_top.sum(axis=2, keepdims=True) < 2.0).astype(float)
-            has_scores = _each(scales["probability"] | scales["score"])
-            is_cast = np.minimum(np.maximum(top, has_scores), 1.0)
+        votes = outputs if self.holds_votes else _alone_on_top(outputs, scales)
+        has_scores = _each(scales["probability"] | scales["score"])
+        is_cast = outputs.max(axis=2, keepdims=True)
+        is_cast = np.minimum(np.maximum(is_cast, has_scores), 1.0)
         mean = votes.sum(axis=0) / np.maximum(is_cast.sum(axis=0), 1.0)
-        if self.of_mean is None:
-            added = mean * _each(scales["share"] * fitted["vote"]) * (1.0 - is_cast)
-        else:
-            added = mean @ self.of_mean * (1.0 - is_cast)
-        totals = super().trace(votes, is_active)
-        if "probability" in fitted:
-            logs = softened_log(np.maximum(outputs, 0.0), n_classes)
-            added = added + logs * _each(LOG_SCALE * fitted["log"])
-            added = added + outputs * _each(fitted["probability"])
-            owners = scales["probability"]
-            mean = (outputs * _each(owners / owners.sum())).sum(axis=0)
-            totals = totals + np.log(mean + POOL_ADDEND / n_classes) * fitted["pool"]
+        added = self.stand_in.trace(mean, is_active) * (1.0 - is_cast)
+        for name, features in _features(outputs, scales, self.n_classes).items():
+            added = added + features * _each(fitted[name])
         if "probability table" in fitted:
-            added = added + (outputs - 1 / n_classes) @ fitted["probability table"]
-        if "score" in fitted:
-            centred = outputs - outputs.sum(axis=2, keepdims=True) / float(n_classes)
-            z = (centred - scales["centre"][:, None]) / _each(scales["spread"])
-            z = np.minimum(np.maximum(z, -FURTHEST_SCORE), FURTHEST_SCORE)
-            added = added + z * _each(SCORE_SCALE * fitted["score"])
-        return totals + added.sum(axis=0)
+            added = added + (outputs - 1 / self.n_classes) @ fitted["probability table"]
+        totals = super().trace(votes, is_active) + added.sum(axis=0)
+        if "pool" not in fitted:
+            return totals
+        owners = scales["probability"]
+        mean = (outputs * _each(owners / owners.sum())).sum(axis=0)
+        return totals + _pooled_log(mean, self.n_classes) * fitted["pool"]
 
     def warn_of_changes(self, table: OutputTable, is_live: bool) -> None:
         scales = self.scales

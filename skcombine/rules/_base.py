@@ -17,7 +17,6 @@ from skcombine._data.outputs import OutputTable, Panel
 from skcombine._decision import (
     TIE_SLACK,
     Lead,
-    Threshold,
     first_leader,
     lead_in,
     tied_for_top,
@@ -30,7 +29,6 @@ from skcombine.rules._outputs import Outputs, as_outputs, table_in
 
 ANOTHER_RULE = "Try rules.Auto, or use that member alone."
 _BLOCK_CELLS = 1 << 17  # small enough for the cache, large enough to repay each call
-NARROW = 48  # up to this many classes, a pass over the rows for each is the fastest way
 
 #: From some tied rows and their (candidates, rows) leaders to the class that wins each.
 TieWinner: TypeAlias = Callable[[Indices, Mask], Codes]
@@ -441,18 +439,6 @@ class Engine(ABC):
         _each_block(fill, table, self.block_rows, n_jobs)
         return lead
 
-    def answers(
-        self, table: OutputTable, threshold: Threshold, n_jobs: int | None = None
-    ) -> Codes:
-        """Give each row's answer: a class, or "no class" to abstain."""
-        answers = np.empty(len(table), self.codes.dtype)
-
-        def fill(rows: slice, block: OutputTable) -> None:
-            answers[rows] = self.block_decision(block, threshold)
-
-        _each_block(fill, table, self.block_rows, n_jobs)
-        return answers
-
     @abstractmethod
     def block_support(self, block: OutputTable) -> Floats:
         """Give the (classes, rows) support, all zero on a row with no vote."""
@@ -460,10 +446,6 @@ class Engine(ABC):
     def block_lead(self, block: OutputTable) -> Lead:
         """Find each row's winner, its support, and whether it leads alone."""
         return self.lead_in(self.block_support(block), block)
-
-    def block_decision(self, block: OutputTable, threshold: Threshold) -> Codes:
-        """Give the answers to one block."""
-        return threshold.decide(self.block_lead(block))
 
     def lead_in(self, support: Array, block: OutputTable) -> Lead:
         """Find the lead in a block's (classes, rows) support."""
@@ -536,13 +518,6 @@ class Engine(ABC):
         assert self.tie_breakers is not None
         dtype = np.min_scalar_type(self.n_members + 1)
         order = np.arange(self.n_members, 0, -1, dtype=dtype)
-        is_plain = after is None and self.tie_breakers.all() and not block.is_sparse
-        if is_plain and self.n_classes <= NARROW:  # many times faster than a scatter
-            votes = block.by_member
-            ranked = [
-                ((votes == code) * order[:, None]).max(axis=0) for code in self.codes
-            ]
-            return np.array(ranked)
         rows, members, votes = block.triples()
         is_spoken_for = block.sum_cast(1.0 * self.tie_breakers) > 0
         ranks = order[members] * (self.tie_breakers[members] | ~is_spoken_for[rows])

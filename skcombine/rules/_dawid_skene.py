@@ -9,7 +9,7 @@ import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import optimize, sparse, special
+from scipy import special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import gen_batches
 
@@ -31,8 +31,8 @@ from skcombine.rules._base import (
     LearningRule,
     rows_in_block,
 )
-from skcombine.rules._fitter import affordable_rows
-from skcombine.rules._linear import count_votes, one_hot
+from skcombine.rules._fitter import Named, affordable_rows, least_between
+from skcombine.rules._linear import by_rows, count_votes, one_hot
 
 _PSEUDO_VOTES = 6  # steady an accuracy, and each row of a confusion matrix
 _PSEUDO_VOTES_PER_CLASS = 5  # steady the thinner rows of a model with several kinds
@@ -201,8 +201,7 @@ class DawidSkene(LearningRule):
         if not self._only_breaks_ties_:
             return posterior
         # Of two more votes, the model casts half of one, which can overturn no lead.
-        counts = count_votes(block) + 0.5 * posterior + 1.5 / block.n_classes
-        return counts / counts.sum(axis=0)
+        return _smoothed_shares(block, 0.5 * posterior + 1.5 / block.n_classes)
 
 
 def log_support(
@@ -218,10 +217,10 @@ def log_support(
     return scores / (1 + damping * np.maximum(block.votes_per_row() - 1, 0))
 
 
-def fit_to_agreement(table: OutputTable, weight: Floats) -> tuple[Floats, Floats]:
+def fit_to_agreement(table: OutputTable, weight: Floats) -> Named:
     """Fit the default model without labels; give `log_support` its two arrays."""
     model = _EM(table, np.full(len(table), -1), weight, DawidSkene()).best_model()
-    return _evidence(model.counts), _log_prior(model.sizes)
+    return {"evidence": _evidence(model.counts), "kinds": _log_prior(model.sizes)}
 
 
 def trust_in_agreement(table: OutputTable, weight: Floats) -> float:
@@ -263,29 +262,21 @@ def _count_independent(table: OutputTable, weight: Floats) -> float:
     their skills. Their copying is what clearly remains, as a partial correlation.
     """
     sample = affordable_rows(weight > 0, 16 * _mean_votes(table, weight))
-    table = table.block(sample)
-    weight = weight[sample]
-    rows, members, codes = table.triples()
-    n_cast = np.bincount(members, weight[rows])
+    n_classes = table.n_classes
+    votes = (
+        one_hot(table.block(sample), n_classes) * weight[sample, None] ** 0.5
+    ).tocsc()
+    n_cast = votes_by_class(table, weight).sum(axis=0)
     busiest = np.argsort(-n_cast, kind="stable")[: np.count_nonzero(n_cast)]
     busiest = busiest[:_MOST_COMPARED]
-    shape = len(table), len(n_cast)
-
-    def marked(is_kept: Any) -> Any:
-        cells = rows[is_kept], members[is_kept]
-        return sparse.csc_array((weight[cells[0]] ** 0.5, cells), shape)[:, busiest]
-
-    is_busy = np.isin(members, busiest)
-    cast = marked(is_busy)
+    by_class = [votes[:, busiest * n_classes + code] for code in range(n_classes)]
+    cast: Any = sum(by_class)
     shared = (cast.T @ cast).toarray()
     np.fill_diagonal(shared, 0)
     n_shared = np.where(shared > 0, shared, np.inf)
-    agreed = by_chance = np.zeros_like(shared)
-    for code in range(table.n_classes):
-        own = marked(is_busy & (codes == code))
-        shares = (own.T @ cast).toarray() / n_shared
-        agreed = agreed + (own.T @ own).toarray() / n_shared
-        by_chance = by_chance + shares * shares.T
+    agreed = sum((own.T @ own).toarray() for own in by_class) / n_shared
+    shares = [(own.T @ cast).toarray() / n_shared for own in by_class]
+    by_chance = sum(own * own.T for own in shares)
     kappa = (agreed - by_chance) / np.maximum(1 - by_chance, 1e-9)
 
     skill = np.full(len(busiest), 0.5)
@@ -303,9 +294,9 @@ def least_voted_first(table: OutputTable, weight: Floats) -> Indices:
     return (count_votes(table) @ weight).round(6).argsort(kind="stable")
 
 
-def _smoothed_shares(block: OutputTable) -> Floats:
-    """Count the votes plus one for each class, so that no keyword looks certain."""
-    counts = count_votes(block) + 1
+def _smoothed_shares(block: OutputTable, added: Any = 1) -> Floats:
+    """Count the votes plus some for each class, so that no vote looks certain."""
+    counts = count_votes(block) + added
     return counts / counts.sum(axis=0)
 
 
@@ -334,9 +325,7 @@ class _EM:
         self.truth = truth
         self.votes = _vote_matrix(table, len(table.member_names))
         self.n_votes = table.votes_per_row()
-        self.shares = count_votes(table) / np.maximum(
-            self.n_votes, 1
-        )  # (classes, rows)
+        self.shares = count_votes(table) / self.n_votes.clip(1)  # (classes, rows)
         self.is_labelled = truth >= 0
         is_other = truth != np.arange(table.n_classes)[:, None, None]
         self.is_ruled_out = self.is_labelled & is_other  # (classes, 1, rows)
@@ -408,10 +397,7 @@ class _EM:
             return 4 * log_ratio - mean * (divisor - 1) / divisor**2 @ self.weight[rows]
 
         # Any further, and real differences between classes would pass for ties.
-        for end in -8, 8:
-            if slope(end) * end <= 0:
-                return _DAMPING * math.exp(end)
-        return _DAMPING * math.exp(optimize.brentq(slope, -8, 8, xtol=1e-14))
+        return _DAMPING * math.exp(least_between(slope, -8, 8))
 
     def _plain_or_kinds(self, start: Floats) -> _Model:
         """Fit one kind and several from a (rows, classes, 1) start, and keep one."""
@@ -499,8 +485,7 @@ class _EM:
         chances = tables[..., codes, members] - own
         chances /= tables.sum(axis=2)[..., members] - own
         evidence = np.log(chances).reshape(model.sizes.size, -1).T
-        cells = votes.row, np.arange(votes.nnz)
-        each_vote = sparse.csr_array((votes.data, cells), shape=(len(rows), votes.nnz))
+        each_vote = by_rows(votes.row, np.arange(votes.nnz), 1, (len(rows), votes.nnz))
         return _log_joint(each_vote, evidence, _log_prior(model.sizes))
 
 
@@ -539,9 +524,7 @@ def _vote_matrix(table: OutputTable, n_known: int) -> Any:
     """Mark the votes in a sparse (rows, voted classes x members) matrix."""
     rows, members, codes = table.triples()
     columns = codes.astype(np.intp) * (n_known + 1) + np.minimum(members, n_known)
-    starts = np.append(0, table.votes_per_row().cumsum())
-    shape = len(table), table.n_classes * (n_known + 1)
-    return sparse.csr_array((np.ones(len(rows)), columns, starts), shape=shape)
+    return by_rows(rows, columns, 1, (len(table), table.n_classes * (n_known + 1)))
 
 
 def _log_joint(votes: Any, evidence: Floats, bias: Floats) -> Floats:

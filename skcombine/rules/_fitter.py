@@ -175,14 +175,14 @@ def coldest(n_members: int) -> float:
     return min(1e-3, 0.1 / n_members)
 
 
-def best_temperature(slope: Callable[[float], float], n_members: int) -> float:
-    """Find the factor in (0, 1] at which a convex loss with this slope is least."""
-    least = coldest(n_members)
-    if slope(1.0) <= 0:
-        return 1.0
-    if slope(least) >= 0:
-        return least
-    return optimize.brentq(slope, least, 1.0, xtol=1e-14)
+def least_between(slope: Callable[[float], float], low: float, high: float) -> float:
+    """Find where in a range a convex loss with this slope is least."""
+    slope = cache(slope)  # the search begins at both ends
+    if slope(high) <= 0:
+        return high
+    if slope(low) >= 0:
+        return low
+    return optimize.brentq(slope, low, high, xtol=1e-14)
 
 
 def fit_temperature(
@@ -190,16 +190,21 @@ def fit_temperature(
 ) -> float:
     """Find the factor in (0, 1] on (classes, rows) log scores that fits best."""
     log_loss = softmax_loss({"factor": Design.times(scores)}, truth, weight)
-    return best_temperature(
+    return least_between(
         lambda factor: log_loss({"factor": np.array([factor])})[1]["factor"][0],
-        n_members,
+        coldest(n_members),
+        1.0,
     )
 
 
 def affordable_rows(is_usable: Mask, cells_per_row: float) -> Indices:
     """Pick the rows to fit on: all usable ones, or a sample that fits in memory."""
+    return sample_of(is_usable, max(1, int(_MOST_CELLS / cells_per_row)))
+
+
+def sample_of(is_usable: Mask, most: int) -> Indices:
+    """Pick the usable rows in order, or a fixed random sample if they are too many."""
     rows = np.flatnonzero(is_usable)
-    most = max(1, int(_MOST_CELLS / cells_per_row))
     if len(rows) <= most:
         return rows
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))

@@ -18,14 +18,13 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from skcombine._data.outputs import OutputTable
-from skcombine._decision import TIE_SLACK, Threshold
 from skcombine._types import Array, Codes, Floats, Indices, Mask
-from skcombine.rules._base import NARROW, Bounds, Engine, Omissions
+from skcombine.rules._base import Bounds, Engine, Omissions
 
 TINY = 1e-15  # stands in for a probability of zero, which would wipe out a product
+NARROW = 48  # up to this many classes, a pass over the rows for each is the fastest way
 _MERGED_CELLS = 1 << 14  # a merged table should stay in cache
 _WIDEST_RATIO = 1e4  # of two weights on scores, whose sums are not exact
-_ROUGH_ERROR = 1e-3  # far more than single precision can be off by
 
 
 class ScoreTerm:
@@ -55,6 +54,10 @@ class ScoreTerm:
     def of(self, members: Any, outputs: Array) -> Floats:
         """Give the (classes, n) terms of n outputs, from one member or one each."""
         return self.coef[members] * np.nan_to_num(self.feature(outputs)).T
+
+    def trace(self, outputs: Any, members: Any) -> Any:
+        """Give some members' (members, rows, classes) terms, as export needs them."""
+        return self.feature(outputs) * self.coef[members, None, None]
 
     def extremes(self) -> Floats:
         """Give the least and the most that can be added: (2, members, classes or 1)."""
@@ -130,6 +133,9 @@ class TableTerm(ScoreTerm):
     def of(self, members: Any, outputs: Array) -> Floats:
         return self.coef[members, outputs].T
 
+    def trace(self, outputs: Any, members: Any) -> Any:
+        return outputs @ self.coef[members, :-1]
+
     def extremes(self) -> Floats:
         return np.array([self.coef.min(axis=1), self.coef.max(axis=1)])
 
@@ -157,13 +163,23 @@ def count_votes(table: OutputTable, is_counted: Any = True) -> Floats:
     return WeightTerm(weights, table.n_classes).total(table)
 
 
-def one_hot(table: OutputTable, width: int) -> Any:
-    """Give the votes as a sparse (rows, members x width) matrix of ones."""
+def by_rows(rows: Indices, columns: Array, values: Any, shape: tuple[int, int]) -> Any:
+    """Put values in a sparse matrix. Their rows are in order, so nothing is sorted."""
+    starts = np.searchsorted(rows, np.arange(shape[0] + 1))
+    return sparse.csr_array((values * np.ones(len(rows)), columns, starts), shape)
+
+
+def one_hot(table: OutputTable, width: int, values: Any = 1) -> Any:
+    """Give the votes as a sparse (rows, members x width) matrix of these values."""
     rows, members, codes = table.triples()
-    starts = np.searchsorted(rows, np.arange(len(table) + 1))
-    cells = np.ones(len(rows)), members.astype(np.intp) * width + codes, starts
     shape = len(table), len(table.member_names) * width
-    return sparse.csr_array(cells, shape=shape)
+    return by_rows(rows, members.astype(np.intp) * width + codes, values, shape)
+
+
+def padded(own: Array, n_members: int) -> Array:
+    """Add zeros for the members that are new."""
+    zeros = np.zeros((n_members - len(own), *own.shape[1:]), own.dtype)
+    return np.concatenate([own, zeros])
 
 
 def on_grid(coef: Floats) -> Floats:
@@ -236,14 +252,7 @@ class LinearForm(Engine):
         ``outputs`` are the active members' (members, rows, classes) scores, or their
         votes as ones, with all zeros for a missing vote.
         """
-        added = []
-        for term in self.terms:
-            features = term.feature(outputs)
-            coef = term.coef[is_active]
-            if isinstance(term, TableTerm):
-                added.append(features @ coef[:, :-1])
-            else:
-                added.append(features * coef[:, None, None])
+        added = [term.trace(outputs, is_active) for term in self.terms]
         if self.gaps is not None:
             is_missing = 1.0 - outputs.sum(axis=2, keepdims=True)
             added.append(is_missing * self.gaps[is_active, None])
@@ -349,40 +358,16 @@ class SoftmaxForm(LinearForm):
         return self.bias if self.tilt is None else self.bias + self.tilt
 
     def link(self, totals: Array, presence: Floats) -> Floats:
-        odds = np.exp(_log_odds(totals, self.whole_bias), out=totals)
+        totals += self.whole_bias
+        totals -= totals.max(axis=0)
+        odds = np.exp(totals, out=totals)
         odds *= (presence > 0) / odds.sum(axis=0)
         return odds
-
-    def block_decision(self, block: OutputTable, threshold: Threshold) -> Codes:
-        """Decide votes with no more exponentials than it takes."""
-        floors = threshold.floors
-        if not block.holds_votes or (floors is not None and self.tilt is not None):
-            return super().block_decision(block, threshold)
-        scores = _log_odds(self.totals(block), self.bias)
-        is_leader = scores >= -TIE_SLACK
-        if not self.reads_silence:
-            is_leader &= block.has_vote()
-        tie_winner = partial(self._earliest_leader, block)
-        lead = self._lead_among(self.codes, is_leader, tie_winner)
-        if floors is None:
-            return threshold.decide(lead)
-        # Single precision is several times faster, and settles all but the close calls.
-        top = 1 / np.exp(scores.astype(np.float32)).sum(axis=0).astype(float)
-        is_close = np.abs(top - floors.take(lead.winner)) < _ROUGH_ERROR
-        top[is_close] = 1 / np.exp(scores[:, is_close]).sum(axis=0)
-        return threshold.decide(lead._replace(support=top))
 
     def bounds(self, block: OutputTable, totals: Floats, is_waiting: Mask) -> Bounds:
         least, most, _ = super().bounds(block, totals + self.whole_bias, is_waiting)
         top = most.max(axis=0)
         return Bounds(np.exp(least - top), np.exp(most - top))
-
-
-def _log_odds(totals: Floats, bias: Floats) -> Floats:
-    """Add the bias and shift each row's top to 0, in place."""
-    totals += bias
-    totals -= totals.max(axis=0)
-    return totals
 
 
 def mean_form(weights: Floats, table: OutputTable) -> LinearForm:

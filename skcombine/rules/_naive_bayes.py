@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse, stats
+from scipy import sparse, special
 
 from skcombine._checks import (
     check_cells,
@@ -27,6 +28,7 @@ from skcombine.rules._posterior import (
     PosteriorRule,
 )
 
+_BY_LUCK = 0.005
 _RARE = 1e-12  # the least chance of voting or of silence, so that neither is a veto
 
 
@@ -229,10 +231,8 @@ class NaiveBayes(PosteriorRule):
             chance = np.nan_to_num((silent + added) / (asked + added_in_all), nan=0.5)
         return np.log(np.maximum([1 - chance, chance], _RARE)) * (overall > _RARE)
 
-    def _warn_of_record(
-        self, table: OutputTable, truth: Indices, weight: Floats
-    ) -> None:
-        super()._warn_of_record(table, truth, weight)
+    def _fit(self, table: OutputTable, truth: Indices, weight: Floats) -> None:
+        super()._fit(table, truth, weight)
         if self.silence == "ignore":
             warn_of_telling_silence(table, truth, weight)
 
@@ -240,7 +240,7 @@ class NaiveBayes(PosteriorRule):
 def warn_of_telling_silence(table: OutputTable, truth: Indices, weight: Floats) -> None:
     """Name the members that vote on some class too often or too seldom for chance.
 
-    The test is exact, since a rare class or a rater with few votes has small counts.
+    The chance is Chernoff's bound, which holds on the small counts of a rare class too.
     """
     is_counted = np.sign(weight)
     asked = table.asked(truth, is_counted)
@@ -250,20 +250,14 @@ def warn_of_telling_silence(table: OutputTable, truth: Indices, weight: Floats) 
             for rows, _ in table.member_votes()
         ]
     )
-    n_asked = asked.sum(axis=1)
-    n_cast = cast.sum(axis=1)
-    rate = (n_cast / n_asked.clip(1))[:, None]
-    share = asked / n_asked.clip(1)[:, None]
-    variance = asked * rate * (1 - rate) * (1 - share)
-    is_far = (cast - asked * rate) ** 2 > 4 * variance + 1  # spares most exact tests
-    members, _ = np.nonzero(is_far)
-    by_chance = stats.hypergeom(n_asked[members], asked[is_far], n_cast[members])
-    tail = np.minimum(by_chance.cdf(cast[is_far]), by_chance.sf(cast[is_far] - 1))
-    n_tests = len(cast) * (table.n_classes if table.n_classes > 2 else 1)
-    telling = np.unique(members[2 * tail < 0.001 / n_tests])
-    if len(telling):
+    found = np.array([cast, asked - cast])  # (voted or not, members, classes)
+    in_all = found.sum(axis=2, keepdims=True)
+    expected = in_all * (asked / in_all.sum(axis=0).clip(1))
+    surprise = special.rel_entr([found, in_all - found], [expected, in_all - expected])
+    is_telling = surprise.sum(axis=(0, 1)).max(axis=1) > math.log(cast.size / _BY_LUCK)
+    if telling := [*compress(table.member_names, is_telling)]:
         warn(
-            f"How often {listing(table.member_names[m] for m in telling)} give no vote "
+            f"How often {listing(telling)} give no vote "
             "depends on the true class, so their silence says something, which is now "
             "ignored. Auto and naive Bayes use it if you give them silence='evidence'.",
             QualityWarning,

@@ -16,10 +16,10 @@ from skcombine.rules._fitter import (
     Design,
     LogLoss,
     best_factors,
-    best_temperature,
     coldest,
+    least_between,
 )
-from skcombine.rules._linear import SoftmaxForm, on_grid, vote_term
+from skcombine.rules._linear import SoftmaxForm, on_grid, padded, vote_term
 from skcombine.rules._outputs import Outputs
 
 #: How many imagined votes at chance level steady an accuracy, unless the user says.
@@ -71,7 +71,7 @@ class PosteriorRule(LearningRule):
         self._gaps_ = None
         self._correction_ = np.zeros(table.n_classes)
         self._weigh(table, truth, weight)
-        self._warn_of_record(table, truth, weight)
+        self._warn_of_record()
 
     def _abilities(self) -> Abilities:
         advice = ANOTHER_RULE if self.calibration == "discount" else _DISCOUNT
@@ -157,43 +157,14 @@ class PosteriorRule(LearningRule):
         if self.shrink_to == "auto":
             self._borrows_ = table.panel.is_crowd
         counts = np.where(self._class_counts_ > 0, self._class_counts_, 1)
-        empirical = counts / counts.sum()
-        self.class_prior_ = self._prior(empirical, table.classes)
+        self.class_prior_ = self._prior(counts / counts.sum(), table.classes)
         with np.errstate(divide="ignore"):
             bias = np.log(self.class_prior_)
         evidence = self._evidence_of_counts()
         discounts = np.ones(len(evidence))
         self._tilt_ = None
-        if self._needs_tilt(counts):
-            log_prior = np.log(empirical)
-            calibration = self._calibration(table, truth, weight)
-            self._fit_tilted(*calibration, log_prior, len(evidence) - 1)
-            discounts *= self._temperature_
-            self._tilt_ = log_prior + self._correction_ - self._temperature_ * bias
-            self._tilt_ -= self._tilt_.max()
-        elif self.calibration is not None:
-            # A discount is fitted on the classes as they came, and the prior then takes
-            # their place. A true class of prior 0 costs the same under any factor.
-            seen = bias if self.calibration == "temperature" else np.log(empirical)
-            usable = weight * np.isfinite(seen[truth])
-            design, loss_of = self._calibration(table, truth, usable)
-            discounts *= self._fit_temperature(design, loss_of, seen, len(evidence) - 1)
-        if self.calibration == "temperature":
-            bias *= self._temperature_
-        elif self.calibration == "discount":
-            # The factors are drawn toward the temperature. With many members and few
-            # votes from each, that is a better guess than sharing one member's say.
-            if self._n_calibrated_:
-                discounts[: len(self.discounts_)] = self.discounts_
-            discounts[:-1], fitted = best_factors(
-                loss_of(design),
-                discounts[:-1],
-                seen + self._correction_,
-                penalty=1,
-                inertia=_DISCOUNT_INERTIA * self._n_calibrated_,
-            )
-            self._correction_ = fitted - seen
-            bias += self._correction_
+        if self.calibration is not None:
+            discounts, bias = self._calibrate(table, truth, weight, bias, counts)
         # A veto stays a veto under any factor, zero included.
         by_member = evidence.T
         np.multiply(by_member, discounts, out=by_member, where=np.isfinite(by_member))
@@ -212,43 +183,66 @@ class PosteriorRule(LearningRule):
         """Tell whether the support needs a bias of its own to be a true probability."""
         return False
 
-    def _fit_tilted(
+    def _calibrate(
         self,
-        design: Design,
-        loss_of: Callable[[Design], LogLoss],
-        log_prior: Floats,
-        n_members: int,
-    ) -> None:
-        """Fit one factor on all the evidence, with an undamped bias for each class."""
-        (factor,), bias = best_factors(
-            loss_of(Design.times(design.total(np.ones(n_members)))),
-            np.array([self._temperature_]),
-            log_prior + self._correction_,
-            penalty=1,
-            inertia=_DISCOUNT_INERTIA * self._n_calibrated_,
-        )
-        self._temperature_ = max(float(factor), coldest(n_members))
+        table: OutputTable,
+        truth: Indices,
+        weight: Floats,
+        bias: Floats,
+        counts: Floats,
+    ) -> tuple[Floats, Floats]:
+        """Give each member's factor and last a new member's, and the new log prior."""
+        n_members = len(table.member_names)
+        is_discount = self.calibration == "discount"
+        is_tilted = self._needs_tilt(counts)
+        # A bias is fitted on the classes as they came, and the prior then takes their
+        # place. A true class of prior 0 costs the same under any factor.
+        seen = np.log(counts / counts.sum()) if is_discount or is_tilted else bias
+        usable = weight * np.isfinite(seen[truth])
+        design, loss_of = self._calibration(table, truth, usable)
+        pooled = loss_of(Design.times(design.total(np.ones(n_members))))
+        if is_tilted:
+            (factor,) = self._fit_with_bias(
+                pooled, np.array([self._temperature_]), seen
+            )
+            self._temperature_ = max(float(factor), coldest(n_members))
+            tilt = seen + self._correction_ - self._temperature_ * bias
+            self._tilt_ = tilt - tilt.max()
+        else:
+            self._temperature_ = self._fit_temperature(pooled, seen, n_members)
+        factors = np.full(n_members + 1, self._temperature_)
+        if not is_discount:
+            return factors, self._temperature_ * bias
+        # The factors are drawn toward the temperature. With many members and few votes
+        # from each, that is a better guess than sharing one member's say.
+        if self._n_calibrated_:
+            factors[: len(self.discounts_)] = self.discounts_
+        factors[:-1] = self._fit_with_bias(loss_of(design), factors[:-1], seen)
+        return factors, bias + self._correction_
+
+    def _fit_with_bias(
+        self, log_loss: LogLoss, start: Floats, log_prior: Floats
+    ) -> Floats:
+        """Give factors that are fitted together with a correction to the log prior."""
+        inertia = _DISCOUNT_INERTIA * self._n_calibrated_
+        bias = log_prior + self._correction_
+        factors, bias = best_factors(log_loss, start, bias, 1, inertia)
         self._correction_ = bias - log_prior
+        return factors
 
     def _fit_temperature(
-        self,
-        design: Design,
-        loss_of: Callable[[Design], LogLoss],
-        bias: Floats,
-        n_members: int,
+        self, log_loss: LogLoss, bias: Floats, n_members: int
     ) -> float:
         """Fit one factor on all the evidence and the bias, near the last batch's."""
-        log_loss = loss_of(Design.times(design.total(np.ones(n_members))))
         inertia = _TEMPERATURE_INERTIA * self._n_calibrated_
-        before = self._temperature_
 
         def slope(factor: float) -> float:
             _, slopes = log_loss({"factors": np.array([factor]), "bias": factor * bias})
             of_bias = slopes["bias"] @ np.nan_to_num(bias, neginf=0)
-            return slopes["factors"][0] + of_bias + 2 * inertia * (factor - before)
+            drift = factor - self._temperature_
+            return slopes["factors"][0] + of_bias + 2 * inertia * drift
 
-        self._temperature_ = best_temperature(slope, n_members)
-        return self._temperature_
+        return least_between(slope, coldest(n_members), 1.0)
 
     def _imagined_votes(self) -> tuple[Floats, float]:
         """Give the votes that each member and a new one borrow, and their accuracy."""
@@ -262,9 +256,7 @@ class PosteriorRule(LearningRule):
         accuracy = max(right.sum() / cast.sum(), chance + _LEAST_SKILL * (1 - chance))
         return _IMAGINED_VOTES * unseen, float(accuracy)
 
-    def _warn_of_record(
-        self, table: OutputTable, truth: Indices, weight: Floats
-    ) -> None:
+    def _warn_of_record(self) -> None:
         _, cast, asked = self._record()
         n_unproven = np.sum((cast < _FEW_VOTES) & (cast < asked / 2))
         if not self._borrows_ and n_unproven >= max(3, len(cast) / 5):
@@ -329,8 +321,3 @@ def make_vetoes_finite(evidence: Floats, bias: Floats, gaps: Floats | None) -> N
         if gaps is not None:
             spread += np.abs(gaps).sum()
         evidence[is_veto] = -np.ceil(spread + _LEAST_LOG)
-
-
-def padded(gaps: Floats, n_members: int) -> Floats:
-    """Add rows of zeros for members that are new."""
-    return np.pad(gaps, [(0, n_members - len(gaps)), (0, 0)])

@@ -8,8 +8,8 @@ from skcombine._data.outputs import OutputTable, Panel
 from skcombine._decision import NAMED_FLOORS, Lead, lead_in
 from skcombine._labels import Codec, check_labels, distinct
 from skcombine._types import Array, Codes, Floats, Indices
-from skcombine.rules._base import NARROW, Abilities, BuiltInRule, Engine, rows_in_block
-from skcombine.rules._linear import ShareForm, WeightTerm, count_votes, on_grid
+from skcombine.rules._base import Abilities, BuiltInRule, Engine, rows_in_block
+from skcombine.rules._linear import NARROW, ShareForm, WeightTerm, count_votes, on_grid
 
 _TIE_BREAKS = "member", "first", "prior"
 _SHARES = "auto", "all", "cast"

@@ -19,7 +19,8 @@ from skcombine.rules._fitter import (
     affordable_rows,
     softmax_loss,
 )
-from skcombine.rules._posterior import MEMBER_ARRAYS, Calibration, PosteriorRule, padded
+from skcombine.rules._linear import padded
+from skcombine.rules._posterior import MEMBER_ARRAYS, Calibration, PosteriorRule
 
 _NEARLY_ALWAYS = 0.99
 _UNEVEN = 6.6  # a chi-square for each degree of freedom that even classes seldom pass
