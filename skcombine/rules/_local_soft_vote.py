@@ -103,27 +103,27 @@ class LocalSoftVote(WholeTableRule):
         records = weight[:, None] * np.hstack([one_hot, residuals, brier])
         self._brier_ = np.average(brier, axis=0, weights=weight)
 
-        # A case is a row with its repeats and copies, which are left out together. A
-        # site is all the cases at one point, so that no tie has to choose among them.
-        site_rows, site = _distinct(points)
-        traits = np.column_stack([site, truth, filled.values.reshape(len(rows), -1)])
-        case = _distinct(traits[first])[1][origin]
-        sites = points[site_rows]
-
+        # A row is held out with its group, or else with its repeats and exact copies.
+        traits = np.column_stack([points, truth, filled.values.reshape(len(rows), -1)])
+        unit = _distinct(traits[first])[1][origin]
+        if table.groups is not None:
+            _, group = np.unique_inverse(as_array(table.groups)[origins].ravel())
+            unit = group if group.any() else unit
+        # A distance flatters the labels that it was learned from, so each third of the
+        # rows gets its distances and its neighbours from the others.
+        third = np.random.default_rng(0).permutation(unit.max() + 1)[unit] % 3
         n_classes = table.n_classes
-        group = _group_codes(table.groups, origins)
         used = affordable_rows(weight > 0, max(_N_TERMS * n_classes, _COST_OF_SEARCH))
-        terms = self._held_out_terms(sites, site, records, case, group, block, used)
+        terms = np.empty((_N_TERMS, len(used), n_classes))
+        for judged in np.unique(third[used]):
+            is_known = (third != judged) | (not third.any())
+            self._store(points[is_known], records[is_known], n_classes)
+            own = used[third[used] == judged]
+            terms[:, third[used] == judged] = self._terms(points[own], block.block(own))
         self._factors_, self._bias_ = fit_factors(
-            terms,
-            truth[used],
-            weight[used],
-            start=np.eye(_N_TERMS)[0],
-            penalty=1.0,
+            terms, truth[used], weight[used], start=np.eye(_N_TERMS)[0], penalty=1.0
         )
-        sums = _sum_by(site, records)
-        self._fit_maps(sites, sums, n_classes)
-        self._place(sites, sums)
+        self._store(points, records, n_classes)
 
     def _support(self, table: OutputTable) -> Floats:
         """Give the corrected probabilities, or zeros on a row with no vote."""
@@ -191,73 +191,33 @@ class LocalSoftVote(WholeTableRule):
         points = np.nan_to_num((_dense(columns) - self._mean_) / self._scale_)
         return points.clip(-_FARTHEST, _FARTHEST)
 
-    def _held_out_terms(
-        self,
-        sites: Floats,
-        site: Indices,
-        records: Floats,
-        case: Indices,
-        group: Indices | None,
-        block: OutputTable,
-        used: Indices,
-    ) -> Floats:
-        """Give some validation rows' terms, with no help from their own labels.
-
-        A distance flatters the labels that it was learned from, so each third of the
-        sites, or of the groups, is judged under distances learned from the others.
-        """
-        units = site if group is None else group
-        third = np.random.default_rng(0).permutation(units.max() + 1)[units] % 3
-        terms = np.empty((_N_TERMS, len(used), block.n_classes))
-        for judged in np.unique(third[used]):
-            is_judged = third[used] == judged
-            rows = used[is_judged]
-            others = _sum_by(site, records * (third != judged)[:, None])
-            is_seen = others.any(axis=1)
-            self._fit_maps(sites[is_seen], others[is_seen], block.n_classes)
-            if group is None:
-                self._place(sites, _sum_by(site, records))
-                own = site[rows], _sum_by(case, records)[case[rows]]
-            else:
-                self._place(sites[is_seen], others[is_seen])
-                own = None
-            terms[:, is_judged] = self._terms(sites[site[rows]], block.block(rows), own)
-        return terms
-
-    def _fit_maps(self, sites: Floats, sums: Floats, n_classes: int) -> None:
-        """Learn each distance, as a linear map."""
-        counts, _, brier = _unpack(sums, n_classes)
+    def _store(self, points: Floats, records: Floats, n_classes: int) -> None:
+        """Make these rows the neighbours, and learn each distance as a linear map."""
+        # A site is all the rows at one point, so that no tie has to choose among them.
+        first, site = _distinct(points)
+        sites = points[first]
+        self._sums_ = np.zeros((len(sites), records.shape[1]))
+        np.add.at(self._sums_, site, records)
+        counts, _, brier = _unpack(self._sums_, n_classes)
         # A column matters if the class depends on it, or which member does best. The
         # second is noisier, and counts half.
         shortfalls = brier - brier.mean(axis=1, keepdims=True)
         targets = np.hstack([counts, shortfalls / 2])
         relevance = _relevance(sites, targets, counts.sum(axis=1))
         self._maps_ = [np.diag(relevance), _whitening(sites, counts)]
-
-    def _place(self, sites: Floats, sums: Floats) -> None:
-        """Make these sites the ones that can be neighbours."""
-        self._sums_ = sums
         # Without this nudge, rounding would choose among equally distant sites, and
         # could choose differently in another batch.
         nudge = np.random.default_rng(0).normal(0, 1e-3 * _NEGLIGIBLE, sites.shape)
         self._sites_ = [sites @ linear_map + nudge for linear_map in self._maps_]
 
-    def _terms(
-        self,
-        points: Floats,
-        block: OutputTable,
-        own: tuple[Indices, Floats] | None = None,
-    ) -> Floats:
-        """Give the (terms, rows, classes) evidence that the factors multiply.
-
-        For validation rows, ``own`` holds each one's site and its part of those sums.
-        """
+    def _terms(self, points: Floats, block: OutputTable) -> Floats:
+        """Give the (terms, rows, classes) evidence that the factors multiply."""
         filled = _filled(block)
         is_cast = block.is_cast().T
         proba = self._global_.support(filled)
         terms = np.empty((_N_TERMS, *proba.shape))
         terms[0] = np.log(np.maximum(proba, np.finfo(np.float64).tiny))
-        n_near = min(self.n_neighbors + (own is not None), len(self._sums_))
+        n_near = min(self.n_neighbors, len(self._sums_))
         step = rows_in_block(n_near * (self._sums_.shape[1] + points.shape[1]))
         for linear_map, sites, out in zip(
             self._maps_, self._sites_, np.split(terms[1:], 2), strict=True
@@ -267,11 +227,7 @@ class LocalSoftVote(WholeTableRule):
             nearest = search.kneighbors(mapped, return_distance=False)
             for rows in gen_batches(len(block), step):
                 near = nearest[rows]
-                sums = self._sums_[near]
-                if own is not None:
-                    is_own = near == own[0][rows, None]
-                    sums -= is_own[:, :, None] * own[1][rows, None]
-                counts, residuals, brier = _unpack(sums, block.n_classes)
+                counts, residuals, brier = _unpack(self._sums_[near], block.n_classes)
                 sizes = counts.sum(axis=2)
                 offsets = sites[near] - mapped[rows, None]
                 # Five pseudo-rows draw each member toward its overall Brier score.
@@ -301,8 +257,8 @@ def _mean_of_nearest(
 ) -> Floats:
     """Average over the nearest rows, given the sums and sizes of the nearest sites."""
     taken = (n_rows - (sizes.cumsum(axis=1) - sizes)).clip(0, sizes)
-    total = np.einsum("rs,rsv->rv", _ratio(taken, sizes), sums) + n_pseudo * prior
-    return _ratio(total, taken.sum(axis=1, keepdims=True) + n_pseudo)
+    total = np.einsum("rs,rsv->rv", taken / sizes, sums) + n_pseudo * prior
+    return total / (taken.sum(axis=1, keepdims=True) + n_pseudo)
 
 
 def _kriged_shares(offsets: Floats, counts: Floats) -> Floats:
@@ -315,14 +271,12 @@ def _kriged_shares(offsets: Floats, counts: Floats) -> Floats:
     sizes = counts.sum(axis=2, keepdims=True)
     products = offsets @ offsets.mT
     squares = np.einsum("rss->rs", products)[:, :, None]
-    spread = _ratio((squares * (sizes > 0)).sum(axis=1), (sizes > 0).sum(axis=1))
-    width = 2 * spread[:, None] + _NEGLIGIBLE**2
-    # The noise at a site is 0.1 / size. Multiplying through lets a size be zero.
-    system = sizes * np.exp((2 * products - squares - squares.mT) / width)
-    system += 0.1 * np.eye(sizes.shape[1])
-    weights = np.linalg.solve(system, sizes * np.exp(-squares / width))
-    mean = _ratio(counts.sum(axis=1), sizes.sum(axis=1))
-    return mean + (weights * (_ratio(counts, sizes) - mean[:, None])).sum(axis=1)
+    width = 2 * squares.mean(axis=1, keepdims=True) + _NEGLIGIBLE**2
+    kernel = np.exp((2 * products - squares - squares.mT) / width)
+    kernel += 0.1 / sizes * np.eye(sizes.shape[1])  # the noise at each site
+    weights = np.linalg.solve(kernel, np.exp(-squares / width))
+    mean = counts.sum(axis=1) / sizes.sum(axis=1)
+    return mean + (weights * (counts / sizes - mean[:, None])).sum(axis=1)
 
 
 def _closeness(offsets: Floats, counts: Floats) -> Floats:
@@ -339,8 +293,6 @@ def _relevance(sites: Floats, sums: Floats, sizes: Floats) -> Floats:
     and others (2024). It also finds columns that matter only together.
     """
     relevance = np.ones(sites.shape[1])
-    if len(sites) < 2:
-        return relevance
     sample = np.random.default_rng(0).permutation(len(sites))[:_RELEVANCE_ROWS]
     sites, sums, sizes = sites[sample], sums[sample], sizes[sample]
     targets = sums / sizes[:, None] - sums.sum(axis=0) / sizes.sum()
@@ -368,7 +320,7 @@ def _whitening(sites: Floats, counts: Floats) -> Floats:
     class_sums = counts.T @ sites
     scatter = (counts.sum(axis=1) * sites.T) @ sites
     scatter -= class_sums.T @ _ratio(class_sums, totals[:, None])
-    variances, axes = np.linalg.eigh(_ratio(scatter, totals.sum()))
+    variances, axes = np.linalg.eigh(scatter / totals.sum())
     return axes / np.sqrt(variances + 0.1) @ axes.T
 
 
@@ -381,14 +333,6 @@ def _rows_seen(table: OutputTable) -> Data:
     return table.X
 
 
-def _group_codes(groups: Any, rows: Indices) -> Indices | None:
-    """Number these rows' groups, unless there are not even two."""
-    if groups is None:
-        return None
-    codes = np.unique(as_array(groups)[rows], return_inverse=True)[1].ravel()
-    return codes if codes.any() else None
-
-
 def _filled(block: OutputTable) -> Outputs:
     # A member that is of no use overall may be the expert somewhere, so all have a say.
     return as_outputs(OutputTable(fill_gaps(block.by_member), block.panel))
@@ -398,12 +342,6 @@ def _distinct(rows: Array) -> tuple[Indices, Indices]:
     """Give the first row of each kind, and each row's kind."""
     _, first, kind = np.unique(rows, axis=0, return_index=True, return_inverse=True)
     return first, kind.ravel()
-
-
-def _sum_by(groups: Indices, values: Floats) -> Floats:
-    sums = np.zeros((groups.max() + 1, values.shape[1]))
-    np.add.at(sums, groups, values)
-    return sums
 
 
 def _ratio(above: Floats, below: Any) -> Floats:

@@ -116,7 +116,7 @@ def literal_terms(x, scores, y, at, given):
     ("seed", "counting"),
     [
         (3, ["experts", "nearest residual", "kriging"]),
-        (7, ["ten residuals", "closeness"]),
+        (11, ["ten residuals", "closeness"]),
     ],
 )
 def test_each_local_term_counts_and_equals_its_formula(seed, counting):
