@@ -60,7 +60,7 @@ def test_keyword_rules(calibration):
         UserWarning, match="silence='evidence'|No member votes"
     ) as caught:
         bayes.fit(votes, y)
-    assert "'m0', 'm1', 'm2', 'm3' give no vote" in str(caught[-1].message)
+    assert any("'m0', 'm1', 'm2', 'm3' give no vote" in str(w.message) for w in caught)
     bayes.set_params(silence="evidence").fit(votes, y)
     hits = np.where(np.tri(3, 4, -1), 1, np.nan)
     assert_allclose(bayes.predict_support(hits)[:, 1], [0.012, 0.375, 0.967], 0.1, 0)
