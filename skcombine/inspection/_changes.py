@@ -14,7 +14,7 @@ from scipy.special import chdtri, rel_entr
 
 from skcombine._types import Array, Floats, Indices
 from skcombine.inspection._predictions import Member, Predictions
-from skcombine.inspection._rendering import TEXT_WIDTH, short_name
+from skcombine.inspection._rendering import short_name
 
 _FALSE_ALARMS = 0.05  # at most; half for the members, and half for the ensemble
 _LEAST_FACTOR = 1.4  # by which the odds of a share, or an agreement, have to move
@@ -79,7 +79,7 @@ class _Drift:
         self.batches = (old, new)
         self.pairs = pairs
         self.level = level
-        self.labels = [short_name(label, TEXT_WIDTH) for label in old.classes.tolist()]
+        self.labels = [*map(short_name, old.classes.tolist())]
         self.is_crowd = old.outputs.is_sparse or new.outputs.is_sparse
         voters = [set(compress(batch.names, batch.n_votes)) for batch in (old, new)]
         self.has_newcomers = bool(voters[1] - voters[0])

@@ -36,9 +36,8 @@ from skcombine._core.members import (
     seeded,
 )
 from skcombine._core.splits import check_cv, find_originals, inherited_cv
-from skcombine._core.training import Training
+from skcombine._core.training import Training, Validation
 from skcombine._core.view import floors_at
-from skcombine._data.outputs import Panel
 from skcombine._decision import Lead, decide
 from skcombine._estimator import refuse_free_form
 from skcombine._sklearn import as_array, final_estimator, labelled_part, last_step
@@ -166,6 +165,7 @@ def compare_rules(
         own = rule_of(clone(given))
         folds = _Folds(plain, rows, labels, fit_params, cv, own, rules)
         answers = folds.rule_answers(scorer, alpha, with_gaps)
+        scorer.score(next(iter(answers.values())))  # shows what the scorer reads
         member, constant, notes = folds.member_answers(scorer, alpha)
         units = None if groups is None else as_array(groups).astype(str)
         columns = _gains(member, answers, scorer, units)
@@ -299,28 +299,19 @@ class _Folds:
 
         Also give the answers of a member that never votes, and notes for the reader.
         """
-        readings: list[list[Fold]] = []
-        for training in self.readings:
-            if readings and scorer.is_accuracy:  # which reads only the labels
-                break
-            with suppress(ValueError):
-                readings.append(self._folds(training))
-        readings = readings or [*self.read.values()]
         parts = []
         constants = []
         chosen = Counter[str]()
         n_cast = 0
-        # A member's own labels need not be those of its richest output.
-        for labelled, richest in zip(readings[0], readings[-1], strict=True):
-            best = _best_member(labelled, richest, scorer, alpha)
-            test = labelled.part(labelled.tested)
-            panel = test.table.panel
-            [member] = _members_of(test, richest.part(richest.tested), best)
-            parts.append(_alone(member, test.rows, panel, alpha))
-            nobody = Member(*(column[:0] for column in member[0]))
-            constants.append(_alone((nobody, nobody), test.rows, panel, alpha))
-            chosen[panel.names[best[0]]] += 1
-            n_cast += len(member[0].rows)
+        for fold in self._member_folds(scorer.has_read_proba or alpha is not None):
+            best = _best_member(fold.part(fold.taught), scorer, alpha)
+            test = fold.part(fold.tested)
+            [member] = split_by_member(test.table, best)
+            parts.append(_alone(member, test, alpha))
+            nobody = Member._make(column[:0] for column in member)
+            constants.append(_alone(nobody, test, alpha))
+            chosen[test.table.member_names[best[0]]] += 1
+            n_cast += len(member.rows)
         answers = joined(parts)
         [(name, n_won)] = chosen.most_common(1)
         note = (
@@ -374,6 +365,13 @@ class _Folds:
                     "Give each member a Pipeline with the sampler instead."
                 )
         return None
+
+    def _member_folds(self, needs_numbers: bool) -> list[Fold]:
+        """Read the members' richest outputs, or their own labels, which may differ."""
+        for training in self.readings[::-1] if needs_numbers else self.readings:
+            with suppress(ValueError):
+                return self._folds(training)
+        return next(iter(self.read.values()))
 
     def _richest(self, own: Rule, rules: list[Rule] | None) -> Rule:
         """Settle how to read the outputs that do not say what they are."""
@@ -479,12 +477,11 @@ def _answers_on(
     return Answers(table.classes, rows, decide(lead, floors), lead.winner, proba.view)
 
 
-def _best_member(labelled: Fold, richest: Fold, scorer: Scorer, alpha: Any) -> Indices:
+def _best_member(train: Validation, scorer: Scorer, alpha: Any) -> Indices:
     """Choose on a fold's training rows, among those who add most to a constant.
 
     The member's position comes in an array of length 1.
     """
-    train = labelled.part(labelled.taught)
     rows, members, votes = train.table.as_votes().triples()
     panel = train.table.panel
     truth = train.truth[rows]
@@ -492,40 +489,32 @@ def _best_member(labelled: Fold, richest: Fold, scorer: Scorer, alpha: Any) -> I
     lifts = np.bincount(members, gains * train.weight[rows], len(panel.names))
     order = np.argsort(-lifts, kind="stable")
     order = order[: 1 if scorer.is_accuracy else _MOST_CANDIDATES]
-    candidates = _members_of(train, richest.part(richest.taught), order)
-    alone = (_alone(member, train.rows, panel, alpha) for member in candidates)
+    candidates = split_by_member(train.table, order)
+    alone = (_alone(member, train, alpha) for member in candidates)
     scores = np.array([*map(scorer.if_defined, alone)])
     return order[np.argsort(-scores, kind="stable")[:1]]
 
 
-def _members_of(labelled: Any, richest: Any, wanted: Any) -> Any:
-    """Pair the wanted members' labels with their richest outputs, on a fold's part."""
-    readings = (split_by_member(part.table, wanted) for part in (labelled, richest))
-    return zip(*readings, strict=True)
-
-
-def _alone(
-    member: tuple[Member, Member], rows: Indices, panel: Panel, alpha: Any
-) -> Answers:
+def _alone(member: Member, part: Validation, alpha: Any) -> Answers:
     """Give one member's answers, with the classes' shares where it has no vote."""
-    labelled, richest = member
-    forced = np.full(len(rows), panel.class_counts.argmax(), labelled.votes.dtype)
-    forced[labelled.rows] = labelled.votes
+    panel = part.table.panel
+    rows = part.rows
+    forced = np.full(len(rows), panel.class_counts.argmax(), member.votes.dtype)
+    forced[member.rows] = member.votes
 
     def proba() -> Array:
         found = np.tile(panel.frequencies, (len(rows), 1))
-        found[richest.rows] = richest.proba(len(panel.classes))
+        found[member.rows] = member.proba(len(panel.classes))
         return found
 
     codes = forced
     if alpha is not None:
         # A named alpha is a share of the votes, and a member alone has them all.
-        floors: Any = np.zeros(len(panel.classes))
-        if not isinstance(alpha, str):
-            floors = floors_at(alpha, panel.classes, Vote())
-        each = np.arange(len(rows))
-        lead = Lead(forced, np.isin(each, labelled.rows), proba()[each, forced])
-        codes = decide(lead, floors)
+        floors = floors_at(
+            0 if isinstance(alpha, str) else alpha, panel.classes, Vote()
+        )
+        has_vote = np.isin(range(len(rows)), member.rows)
+        codes = decide(Lead(forced, has_vote, proba().max(axis=1)), floors)
     return Answers(panel.classes, rows, codes, forced, proba)
 
 
@@ -579,7 +568,7 @@ class Comparison(Result):
         """Give the columns that `compare_rules` describes, best first."""
         return copy.deepcopy(self._columns)
 
-    def _page(self, width: int) -> Iterator[Block]:
+    def _page(self, is_html: bool) -> Iterator[Block]:
         lines = records(self._columns)
 
         def gains(form: str) -> list[str]:
@@ -590,7 +579,7 @@ class Comparison(Result):
         yield f"Rules compared by {self._metric}"
         yield self._verdict([line for line in lines if line["rule"] != _BEST_MEMBER])
         yield {
-            "rule": [short_name(line["rule"], width + 20) for line in lines],
+            "rule": self._columns["rule"],
             "score": [f"{line['score']:.3f}" for line in lines],
             "gain": gains("{gain:+.3f}"),
             "95% interval": gains("{gain_low:+.3f} to {gain_high:+.3f}"),

@@ -1,18 +1,14 @@
 """What the plots share, in scikit-learn's Display pattern, and the two curves."""
 
-import itertools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skcombine._checks import (
-    as_floats,
     check_not_negative,
     check_sample_weight,
-    listing,
-    require_each,
     show,
 )
 from skcombine._costs import cost_matrix, refuse_stray_costs
@@ -32,35 +28,18 @@ class Display:
     """A plot that keeps its numbers, and the axes that it was last drawn on."""
 
     name: str | None
-    #: The arguments that hold shares, and those with an entry for each point or member.
-    _shares: ClassVar[tuple[str, ...]] = ()
-    _aligned: ClassVar[tuple[str, ...]] = ()
 
     def plot(
         self, ax: "Axes | None" = None, *, name: str | None = None, **options: Any
     ) -> Self:
         """Draw the plot, and return self. The arguments are as in `from_estimator`."""
-        self._check_numbers()
         self._draw(ax, self.name if name is None else name, options)
-        _make_room(self.ax_)
+        _make_room(self.figure_)
         return self
 
     def _draw(self, ax: Any, name: str | None, options: dict[str, Any]) -> None:
         """Draw on `_axes(ax)`, with the options for the main artist."""
         raise NotImplementedError
-
-    def _check_numbers(self) -> None:
-        """Refuse numbers that a user made, if they would be drawn wrongly."""
-        given = {name: own for name, own in vars(self).items() if own is not None}
-        for name in given.keys() & self._shares:
-            shares = as_floats(given[name], f"{name} must hold numbers").ravel()
-            is_outside = (shares < 0) | (shares > 1 + 1e-9)  # NaN is merely not drawn
-            require_each(~is_outside, shares, f"{name} must hold shares from 0 to 1")
-        for first, name in itertools.pairwise(n for n in self._aligned if n in given):
-            if len(given[name]) != len(given[first]):
-                raise ValueError(
-                    f"{name} must be as long as {first}; got {show(given[name])}."
-                )
 
     def _axes(self, ax: Any, size: tuple[float, float] | None = None) -> Any:
         """Take the user's axes, or new ones on a figure of this many inches."""
@@ -90,7 +69,7 @@ class Display:
                 *point, "o", color=colour, ms=10, mew=2, mfc="none", zorder=3
             )
         if ax.get_legend_handles_labels()[0]:
-            ax.legend(loc="best", fontsize="small")
+            ax.legend(fontsize="small")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -144,8 +123,6 @@ class RejectCurveDisplay(Display):
     current_point: tuple[float, float] | None = None
     current_alpha: Any = None
     name: str | None = None
-
-    _shares = _aligned = "coverage", "accuracy"
 
     @classmethod
     def from_estimator(
@@ -263,9 +240,6 @@ class CostCurveDisplay(Display):
     constant_cost: float | None = None
     name: str | None = None
 
-    _shares = ("reviewed",)
-    _aligned = "reviewed", "cost"
-
     @classmethod
     def from_estimator(
         cls,
@@ -296,7 +270,7 @@ class CostCurveDisplay(Display):
         name : str, default=None
             The curve's name in the legend; by default, the estimator's class.
         """
-        predictions, _ = prepare(estimator, X, y, name)
+        predictions, _ = prepare(estimator, X, y, name, allow_others=False)
         view = predictions.view
         truth = predictions.truth
         classes = predictions.classes
@@ -305,18 +279,11 @@ class CostCurveDisplay(Display):
             wrapper = final_estimator(wrapper.estimator_)
         if error_cost is None:
             error_cost = view.decision.costs
-        if error_cost is None:
-            error_cost = getattr(wrapper, "error_cost", None)
         if reject_cost is None:
             reject_cost = getattr(wrapper, "reject_cost", None) or 0.0
         check_not_negative("reject_cost", reject_cost)
         costs = cost_matrix(error_cost, classes)
         refuse_stray_costs(error_cost, classes)
-        if truth.max() >= len(classes):
-            raise ValueError(
-                f"y has labels other than the classes ({listing(classes)}), and those "
-                "have no cost. Leave their rows out."
-            )
         weight = check_sample_weight(sample_weight, len(truth))
         weight /= weight.sum()
         # What answering each row costs, beyond reviewing it.
@@ -348,13 +315,17 @@ class CostCurveDisplay(Display):
             label = f"best constant answer ({constant:.3g})"
             if label not in ax.get_legend_handles_labels()[1]:
                 ax.axhline(constant, color="grey", linestyle=":", label=label)
-                ax.legend(loc="best", fontsize="small")
+                ax.legend(fontsize="small")
 
 
-def prepare(estimator: Any, X: Data, y: Any, name: Any) -> tuple[Predictions, str]:
+def prepare(
+    estimator: Any, X: Data, y: Any, name: Any, allow_others: bool = True
+) -> tuple[Predictions, str]:
     """Check what can fail before a member is asked, and give the default name."""
     _pyplot()
-    predictions = Predictions(estimator, X, y)
+    predictions = Predictions(
+        estimator, X, y, allow_gaps=False, allow_others=allow_others
+    )
     if name is None:
         name = type(predictions.view.combiner).__name__
     return predictions, name
@@ -382,23 +353,15 @@ def literal(text: object) -> str:
     return f"\N{ZERO WIDTH SPACE}{text}" if text.startswith("_") else text
 
 
-def _make_room(ax: Any) -> None:
-    """Turn on the tight layout if labels would run into other axes or off the edge.
-
-    A figure whose layout the user has chosen is left alone.
-    """
+def _make_room(figure: Any) -> None:
+    """Turn on the tight layout, unless the user has chosen or adjusted a layout."""
     plt = _pyplot()
-    figure = ax.figure
     if not isinstance(figure, plt.Figure) or figure.get_layout_engine() is not None:
         return
-    grids = [other.get_gridspec() for other in figure.axes]
+    grids = [ax.get_gridspec() for ax in figure.axes]
     is_adjusted = vars(figure.subplotpars) != vars(type(figure.subplotpars)()) or any(
         not isinstance(grid, plt.GridSpec) or grid.locally_modified_subplot_params()
         for grid in grids
     )
-    own = ax.get_tightbbox(for_layout_only=True)
-    # The neighbours may still be empty, so keep well clear of them.
-    others = [o.bbox.padded(figure.dpi / 4) for o in figure.axes if o is not ax]
-    is_cut = own.x0 < 0 or own.y0 < 0 or own.x1 > figure.bbox.x1
-    if not is_adjusted and (is_cut or own.count_overlaps(others)):
+    if not is_adjusted:
         figure.set_layout_engine("tight")

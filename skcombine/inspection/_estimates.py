@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg, sparse, stats
+from sklearn.utils import column_or_1d
 
 from skcombine._checks import check_open_share, listing, show, warn
 from skcombine._data.outputs import OutputTable
 from skcombine._data.sampling import is_unlike_the_rest
-from skcombine._data.vote_table import VoteTable
+from skcombine._data.vote_table import VoteTable, warn_of_unaligned
 from skcombine._labels import are_labelled, check_labels, distinct, kind_of, meaning_of
 from skcombine._sklearn import as_array, as_frame
 from skcombine._types import Array, Data, Floats, Indices
@@ -22,7 +23,7 @@ from skcombine.inspection._diversity import (
     as_vote_table,
     read_votes,
 )
-from skcombine.inspection._predictions import labels_with_gaps
+from skcombine.inspection._predictions import check_aligned
 from skcombine.inspection._scores import wilson_interval
 
 _MOST_COLUMNS = 200  # of each kind; the rarer ones have too few labels to learn from
@@ -210,7 +211,9 @@ def _as_table(scores: Data) -> Data:
 def _read(votes: Data, y: Any) -> tuple[OutputTable, Indices, Array]:
     """Give the votes, the rows that have a true label, and those labels."""
     table = as_vote_table(votes)
-    given = labels_with_gaps(y, votes)
+    check_aligned(table, y)
+    given = column_or_1d(as_array(y))
+    warn_of_unaligned(votes, y)
     rows = np.flatnonzero(are_labelled(given))
     rows = rows[[meaning_of(x) is not None for x in given[rows].tolist()]]
     if len(rows) < 2:

@@ -1,6 +1,6 @@
 """Why each row got its answer, or none."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,17 +11,13 @@ from skcombine._sklearn import index_of
 from skcombine._types import Array, Codes, Data, Floats, Indices
 from skcombine.inspection._predictions import Predictions
 from skcombine.inspection._rendering import (
-    TEXT_WIDTH,
     Block,
     Result,
     Table,
     count,
     decimals_for,
-    plain,
-    short_name,
 )
 
-_NAMED_ALPHAS = {"majority": 0.5, "unanimity": 1.0}
 _MOST_CELLS = 20_000_000
 
 
@@ -90,7 +86,7 @@ def explain(estimator: Any, X: Data) -> "Explanation":
     >>> print(explanation)
     How 3 members decided 1 row
     ...
-    Row 0: no answer. "spam" leads with a support of 0.67, but needs 0.80.
+    Row 0: no answer. "spam" leads with a support of 0.67. It needs 0.80.
     <BLANKLINE>
     member  vote  effect on "spam"
     ann     spam            +0.333
@@ -100,12 +96,8 @@ def explain(estimator: Any, X: Data) -> "Explanation":
     ['below alpha']
     """
     predictions = Predictions(estimator, X)
-    items = index_of(X)
-    if isinstance(predictions.X, VoteTable):
-        items = predictions.X.item_ids
-    elif items is not None and items.tolist() == [*range(len(items))]:
-        items = None
-    return Explanation(predictions, items)
+    is_table = isinstance(predictions.X, VoteTable)
+    return Explanation(predictions, predictions.X.item_ids if is_table else index_of(X))
 
 
 class Explanation(Result):
@@ -128,11 +120,9 @@ class Explanation(Result):
             "no vote": lead.support == 0,
             "tie": ~lead.is_alone,
         }
-        alpha = plain(decision.alpha)
-        if isinstance(alpha, Mapping):
-            alphas = np.array([alpha.get(label, 0) for label in classes], float)
-        else:
-            alphas = np.full(len(classes), _NAMED_ALPHAS.get(alpha, alpha))
+        alphas = np.full(len(classes), None)
+        if decision.floors is not None:
+            alphas = decision.floors.round(6)  # without their slack
         labels = np.array([*classes, predictions.view.combiner.reject_label_], object)
         self._columns: dict[str, Array] = {
             "answer": labels[codes],
@@ -201,26 +191,23 @@ class Explanation(Result):
             columns["reject_threshold"] = np.full(n_rows, costs.decision.cut)
         return {name: column.tolist() for name, column in columns.items()}
 
-    def _page(self, width: int) -> Iterator[Block]:
+    def _page(self, is_html: bool) -> Iterator[Block]:
         n_rows = len(self._subject)
         n_members = len(self._names)
-        n_shown = min(n_rows, 10 if width == TEXT_WIDTH else 50)
+        n_shown = min(n_rows, 50 if is_html else 10)
         yield f"How {count(n_members, 'member')} decided {count(n_rows, 'row')}"
-        yield " ".join(self._preface(width))
+        yield " ".join(self._preface())
         for row in range(n_shown):
-            name = f"Row {row}"
-            if self._items is not None:
-                name = f"Item {short_name(self._items[row], width)}"
-            yield f"{name}: {self._story(row, width)}"
-            cells = np.arange(*np.searchsorted(self._rows, [row, row + 1]))
-            if len(cells):
-                yield self._table(row, cells, width)
+            item = row if self._items is None else self._items[row]
+            yield f"Row {item}: {' '.join(self._story(row))}"
+            cells = np.flatnonzero(self._rows == row)
+            yield self._table(row, cells)
             if 0 < len(cells) < n_members:
                 yield f"{count(n_members - len(cells), 'other member')} had no vote."
         if n_rows > n_shown:
             yield f"to_dict() also has the other {count(n_rows - n_shown, 'row')}."
 
-    def _preface(self, width: int) -> Iterator[str]:
+    def _preface(self) -> Iterator[str]:
         if not self._costs:
             yield (
                 "The members' votes give each class a support from 0 to 1. A member's "
@@ -231,98 +218,78 @@ class Explanation(Result):
         regrets = _regrets(self._costs.decision.costs)
         if len(regrets) == 2 and regrets.all():
             yield (
-                f"The cheaper is {self._quoted(self._subject[0], width)} once its "
+                f'The cheaper is "{self._votes[self._subject[0]]}" once its '
                 f"probability is over {_percent(regrets.min() / regrets.sum())}."
             )
-        if self._costs.decision.may_abstain:
-            yield "A row goes to review if even the lowest cost is too high."
         yield (
             "The ensemble's probability is adjusted to how often each class really "
             "occurred, so it can lie outside the members' own."
         )
 
-    def _story(self, row: int, width: int) -> str:
-        answer, _, support, alpha, reason = (c[row] for c in self._columns.values())
-        opening = "no answer"
-        if reason == "answered":
-            opening = f'the answer is "{short_name(answer, width)}"'
+    def _story(self, row: int) -> Iterator[str]:
+        answer, leader, support, alpha, reason = (
+            column[row] for column in self._columns.values()
+        )
+        yield f'the answer is "{answer}".' if reason == "answered" else "no answer."
         if self._is_overruled[row]:
-            opening += (
-                ". The cascade stopped before it had asked all members, and the rest "
-                "describes them all"
+            yield (
+                "The cascade stopped before it had asked all members, and the rest "
+                "describes them all."
             )
-        if self._costs:
-            if not support:
-                opening += ". No vote counts for any class"
-            return f"{opening}. {self._cost_story(row, width)}"
         if not support:
-            default = ", by default" if reason == "answered" else ""
-            return f"{opening}{default}. No vote counts for any class."
-        leader = self._quoted(self._lead.winner[row], width)
-        leads = "leads" if self._lead.is_alone[row] else "is tied for the lead,"
-        digits = decimals_for([support, alpha or 0])
-        needs = ""
-        if alpha and reason != "tie":
-            needed = f"{alpha:.{digits}f}"
-            if alpha == np.inf:
-                needed = "more than any row can have"
-            elif reason == "below alpha" and alpha <= support + 1e-9:  # "majority"
-                needed = "more than that"
-            needs = f", {'but' if reason == 'below alpha' else 'and'} needs {needed}"
-        leads += f" with a support of {support:.{digits}f}"
-        return f"{opening}. {leader} {leads}{needs}."
+            yield "No vote counts for any class."
+        if self._costs:
+            yield from self._cost_story(row)
+        elif support:
+            leads = "leads" if self._lead.is_alone[row] else "is tied for the lead,"
+            digits = decimals_for([support, alpha or 0])
+            yield f'"{leader}" {leads} with a support of {support:.{digits}f}.'
+            if alpha:
+                is_strict = reason == "below alpha" and alpha <= support + 1e-9
+                yield f"It needs {'over ' if is_strict else ''}{alpha:.{digits}f}."
 
-    def _cost_story(self, row: int, width: int) -> str:
+    def _cost_story(self, row: int) -> Iterator[str]:
         decision = self._costs.decision
         expected = self._costs.expected[row]
         best, second = np.argsort(expected, kind="stable")[:2]
         form = f",.{decimals_for([expected[best], expected[second], decision.cut])}f"
-        text = (
-            f"The ensemble gives {self._quoted(self._subject[row], width)} a "
-            f"probability of {_percent(self._costs.probability[row])}. Answering "
-            f"{self._quoted(best, width)} is expected to cost {expected[best]:{form}}, "
-            f"against {expected[second]:{form}} for {self._quoted(second, width)}."
+        yield (
+            f'The ensemble gives "{self._votes[self._subject[row]]}" a probability of '
+            f'{_percent(self._costs.probability[row])}. Answering "{self._votes[best]}"'
+            f" is expected to cost {expected[best]:{form}}, against "
+            f'{expected[second]:{form}} for "{self._votes[second]}".'
         )
-        if not decision.may_abstain:
-            return text
-        side = "over" if decision.is_reviewed(expected[best]) else "within"
-        return (
-            f"{text} The lower is {side} the review threshold of {decision.cut:{form}}."
-        )
+        if decision.may_abstain:
+            yield f"A row goes to review if the lower is over {decision.cut:{form}}."
 
-    def _table(self, row: int, cells: Indices, width: int) -> Table:
+    def _table(self, row: int, cells: Indices) -> Table:
         pull = self._without[cells] if self._costs else -self._effects[cells]
         cells = cells[np.argsort(pull.round(9), kind="stable")]
-        subject = self._quoted(self._subject[row], width)
-        scored = self._quoted(1, width) if len(self._votes) == 3 else subject
-        titles = {
-            "probability": f"probability of {subject}",
-            "score": f"score for {scored}",
-            "confidence": "confidence",
+        subject = self._votes[self._subject[row]]
+        scored = self._votes[1] if len(self._votes) == 3 else subject
+        members = self._members[cells]
+        kinds = np.take(self._kinds, members)
+        votes = self._votes[self._codes[cells]]
+        if self._costs:  # a member's likeliest class is not what it would answer
+            votes[np.isin(kinds, ["probability", "score"])] = ""
+
+        def stated(kind: str, write: Callable[[float], str]) -> list[str]:
+            numbers = np.where(kinds == kind, self._stated[cells], np.nan)
+            return ["" if np.isnan(number) else write(number) for number in numbers]
+
+        table = {
+            "member": [self._names[member] for member in members],
+            "vote": ["(no vote)" if vote is None else str(vote) for vote in votes],
+            f'probability of "{subject}"': stated("probability", _percent),
+            f'score for "{scored}"': stated("score", "{:.4g}".format),
+            "confidence": stated("confidence", "{:.4g}".format),
         }
-        table = {t: [""] * len(cells) for t in ("member", "vote", *titles.values())}
-        for line, cell in enumerate(cells):
-            member = self._members[cell]
-            vote = self._votes[self._codes[cell]]
-            kind = self._kinds[member]
-            number = self._stated[cell]
-            table["member"][line] = short_name(self._names[member], width)
-            if vote is None:
-                table["vote"][line] = "(no vote)"
-            elif not self._costs or kind in ("", "confidence"):
-                # Under costs, a member's likeliest class is not what it would answer.
-                table["vote"][line] = short_name(vote, width)
-            if not np.isnan(number):
-                written = _percent(number) if kind == "probability" else f"{number:.4g}"
-                table[titles[kind]][line] = written
         if self._costs:
             table["ensemble without it"] = [*map(_percent, self._without[cells])]
         else:
-            table[f"effect on {subject}"] = [f"{e:+z.3f}" for e in self._effects[cells]]
+            effects = self._effects[cells]
+            table[f'effect on "{subject}"'] = [f"{e:+z.3f}" for e in effects]
         return {title: texts for title, texts in table.items() if any(texts)}
-
-    def _quoted(self, code: int, width: int) -> str:
-        return f'"{short_name(self._votes[code], width)}"'
 
 
 def _regrets(costs: Floats) -> Floats:

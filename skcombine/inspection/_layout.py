@@ -14,7 +14,6 @@ from skcombine.inspection._rendering import (
     alpha_caption,
     count,
     decimals_for,
-    short_name,
 )
 from skcombine.inspection._scores import NO_GAIN, best_first, verdict
 
@@ -23,12 +22,9 @@ Findings: TypeAlias = dict[str, Any]
 _MOST_PAIRS = _MOST_CLASSES_NAMED = 3
 #: How to write each column of a table that holds neither scores nor shares.
 _FORMS = {
-    "text": "",
-    "n_rows": ",",
-    "n_votes": ",",
-    "n_answers": ",",
-    "weight": ".3g",
-    "discount": ".3g",
+    **dict.fromkeys(["name", "member", "what"], ""),
+    **dict.fromkeys(["n_rows", "n_votes", "n_answers"], ","),
+    **dict.fromkeys(["weight", "discount", "before", "after"], ".3g"),
 }
 _DOMINANT = 0.8  # a class with this share of the rows makes accuracy a poor guide
 
@@ -52,14 +48,15 @@ class Report(Result):
         """Give every number, under the keys that `ensemble_report` describes."""
         return copy.deepcopy(self._findings)
 
-    def _page(self, width: int) -> Iterator[Block]:
-        report = SimpleNamespace(**self._shown, width=width)
+    def _page(self, is_html: bool) -> Iterator[Block]:
+        report = SimpleNamespace(**self._shown)
         scoring = report.scoring or "accuracy"
         is_name = scoring.isidentifier() and len(scoring) <= 30
         report.metric = scoring if is_name else "score"
         report.is_accuracy = scoring == "accuracy"
         report.sees_abstentions = scoring.startswith("make_reject_scorer(")
         report.form = ".1%" if report.is_accuracy else ".3f"
+        report.has_gaps = any(member["coverage"] < 1 for member in report.members)
         report.classes = [{"name": c} | found for c, found in report.per_class.items()]
 
         around = f"{report.wrapper} around a " if report.wrapper else ""
@@ -79,9 +76,6 @@ class Report(Result):
                 f"information about the answer: {listing(report.uninformative)}. See "
                 "inspection.member_table."
             )
-        if report.score is not None:
-            yield _near_copies(report)
-            yield _majority(report)
 
 
 def _changes(report: Any) -> Iterator[Block]:
@@ -92,17 +86,12 @@ def _changes(report: Any) -> Iterator[Block]:
         return
     advice = "No single member stands out, so the rows themselves may have changed."
     if changes[0]["member"] is not None:
-        name = short_name(changes[0]["member"], report.width)
-        advice = f"Look first at the member {name}."
+        advice = f"Look first at the member {changes[0]['member']}."
     yield f"Found {count(len(changes), 'change')} {since}. {advice}"
-    table: Table = {"what changed": [], "before": [], "after": []}
-    for change in changes:
-        who = short_name(change["member"] or "ensemble", report.width)
-        table["what changed"].append(f"{who}: {change['what']}")
-        form = ".1%" if change["what"].startswith("share") else ".3g"
-        for when in "before", "after":
-            table[when].append(format(change[when], form))
-    yield table
+    lines = [change | {"member": change["member"] or "ensemble"} for change in changes]
+    yield _table(
+        report, lines, member="in", what="what changed", before="before", after="after"
+    )
 
 
 def _without_labels(report: Any) -> Iterator[Block]:
@@ -129,8 +118,7 @@ def _without_labels(report: Any) -> Iterator[Block]:
 def _with_labels(report: Any) -> Iterator[Block]:
     best = report.best_scoring_member
     constant = report.constant_score
-    name = short_name(best["name"], report.width)
-    always = short_name(report.constant_answer, report.width)
+    always = report.constant_answer
     if constant is not None and report.score <= constant:
         yield (
             f"The ensemble's {report.metric} is no better than that of always "
@@ -144,17 +132,20 @@ def _with_labels(report: Any) -> Iterator[Block]:
     n_votes = next(m["n_votes"] for m in report.members if m["name"] == best["name"])
     n_compared = getattr(report, "n_compared", n_votes)
     where = f", on its {count(n_compared, 'row')}" if n_compared < report.n_rows else ""
-    yield " ".join(_verdict(report, name, where))
+    yield " ".join(_verdict(report, where))
     yield " ".join(_terms(report))
 
-    scores = {"ensemble": report.score, f"best member ({name}){where}": best["score"]}
+    scores = {
+        "ensemble": report.score,
+        f"best member ({best['name']}){where}": best["score"],
+    }
     scores[f"always {always}"] = constant
     if report.is_accuracy:
         scores["plain vote"] = report.plain_vote_accuracy
         scores["any member right"] = report.any_member_accuracy
     title = "with abstentions" if report.sees_abstentions else "answering every row"
-    lines = [{"text": k, "score": v} for k, v in scores.items() if v is not None]
-    yield _table(report, lines, text=title, score=report.metric)
+    lines = [{"name": k, "score": v} for k, v in scores.items() if v is not None]
+    yield _table(report, lines, name=title, score=report.metric)
 
     classes = [c for c in report.classes if c["n_rows"] or c["n_answers"]]
     classes.sort(key=lambda c: (not c["n_rows"], c["recall"] or 0, -c["n_rows"]))
@@ -168,9 +159,18 @@ def _with_labels(report: Any) -> Iterator[Block]:
     )
     yield from _members(report, "score", report.metric)
     yield " ".join(_advice(report))
+    yield _near_copies(report)
+    # The bounds are on the accuracy of plain votes, and take a gap for an error.
+    if report.is_accuracy and not report.has_gaps and report.decision != "cost":
+        yield (
+            "More than half of the members are right on {accuracy:.1%} of the rows. "
+            "Depending on how their errors overlap, that could be {lower_bound:.1%} to "
+            "{upper_bound:.1%} (Matan's bounds). Independent members would reach "
+            "{independent_accuracy:.1%}."
+        ).format_map(report.majority)
 
 
-def _verdict(report: Any, name: str, where: str) -> Iterator[str]:
+def _verdict(report: Any, where: str) -> Iterator[str]:
     best = report.best_scoring_member
     interval = report.gap_interval
     ours = best["ensemble_score"]
@@ -185,7 +185,7 @@ def _verdict(report: Any, name: str, where: str) -> Iterator[str]:
         form = f".{decimals_for([gap, *(interval or ())], 3)}f"
         yield (
             f"By {report.metric}, the ensemble {verdict(gap, interval)} its best "
-            f"member, {name}{where}: {ours:{form}} against {theirs:{form}}."
+            f"member, {best['name']}{where}: {ours:{form}} against {theirs:{form}}."
         )
         if interval:
             low, high = interval
@@ -254,7 +254,7 @@ def _members(report: Any, key: str, title: str) -> Iterator[Block]:
 def _advice(report: Any) -> Iterator[str]:
     without = {m["name"]: m["ensemble_score_without"] for m in report.members}
     without = {name: score for name, score in without.items() if score is not None}
-    if any(member["coverage"] < 1 for member in report.members):
+    if report.has_gaps:
         yield "A member is scored on the rows that it voted on."
     if not without:
         yield (
@@ -273,8 +273,7 @@ def _advice(report: Any) -> Iterator[str]:
     elif report.constant_score is not None and without[burden] <= report.constant_score:
         yield "Whichever is left out, it does no better than a constant answer."
     else:
-        name = short_name(burden, report.width)
-        yield f"Leaving out {name} gains the most: {gain:.2g} in {report.metric}."
+        yield f"Leaving out {burden} gains the most: {gain:.2g} in {report.metric}."
 
 
 def _near_copies(report: Any) -> Block:
@@ -284,41 +283,22 @@ def _near_copies(report: Any) -> Block:
         return "No two members are near-copies of each other."
     if len(pairs) > _MOST_PAIRS:
         title += f" (closest {_MOST_PAIRS} of {len(pairs):,} pairs)"
-    shown = [
-        pair
-        | {"text": " and ".join(short_name(m, report.width) for m in pair["members"])}
-        for pair in pairs[:_MOST_PAIRS]
-    ]
+    shown = [pair | {"name": " and ".join(pair["members"])} for pair in pairs]
     return _table(
-        report, shown, text=title, agreement="same vote", shared_errors="same errors"
+        report,
+        shown[:_MOST_PAIRS],
+        name=title,
+        agreement="same vote",
+        shared_errors="same errors",
     )
-
-
-def _majority(report: Any) -> str:
-    # The bounds are on the accuracy of plain votes, and take a gap for an error.
-    has_gaps = any(member["coverage"] < 1 for member in report.members)
-    if has_gaps or not report.is_accuracy or report.decision == "cost":
-        return ""
-    return (
-        "More than half of the members are right on {accuracy:.1%} of the rows. "
-        "Depending on how their errors overlap, that could be {lower_bound:.1%} to "
-        "{upper_bound:.1%} (Matan's bounds). Independent members would reach "
-        "{independent_accuracy:.1%}."
-    ).format_map(report.majority)
 
 
 def _table(report: Any, lines: list[Findings], **titles: str) -> Table:
     """Write each named key of the lines under its title, unless it is always None."""
-
-    def cell(key: str, value: Any) -> str:
-        if value is None:
-            return "-"
-        if key == "name":
-            return short_name(value, report.width)
-        return format(value, report.form if "score" in key else _FORMS.get(key, ".1%"))
-
-    return {
-        title: [cell(key, line[key]) for line in lines]
-        for key, title in titles.items()
-        if any(line[key] is not None for line in lines)
-    }
+    table = {}
+    for key, title in titles.items():
+        form = report.form if "score" in key else _FORMS.get(key, ".1%")
+        values = [line[key] for line in lines]
+        if any(value is not None for value in values):
+            table[title] = ["-" if v is None else format(v, form) for v in values]
+    return table

@@ -146,16 +146,13 @@ class DiversityDisplay(Display):
             va="center",
             rotation_mode="anchor",
         )
-        # A rare class makes all values small, so the largest keeps two digits.
-        largest = np.nanmax(np.abs(matrix), initial=0) or 1
-        decimals = max(2, 1 - int(np.floor(np.log10(largest))))
-        # Four characters are three lines wide, and the layout may yet shrink the cells.
-        ticks, font = _legible_ticks(ax, max(4, decimals + 1) * size)
+        # A value is about four lines wide, and the layout may yet shrink the cells.
+        ticks, font = _legible_ticks(ax, 4 * size)
         if size <= _MOST_ANNOTATED and ticks.step == 1:
             is_dark = self.image_.to_rgba(matrix) @ _LUMINANCE < 0.5
             for y, x in np.argwhere(np.isfinite(matrix)):
                 colour = "white" if is_dark[y, x] else "black"
-                value = f"{matrix[y, x]:.{decimals}f}"
+                value = f"{matrix[y, x]:.2g}"
                 ax.text(x, y, value, color=colour, size=font, ha="center", va="center")
 
 
@@ -214,8 +211,6 @@ class MemberDisplay(Display):
     member_names: Sequence[str] | None = None
     name: str | None = None
 
-    _shares = "accuracies", "ensemble_accuracy", "coverages"
-    _aligned = "accuracies", "intervals", "coverages"
     _scores: ClassVar[Any] = None  # an instance's are drawn in place of the accuracies
 
     @classmethod
@@ -296,15 +291,14 @@ class MemberDisplay(Display):
         order = np.argsort(members[:, 0] if is_cost else -members[:, 0], kind="stable")
         values, low, high = members[order].T
         ticks, font = _legible_ticks(ax, size)
-        style = {"label": "members", "zorder": 3} | options
+        diameter = max(0.6 * font / ticks.step, 2)
+        style = {"label": "members", "zorder": 3, "markersize": diameter}
         (self.points_,) = ax.plot(values, range(size), "o", **style)
-        if not {"ms", "markersize"} & set(options):
-            self.points_.set_markersize(max(0.6 * font / ticks.step, 2))
+        self.points_.set(**options)
         ax.hlines(range(size), low, high, color=self.points_.get_color())
         label = "ensemble" if name is None else literal(name)
         self.line_ = ax.axvline(ensemble[0], color="C1", label=label)
-        if np.isfinite(ensemble).all():
-            ax.axvspan(*ensemble[1:], color="C1", alpha=0.2, linewidth=0)
+        ax.axvspan(*ensemble[1:], color="C1", alpha=0.2, linewidth=0)
 
         ax.set_yticks(ticks, [labels[i] for i in order[:: ticks.step]], fontsize=font)
         if np.isfinite(low).any():
@@ -365,7 +359,7 @@ def _for_a_rare_class(predictions: Predictions, best: float) -> tuple[str, Any]:
     scorer = make_scorer(
         average_precision_score, response_method="predict_proba", pos_label=rare
     )
-    return f'Average precision for "{short_name(rare, 30)}"', scorer
+    return f'Average precision for "{short_name(rare)}"', scorer
 
 
 def _member_labels(names: Sequence[str] | None, n_members: int) -> list[str]:
@@ -377,7 +371,7 @@ def _member_labels(names: Sequence[str] | None, n_members: int) -> list[str]:
             f"member_names must hold a name for each of the {n_members} members; got "
             f"{show(names)}."
         )
-    return [literal(short_name(name, 30)) for name in names]
+    return [literal(short_name(name)) for name in names]
 
 
 def _legible_ticks(ax: "Axes", n_ticks: int) -> tuple[range, float]:

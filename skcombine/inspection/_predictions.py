@@ -1,21 +1,22 @@
 """What an ensemble answers on some rows: whole, by each member, and without each."""
 
-from collections.abc import Callable, Iterator
+import copy
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
 from skcombine._checks import listing, show, warn
+from skcombine._core.classes import check_target
 from skcombine._core.view import unwrap
-from skcombine._data.outputs import OutputTable
+from skcombine._data.outputs import OutputTable, positions_by_member
 from skcombine._data.scores import are_probabilities
-from skcombine._data.vote_table import VoteTable, warn_of_unaligned
 from skcombine._decision import TIE_SLACK, Lead
-from skcombine._labels import Codec, check_labels, check_same_kind, distinct
-from skcombine._sklearn import as_array, check_same_length, count_rows
+from skcombine._labels import Codec, check_same_kind, distinct
+from skcombine._sklearn import as_array, count_rows, take_rows
 from skcombine._types import Array, Codes, Data, Floats, Indices, Mask
 from skcombine.inspection._scores import Answers, Scorer
 from skcombine.rules._base import Engine, Omissions
@@ -49,55 +50,76 @@ class Member(NamedTuple):
         return special.softmax(margins * _LARGEST_MARGIN / largest, axis=1)
 
 
-def split_by_member(table: OutputTable, wanted: Indices) -> Iterator[Member]:
+def split_by_member(table: OutputTable, wanted: Iterable[int]) -> Iterator[Member]:
     """Give each wanted member's part of the outputs."""
     votes = table.as_votes()
     rows, members, codes = votes.triples()
     stated = votes.cast_confidence()
     if stated is None:
         stated = np.full(len(rows), np.nan)
-    cells = np.flatnonzero(np.isin(members, wanted))
-    cells = cells[np.argsort(members[cells], kind="stable")]
-    starts, ends = members[cells].searchsorted([wanted, wanted + 1])
-    for member, start, end in zip(wanted, starts, ends, strict=True):
-        own = cells[start:end]
+    positions = positions_by_member(members, len(table.member_names))
+    for member in wanted:
+        own = positions[member]
         outputs = codes[own] if table.holds_votes else table.cells[member, rows[own]]
         yield Member(rows[own], codes[own], outputs, stated[own])
 
 
-def labels_with_gaps(y: Any, X: Data) -> Array:
-    """Check that y has a label or a gap for each row of X."""
-    labels = as_array(y)
+def check_aligned(X: Data, y: Any) -> None:
+    """Refuse a y that lacks an entry for some row, as the known labels alone do."""
     n_rows = count_rows(X)
-    if labels.ndim != 1 or (isinstance(X, VoteTable) and len(labels) != n_rows):
+    if as_array(y).shape[:1] != (n_rows,):
         raise ValueError(
-            f"y must have a label or None for each of the {n_rows:,} rows; got "
-            f"{show(y)}. To match labels to a VoteTable by id, pass votes.align(y)."
+            "X and y have inconsistent numbers of samples. Give a label or None for "
+            f"each of the {n_rows:,} rows; got {show(y)}. To match labels to a "
+            "VoteTable by id, pass votes.align(y)."
         )
-    check_same_length(n_rows, len(labels))
-    warn_of_unaligned(X, y)
-    return labels
 
 
 class Predictions:
     """An estimator on some rows. Each member is asked once, when first needed.
 
-    Whatever reads `truth` needs ``y``, with a label for every row.
+    `truth` has each row's class, -1 for no label, and a code past the classes for
+    any other label. Whatever judges answers needs a label on every row.
     """
 
-    def __init__(self, estimator: Any, X: Data, y: Any = ...) -> None:
+    def __init__(
+        self,
+        estimator: Any,
+        X: Data,
+        y: Any = None,
+        allow_gaps: bool = True,
+        allow_others: bool = True,
+    ) -> None:
         view = unwrap(estimator)
+        if y is not None:
+            check_aligned(X, y)
+        self.y, self.is_labelled = check_target(X, y, allow_gaps)
         self.X = view.transformed(X)  # as the combiner gets it
         self.view = replace(view, steps=())
         self.decision = view.decision
         self.classes = view.panel.classes
         self.n_rows = count_rows(self.X)
         self.n_classes = len(self.classes)
-        if y is not ...:
-            warn_of_unaligned(X, y)
-            self.y = check_labels(y)
-            check_same_length(self.n_rows, len(self.y))
-            self.truth = _encode_truth(self.y, self.classes)
+        self.truth = np.full(self.n_rows, -1)
+        if self.y is not None:
+            self.truth[self.is_labelled] = _encode(self.y, self.classes, allow_others)
+
+    def labelled(self, shares_outputs: bool) -> Self:
+        """Select the rows that have a label, before anything is worked out.
+
+        With ``shares_outputs``, the members are asked about all rows now, for both.
+        """
+        rows = np.flatnonzero(self.is_labelled)
+        part = copy.copy(self)
+        part.X = take_rows(self.X, rows)
+        part.truth = self.truth[rows]
+        part.n_rows = len(rows)
+        if shares_outputs:
+            outputs = self.outputs
+            part.outputs = replace(
+                outputs.block(rows), whole_X=outputs.X, rows_of_X=rows
+            )
+        return part
 
     @cached_property
     def outputs(self) -> OutputTable:
@@ -117,7 +139,7 @@ class Predictions:
     @cached_property
     def members(self) -> list[Member]:
         """Each member's outputs."""
-        return [*split_by_member(self.outputs, np.arange(len(self.names)))]
+        return [*split_by_member(self.outputs, range(len(self.names)))]
 
     @cached_property
     def n_votes(self) -> Indices:
@@ -278,18 +300,20 @@ class Predictions:
         return np.where(sureness < cut - TIE_SLACK, self.n_classes, votes)
 
 
-def _encode_truth(labels: Array, classes: Array) -> Codes:
+def _encode(labels: Array, classes: Array, allow_others: bool) -> Codes:
     codec = Codec(classes)
     check_same_kind("y", labels[0], "classes_", classes[0])
     truth = codec.encode(labels)
     # The codec forgives a vote's spelling. True labels must be exact, as in `score`.
-    is_stranger = classes.take(truth, mode="clip") != labels
-    if is_stranger.any():
-        truth[is_stranger] = codec.unknown
-        warn(
-            f"y has {listing(distinct(labels[is_stranger]))} on {is_stranger.sum()} of "
-            f"its {len(labels)} rows, but the classes are {listing(classes)}. Every "
-            "vote on those rows counts as wrong. Correct the labels, or leave those "
-            "rows out."
+    is_other = classes.take(truth, mode="clip") != labels
+    if is_other.any():
+        found = (
+            f"y has {listing(distinct(labels[is_other]))} on {is_other.sum()} of its "
+            f"{len(labels)} rows, but the classes are {listing(classes)}. Correct "
+            "those labels, leave them out, or fit again with them among the classes."
         )
+        if not allow_others:
+            raise ValueError(found)
+        warn(f"{found} Here, every vote on those rows counts as wrong.")
+    truth[is_other] = codec.unknown
     return truth

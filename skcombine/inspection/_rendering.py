@@ -10,14 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-#: Columns of text under their titles. The first holds names, and the others numbers.
-Table: TypeAlias = dict[str, list[str]]
+#: Columns under their titles. The first holds names, and the others numbers as text.
+Table: TypeAlias = dict[str, list[Any]]
 Block: TypeAlias = Table | str
 
-TEXT_WIDTH, HTML_WIDTH = 24, 80  # the most characters of a name
-MOST_LINES = (
-    12  # of a longer table, text keeps the first eight lines and the last three
-)
+#: Of a longer table, text keeps the first eight lines and the last three.
+MOST_LINES = 12
 
 
 class Result:
@@ -25,17 +23,17 @@ class Result:
 
     _most_lines: float = MOST_LINES
 
-    def _page(self, width: int) -> Iterator[Any]:
-        """Give a title and then blocks, which may be empty. Names fit the width."""
+    def _page(self, is_html: bool) -> Iterator[Any]:
+        """Give a title and then blocks, which may be empty."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        title, *blocks = filter(None, self._page(TEXT_WIDTH))
+        title, *blocks = filter(None, self._page(is_html=False))
         texts = (_as_text(block, self._most_lines) for block in blocks)
         return f"{title}\n{'=' * len(title)}\n\n" + "\n\n".join(texts)
 
     def _repr_html_(self) -> str:
-        title, *blocks = filter(None, self._page(HTML_WIDTH))
+        title, *blocks = filter(None, self._page(is_html=True))
         body = "\n".join(map(_as_html, blocks))
         # The classes keep Jupyter's MathJax from reading dollar signs in names.
         return (
@@ -46,15 +44,16 @@ class Result:
 
 def _as_text(block: Block, most_lines: float) -> str:
     if isinstance(block, str):
-        return textwrap.fill(block, 80, break_on_hyphens=False)
+        return textwrap.fill(short_name(block, 2000), 80, break_on_hyphens=False)
     columns: list[list[str]] = []
     for title, cells in block.items():
         if len(cells) > most_lines:
             gap = "" if columns else f"({len(cells) - 11:,} more)"
             cells = [*cells[:8], gap, *cells[-3:]]
+        texts = [short_name(cell, 44) for cell in [title, *cells]]
         justify = str.rjust if columns else str.ljust
-        width = max(map(len, [title, *cells]))
-        columns.append([justify(cell, width) for cell in [title, *cells]])
+        width = max(map(len, texts))
+        columns.append([justify(text, width) for text in texts])
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 
@@ -71,10 +70,10 @@ def _as_html(block: Block) -> str:
     )
 
 
-def _html_row(cells: Iterable[str], tag: str = "td", style: str = "") -> str:
+def _html_row(cells: Iterable[Any], tag: str = "td", style: str = "") -> str:
     written = "".join(
-        f'<{tag} style="{style}padding:.15em .7em;white-space:nowrap;'
-        f'text-align:{"right" if column else "left"}">{escape(cell)}</{tag}>'
+        f'<{tag} style="{style}padding:.15em .7em;white-space:nowrap;text-align:'
+        f'{"right" if column else "left"}">{escape(short_name(cell, 80))}</{tag}>'
         for column, cell in enumerate(cells)
     )
     return f"<tr>{written}</tr>"
@@ -99,7 +98,7 @@ def records(columns: dict[str, Any]) -> list[dict[str, Any]]:
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
-def short_name(name: object, most: int) -> str:
+def short_name(name: object, most: int = 30) -> str:
     """Fit a name on one line, keeping its end, which often tells members apart."""
     text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(name))
     if len(text) <= most:

@@ -1,8 +1,5 @@
 """The numbers of the report on whether an ensemble is worth its members."""
 
-import warnings
-from contextlib import suppress
-from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -13,16 +10,12 @@ from scipy.stats import binomtest
 from skcombine._checks import show
 from skcombine._core.members import active_members, needs_fitting
 from skcombine._data.outputs import positions_by_member
-from skcombine._labels import are_labelled
-from skcombine._sklearn import as_array, take_rows
+from skcombine._sklearn import labelled_part
 from skcombine._types import Array, Data, Indices
 from skcombine.inspection._changes import changes_between
 from skcombine.inspection._diversity import agreement_with_others, alpha_of, near_copies
 from skcombine.inspection._layout import Findings, Report
-from skcombine.inspection._predictions import (
-    Predictions,
-    labels_with_gaps,
-)
+from skcombine.inspection._predictions import Predictions
 from skcombine.inspection._rendering import plain, records
 from skcombine.inspection._scores import (
     Answers,
@@ -244,61 +237,30 @@ def ensemble_report(
             "leave scoring out."
         )
     # The report is on the rows that have a label, and `whole` also has the others.
-    whole = shown = Predictions(estimator, X)
-    truth = np.full(whole.n_rows, -1)
+    whole = shown = Predictions(estimator, X, y)
     scorer = None
     if y is not None:
-        rows, X, y = _labelled_part(X, y)
-        shown = Predictions(estimator, X, y)
-        truth[rows] = shown.truth
-        truth[truth >= shown.n_classes] = -1
-        scorer = Scorer(scoring, X, shown.y)
-    n_unlabelled = whole.n_rows - shown.n_rows
-    if not n_unlabelled:
-        whole = shown
-    changes = []
-    n_reference = 0
-    if reference is not None:
-        earlier = _read_reference(estimator, reference)
-        n_reference = earlier.n_rows
-        changes = changes_between(earlier, whole)
-        if n_unlabelled:  # so that no member is asked again
-            part = whole.outputs.block(rows)
-            shown.outputs = replace(part, whole_X=whole.outputs.X, rows_of_X=rows)
+        if whole.y is None:
+            raise ValueError("y has no label on any row. Give some, or pass y=None.")
+        scorer = Scorer(scoring, labelled_part(X, whole.is_labelled), whole.y)
+    earlier = None if reference is None else _read_reference(estimator, reference)
+    n_unlabelled = whole.n_rows - len(whole.y) if scorer else 0
+    if n_unlabelled:
+        # A live member is not asked about a row for nothing.
+        needs_all = bool(earlier or not whole.view.members)
+        shown = whole.labelled(shares_outputs=needs_all)
+        whole = whole if needs_all else shown
     findings = _findings(shown, scorer)
     by_cost = shown.decision.scorer
     if scorer and by_cost and scoring is None and shown.truth.max() < shown.n_classes:
-        findings["by_cost"] = _findings(shown, Scorer(by_cost, X, shown.y))
-    if n_unlabelled and not _is_freely_read(whole):
-        whole = shown
-        truth = truth[rows]
+        findings["by_cost"] = _findings(shown, Scorer(by_cost, scorer.X, shown.y))
     findings.update(
         n_unlabelled=n_unlabelled,
-        changes=changes,
-        uninformative=_uninformative(whole, truth),
+        changes=changes_between(earlier, whole) if earlier else [],
+        uninformative=_uninformative(whole),
     )
     may_be_in_sample = y is not None and _may_be_training_rows(shown)
-    return Report(plain(findings), n_reference, may_be_in_sample)
-
-
-def _labelled_part(X: Data, y: Any) -> tuple[Any, Data, Any]:
-    """Select the rows that have a label, and give their X and y."""
-    labels = as_array(y)
-    if labels.ndim != 1 or are_labelled(labels).all():
-        return slice(None), X, y
-    rows = np.flatnonzero(are_labelled(labels_with_gaps(y, X)))
-    if not len(rows):
-        raise ValueError("y has no label on any row. Give some, or pass y=None.")
-    return rows, take_rows(X, rows), labels[rows]
-
-
-def _is_freely_read(predictions: Predictions) -> bool:
-    """Try to read stored outputs, since a fault on a row left out must stop nothing."""
-    if not predictions.view.members:
-        with warnings.catch_warnings(action="ignore"), suppress(ValueError):
-            _ = predictions.outputs
-            return True
-    return False
+    return Report(plain(findings), earlier.n_rows if earlier else 0, may_be_in_sample)
 
 
 def _read_reference(estimator: Any, reference: Data) -> Predictions:
@@ -322,7 +284,7 @@ def _may_be_training_rows(predictions: Predictions) -> bool:
     return has_learned and np.array_equal(counts, view.panel.class_counts)
 
 
-def _uninformative(predictions: Predictions, truth: Indices) -> list[str]:
+def _uninformative(predictions: Predictions) -> list[str]:
     """Name the members whose outputs plainly say next to nothing about the class."""
     # Scores and confidences can tell rows apart even where the vote never changes.
     is_bare = np.array([np.isnan(m.confidence).all() for m in predictions.members])
@@ -331,7 +293,7 @@ def _uninformative(predictions: Predictions, truth: Indices) -> list[str]:
     if not is_bare.any():
         return []
     # A few dozen labels alone could convict nobody, so the other rows count too.
-    skill = member_skill(predictions, truth, n_kinds=1, enough_labels=300)
+    skill = member_skill(predictions, n_kinds=1, enough_labels=300)
     return [*compress(predictions.names, is_bare & skill["is_uninformative"])]
 
 

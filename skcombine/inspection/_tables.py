@@ -19,7 +19,7 @@ from skcombine._sklearn import as_frame, index_of
 from skcombine._types import Array, Data, Indices, Mask
 from skcombine.exceptions import QualityWarning
 from skcombine.inspection._diversity import agreement_with_others
-from skcombine.inspection._predictions import Predictions, labels_with_gaps
+from skcombine.inspection._predictions import Predictions
 from skcombine.inspection._rendering import plain
 from skcombine.rules._base import abilities_of
 from skcombine.rules._dawid_skene import DawidSkene, keyword_members
@@ -83,33 +83,21 @@ def member_outputs(
     """
     check_option("level", level, ["label", "rank", "support", "oracle"])
     if level == "oracle":
-        if y is None:
-            raise ValueError(
-                "level='oracle' marks the votes that are right, so it needs the true "
-                "labels; got y=None. Pass y."
-            )
-        return Predictions(estimator, X, y).oracle()
+        return Predictions(estimator, X, y, allow_gaps=False).oracle()
     view = unwrap(estimator)
     if level == "label":
         return Codec(view.panel.classes).decode(view.outputs(X).as_votes().by_member.T)
-    if not view.members and view.level == "label":
-        raise ValueError(
-            f"level={level!r} needs a score for each class, but "
-            f"{listing(view.panel.names)} are precomputed votes, which hold only "
-            "labels. Use level='label' or 'oracle', or give precomputed scores to "
-            "SoftVoteCombiner."
-        )
     asked = "score" if level == "rank" else "probability"
     unable = [
         name
         for name, member in view.members.items()
         if not any(hasattr(member, method) for method in METHODS[asked])
     ]
-    if unable:
+    if unable or (view.level == "label" and not view.members):
         raise ValueError(
-            f"level={level!r} needs {' or '.join(METHODS[asked])}, which these members "
-            f"lack: {listing(unable)}. Use level='label' or 'oracle', or wrap them in "
-            "CalibratedClassifierCV."
+            f"level={level!r} needs stored scores or {' or '.join(METHODS[asked])}, "
+            f"which these members lack: {listing(unable or view.panel.names)}. Use "
+            "level='label' or 'oracle', or wrap a classifier in CalibratedClassifierCV."
         )
     scores = view.read(view.transformed(X), asked).by_row
     # Precomputed scores are a view of the user's X.
@@ -162,11 +150,11 @@ def item_table(
     >>> [round(priority, 2) for priority in items["priority"]]
     [0.07, 0.13, 0.33, 0.0]
     """  # noqa: E501
-    predictions = Predictions(estimator, X)
-    truth = _encode_with_gaps(predictions, y)
+    predictions = Predictions(estimator, X, y, allow_others=False)
+    truth = predictions.truth
     view = predictions.view
     outputs = predictions.outputs
-    is_labelled = truth >= 0
+    is_labelled = predictions.is_labelled
     _, rows, codes, forced, _ = predictions.answers
     is_blank = predictions.lead.support == 0
     is_guess = is_blank & (predictions.is_answered | (not view.decision.may_abstain))
@@ -252,9 +240,8 @@ def member_table(
     >>> [round(value, 2) for value in members["informativeness"]]
     [1.0, 0.67, 0.0]
     """  # noqa: E501
-    predictions = Predictions(estimator, X)
-    truth = _encode_with_gaps(predictions, y)
-    skill = member_skill(predictions, truth, n_kinds=3, enough_labels=30)
+    predictions = Predictions(estimator, X, y, allow_others=False)
+    skill = member_skill(predictions, n_kinds=3, enough_labels=30)
     if skill["lacks_estimates"]:
         warn(
             "Some members' accuracy and informativeness are None. They cannot be "
@@ -274,23 +261,6 @@ def member_table(
     return {"member": [*ids.values()], **listed}
 
 
-def _encode_with_gaps(predictions: Predictions, y: Any) -> Indices:
-    """Give the class of each row's true label, or -1 if it has none."""
-    if y is None:
-        return np.full(predictions.n_rows, -1)
-    labels = labels_with_gaps(y, predictions.X)
-    codec = Codec(predictions.classes)
-    codes = codec.encode(labels).astype(np.intp)
-    strangers = labels[codes == codec.unknown]
-    if len(strangers):
-        raise ValueError(
-            f"y has {listing(dict.fromkeys(map(str, strangers)))}, but the classes are "
-            f"{listing(codec.classes)}. Correct those labels, use None where there is "
-            "no label, or fit again with them among the classes."
-        )
-    return np.where(codes == codec.missing, -1, codes)
-
-
 def _member_ids(predictions: Predictions) -> dict[int, Any]:
     """Give the id of each member to list, by its position among the outputs."""
     X = predictions.X
@@ -305,9 +275,9 @@ def _member_ids(predictions: Predictions) -> dict[int, Any]:
 
 
 def member_skill(
-    predictions: Predictions, truth: Indices, n_kinds: int, enough_labels: int
+    predictions: Predictions, n_kinds: int, enough_labels: int
 ) -> dict[str, Any]:
-    """Judge each member by the labels (-1 is none) if they suffice, or by Dawid-Skene.
+    """Judge each member by the labels if they suffice, or by Dawid-Skene.
 
     "accuracy", "informativeness" and "is_uninformative" have an entry for each member,
     which is NaN or False if it can be judged in neither way. "lacks_estimates" is True
@@ -315,6 +285,7 @@ def member_skill(
     """
     votes = predictions.votes
     n_classes = predictions.n_classes
+    truth = np.where(predictions.truth < n_classes, predictions.truth, -1)
     rows, members, codes = votes.triples()
     n_members = len(predictions.names)
     is_known = truth[rows] >= 0

@@ -126,9 +126,9 @@ VOTES = [["a"] * 4, [None] * 4, list("aabb"), ["b", "b", None, "a"]]
 @pytest.mark.parametrize(
     ("alpha", "alphas", "last", "story"),
     [
-        (0.501, [0.501] * 4, "below alpha", "0.500, but needs 0.501."),
-        ("majority", [0.5] * 4, "below alpha", "0.50, but needs more than that."),
-        ({"a": 0.9}, [0.9, 0.9, 0.9, 0], "answered", "of 1.00, and needs 0.90."),
+        (0.501, [0.501] * 4, "below alpha", "0.500. It needs 0.501."),
+        ("majority", [0.5] * 4, "below alpha", "0.50. It needs over 0.50."),
+        ({"a": 0.9}, [0.9, 0.9, 0.9, 0], "answered", "of 1.00. It needs 0.90."),
     ],
 )
 def test_reasons(alpha, alphas, last, story):
@@ -147,9 +147,9 @@ def test_no_alpha_and_an_infinite_one():
     assert explain(vote, VOTES).to_dict()["reason"][1] == "no vote"
     found = explain(vote.fit(VOTES, [*"aaab"]), VOTES).to_dict()
     assert (found["reason"], found["alpha"]) == (["answered"] * 4, [None] * 4)
-    assert 'the answer is "a", by default.' in sentences(explain(vote, VOTES[1:2]))
+    assert 'the answer is "a". No vote counts' in sentences(explain(vote, VOTES[1:2]))
     vote.set_params(alpha=math.inf)
-    assert "needs more than any row can have" in sentences(explain(vote, VOTES))
+    assert "It needs inf." in sentences(explain(vote, VOTES))
 
 
 def test_least_cost_answers_need_not_be_the_leader():
@@ -162,10 +162,7 @@ def test_least_cost_answers_need_not_be_the_leader():
     assert found["reason"] == [*np.where(answers < 0, "cheaper to review", "answered")]
     assert set(found["alpha"]) == {None}
     assert found["leader"][answers.argmax()] == 0
-    assert "within the review threshold of 0.50" in sentences(
-        explain(model, X[answers == 1])
-    )
-    assert "over the review threshold" in sentences(explain(model, X[answers < 0]))
+    assert "review if the lower is over 0.50" in sentences(explain(model, X[:1]))
 
 
 @pytest.mark.parametrize(("rare", "common"), [("default", "repaid"), ("risky", "fine")])
@@ -237,7 +234,7 @@ def test_items_new_members_and_many_rows():
     explanation = explain(vote, VoteTable.from_wide(votes.assign(new="b")))
     assert explanation.to_dict()["effect_new"] == pytest.approx([2 / 3 - 1 / 2] * 12)
     text = str(pickle.loads(pickle.dumps(explanation)))
-    assert "Item J: " in text
+    assert "Row J: " in text
     assert text.endswith("to_dict() also has the other 2 rows.")
 
 
@@ -314,8 +311,8 @@ def test_a_cascade_is_described_by_its_own_answers(alpha):
 def test_rows_keep_their_ids_and_silent_members_are_counted():
     votes = pd.DataFrame({"a": [1, 0], "b": [1, 0], "c": [None, 0]}, ["t-17", "t-4"])
     text = str(explain(VotingCombiner("precomputed", classes=[0, 1]).fit(votes), votes))
-    first, second = text.split("Item t-4:")
-    assert "Item t-17:" in first
+    first, second = text.split("Row t-4:")
+    assert "Row t-17:" in first
     assert "1 other member had no vote." in first
     assert "no vote" not in second
 

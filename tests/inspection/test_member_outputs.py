@@ -83,7 +83,7 @@ def test_stored_margins_are_not_taken_for_supports():
 def test_labels_alone_give_no_scores(level):
     votes = pd.DataFrame({"ann": [0, 1], "bob": [1, 1]})
     stored = VotingCombiner("precomputed").fit(votes, [0, 1])
-    with pytest.raises(ValueError, match="'ann', 'bob' are precomputed votes"):
+    with pytest.raises(ValueError, match="lack: 'ann', 'bob'"):
         member_outputs(stored, votes, level=level)
     live = VotingCombiner([("rule", lambda X: X["ann"])]).fit(votes, [0, 1])
     with pytest.raises(ValueError, match="lack: 'rule'"):
@@ -94,8 +94,8 @@ def test_labels_alone_give_no_scores(level):
     ("y", "level", "message"),
     [
         ([0, 1], "proba", "level must be one of .*got 'proba'"),
-        (None, "oracle", "needs the true labels"),
-        ([0], "oracle", "X has 2 rows and y has 1"),
+        (None, "oracle", "one label per row"),
+        ([0], "oracle", "each of the 2 rows"),
         (["0", "1"], "oracle", "another kind"),
         ([0, None], "oracle", "missing labels"),
     ],

@@ -144,7 +144,7 @@ def test_live_members_in_a_pipeline():
 @pytest.mark.parametrize("table", [item_table, member_table])
 @pytest.mark.parametrize(
     ("y", "message"),
-    [([0, -1], "y has '-1', but the classes"), ({0: 1}, "align"), ([0], "align")],
+    [([0, -1], "y has -1 on 1"), ({0: 1}, "align"), ([0], "align")],
 )
 def test_bad_labels(table, y, message):
     X = VoteTable.from_wide([[0, 1], [1, 1]])

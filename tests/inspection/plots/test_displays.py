@@ -113,7 +113,7 @@ def test_heat_map(measure):
     shown, pairs = display.image_.get_array(), ~np.eye(3, dtype=bool)
     assert_array_equal(shown.mask, ~pairs)
     assert_array_equal(shown[pairs], expected[pairs])
-    assert texts_of(display.ax_.texts) == [f"{v:.2f}" for v in expected[pairs]]
+    assert texts_of(display.ax_.texts) == [f"{v:.2g}" for v in expected[pairs]]
     assert texts_of(display.ax_.get_xticklabels()) == ["a", "b", "c"]
     assert measure in display.image_.colorbar.ax.get_ylabel()
     # By either measure, a and c are more alike than a and b.
@@ -209,12 +209,6 @@ def test_names_stay_text(kind, parse_math):
 @pytest.mark.parametrize(
     ("kind", "argument", "value"),
     [
-        (RejectCurveDisplay, "accuracy", [0.8]),
-        (RejectCurveDisplay, "coverage", [100, 50]),
-        (RejectCurveDisplay, "coverage", ["all", "half"]),
-        (CostCurveDisplay, "reviewed", [0, 100]),
-        (MemberDisplay, "coverages", [1]),
-        (MemberDisplay, "ensemble_accuracy", 80),
         (DiversityDisplay, "measure", "Q"),
         (DiversityDisplay, "member_names", ["a"]),
         (MemberDisplay, "member_names", "ab"),
@@ -232,6 +226,8 @@ def test_bad_arguments_open_no_figure(kind, argument, value):
     [
         (DiversityDisplay, "matrix", [[0, 1, 1], [1, 0, 1]]),
         (MemberDisplay, "intervals", [0.1, 0.1]),
+        (MemberDisplay, "coverages", [1]),
+        (RejectCurveDisplay, "accuracy", [0.8]),
     ],
 )
 def test_numbers_of_another_shape_are_not_drawn(kind, argument, value):
@@ -293,13 +289,12 @@ def test_a_least_cost_wrapper_brings_its_costs_and_lies_on_its_curve():
     assert np.interp(reviewed, display.reviewed, display.cost) == pytest.approx(cost)
 
 
-@pytest.mark.filterwarnings("ignore:y has 2")
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"error_cost": {2: 5}}, "error_cost names 2"),
         ({"reject_cost": -1}, "reject_cost must be"),
-        ({"y": [0, 1, 2, 1, 0]}, "have no cost"),
+        ({"y": [0, 1, 2, 1, 0]}, "y has 2 on 1"),
     ],
 )
 def test_bad_costs(options, message):

@@ -196,7 +196,7 @@ def test_the_report_opens_with_the_changes_and_names_stay_text():
     assert str(healthy).splitlines()[3].startswith("No change since the reference")
     report = ensemble_report(model, new.assign(**{"<b>": 0.5}), reference=old)
     assert "member <b>." in " ".join(str(report).split("\n\n")[1].split())
-    assert "&lt;b&gt;: " in report._repr_html_()
+    assert "&lt;b&gt;<" in report._repr_html_()
     assert "<b>" not in report._repr_html_()
     assert str(pickle.loads(pickle.dumps(report))) == str(report)
 

@@ -139,12 +139,3 @@ def test_raters_who_did_not_vote_are_not_ranked(y):
     assert "leaves out 36 members with no vote" in sentences(report)
     assert "r39" not in str(report)
     assert len(report.to_dict()["members"]) == 40
-
-
-def test_a_stray_vote_on_an_unlabelled_row_stops_nothing():
-    votes = np.array([[0, 0, 1], [1, 1, 1], [0, 1, 0], [1, 0, 1]])
-    vote = VotingCombiner("precomputed").fit(votes, [0, 1, 0, 1])
-    votes[3, 0] = 77
-    found = ensemble_report(vote, votes, [0, 1, 1, None]).to_dict()
-    alone = ensemble_report(vote, votes[:3], [0, 1, 1]).to_dict()
-    assert found == alone | {"n_unlabelled": 1}

@@ -304,7 +304,12 @@ def test_names_stay_text():
     page = Page(report)
     assert "b" not in page.tags
     assert {"<b>x</b>", "$5_$", "<b>x</b> and $5_$", long} <= set(page.texts)
-    for shown in ["<b>x</b>", "$5_$", r"two\nlines", "a very long..., number 7"]:
+    for shown in [
+        "<b>x</b>",
+        "$5_$",
+        r"two\nlines",
+        "a very long name that... on and on, number 7",
+    ]:
         assert f"\n{shown} " in str(report)
     assert [member["name"] for member in report.to_dict()["members"]] == names
 
