@@ -282,8 +282,6 @@ def test_a_member_that_is_down_voids_the_promise(rule, goal, promise):
         np.testing.assert_array_equal(answers[::2], combiner.predict(X[::2]))
 
 
-
-
 def test_a_budget_learned_from_a_handful_of_rows_warns():
     cascade = CascadeClassifier(VotingCombiner(models()), budget=1.5, random_state=0)
     with pytest.warns(QualityWarning, match="only 12 held-out rows"):
