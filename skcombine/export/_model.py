@@ -225,7 +225,7 @@ def _add_members(graph: Graph, view: View, X: Columns, outputs: OutputTable) -> 
     """Give the active members' (members, rows, classes) outputs, if they are right."""
     expected = {}
     parts = []
-    for member in np.flatnonzero(view.is_active):
+    for member in np.flatnonzero(view.is_active).tolist():
         own = outputs.by_member[member]
         if outputs.holds_votes:
             own = 1.0 * (own[:, None] == np.arange(outputs.n_classes))
