@@ -12,7 +12,7 @@ number's being stored as an integer or as a float.
 
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -308,6 +308,38 @@ def meaning_of(label: Any) -> Hashable:
         return _WORDS.get(text, text)
     number = Decimal(text)  # a float would round a long whole number
     return int(number) if number == number.to_integral() else float(number)
+
+
+_GAPS = {"na", "n/a", "#n/a", "<na>", "null", "?"}
+#: Beside other words, these may well be classes, as "none" is beside "mild".
+_GAPS_AMONG_NUMBERS = _GAPS | {"none", "nil", "missing", "unknown", "-", "--", "."}
+
+
+def placeholders(labels: Iterable[Any]) -> list[str]:
+    """Pick, from distinct labels, the texts that people write where they have none."""
+    labels = list(labels)
+    texts = {label: meaning_of(label) for label in labels if isinstance(label, str)}
+    words = [meaning for meaning in texts.values() if not isinstance(meaning, Real)]
+    gaps = _GAPS
+    if len(words) < len(labels) and {*words} - {None} <= _GAPS_AMONG_NUMBERS:
+        gaps = _GAPS_AMONG_NUMBERS
+    return [
+        text
+        for text, meaning in texts.items()
+        if meaning is None or meaning in gaps or text.strip() in ("None", "NaT")
+    ]
+
+
+def refuse_placeholders(
+    name: str, labels: Iterable[Any], if_real: str, known: Container[Any] = ()
+) -> None:
+    """Refuse text such as "N/A" among distinct labels, unless it is a known class."""
+    if found := [text for text in placeholders(labels) if text not in known]:
+        raise ValueError(
+            f"{name} holds the text {listing(found)}, which would count as a label. If "
+            "it stands for a missing one, replace it with None or a blank. If it is a "
+            f"real label, {if_real}."
+        )
 
 
 #: From strict to lenient, so that "a " is still clear among the classes "a" and "A".

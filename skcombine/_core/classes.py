@@ -8,15 +8,16 @@ from scipy import sparse
 
 from skcombine._checks import NO_MULTILABEL, is_word, listing, show, warn
 from skcombine._core.diagnostics import warn_of_unlabelled
-from skcombine._core.members import Members, is_trained
+from skcombine._core.members import Members, is_trained, needs_fitting
 from skcombine._data.vote_table import stored_labels, warn_of_unaligned
-from skcombine._data.votes import classes_in_votes
+from skcombine._data.votes import LIST_THE_CLASSES, classes_in_votes
 from skcombine._labels import (
     Codec,
     are_labelled,
     check_labels,
     distinct,
     merge_classes,
+    refuse_placeholders,
 )
 from skcombine._sklearn import as_array, check_same_length, count_rows
 from skcombine._types import Array, Data, Mask
@@ -61,6 +62,7 @@ def settle_classes(
             _warn_of_other_labels(known)
         return classes
     classes = with_declared(y, declared)
+    refuse_placeholders_in_y(y, declared, members)
     is_unknown = all(-1 not in own.tolist() for own in known.values())
     if 0 < len(known) == len(members) and is_unknown and -1 in classes.tolist():
         warn_of_unlabelled("no member knows it")
@@ -81,6 +83,15 @@ def settle_classes(
                 "more classes, declare them with classes=."
             )
     return codec.classes
+
+
+def refuse_placeholders_in_y(y: Array, declared: Any, members: Members) -> None:
+    """Refuse a label such as "N/A" that is not listed, and that no member learns."""
+    if y.dtype.kind in "UO" and not needs_fitting(members):
+        known = [] if declared is None else [*declared]
+        for member in members.values():
+            known.extend(getattr(member, "classes_", ()))
+        refuse_placeholders("y", set(y.tolist()), LIST_THE_CLASSES, known)
 
 
 def declared_classes(declared: Any, rule: Rule) -> Any:

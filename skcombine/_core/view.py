@@ -19,11 +19,14 @@ from skcombine._core.members import Members, tags_of
 from skcombine._data.outputs import OutputTable, Panel
 from skcombine._data.stored import StoredOutputs
 from skcombine._data.vote_table import is_bulk
+from skcombine._data.votes import LIST_THE_CLASSES
 from skcombine._decision import Lead, Threshold, c_at_1, class_floors
 from skcombine._estimator import refuse_free_form
 from skcombine._labels import (
     check_same_kind,
+    distinct,
     is_rejected,
+    refuse_placeholders,
     with_reject_label,
 )
 from skcombine._sklearn import (
@@ -350,6 +353,7 @@ class EnsembleMixin(ClassifierMixin, ABC):
         if truth is None:
             raise ValueError("score needs true labels, but y has no label.")
         check_same_kind("y", truth[0], "classes_", self.classes_[0])
+        refuse_placeholders("y", distinct(truth), LIST_THE_CLASSES, self.classes_)
         weight = check_sample_weight(
             labelled_part(sample_weight, is_labelled), len(truth)
         )

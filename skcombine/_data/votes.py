@@ -14,9 +14,11 @@ from skcombine._labels import (
     answer_text,
     check_labels,
     distinct,
+    is_missing,
     kind_of,
     meaning_of,
-    trimmed,
+    placeholders,
+    refuse_placeholders,
 )
 from skcombine._types import Array, Codes
 from skcombine.exceptions import MemberWarning
@@ -29,14 +31,11 @@ _IF_A_CLASS = (
     "If it is a class, declare it with classes=, or fit again with classes='votes'. If "
     "it is misspelled, shifted or coded, give it as in y and classes=."
 )
+LIST_THE_CLASSES = "list the classes with classes=[...]"
 NOT_VOTES = (
     "A column that holds no votes, such as an item id, must be left out of X, and a "
     "table with one row for each vote is read with VoteTable.from_long."
 )
-_GAPS = {"na", "n/a", "#n/a", "<na>", "null", "?"}
-
-#: Beside other words, these may well be classes, as "none" is beside "mild".
-_GAPS_AMONG_NUMBERS = _GAPS | {"none", "nil", "missing", "unknown", "-", "--", "."}
 
 
 def report_failures(errors: dict[str, Exception], has_answer: bool) -> None:
@@ -98,6 +97,11 @@ def _advice(codec: Codec, strays: list[Any], share: float) -> str:
             f"It could mean any of {listing(codec.classes[meanings])}, so spell it "
             "exactly as the class."
         )
+    if vote in placeholders([vote, *codec.classes.tolist()]):
+        return (
+            "If it stands for a missing vote, set handle_unknown='missing', or replace "
+            f"it with None. If it is a real label, {LIST_THE_CLASSES}."
+        )
     if isinstance(vote, Answer):
         return (
             "A stored table holds plain labels. Give their confidences in a second "
@@ -125,12 +129,14 @@ def classes_in_votes(columns: Iterable[Array], y: Array | None) -> Array:
     given = [] if y is None else distinct(y).tolist()
     spellings = Spellings(given)
     answers: dict[Hashable, Any] = {}
+    refuse_placeholders("y", given, LIST_THE_CLASSES)
+    for text in placeholders(vote for vote in counts if not is_missing(vote)):
+        del counts[text]  # it is then refused or dropped, as any unknown vote is
     for vote, _ in counts.most_common():
         if spellings[vote] == spellings.unknown:
             spelled = vote.strip() if type(vote) is str else vote
             answers.setdefault(meaning_of(vote), spelled)
     labels = list(answers.values())
-    warn_of_placeholders(labels, "list the classes with classes=[...]")
     if any(isinstance(label, str) for label in given or labels):
         labels = [
             answer_text(label) if kind_of(label) == "number" else label
@@ -153,21 +159,3 @@ def classes_in_votes(columns: Iterable[Array], y: Array | None) -> Array:
             f"classes=[...]. {NOT_VOTES}"
         )
     return distinct(check_labels([*given, *labels], name))
-
-
-def warn_of_placeholders(labels: list[Any], if_real: str) -> None:
-    """Warn about labels that look like a way of writing that there is no vote."""
-    meanings = [meaning_of(label) for label in labels]
-    words = {meaning for meaning in meanings if isinstance(meaning, str)}
-    is_numeric = len(words) < len(set(meanings)) and words <= _GAPS_AMONG_NUMBERS
-    if found := [
-        label
-        for label, meaning in zip(labels, meanings, strict=True)
-        if meaning in (_GAPS_AMONG_NUMBERS if is_numeric else _GAPS)
-        or trimmed(label) in ("None", "NaT")  # as str() writes them
-    ]:
-        warn(
-            f"The votes hold the text {listing(found)}, which is counted as a label of "
-            "its own. If it stands for a missing vote, replace it with None or a "
-            f"blank. If it is a real label, {if_real}."
-        )

@@ -14,7 +14,12 @@ from sklearn.utils.metadata_routing import MetadataRouter
 
 from skcombine._checks import add_note, is_word, listing, show, warn
 from skcombine._core.asking import asking_once
-from skcombine._core.classes import check_target, declared_classes, with_declared
+from skcombine._core.classes import (
+    check_target,
+    declared_classes,
+    refuse_placeholders_in_y,
+    with_declared,
+)
 from skcombine._core.combiner import Combiner, rule_of
 from skcombine._core.cross_validation import ending_in, skip_frozen_steps
 from skcombine._core.diagnostics import warn_of_leaks
@@ -153,6 +158,7 @@ class Wrapper(EnsembleMixin, Estimator):
         elif y is not None:
             declared = declared_classes(combiner.classes, rule_of(combiner))
             classes = with_declared(y, declared)
+            refuse_placeholders_in_y(y, declared, active_members(combiner.estimators))
             if declared is None or len(classes) > len(declared):
                 combiner.classes = classes
         return template

@@ -14,8 +14,13 @@ from skcombine._checks import check_option, listing, show
 from skcombine._data.outputs import Answer, OutputTable, Panel
 from skcombine._data.stored import refuse_long_frame
 from skcombine._data.vote_table import VoteTable, votes_in
-from skcombine._data.votes import warn_of_placeholders
-from skcombine._labels import are_labelled, code_type, kind_of, meaning_of
+from skcombine._labels import (
+    are_labelled,
+    code_type,
+    kind_of,
+    meaning_of,
+    refuse_placeholders,
+)
 from skcombine._sklearn import as_array, index_of
 from skcombine._types import Array, Codes, Data, Floats, Indices, Mask
 from skcombine.inspection._predictions import Predictions
@@ -60,7 +65,7 @@ def krippendorff_alpha(votes: Data, *, level: str = "nominal") -> float:
     votes : VoteTable, data frame or array-like of shape (n_items, n_members)
         The labels, with None, NaN or a blank where there is no vote. Spellings that
         differ only in spacing or letter case are one label, and so are 1, 1.0 and "1".
-        Text such as "None" or "N/A" is a label too, with a warning that names it.
+        Text such as "None" or "N/A" is refused, since it may stand for no vote.
     level : {"nominal", "ordinal", "interval"}, default="nominal"
         How far apart two different labels are. With "nominal" they are all equally
         far apart, with "ordinal" their order counts, and with "interval" their squared
@@ -95,7 +100,8 @@ def krippendorff_alpha(votes: Data, *, level: str = "nominal") -> float:
     if level == "nominal":
         cells, labels = votes_in(table)
         in_use = labels[np.unique(cells.codes)].tolist()
-        warn_of_placeholders(in_use, "give it another name")
+        cast = [label for label in in_use if meaning_of(label) is not None]
+        refuse_placeholders("votes", cast, "give it another name")
     return alpha_of(outputs, level)
 
 

@@ -14,7 +14,14 @@ from skcombine._checks import check_open_share, listing, show, warn
 from skcombine._data.outputs import OutputTable
 from skcombine._data.sampling import is_unlike_the_rest
 from skcombine._data.vote_table import VoteTable, warn_of_unaligned
-from skcombine._labels import are_labelled, check_labels, distinct, kind_of, meaning_of
+from skcombine._labels import (
+    are_labelled,
+    check_labels,
+    distinct,
+    kind_of,
+    meaning_of,
+    refuse_placeholders,
+)
 from skcombine._sklearn import as_array, as_frame
 from skcombine._types import Array, Data, Floats, Indices
 from skcombine.exceptions import QualityWarning
@@ -216,6 +223,7 @@ def _read(votes: Data, y: Any) -> tuple[OutputTable, Indices, Array]:
     warn_of_unaligned(votes, y)
     rows = np.flatnonzero(are_labelled(given))
     rows = rows[[meaning_of(x) is not None for x in given[rows].tolist()]]
+    refuse_placeholders("y", set(given[rows].tolist()), "give it another name")
     if len(rows) < 2:
         raise ValueError(
             f"y has a true label on {len(rows)} of its rows, which is too few for an "

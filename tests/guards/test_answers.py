@@ -5,7 +5,9 @@ import statistics
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.tree import DecisionTreeClassifier
 
 from skcombine import (
     CascadeClassifier,
@@ -167,17 +169,45 @@ def test_answers_in_their_own_spelling_need_no_warning(votes, answers):
     ("gap", "labels"),
     [("None", "47"), (" none", "47"), ("-", "47"), ("None", "ab"), ("N/A", "ab")],
 )
-def test_a_placeholder_is_named(gap, labels):
+def test_a_placeholder_is_no_class_unless_it_is_listed(gap, labels):
     def table(gap):
         first, second = labels
         return [[first, gap, first], [first] * 3, [gap, second, second]]
 
-    with pytest.warns(UserWarning, match=f"{gap.strip()}', which is counted"):
+    with pytest.raises(ValueError, match=f"{gap}', which would count as a label"):
         krippendorff_alpha(table(gap))
-    with pytest.warns(UserWarning, match=f"{gap.strip()}', which is counted"):
-        VotingCombiner("precomputed", classes="votes").fit(table(gap))
+    vote = VotingCombiner("precomputed", classes="votes")
+    with pytest.raises(ValueError, match=f"voted '{gap}'.*stands for a missing vote"):
+        vote.fit(table(gap))
+    vote.set_params(handle_unknown="missing").fit(table(gap))
+    assert vote.classes_.tolist() == [*labels]
+    assert gap in vote.set_params(classes=[*labels, gap]).fit(table(gap)).classes_
     assert krippendorff_alpha(table(None)) == 1
     assert krippendorff_alpha(VoteTable.from_wide([*table(None), [gap] * 3])[:3]) == 1
+
+
+@pytest.mark.parametrize("gap", ["N/A", "NA", "nan", "None"])
+@pytest.mark.parametrize("classes", [None, "votes", ["no", "yes"]])
+def test_a_placeholder_in_y_is_refused(gap, classes):
+    votes, y = np.array(["no", "yes"])[VOTES], np.array(["no", "yes"], object)[Y]
+    typed, blank = (np.where(np.arange(300) % 2, y, text) for text in (gap, None))
+    vote = WeightedVoteCombiner("precomputed", classes=classes)
+    for call in (
+        vote.fit,
+        TunedAlphaClassifierCV(vote, reject_cost=0.3).fit,
+        LeastCostClassifierCV(vote).fit,
+        clone(vote).fit(votes, blank).score,
+    ):
+        with pytest.raises(ValueError, match=f"y holds the text '{gap}'"):
+            call(votes, typed)
+    assert vote.fit(votes, blank).classes_.tolist() == ["no", "yes"]
+
+
+def test_a_placeholder_that_members_have_learned_is_a_class():
+    X, y = np.arange(9.0)[:, None], np.repeat(["NA", "EU", "None"], 3)
+    tree = DecisionTreeClassifier().fit(X, y)
+    for member in tree, FrozenEstimator(tree):
+        assert VotingCombiner([("tree", member)]).fit(X, y).score(X, y) == 1
 
 
 @pytest.mark.parametrize("labels", [("none", "mild"), ("-", "+"), ("3+", "2")])
