@@ -5,6 +5,7 @@ import reprlib
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,6 +15,9 @@ from sklearn.utils import check_random_state
 from skcombine._types import Floats, Mask, Seed
 from skcombine.exceptions import InputWarning
 
+_IS_MUTED: ContextVar[Callable[[str], bool]] = ContextVar(
+    "is_muted", default=lambda _: False
+)
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 80
 
@@ -45,12 +49,24 @@ def listing(values: Iterable[object], most: int = 10) -> str:
 
 def warn(message: str, category: type[Warning] = InputWarning) -> None:
     """Warn at the line that called into this package, however deep we are."""
+    if _IS_MUTED.get()(message):
+        return
     frame = inspect.currentframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith("skcombine."):
         frame = frame.f_back
         level = level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def muting_warnings(is_muted: Callable[[str], bool]) -> Iterator[None]:
+    """Drop some of our own warnings by their text, and leave other threads alone."""
+    token = _IS_MUTED.set(is_muted)
+    try:
+        yield
+    finally:
+        _IS_MUTED.reset(token)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from skcombine._core.label_encoded import LabelEncodedClassifier
 from skcombine._data.outputs import Panel
 from skcombine._data.vote_table import VoteTable
 from skcombine._decision import Lead
-from skcombine._estimator import MIGRATIONS
+from skcombine._estimator import MIGRATIONS, VersionedMixin
 from skcombine._judges.replies import OLD_DESCRIPTIONS, OLD_FOLDERS
 from skcombine._sklearn import final_estimator
 from skcombine._wrappers.alpha import CertifiedAlphaClassifier, TunedAlphaClassifierCV
@@ -31,6 +31,7 @@ from skcombine.inspection._explain import Explanation
 from skcombine.inspection._layout import Report
 from skcombine.inspection._report import LABELLED_KEYS
 from skcombine.inspection._scores import accuracy_interval
+from skcombine.metrics import _RejectScorer
 from skcombine.rules._auto import Auto
 from skcombine.rules._dawid_skene import DawidSkene
 from skcombine.rules._outputs import Outputs
@@ -139,7 +140,13 @@ def _move_state_to_rule(combiner: Any) -> None:
         combiner._store(combiner._fitted()._replace(rule=rule))  # noqa: SLF001
 
 
+def _load_scorer(scorer: Any, state: dict[str, Any]) -> None:
+    """Up to format 3, a scorer carried no format number."""
+    VersionedMixin.__setstate__(scorer, {"_format_version": 3} | state)
+
+
 MIGRATIONS.append(_migrate)
+_RejectScorer.__setstate__ = _load_scorer  # type: ignore[method-assign, assignment]
 
 
 # Inspection results, which carry no format number

@@ -1,7 +1,6 @@
 """Applying a scikit-learn scorer to answers that are already known."""
 
 import math
-import warnings
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -31,14 +30,19 @@ def try_named_scorer(scoring: Any, classes: Array) -> None:
     """Refuse a metric that does not suit the classes, before any member is paid for."""
     if not (isinstance(scoring, str) and 2 <= len(classes) <= _MOST_CLASSES_TO_TRY):
         return
-    perfect = Replay(classes, classes, classes.copy, lambda: np.eye(len(classes)))
+    # Each class is answered rightly once and wrongly once, so any metric is defined.
+    y = np.repeat(classes, 2)
+    answers = np.roll(y, 1)
+    trial = Replay(
+        y, classes, answers.copy, lambda: 1.0 * (answers[:, None] == classes)
+    )
     note = (
         f"Found by applying scoring={scoring} to the classes {listing(classes)}. To "
         "name the positive class, use make_scorer(metric, pos_label=...). For more "
         "than two classes, use a name such as 'f1_macro' or 'roc_auc_ovr'."
     )
-    with add_note(note), warnings.catch_warnings(action="ignore"):
-        check_scoring(scoring=scoring)(perfect, classes, classes)
+    with add_note(note):
+        check_scoring(scoring=scoring)(trial, y, y)
 
 
 class Replay(ClassifierMixin, BaseEstimator):

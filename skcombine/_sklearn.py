@@ -3,6 +3,8 @@
 The only uses of its private API are here.
 """
 
+import copy
+import inspect
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from numbers import Real
@@ -312,3 +314,13 @@ def _inside(estimator: Any) -> Any:
         return estimator.steps[-1][1]
     # Not getattr: a wrapper that forwards attributes answers for itself.
     return getattr(estimator, "__dict__", {}).get("best_estimator_")
+
+
+def with_zero_division(scorer: Any) -> Any:
+    """Copy a scorer such as F1's, so that it gives its usual 0 for 0/0 in silence."""
+    metric = getattr(scorer, "_score_func", None)
+    if metric is None or "zero_division" not in inspect.signature(metric).parameters:
+        return scorer
+    scorer = copy.copy(scorer)
+    scorer._kwargs = {"zero_division": 0} | scorer._kwargs  # noqa: SLF001
+    return scorer

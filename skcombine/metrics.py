@@ -16,16 +16,15 @@ from skcombine._checks import (
     check_sample_weight,
     require_each,
     show,
-    warn,
 )
 from skcombine._costs import (
     answer_costs,
     check_error_cost,
     check_goal,
-    stray_costs,
+    refuse_stray_costs,
 )
 from skcombine._decision import curve, lead_in, reaches
-from skcombine._estimator import refuse_free_form
+from skcombine._estimator import VersionedMixin, refuse_free_form
 from skcombine._labels import (
     check_labels,
     check_same_kind,
@@ -317,7 +316,7 @@ def _split_answers(truth: Array, y_pred: Any, reject_label: Any) -> tuple[Array,
     return answers, is_answered
 
 
-class _RejectScorer:
+class _RejectScorer(VersionedMixin):
     """A fitted search pickles its scorer, so this name and its fields are fixed."""
 
     def __init__(self, reject_cost: Any, error_cost: Any, min_coverage: Any) -> None:
@@ -346,8 +345,7 @@ class _RejectScorer:
         if self._min_coverage is None:
             seen = distinct(np.concatenate([truth, answers]))
             classes = as_array(getattr(final, "classes_", seen))
-            if stray := stray_costs(self._error_cost, [*seen, *classes]):
-                warn(stray)
+            refuse_stray_costs(self._error_cost, np.union1d(seen, classes))
             costs = answer_costs(self._error_cost, truth, answers, classes)
             costs[~is_answered] = self._reject_cost
             return 1 - float(np.average(costs, weights=weight))

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import skops.io
 from numpy.testing import assert_allclose
 from sklearn import config_context
 from sklearn.model_selection import GridSearchCV, cross_validate
@@ -93,8 +94,9 @@ def test_scorer_by_hand(goal, alpha, expected):
 def test_scorer_takes_an_ordinary_classifier_and_spots_a_stray_cost():
     X, y = noisy_data()
     model = GaussianNB().fit(X, y)
-    with pytest.warns(UserWarning, match="error_cost names 7"):
-        score = make_reject_scorer(reject_cost=0.1, error_cost={7: 2})(model, X, y)
+    with pytest.raises(ValueError, match="error_cost names 7"):
+        make_reject_scorer(reject_cost=0.1, error_cost={7: 2})(model, X, y)
+    score = make_reject_scorer(reject_cost=0.1)(model, X, y)
     assert score == pytest.approx(model.score(X, y))
 
 
@@ -153,3 +155,20 @@ def test_the_curve_merges_rounding_and_skips_ties():
 def test_bad_support(support):
     with pytest.raises(ValueError, match="support must"):
         reject_curve([0], support, classes=[0, 1])
+
+
+@pytest.mark.parametrize("costs", [{False: 2, True: 10}, {(True, False): 10, False: 2}])
+def test_scorer_keeps_its_costs_through_skops(costs):
+    saved = skops.io.dumps(make_reject_scorer(reject_cost=0.5, error_cost=costs))
+    scorer = skops.io.loads(saved, trusted=["skcombine.metrics._RejectScorer"])
+    votes, y = [[True], [False], [True], [False]], [False, True, True, False]
+    vote = VotingCombiner("precomputed").fit(votes, y)
+    assert scorer(vote, votes, y) == 1 - (2 + 10) / 4
+
+
+def test_a_scorer_stored_with_no_format_number_loads():
+    stored = (
+        b"cskcombine.metrics\n_RejectScorer\n)\x81(V_reject_cost\nF0.2\nV_error_cost\n"
+        b"NV_min_coverage\nNV_weight_request\nI01\ndb."
+    )
+    assert repr(pickle.loads(stored)) == "make_reject_scorer(reject_cost=0.2)"

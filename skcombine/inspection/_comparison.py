@@ -1,11 +1,11 @@
 """Which rule is best, and whether the ensemble beats its best member."""
 
 import copy
+import itertools
 import re
-import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from skcombine import rules as built_in
-from skcombine._checks import check_sample_weight, is_word, show, warn
+from skcombine._checks import check_sample_weight, is_word, muting_warnings, show
 from skcombine._core.asking import METHODS, asking_once
 from skcombine._core.classes import check_target
 from skcombine._core.combiner import Combiner, checked_rule, rule_of
@@ -204,15 +204,10 @@ def _check_rules(rules: Any) -> list[Rule] | None:
     return [checked_rule(rule) for rule in listed]
 
 
-@contextmanager
-def _each_warning_once() -> Iterator[None]:
-    """Hold warnings back, since every rule and fold would repeat them."""
-    try:
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            yield
-    finally:
-        for text, kind in dict.fromkeys((str(w.message), w.category) for w in caught):
-            warn(text, kind)
+def _each_warning_once() -> AbstractContextManager[None]:
+    """Mute the repeats of a warning, which every rule and fold would give."""
+    seen: defaultdict[str, Any] = defaultdict(itertools.count)
+    return muting_warnings(lambda message: next(seen[message]) > 0)
 
 
 class _Folds:

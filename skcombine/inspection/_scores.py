@@ -1,19 +1,18 @@
 """Scoring answers that are already known, and telling a real gain from chance."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
-from sklearn.metrics import check_scoring
+from sklearn.metrics import check_scoring, make_scorer, recall_score
 
 from skcombine._checks import add_note, show
 from skcombine._labels import choose_reject_label, distinct, with_reject_label
 from skcombine._scoring import Replay, check_scorer, try_named_scorer
-from skcombine._sklearn import take_rows
+from skcombine._sklearn import take_rows, with_zero_division
 from skcombine._types import Array, Data, Floats, Indices
 from skcombine.metrics import _RejectScorer
 from skcombine.rules._base import weight_argument
@@ -67,6 +66,7 @@ class Scorer:
             check_scorer(scoring)
             try_named_scorer(scoring, distinct(y))
         self.scoring = scoring
+        self.scorer = _without_warnings(scoring or "accuracy")
         self.X = X
         self.y = y
         self.weight = weight
@@ -104,15 +104,16 @@ class Scorer:
         X = self.X if is_whole else take_rows(self.X, rows)
         replay = Replay(X, classes[is_kept] if drops else classes, labels.copy, proba)
         replay.reject_label_ = reject_label
-        scorer = check_scoring(scoring=self.scoring)
         with add_note(f"This came from applying scoring={show(self.scoring)}."):
-            return replay.score_by(scorer, y, **weight_argument(weight))
+            return replay.score_by(self.scorer, y, **weight_argument(weight))
 
     def if_defined(self, answers: Answers) -> float:
         """Score some answers, or give NaN if they lack what the metric needs."""
+        y = self.y[answers.rows]
+        if (y == y[:1]).all() and not (self.is_accuracy or self.sees_abstentions):
+            return math.nan  # most metrics compare classes
         try:
-            with warnings.catch_warnings(action="ignore"):
-                return self.score(answers)
+            return self.score(answers)
         except ValueError:
             return math.nan
 
@@ -126,6 +127,15 @@ class Scorer:
         blocks = np.random.default_rng(0).permutation(len(kinds)) % _MOST_BLOCKS
         parts = (answers.take(blocks[unit] != block) for block in np.unique(blocks))
         return np.array([*map(self.if_defined, parts)])
+
+
+def _without_warnings(scoring: Any) -> Any:
+    """Give a scorer that does not warn where a member's few rows lack a class."""
+    if scoring == "balanced_accuracy":  # the mean recall of the classes that occur
+        return make_scorer(
+            recall_score, average="macro", pos_label=None, zero_division=np.nan
+        )
+    return with_zero_division(check_scoring(scoring=scoring))
 
 
 def margin_of(jackknife: Floats, tail: float, if_constant: float = math.nan) -> float:

@@ -1,6 +1,5 @@
 """Tables of the items, of the members, and of each member's output on each item."""
 
-import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, stats
 
-from skcombine._checks import check_option, listing, warn
+from skcombine._checks import check_option, listing, muting_warnings, warn
 from skcombine._core.asking import METHODS
 from skcombine._core.view import unwrap
 from skcombine._data.outputs import OutputTable
@@ -16,7 +15,7 @@ from skcombine._data.sampling import is_unlike_the_rest
 from skcombine._data.vote_table import VoteTable, ids_in
 from skcombine._labels import Codec, id_text
 from skcombine._sklearn import as_frame, index_of
-from skcombine._types import Array, Data, Indices, Mask
+from skcombine._types import Array, Data, Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
 from skcombine.inspection._diversity import agreement_with_others
 from skcombine.inspection._predictions import Predictions
@@ -25,6 +24,7 @@ from skcombine.rules._base import abilities_of
 from skcombine.rules._dawid_skene import DawidSkene, keyword_members
 from skcombine.rules._outputs import as_outputs
 from skcombine.rules._soft_vote import ranks
+from skcombine.rules._vote import Vote
 
 # To be called uninformative, a member must have met this many items outside its
 # commonest class, and be surely under the first informativeness.
@@ -134,7 +134,7 @@ def item_table(
 
     Notes
     -----
-    The priority is the chance that the likeliest class is wrong, divided by the number
+    The priority is the chance that the leading class is wrong, divided by the number
     of votes. If the rule's support is a share and not a posterior, each class first
     gets one imagined vote, so that a lone vote does not look certain.
 
@@ -162,15 +162,15 @@ def item_table(
     answers = np.array(view.named(known).tolist(), dtype=object)
     answers[is_guess & ~is_labelled] = None
     n_votes = outputs.votes_per_row()
-    top = predictions.proba.max(axis=1)
-    if not (view.engine(outputs).is_log or isinstance(view.rule, DawidSkene)):
-        top = (n_votes * top + 1) / (n_votes + predictions.n_classes)
+    top = _chance_of_leader(predictions)
     priority = np.where(n_votes > 0, (1 - top).clip(0) / n_votes.clip(1), 1.0)
     items = (rows if index_of(X) is None else X.index).tolist()
     if isinstance(predictions.X, VoteTable):
         ids, _ = ids_in(predictions.X)
         items = list(ids) if ids.dtype.kind in "mM" else ids.tolist()
-    support = view.support(outputs)[rows, forced]
+    support = predictions.lead.support
+    if (forced != predictions.lead.winner).any():  # by costs, or by a cascade
+        support = view.support(outputs)[rows, forced]
     return {
         "item": items,
         "answer": answers.tolist(),
@@ -179,6 +179,26 @@ def item_table(
         "source": np.where(is_labelled, "label", "votes").tolist(),
         "priority": np.where(is_labelled, 0.0, priority).tolist(),
     }
+
+
+def _chance_of_leader(predictions: Predictions) -> Floats:
+    """Give the leading class's probability, with no table of all classes if we can."""
+    rule = predictions.view.rule
+    outputs = predictions.outputs
+    lead = predictions.lead
+    if predictions.engine.is_log or isinstance(rule, DawidSkene):
+        is_as_fitted = predictions.decision.follows_lead
+        return lead.support if is_as_fitted else predictions.proba.max(axis=1)
+    if type(rule) is Vote and predictions.decision.follows_lead:
+        rows, members, codes = outputs.triples()
+        weights = outputs.panel.weights(rule.weights)
+        backing = weights[members] * (codes == lead.winner[rows])
+        cast = outputs.sum_cast(weights)
+        share = np.bincount(rows, backing, len(outputs)) / np.where(cast, cast, 1)
+    else:
+        share = predictions.proba.max(axis=1)
+    n_votes = outputs.votes_per_row()
+    return (n_votes * share + 1) / (n_votes + predictions.n_classes)
 
 
 def member_table(
@@ -399,6 +419,6 @@ def _dawid_skene(votes: OutputTable, truth: Indices, n_kinds: int) -> DawidSkene
     """Fit the richest model that is within the rule's limits, if there is one."""
     for n_components in sorted({n_kinds, 1}, reverse=True):
         # Its warnings advise on a rule that the caller has not chosen.
-        with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+        with muting_warnings(lambda _: True), suppress(ValueError):
             return DawidSkene(n_components).fit(as_outputs(votes), truth)
     return None

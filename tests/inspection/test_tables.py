@@ -129,6 +129,27 @@ def test_too_many_classes_to_estimate():
     assert peak < 3000**2
 
 
+@pytest.mark.parametrize(
+    "rule", [rules.Vote([2, 1, 1]), rules.WeightedVote()], ids=repr
+)
+def test_items_of_many_classes_take_no_table_of_them_all(rule):
+    y = np.arange(4000)
+    X = np.column_stack([y, y, np.where(y % 2, y, 0)])
+    model = Combiner("precomputed", rule, classes=y).fit(X, np.where(y % 5, y, y[::-1]))
+    tracemalloc.start()
+    items = item_table(model, X[::-1])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * 4000 * len(model.classes_)
+    assert items["support"][:9] == pytest.approx(
+        model.predict_support(X[:-10:-1]).max(1)
+    )
+    top = model.predict_proba(X[:-10:-1]).max(axis=1)
+    if type(rule) is rules.Vote:
+        top = (3 * top + 1) / (3 + len(model.classes_))
+    assert items["priority"][:9] == pytest.approx((1 - top) / 3)
+
+
 def test_live_members_in_a_pipeline():
     X, y = load_iris(return_X_y=True, as_frame=True)
     members = [("linear", LogisticRegression()), ("bayes", GaussianNB())]

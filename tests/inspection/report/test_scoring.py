@@ -150,3 +150,20 @@ def test_bad_arguments(y, scoring, message):
     vote = VotingCombiner("precomputed", classes=[0, 1]).fit([[0], [1]])
     with pytest.raises(ValueError, match=message):
         ensemble_report(vote, [[0], [1]], y, scoring=scoring)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "scoring", ["precision_macro", "balanced_accuracy", "f1_macro"]
+)
+def test_members_whose_rows_lack_a_class_are_scored_in_silence(scoring):
+    y = np.arange(90) % 3
+    votes = np.column_stack([np.roll(y, 30) * (np.arange(90) > 9), y, y]).astype(float)
+    votes[:, 1] = votes[:, 2] = np.nan
+    votes[[0, 1, 3, 4], 1] = 0, 1, 2, 1  # its rows have no class 2
+    votes[0, 2] = 0
+    vote = VotingCombiner("precomputed", classes=range(3)).fit(votes)
+    found = ensemble_report(vote, votes, y, scoring=scoring).to_dict()
+    expected = {"precision_macro": 2 / 3, "balanced_accuracy": 3 / 4, "f1_macro": 5 / 9}
+    scores = [member["score"] for member in found["members"]]
+    assert scores[1:] == [pytest.approx(expected[scoring]), None]
