@@ -7,9 +7,14 @@ import numpy as np
 from scipy import sparse
 
 from skcombine._checks import NO_MULTILABEL, is_word, listing, show, warn
-from skcombine._core.diagnostics import warn_of_unlabelled
-from skcombine._core.members import Members, is_trained, needs_fitting
-from skcombine._data.vote_table import stored_labels, warn_of_unaligned
+from skcombine._core.diagnostics import refuse_unaligned, warn_of_unlabelled
+from skcombine._core.members import (
+    Members,
+    is_trained,
+    needs_fitting,
+    reads_stored_outputs,
+)
+from skcombine._data.vote_table import stored_labels
 from skcombine._data.votes import LIST_THE_CLASSES, classes_in_votes
 from skcombine._labels import (
     Codec,
@@ -19,7 +24,7 @@ from skcombine._labels import (
     merge_classes,
     refuse_placeholders,
 )
-from skcombine._sklearn import as_array, check_same_length, count_rows
+from skcombine._sklearn import as_array, check_same_length, count_rows, index_of
 from skcombine._types import Array, Data, Mask
 from skcombine.rules._base import Rule, abilities_of
 
@@ -141,12 +146,15 @@ def with_declared(y: Array | None, declared: Any) -> Array:
     return merge_classes(sources)
 
 
-def check_target(X: Data, y: Any, allow_gaps: bool = False) -> tuple[Any, Mask]:
+def check_target(
+    estimator: Any, X: Data, y: Any, allow_gaps: bool = False
+) -> tuple[Any, Mask]:
     """Give the true labels that there are, or None, and mark the rows that have one."""
     n_rows = count_rows(X)
     if y is None and allow_gaps:
         return None, np.zeros(n_rows, dtype=bool)
-    warn_of_unaligned(X, y)
+    if index_of(y) is not None and reads_stored_outputs(estimator):
+        refuse_unaligned(X, y)
     values: Any = y if sparse.issparse(y) else as_array(y)
     if values.ndim == 2 and values.shape[1] > 1:
         raise ValueError(

@@ -1,15 +1,25 @@
-"""Warnings that a fit is not what it seems: leaks, misread input and weak results."""
+"""Signs that a fit is not what it seems: leaks, misread input and weak results."""
 
 import itertools
+import zlib
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import optimize, sparse, special
 
 from skcombine._checks import listing, show, warn
 from skcombine._data.outputs import OutputTable
-from skcombine._labels import Spellings
-from skcombine._types import Array, Floats, Indices, Mask
+from skcombine._data.vote_table import VoteTable, votes_in
+from skcombine._labels import (
+    Spellings,
+    are_labelled,
+    id_text,
+    kind_of,
+    meaning_of,
+)
+from skcombine._sklearn import as_array, count_rows, index_of, take_rows
+from skcombine._types import Array, Data, Floats, Indices, Mask
 from skcombine.exceptions import LeakWarning, MemberWarning, QualityWarning
 from skcombine.metrics import _roc_auc
 from skcombine.rules._base import Engine
@@ -34,10 +44,7 @@ def warn_of_leaks(
     right, wrong = votes.right_and_wrong(truth, is_used.astype(float))
     finding = _few_errors(right, wrong, names, is_trained)
     if not finding and not table.holds_votes:
-        # Thin out the large classes, so that the cost is bounded and a rare one stays.
-        counts = np.bincount(truth[is_used], minlength=truth.max() + 1)
-        most = max(4000 / np.count_nonzero(counts), 50)
-        is_used &= np.random.default_rng(0).random(len(truth)) * counts[truth] < most
+        is_used = _thinned(truth, is_used)
         voted = [rows[is_used[rows]] for rows, _ in votes.member_votes()]
         finding = _perfect_ranking(table.by_member, truth, voted, names, is_trained)
     if finding:
@@ -47,6 +54,15 @@ def warn_of_leaks(
             "column out, or fit on rows that the members have not seen.",
             LeakWarning,
         )
+
+
+def _thinned(truth: Indices, is_used: Mask) -> Mask:
+    """Thin out the large classes, so that the cost is bounded and a rare one stays."""
+    counts = np.bincount(truth[is_used], minlength=truth.max() + 2)
+    most = max(4000 / (np.count_nonzero(counts) or 1), 50)
+    return is_used & (
+        np.random.default_rng(0).random(len(truth)) * counts[truth] < most
+    )
 
 
 def _few_errors(right: Floats, wrong: Floats, names: Array, is_trained: Mask) -> str:
@@ -170,6 +186,8 @@ def warn_of_better_member(
 
 
 _MANY_ROWS = 20
+_CLEAR, _PROVEN = 2, 3
+_ROWS_TO_PAIR, _COLUMNS_TO_PAIR, _VOTES_TO_PAIR = 1000, 100, 5
 _ROWS_PER_CLASS = 5  # with fewer on average, a class of one row is no surprise
 _READ_AS_NAN = {"none", "na", "n/a", "null", "nan"}
 
@@ -190,18 +208,158 @@ def warn_of_silent_members(votes: OutputTable) -> None:
         )
 
 
-def warn_of_inverted_scores(votes: OutputTable, truth: Indices, weight: Floats) -> None:
-    """Warn if each member's one column seems to be for the first of two classes."""
-    is_used = np.sign(weight) * (truth >= 0)
-    right, wrong = votes.as_votes().right_and_wrong(truth, is_used)
-    if np.all(wrong - right > 3 * np.sqrt(wrong + right)):  # standard deviations
-        first, second = map(show, votes.classes.tolist())
-        warn(
-            "Every member is wrong on most rows. A member's one column is read as the "
-            f"probability of {second}, the later class in sorted order. If it holds "
-            f"the probability of {first}, pass 1 - X in fit and in predict, or make a "
-            "live member give 1 minus that."
+def refuse_reordered_columns(
+    table: OutputTable, truth: Indices, weight: Floats
+) -> None:
+    """Refuse scores whose columns plainly belong to other classes.
+
+    An honest judge of two classes can be worse than chance, so there it must hold of
+    all members, and clearly of most. With more classes, proof of one is enough.
+    """
+    is_used = _thinned(truth, (weight > 0) & (truth >= 0))
+    found = {
+        name: _better_order(scores[rows], truth[rows])
+        for name, scores, rows in zip(
+            table.member_names, table.by_member, table.is_cast() & is_used, strict=True
         )
+        if rows.any()
+    }
+    strengths = np.array([strength for _, strength in found.values()])
+    is_shared = strengths.all() and 2 * np.sum(strengths >= _CLEAR) > len(strengths)
+    classes = table.classes
+    if not is_shared and len(classes) == 2:
+        return
+    needed = _CLEAR if is_shared else _PROVEN
+    for name, (order, strength) in found.items():
+        if strength >= needed:
+            raise ValueError(
+                f"y contradicts the scores of member {name!r}. Its columns are read "
+                f"with the classes in sorted order ({listing(classes, 20)}), but fit y "
+                f"far better as {listing(classes[order], 20)}. Put each member's "
+                "columns in sorted order, in fit and in predict, or name each after "
+                f"its member and its class, as in '{name}_{classes[0]}'. If a member's "
+                f"only column is the probability of {show(classes[0])}, give 1 minus "
+                "that."
+            )
+
+
+def _better_order(scores: Floats, truth: Indices) -> tuple[Indices, int]:
+    """Give the class that each column of some scores fits best, and how surely.
+
+    That is 0 for the order as it is, and 1 for another. It is `_CLEAR` if the top class
+    shows it beyond chance, and `_PROVEN` if the ranking of the rows does too.
+    """
+    present, codes = np.unique(truth, return_inverse=True)
+    centred = scores - scores.mean(axis=0)  # so that leaning to a class is no evidence
+    sums = np.zeros((len(present), len(present)))
+    np.add.at(sums, codes, centred[:, present])
+    best = present[optimize.linear_sum_assignment(sums, maximize=True)[1]]
+    (moved,) = np.nonzero(best[codes] != truth)
+    now = truth[moved]
+    then = best[codes[moved]]
+    gains = centred[moved, then] - centred[moved, now]
+    votes = scores[moved].argmax(axis=1)
+    n_now = np.sum(votes == now)
+    n_then = np.sum(votes == then)
+    # In squared standard errors, with an allowance for each class's pick of a column.
+    needed = 9 + 2 * np.sum(best != present) * np.log(len(present))
+    is_clear = n_then > 1.5 * n_now and (n_then - n_now) ** 2 > needed * (
+        n_then + n_now
+    )
+    # A judge that grades one step too high leaves some grade no column of its own.
+    is_homeless = np.bincount(now, centred[moved, then]) <= 0
+    is_homeless &= np.bincount(now) >= _MANY_ROWS
+    order = np.arange(scores.shape[1])
+    order[best] = present
+    if not is_clear or is_homeless.any():
+        return order, int(len(moved) > 0)
+    is_proven = n_then > 4 * n_now and gains.sum() ** 2 > needed * (gains @ gains)
+    return order, _PROVEN if is_proven else _CLEAR
+
+
+def refuse_unaligned(X: Data, y: Any) -> None:
+    """Refuse a pandas y that fits stored outputs clearly better by its index.
+
+    The rows of an X with no ids are known by their positions. In a fold, only some of
+    y's ids are among those of X, and they are enough.
+    """
+    ids: Any = getattr(X, "item_ids", index_of(X))
+    if index_of(y) is None or y.size != count_rows(X) or sparse.issparse(X):
+        return
+    index = y.index
+    if isinstance(X, VoteTable):
+        index = index.to_flat_index().map(_id_key)
+        ids = [*map(_id_key, ids)]
+    if not index.is_unique:
+        return
+    places = index.get_indexer(range(len(y)) if ids is None else ids)
+    labels = as_array(y).ravel()
+    (rows,) = np.nonzero((places >= 0) & (places != np.arange(len(y))))
+    rows = rows[are_labelled(labels[rows]) | are_labelled(labels[places[rows]])]
+    rows = rows[:: 1 + len(rows) // _ROWS_TO_PAIR]
+    if len(rows) < _MANY_ROWS:
+        return
+    columns = np.column_stack(
+        [labels[rows].astype(object), labels[places[rows]], _some_cells(X, rows)]
+    )
+    numbers = _standardised(columns)
+    cells = numbers[:, 2:]
+    by_position, by_index = (_association(cells, own) for own in numbers.T[:2])
+    # By chance, a column adds under 1 on average, and alike ones add together.
+    chance = cells.shape[1] + 12 * np.linalg.norm(cells.T @ cells / len(rows))
+    if by_index > 2 * by_position + chance:
+        raise ValueError(
+            "y is paired with the stored outputs by position, but fits them far better "
+            "by its index, so its rows seem to be in another order. Pass "
+            "y.loc[X.index] beside a frame, y.sort_index() beside an array, or "
+            "VoteTable.align(X, y) beside a VoteTable. If the positions are right, "
+            "pass y.to_numpy()."
+        )
+
+
+def _id_key(item: Any) -> str:
+    """Write an id so that the levels of a MultiIndex may come in any order."""
+    return str(sorted(map(id_text, item if isinstance(item, tuple) else [item])))
+
+
+def _some_cells(X: Data, rows: Indices) -> Array:
+    """Give the first outputs on some rows, as (rows, outputs)."""
+    if not isinstance(X, VoteTable):
+        table = as_array(take_rows(X, rows)).reshape(len(rows), -1)
+        return table[:, :_COLUMNS_TO_PAIR]
+    votes, labels = votes_in(X)
+    places = votes.starts[rows, None] + np.arange(_VOTES_TO_PAIR)
+    is_own = places < votes.starts[rows + 1, None]
+    cells = np.full(places.shape, None)
+    cells[is_own] = labels[votes.codes[places[is_own]]]
+    return cells
+
+
+def _standardised(columns: Array) -> Floats:
+    """Centre and scale labels and the outputs beside them, with 0 in their gaps."""
+    numbers = np.ma.masked_invalid(np.vectorize(_as_number, [float])(columns))
+    means = numbers.mean(axis=0)
+    # A keyword rule has only one vote, which is high or low beside the labels.
+    means[numbers.ptp(axis=0).filled(0) == 0] = means[0]
+    centred = (numbers - means).filled(0)
+    return centred / np.sqrt(np.mean(centred**2, axis=0) + 1e-300)
+
+
+def _as_number(cell: Any) -> Any:
+    """Let a number stand for itself, and a word for some number from 0 to 1."""
+    meaning = meaning_of(cell) if kind_of(cell) else None
+    if isinstance(meaning, str):
+        return zlib.crc32(ascii(meaning).encode()) / 2**32
+    return np.nan if meaning is None else meaning
+
+
+def _association(cells: Floats, labels: Floats) -> float:
+    """Add up the squared z-scores of the columns that rise with the labels.
+
+    The noise is also taken from the rows themselves, so one rare row proves nothing.
+    """
+    noise = (labels**2 @ cells**2).clip(labels @ labels + 1)
+    return float(np.sum((labels @ cells).clip(0) ** 2 / noise))
 
 
 def warn_of_unvoted_classes(

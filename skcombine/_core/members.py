@@ -82,6 +82,14 @@ def holds_trained(estimator: Any) -> bool:
     return bool(trained_parts(estimator))
 
 
+def reads_stored_outputs(estimator: Any) -> bool:
+    """Tell whether there is a combiner of stored outputs, at any depth."""
+    return any(
+        isinstance(part, Estimator) and is_precomputed(vars(part).get("estimators"))
+        for part in parts_of(estimator)
+    )
+
+
 def check_estimators(estimators: Any, reserved: Collection[str]) -> Members:
     """Give the active members, if each is a well named classifier."""
     pairs = named_pairs(estimators)

@@ -34,8 +34,8 @@ from skcombine._core.classes import (
     with_declared,
 )
 from skcombine._core.diagnostics import (
+    refuse_reordered_columns,
     warn_of_better_member,
-    warn_of_inverted_scores,
     warn_of_leaks,
     warn_of_lone_labels,
     warn_of_lookalikes,
@@ -498,7 +498,9 @@ class Training:
 
     def _check_target(self, y: Any, fits_members: bool) -> None:
         allow_gaps = y is None or not fits_members
-        self.labels, self.is_labelled = check_target(self.X, y, allow_gaps)
+        self.labels, self.is_labelled = check_target(
+            self.combiner, self.X, y, allow_gaps
+        )
         needs_labels = fits_members or (self.learns and self.rule.requires_y)
         if needs_labels and self.labels is None:
             raise ValueError(
@@ -618,10 +620,8 @@ class Training:
         warn_of_leaks(table, truth, validation.weight, {*table.member_names} - fitted)
         if fitted:  # such a member names its columns, and splitting warns of rare ones
             return
-        is_binary = is_word(self.combiner.estimators, "precomputed_binary")
-        are_live_scores = self.members and not table.holds_votes
-        if table.n_classes == 2 and (is_binary or are_live_scores):
-            warn_of_inverted_scores(table, truth, validation.weight)
+        if not table.holds_votes:
+            refuse_reordered_columns(table, truth, validation.weight)
         if self.learns:
             warn_of_lone_labels(table.classes, truth[truth >= 0])
 

@@ -349,7 +349,9 @@ class EnsembleMixin(ClassifierMixin, ABC):
             and u the share that got none.
         """
         self._check_fitted()
-        truth, is_labelled = check_target(X, y, allow_gaps=True)  # before any call
+        truth, is_labelled = check_target(
+            self, X, y, allow_gaps=True
+        )  # before any call
         if truth is None:
             raise ValueError("score needs true labels, but y has no label.")
         check_same_kind("y", truth[0], "classes_", self.classes_[0])

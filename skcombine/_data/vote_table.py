@@ -380,25 +380,6 @@ def is_bulk(n_lost: int, n_votes: int) -> bool:
     return n_lost >= 10 and n_lost > 0.2 * n_votes
 
 
-def warn_of_unaligned(X: Data, y: Any) -> None:
-    """Warn if y is indexed by a VoteTable's items, but in another order."""
-    if not isinstance(X, VoteTable) or (index := index_of(y)) is None:
-        return
-
-    def key(item: Any) -> Hashable:  # a MultiIndex may have its levels in any order
-        is_joint = isinstance(item, tuple) and len(item) > 1
-        return tuple(sorted(map(id_text, item))) if is_joint else id_text(item)
-
-    keys = [*map(key, index)]
-    ids = [*map(key, X.item_ids)]
-    if keys != ids and set(keys) == set(ids):
-        warn(
-            "y is read by position, but its index lists the VoteTable's items in "
-            "another order. To match labels by item id, pass votes.align(y). If y is "
-            "already in the order of item_ids, pass y.to_numpy()."
-        )
-
-
 def _named_columns(frame: Data, wanted: dict[str, Any]) -> dict[str, list[Any]]:
     """Give the columns that each argument of `from_long` names."""
     table = as_frame(frame)

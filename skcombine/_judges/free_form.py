@@ -32,6 +32,7 @@ from skcombine._core.asking import (
     check_cache_keys,
     choose_method,
 )
+from skcombine._core.diagnostics import refuse_unaligned
 from skcombine._core.members import (
     Estimators,
     MemberParamsMixin,
@@ -39,7 +40,7 @@ from skcombine._core.members import (
     is_trained,
     named_pairs,
 )
-from skcombine._data.vote_table import VoteTable, warn_of_unaligned
+from skcombine._data.vote_table import VoteTable
 from skcombine._data.votes import report_failures
 from skcombine._decision import TIE_SLACK, c_at_1
 from skcombine._estimator import Estimator
@@ -352,7 +353,7 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
 
 
 def _read_truth(ballots: Ballots, X: Data, y: Any) -> Indices:
-    warn_of_unaligned(X, y)
+    refuse_unaligned(X, y)
     truth = ballots.read_truth(y)
     check_same_length(count_rows(X), len(truth))
     return truth

@@ -86,7 +86,7 @@ class Wrapper(EnsembleMixin, Estimator):
         self
             The fitted classifier.
         """
-        return self._fit(X, check_target(X, y)[0], fit_params)
+        return self._fit(X, check_target(self, X, y)[0], fit_params)
 
     def _fit(self, X: Data, y: Any, params: Params) -> Self:
         with self._fresh_fit():

@@ -190,7 +190,9 @@ class CascadeClassifier(Wrapper):
         self
             The fitted classifier.
         """
-        return self._fit(X, None if y is None else check_target(X, y)[0], fit_params)
+        return self._fit(
+            X, None if y is None else check_target(self, X, y)[0], fit_params
+        )
 
     def _view(self) -> View:
         view = self._inner_view()

@@ -105,7 +105,7 @@ class CrossValidatedWrapper(DecidingWrapper):
             return self.fit(X, y, sample_weight=sample_weight)
         with self._all_or_nothing():
             self._check_arguments()
-            labels = check_target(X, y)[0]
+            labels = check_target(self, X, y)[0]
             seed = draw_seed(self.random_state)
             combiner = self._successor(self._template(X, labels, seed))
             self._check_costs(combiner, labels)

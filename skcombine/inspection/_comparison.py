@@ -144,7 +144,7 @@ def compare_rules(
         params["random_state"] = random_state
     steps, rows = skip_frozen_steps(estimator, X)
     allow_gaps = y is None or not needs_fitting(active_members(given.estimators))
-    labels, is_labelled = check_target(rows, y, allow_gaps)
+    labels, is_labelled = check_target(given, rows, y, allow_gaps)
     if labels is None:
         raise ValueError("compare_rules needs the true labels to score by; y has none.")
     with_gaps = None

@@ -11,9 +11,10 @@ from scipy import linalg, sparse, stats
 from sklearn.utils import column_or_1d
 
 from skcombine._checks import check_open_share, listing, show, warn
+from skcombine._core.diagnostics import refuse_unaligned
 from skcombine._data.outputs import OutputTable
 from skcombine._data.sampling import is_unlike_the_rest
-from skcombine._data.vote_table import VoteTable, warn_of_unaligned
+from skcombine._data.vote_table import VoteTable
 from skcombine._labels import (
     are_labelled,
     check_labels,
@@ -22,7 +23,7 @@ from skcombine._labels import (
     meaning_of,
     refuse_placeholders,
 )
-from skcombine._sklearn import as_array, as_frame
+from skcombine._sklearn import as_array, as_frame, index_of
 from skcombine._types import Array, Data, Floats, Indices
 from skcombine.exceptions import QualityWarning
 from skcombine.inspection._diversity import (
@@ -206,6 +207,8 @@ def estimate_mean(scores: Data, y: ArrayLike, *, confidence: float = 0.95) -> _M
 def _as_table(scores: Data) -> Data:
     if isinstance(scores, VoteTable) or as_frame(scores) is not None:
         return scores
+    if index_of(scores) is not None:  # y is checked against its index
+        return scores.to_frame()
     array = as_array(scores)
     if array.ndim not in (1, 2) or any(isinstance(x, list | tuple) for x in array):
         raise ValueError(
@@ -220,7 +223,7 @@ def _read(votes: Data, y: Any) -> tuple[OutputTable, Indices, Array]:
     table = as_vote_table(votes)
     check_aligned(table, y)
     given = column_or_1d(as_array(y))
-    warn_of_unaligned(votes, y)
+    refuse_unaligned(votes, y)
     rows = np.flatnonzero(are_labelled(given))
     rows = rows[[meaning_of(x) is not None for x in given[rows].tolist()]]
     refuse_placeholders("y", set(given[rows].tolist()), "give it another name")

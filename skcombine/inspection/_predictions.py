@@ -93,7 +93,7 @@ class Predictions:
         view = unwrap(estimator)
         if y is not None:
             check_aligned(X, y)
-        self.y, self.is_labelled = check_target(X, y, allow_gaps)
+        self.y, self.is_labelled = check_target(estimator, X, y, allow_gaps)
         self.X = view.transformed(X)  # as the combiner gets it
         self.view = replace(view, steps=())
         self.decision = view.decision

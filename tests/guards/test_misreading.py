@@ -131,7 +131,7 @@ def test_probabilities_of_the_first_class_are_noticed():
     y = np.where(random.random(300) < 0.1, "fraud", "ok")
     risk = 0.5 * (y == "fraud")[:, None] + 0.4 * random.random((300, 3))
     blend = SoftVoteCombiner("precomputed_binary")
-    with pytest.warns(UserWarning, match="probability of 'fraud', pass 1 - X"):
+    with pytest.raises(ValueError, match="probability of 'fraud', give 1 minus"):
         blend.fit(risk, y)
     assert blend.fit(1 - risk, y).score(1 - risk, y) == 1
 
@@ -153,7 +153,7 @@ def test_live_members_that_give_the_first_classs_probability(rule):
         members = [(f"m{n}", own.take) for n, own in enumerate(numbers)]
         return Combiner(members, rule).fit(rows, y)
 
-    with pytest.warns(UserWarning, match=r"of 'harmful', .*1 minus that"):
+    with pytest.raises(ValueError, match=r"of 'harmful', .*1 minus that"):
         fitted(harm)
     with warnings.catch_warnings(action="error"):
         assert fitted(1 - harm).score(rows, y) > 0.9

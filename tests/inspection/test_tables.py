@@ -237,15 +237,3 @@ def test_text_ids_join_back_as_they_were_spelled(form, item):
     items = ids if item == "photo" else [("may", photo) for photo in ids]
     assert item_table(vote, votes)["item"] == items[::-1]
     assert member_table(vote, votes, ["cat"] * 3)["member"] == ids
-
-
-def test_labels_whose_index_has_its_levels_in_another_order():
-    frame = pd.DataFrame({"batch": "may", "photo": [1, 2], "by": "a", "said": [0, 1]})
-    votes = VoteTable.from_long(
-        frame, item=["batch", "photo"], member="by", label="said"
-    )
-    y = frame.set_index(["photo", "batch"])["said"][::-1]
-    vote = VotingCombiner("precomputed", classes=[0, 1]).fit(votes)
-    with pytest.warns(UserWarning, match="y is read by position"):
-        item_table(vote, votes, y)
-    assert item_table(vote, votes, votes.align(y))["answer"] == [0, 1]

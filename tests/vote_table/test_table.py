@@ -25,7 +25,6 @@ from skcombine import (
     WeightedVoteCombiner,
     rules,
 )
-from skcombine.inspection import ensemble_report, estimate_rate
 from tests.pools import gappy_votes
 from tests.rules.test_protocol import Trusting
 
@@ -281,25 +280,13 @@ def photos():
     return frame, VoteTable.from_long(frame, item="item", member="rater", label="label")
 
 
-@pytest.mark.parametrize(
-    "use",
-    [
-        lambda vote, X, y: clone(vote).fit(X, y),
-        lambda vote, X, y: vote.score(X, y),
-        lambda vote, X, y: TunedAlphaClassifierCV(vote, reject_cost=0.2).fit(X, y),
-        lambda vote, X, y: ensemble_report(vote, X, y),
-        lambda vote, X, y: ensemble_report(vote, X, y.where(y.index != "p7")),
-        lambda vote, X, y: estimate_rate(X, y, label=1),
-    ],
-)
-def test_labels_indexed_by_item_in_another_order_are_noticed(use):
+def test_labels_that_are_reversed_into_their_opposite_are_refused():
     _, votes = photos()
     vote = VotingCombiner("precomputed", classes=[0, 1]).fit(votes)
     gold = pd.Series(np.arange(40) % 2, votes.item_ids)
-    with pytest.warns(UserWarning, match=r"votes\.align\(y\)"):
-        use(vote, votes, gold[::-1])
-    use(vote, votes, gold)
-    assert vote.score(votes, votes.align(gold[::-1])) == 1
+    with pytest.raises(ValueError, match=r"VoteTable\.align"):
+        vote.score(votes, gold[::-1])
+    assert vote.score(votes, votes.align(gold[::-1])) == vote.score(votes, gold) == 1
 
 
 def test_items_are_selected_by_id_as_the_error_advises():
