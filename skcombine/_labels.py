@@ -63,7 +63,11 @@ def are_labelled(values: Array) -> Mask:
     """Mark the entries of a vector that are not missing."""
     if values.dtype.kind in "biuf":
         return values == values
-    return ~np.fromiter(map(is_missing, values.tolist()), bool, len(values))
+    cells = values.tolist()
+    is_gap: Callable[[Any], bool] = is_missing
+    with suppress(TypeError):  # a list among them
+        is_gap = set(filter(is_missing, set(cells))).__contains__
+    return ~np.fromiter(map(is_gap, cells), bool, len(cells))
 
 
 def kind_of(label: object) -> str | None:
@@ -221,6 +225,7 @@ def is_rejected(labels: Array, reject_label: Any) -> Mask:
     return equal_to(labels, reject_label)
 
 
+_FRACTIONS = float, np.floating, Decimal
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,4})?")
 _WORDS = {"true": 1, "false": 0, "nan": None}
 _WHOLE_AS_TEXT = re.compile(r"(-?\d+)\.0+")
@@ -231,7 +236,7 @@ _OTHER_WIDTH = re.compile("[\u00a0\u202f\u3000\uff00-\uffef]+")
 
 def _int_if_whole(value: Any) -> Any:
     # A table's reader gives 7 or 7.0, depending on the rest of the column.
-    is_whole = isinstance(value, float | np.floating) and value.is_integer()
+    is_whole = isinstance(value, _FRACTIONS) and float(value).is_integer()
     return int(value) if is_whole else value
 
 
@@ -531,15 +536,18 @@ def first_rounded(values: Array) -> Any:
     return next(iter(values[np.abs(values) >= exact_below]), None)
 
 
-def refuse_rounded(owner: str, labels: Array, classes: Array) -> None:
+def refuse_rounded(
+    owners: Iterable[str], votes: Iterable[Array], classes: Array
+) -> None:
     """Refuse a vote that may have been rounded from one large class into another."""
     ends = classes[[0, -1]].tolist()
     largest = max(abs(end) if isinstance(end, int) else 0 for end in ends)
     if largest < 2**11:  # even half precision counts this far
         return
-    if (vote := first_rounded(labels)) and abs(float(vote)) <= 2 * largest:
-        raise ValueError(
-            f"{owner} voted {show(vote)} as a {vote.dtype}, which may have rounded one "
-            "class into another. Read the votes as text, or as a nullable integer such "
-            "as 'Int64'."
-        )
+    for owner, own in zip(owners, votes, strict=True):
+        if (vote := first_rounded(own)) and abs(float(vote)) <= 2 * largest:
+            raise ValueError(
+                f"{owner} voted {show(vote)} as a {vote.dtype}, which may have rounded "
+                "one class into another. Read the votes as text, or as a nullable "
+                "integer such as 'Int64'."
+            )

@@ -62,6 +62,7 @@ _STATE: dict[type, dict[str, Any]] = {
         "_has_labels_": True,
         "_is_crowd_": False,
         "_ties_by_member_": False,
+        "_is_unsorted_": False,
     },
     PosteriorRule: {"_gaps_": None, "_newcomer_": 0.0, "_asked_": None, "_tilt_": None},
     WeightedVote: {"_new_weight_": 0.0, "_tallies_": None},

@@ -7,6 +7,7 @@ import copy
 import inspect
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from numbers import Real
 from typing import Any
 
@@ -35,6 +36,10 @@ except ImportError:  # pragma: no cover (scikit-learn 1.6 and 1.7.0)
     )
 
 
+_BEYOND_NUMPY = nw.Int128, nw.UInt128, nw.Struct, nw.Array
+_TEXT_TYPES = nw.String, nw.Categorical, nw.Enum
+
+
 def as_array(values: Any) -> Array:
     """Convert without NumPy's habit of casting mixed values to text or to float."""
     if type(values) is np.ndarray:
@@ -46,8 +51,10 @@ def as_array(values: Any) -> Array:
     series = nw.from_native(values, series_only=True, pass_through=True)
     if not isinstance(series, nw.Series):
         return np.asarray(values)
-    if series.implementation.is_pyarrow() and series.dtype == nw.Categorical:
-        return np.array(series.to_list(), dtype=object)  # to_numpy fills in the nulls
+    if _is_dictionary(series):
+        return np.take(*coded(series))  # to_numpy fills in the nulls
+    if series.dtype in _BEYOND_NUMPY:
+        return np.fromiter(series.to_list(), object)
     array = series.to_numpy()
     # Integers beside a null arrive as floats, which round long ids.
     if array.dtype.kind == "f" and (np.abs(array) >= 2.0**53).any():
@@ -57,6 +64,8 @@ def as_array(values: Any) -> Array:
 
 def as_frame(X: Data) -> nw.DataFrame[Any] | None:
     """Give a pandas, polars or Arrow table one interface; None for anything else."""
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise TypeError("X is a LazyFrame, which has no rows yet. Pass X.collect().")
     try:
         frame = nw.from_native(X, eager_only=True, pass_through=True)
     except nw.exceptions.DuplicateError as error:
@@ -88,10 +97,78 @@ def as_label_table(X: Data) -> Data:
     return table
 
 
-def columns_of(table: Data) -> Iterable[Array]:
+def columns_of(table: Data) -> Iterator[Array]:
     """Give the columns of a frame or an array, each in its own dtype."""
     frame = as_frame(table)
-    return table.T if frame is None else map(as_array, frame.iter_columns())
+    yield from table.T if frame is None else map(as_array, frame.iter_columns())
+
+
+def coded(column: Any) -> tuple[Array, Any]:
+    """Give a column as labels and places, such that ``labels[places]`` is the column.
+
+    A frame's own library numbers its text and categories, with no Python object for
+    each cell. The last label is then None, for the nulls. Any other column is its own
+    labels, and its places are a slice.
+    """
+    if isinstance(column, np.ndarray):
+        return column, slice(None)
+    if column.dtype not in _TEXT_TYPES and not _is_dictionary(column):
+        return as_array(column), slice(None)
+    native = column.to_native()
+    if column.implementation.is_polars():
+        return _coded_by_polars(native)
+    if column.implementation.is_pyarrow():
+        encoded = native.dictionary_encode().combine_chunks()
+        found = encoded.dictionary.to_pylist()
+        places = encoded.indices.cast("int32").fill_null(-1).to_numpy()
+    elif hasattr(native, "cat"):
+        found = native.array.categories.tolist()
+        places = native.array.codes
+    elif native.dtype == object:
+        return native.to_numpy(), slice(None)
+    else:
+        places, found = native.factorize()
+        found = found.to_numpy(object)
+    return np.fromiter(chain(found, [None]), object), places
+
+
+def _is_dictionary(column: Any) -> bool:
+    """Tell Arrow's form of categories, which may be numbers."""
+    is_arrow = column.implementation.is_pyarrow()
+    return is_arrow and hasattr(column.to_native().type, "index_type")
+
+
+def _coded_by_polars(column: Any) -> tuple[Array, Array]:
+    pl = nw.dependencies.get_polars()
+    is_enum = column.dtype == pl.Enum
+    found = column.dtype.categories if is_enum else column.unique().drop_nulls()
+    if column.dtype == pl.String:
+        column = column.cast(pl.Enum(found))
+    codes = found.cast(column.dtype).to_physical().to_numpy()
+    labels = np.full(int(codes.max(initial=0)) + 2, None)
+    labels[codes] = found.to_list()
+    places = column.to_physical()
+    if places.null_count():
+        places = places.fill_null(len(labels) - 1)
+    return labels, places.to_numpy()
+
+
+def coded_columns(table: Data) -> Iterable[tuple[Array, Any]]:
+    """Give the same for each column of a frame or an array."""
+    frame = as_frame(table)
+    return map(coded, table.T if frame is None else frame.iter_columns())
+
+
+def as_cells(table: Data) -> Array:
+    """Give a frame as an array of objects, each in its own type; leave an array."""
+    if (frame := as_frame(table)) is None:
+        return table
+    if not frame.implementation.is_pandas():
+        return np.fromiter(chain(*frame.rows()), object).reshape(frame.shape)
+    # A row is quicker to get, but pandas may round its integers to floats.
+    if len(table) == 1 and (row := table.iloc[0]).dtype.kind == "O":
+        return row.to_numpy(object)[None]
+    return np.ascontiguousarray(table.to_numpy(object))
 
 
 def header_of(table: Data) -> list[str] | None:
@@ -123,7 +200,7 @@ def count_rows(X: Data) -> int:
     if not len(shape):
         raise TypeError(
             "X must be an array, a data frame, a sparse matrix or a list of rows; "
-            f"got {show(X)}."
+            f"got {show(X)}. For a LazyFrame, pass X.collect()."
         )
     n_rows = shape[0] if isinstance(shape[0], int) and shape[0] >= 0 else len(X)
     if not n_rows:

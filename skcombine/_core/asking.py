@@ -299,8 +299,7 @@ class Poll:
         self.levels = panel.levels or [level] * len(members)
         self.codec = Codec(panel.classes)
         self.readers = {
-            own: ScoreReader(panel, own, combiner.classes)
-            for own in set(self.levels) - {"label"}
+            own: ScoreReader(panel, own) for own in set(self.levels) - {"label"}
         }
         shape = len(members), count_rows(X)
         if self.readers:
@@ -430,7 +429,7 @@ class Poll:
             codes = codec.encode(labels)
         if given.reject_label is not None:
             codes[is_rejected(labels, given.reject_label)] = codec.missing
-        refuse_rounded(f"Member {name!r}", labels, codec.classes)
+        refuse_rounded([f"Member {name!r}"], [labels], codec.classes)
         if np.maximum.reduce(codes) == codec.unknown:
             settle_unknown(self.combiner, codec, [(name, labels, codes, None)])
             codes[codes == codec.unknown] = codec.missing

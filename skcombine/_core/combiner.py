@@ -54,6 +54,7 @@ _PANEL_ATTRIBUTES = {
     "has_labels": "_has_labels_",
     "is_crowd": "_is_crowd_",
     "ties_by_member": "_ties_by_member_",
+    "is_unsorted": "_is_unsorted_",
 }
 
 

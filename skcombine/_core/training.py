@@ -67,15 +67,16 @@ from skcombine._core.splits import Split, check_cv, make_splits, tested_rows
 from skcombine._core.view import View, floors_at, threshold_at
 from skcombine._data.outputs import OutputTable, Panel
 from skcombine._data.sampling import with_clear_rows
-from skcombine._data.scores import around_midpoints, find_midpoints, score_header
+from skcombine._data.scores import around_midpoints, find_midpoints
 from skcombine._data.stored import (
     StoredOutputs,
     columns_named,
     new_members,
+    refuse_list_of_members,
     refuse_long_frame,
 )
 from skcombine._data.vote_table import VoteTable
-from skcombine._labels import Codec, check_labels, choose_reject_label
+from skcombine._labels import Codec, check_labels, choose_reject_label, order_objection
 from skcombine._sklearn import (
     as_array,
     check_columns,
@@ -433,6 +434,7 @@ class Training:
         self.members = {}
         if is_precomputed(combiner.estimators):
             refuse_long_frame(self.X)
+            refuse_list_of_members(self.X)
             if isinstance(self.X, list | tuple):  # so that it is converted only once
                 self.X = as_array(self.X)
         else:
@@ -447,7 +449,10 @@ class Training:
         warn_of_lookalikes(classes)
         self.reject_label = choose_reject_label(combiner.reject_label, classes)
         listed = [name for name, _ in named_pairs(combiner.estimators)]
-        self.panel = Panel(classes, [*self.members], listed, np.empty(0))
+        is_unsorted = bool(order_objection(combiner.classes))
+        self.panel = Panel(
+            classes, [*self.members], listed, np.empty(0), is_unsorted=is_unsorted
+        )
         if self.members:
             self.columns = describe_columns(self.X)
         else:
@@ -456,7 +461,7 @@ class Training:
             self.panel = self.panel._replace(
                 names=stored.names,
                 listed_names=[*stored.names],
-                header=score_header(self.X),
+                header=stored.header,
                 is_crowd=isinstance(self.X, VoteTable),
             )
 
@@ -615,7 +620,7 @@ class Training:
         if self._asks_nobody:
             return
         if not self.members:
-            self._stored(self.panel.level(self.rule.level)).warn_of_misreading(table)
+            self._stored(self.panel.level(self.rule.level)).check_reading(table, truth)
         warn_of_silent_members(table)
         warn_of_leaks(table, truth, validation.weight, {*table.member_names} - fitted)
         if fitted:  # such a member names its columns, and splitting warns of rare ones

@@ -2,9 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Hashable, Iterable, Set
+from collections.abc import Collection, Hashable, Iterable, Mapping, Set
 from contextlib import suppress
-from itertools import chain, count
+from itertools import chain, count, repeat
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -13,15 +13,15 @@ import numpy as np
 from skcombine._checks import listing, show, warn
 from skcombine._labels import (
     Spellings,
+    are_labelled,
     check_labels,
     exact_array,
     first_rounded,
     id_text,
     is_blank_id,
-    is_missing,
     tidy_id,
 )
-from skcombine._sklearn import as_array, as_frame
+from skcombine._sklearn import as_array, as_frame, coded
 from skcombine._types import Array, Indices, Mask
 
 #: In ids joined by line breaks: a whole number with a fraction, a time, and a NaN.
@@ -39,36 +39,15 @@ class Ids(NamedTuple):
 def factorize(column: Any) -> tuple[Indices, Array]:
     """Number the distinct values of a narwhals Series or a vector.
 
-    Gives each row's code, and the values in order of first appearance. Null text is "".
+    Gives each row's code, and the values in order of first appearance.
     """
-    if isinstance(column.dtype, nw.String) and len(column):
-        column = column.fill_null("")
-        codes, rows = _number_texts(column)
-    else:
-        column = as_array(column)
-        codes, rows = _number(_first_rows(column))
-    return codes, as_array(column[rows])
-
-
-def _number(first_rows: Indices) -> tuple[Indices, Indices]:
-    """From `_first_rows`, give each row's code and each code's first row."""
+    values, places = coded(column)
+    is_whole = isinstance(places, slice)
+    first_rows = _first_rows(values if is_whole else places)
     rows = np.flatnonzero(first_rows == np.arange(len(first_rows)))
     codes = np.empty(len(first_rows), np.intp)
     codes[rows] = np.arange(len(rows))
-    return codes.take(first_rows), rows
-
-
-def _number_texts(column: nw.Series[Any]) -> tuple[Indices, Indices]:
-    """Give the same for text, making no Python object for each cell."""
-    if pa := nw.dependencies.get_pyarrow():  # several times as fast
-        with suppress(TypeError, ValueError):  # objects that are not all text
-            encoded = pa.chunked_array(column.to_arrow().dictionary_encode())
-            if "string" in str(encoded.type):  # Arrow takes text beside bytes for bytes
-                codes = encoded.combine_chunks().indices.to_numpy()
-                highest = np.maximum.accumulate(codes)  # it rises at each new text
-                return codes, np.flatnonzero(np.append(True, np.diff(highest) > 0))
-    frame = column.alias("text").to_frame().with_row_index("row")
-    return _number(frame.select(nw.col("row").min().over("text"))["row"].to_numpy())
+    return codes.take(first_rows), values[rows if is_whole else places[rows]]
 
 
 def _first_rows(values: Array) -> Indices:
@@ -82,16 +61,19 @@ def _first_rows(values: Array) -> Indices:
         except TypeError:
             cell = next(cell for cell in values if not isinstance(cell, Hashable))
             raise TypeError(
-                f"frame holds the cell {show(cell)}, but a vote or an id is one value. "
-                "For an id of several parts, pass a list of columns. For ticked boxes, "
-                "make a table for each box, whose votes say whether it was ticked: in "
-                "pandas, column.map(lambda ticks: box in ticks, na_action='ignore')."
+                f"The table holds the cell {show(cell)}, but a vote or an id is one "
+                "value. For an id of several parts, pass a list of columns. For ticked "
+                "boxes, make a table for each box, whose votes say whether it was "
+                "ticked: in pandas, "
+                "column.map(lambda ticks: box in ticks, na_action='ignore')."
             ) from None
-    is_integer = values.dtype.kind == "i" and n_rows
+    is_integer = values.dtype.kind in "iu" and n_rows
     if is_integer and int(values.max()) - int(values.min()) < 2 * n_rows:
-        slots = values.astype(np.intp) - values.min()  # counting beats sorting
+        slots = values.astype(np.intp) - values.min().astype(
+            np.intp
+        )  # counting beats sorting
     else:
-        slots = np.unique_inverse(values).inverse_indices
+        slots = np.unique(values, return_inverse=True)[1]  # one slot for all NaN
     first = np.full(slots.max(initial=0) + 1, n_rows)
     np.minimum.at(first, slots, np.arange(n_rows))
     return first.take(slots)
@@ -113,8 +95,7 @@ def read_ids(
         tidy = given = ids[is_id].astype(object, copy=False)
         warn_of_similar_ids(argument, tidy.tolist())
     else:
-        _refuse_rounded_ids(argument, ids)
-        positions, given = _merge_spellings(argument, spellings)
+        positions, given = _merge_spellings(argument, spellings, id_keys(ids, argument))
         tidy = id_array(map(tidy_id, given.tolist()))
     codes = positions.take(codes)
     if len(orphans := np.flatnonzero(is_cast & (codes < 0))):
@@ -152,6 +133,21 @@ def id_array(ids: Iterable[Any]) -> Array:
     return np.fromiter(ids, object)
 
 
+def id_keys(ids: Array, argument: str = "") -> list[Any]:
+    """Give each id's `id_text`, or None for a blank one.
+
+    Ids that may have been rounded are refused, if their ``argument`` is named.
+    """
+    values = ids.tolist() if ids.dtype.kind in "iuUO" else list(ids)
+    if _are_tidy(values) and all(values):
+        return values
+    if {*map(type, values)} == {int}:
+        return [*map(str, values)]
+    if argument:
+        _refuse_rounded_ids(argument, values)
+    return [None if is_blank_id(value) else id_text(value) for value in values]
+
+
 def _are_tidy(ids: list[Any]) -> bool:
     """Tell at a glance that each id is its own `id_text`, and that none is "nan"."""
     try:
@@ -165,9 +161,10 @@ def _are_tidy(ids: list[Any]) -> bool:
     )
 
 
-def _merge_spellings(argument: str, spellings: list[Any]) -> tuple[Indices, Array]:
+def _merge_spellings(
+    argument: str, spellings: list[Any], keys: list[Any]
+) -> tuple[Indices, Array]:
     """Give each spelling's id or -1, and for each id a spelling, if possible tidy."""
-    keys = [None if is_blank_id(value) else id_text(value) for value in spellings]
     given: dict[Any, Any] = {}
     for key, value in zip(keys, spellings, strict=True):
         if key and (key not in given or value == tidy_id(given[key])):
@@ -179,9 +176,9 @@ def _merge_spellings(argument: str, spellings: list[Any]) -> tuple[Indices, Arra
     if re.search(r"(?m)^\d+\.\d*[1-9]\d*$", "\n".join(texts)) and (
         pair := _alike(texts, map(tidy_id, texts))
     ):
-        warn(
-            f"The {argument} ids {pair} are read as one. If they are two, put a letter "
-            "before each id in that column."
+        raise ValueError(
+            f"The {argument} ids {pair} would be read as one. If they are two, put a "
+            "letter before each id in that column. If they are one, spell them alike."
         )
     position = dict(zip(given, count()))
     return np.array([position.get(key, -1) for key in keys]), id_array(given.values())
@@ -242,7 +239,7 @@ def align_labels(
     gold: Any, item_ids: Array, item_columns: tuple[Any, ...], shared_ids: Set[str]
 ) -> Array:
     """Give each row's label. ``shared_ids`` are those that name more than one item."""
-    by_id = _labels_by_id(gold, item_columns)
+    by_id, labels = _read_gold(gold, item_columns)
     if unclear := sorted(by_id.keys() & shared_ids):
         raise ValueError(
             f"{len(unclear):,} of the ids in gold name more than one row of the frame "
@@ -251,8 +248,10 @@ def align_labels(
             "those. Labels that are already in the order of the rows need no align: "
             "pass them as y."
         )
-    ids = [None if is_blank_id(item) else id_text(item) for item in item_ids]
-    if strangers := sorted(by_id.keys() - ids):
+    ids = id_keys(item_ids)
+    found = np.fromiter(map(by_id.get, ids, repeat(-1)), np.intp, len(ids))
+    if len(np.flatnonzero(np.bincount(found + 1)[1:])) < len(by_id):
+        strangers = sorted(by_id.keys() - ids)
         problem = (
             f"{len(strangers):,} of the {len(by_id):,} items in gold are not in "
             f"the table: {listing(strangers, 5)}. Its items are {listing(ids, 5)}."
@@ -260,14 +259,18 @@ def align_labels(
         if len(strangers) == len(by_id):
             raise ValueError(f"{problem} Key gold by those ids.")
         warn(f"{problem} Their labels are not used.")
-    labels = [*map(by_id.get, ids)]
-    if all(label is not None for label in labels):
-        with suppress(ValueError):  # free-form answers and grades need not be classes
-            return check_labels(labels, "gold")
-    return np.fromiter(labels, object)
+    aligned = np.append(labels, np.full(1, None))[found]
+    if (found >= 0).all():
+        with suppress(ValueError, TypeError):  # answers and grades need not be classes
+            codes, classes = factorize(aligned)
+            return check_labels(classes.tolist(), "gold")[codes]
+    return aligned
 
 
-def _labels_by_id(gold: Any, item_columns: tuple[Any, ...]) -> dict[Any, Any]:
+def _read_gold(
+    gold: Any, item_columns: tuple[Any, ...]
+) -> tuple[dict[str, int], Array]:
+    """Give the known labels, and the position among them of each item's `id_text`."""
     if not hasattr(gold, "items") or as_frame(gold) is not None:
         raise TypeError(
             f"gold must be a dict or a pandas Series from item id to label; got "
@@ -280,13 +283,21 @@ def _labels_by_id(gold: Any, item_columns: tuple[Any, ...]) -> dict[Any, Any]:
     order = [Spellings(levels)[column] for column in item_columns]
     if len(levels) > 1 and sorted(order) == [*range(len(levels))]:
         gold = gold.reorder_levels([levels[n] for n in order])
-    known = [(item, label) for item, label in gold.items() if not is_missing(label)]
-    _refuse_rounded_ids("gold item", dict(known))
-    by_id: dict[Any, Any] = {}
-    for item, label in known:
-        if (earlier := by_id.setdefault(id_text(item), label)) != label:
+    if isinstance(gold, Mapping):
+        items, labels = np.fromiter(gold, object), np.fromiter(gold.values(), object)
+    else:
+        items, labels = gold.index.to_numpy(), gold.to_numpy(object)
+    is_known = are_labelled(labels)
+    items, labels = items[is_known], labels[is_known]
+    keys = id_keys(items, "gold item")
+    by_id = dict(zip(keys, count()))
+    if None in by_id:  # a blank id names no item
+        by_id[""] = by_id.pop(None)
+    repeats = zip(items, keys, labels, strict=True) if len(by_id) < len(keys) else ()
+    for item, key, label in repeats:
+        if (last := labels[by_id[key or ""]]) != label:
             raise ValueError(
-                f"gold gives the item {show(item)} both {show(earlier)} and "
-                f"{show(label)}. Keep one."
+                f"gold gives the item {show(item)} both {show(label)} and "
+                f"{show(last)}. Keep one."
             )
-    return by_id
+    return by_id, labels

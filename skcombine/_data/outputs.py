@@ -125,6 +125,7 @@ class Panel(NamedTuple):
     has_labels: bool = True  # if not, no class is the commonest
     is_crowd: bool = False  # fit was given a VoteTable, whose members see few rows each
     ties_by_member: bool = True  # whether the earliest vote wins a learned rule's tie
+    is_unsorted: bool = False  # classes= was given in another order than ``classes``
     fallible: tuple[str, ...] = ()  # in fit, the members whose gaps can be failures
 
     def level(self, of_rule: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from skcombine._checks import listing, show, warn
 from skcombine._data.outputs import OutputTable, Panel, Prediction
-from skcombine._labels import Codec, Spellings, is_missing, order_objection
+from skcombine._labels import Codec, Spellings, is_missing, meaning_of
 from skcombine._sklearn import as_array, as_frame
 from skcombine._types import Array, Floats, Indices, Mask
 
@@ -25,6 +25,8 @@ _CLASS_WORD = re.compile(
 )
 # A class that is a word also shows in "pSpam", "m1spam" and "spam1".
 _WORD_BREAK = re.compile(r"[a-z](?=[A-Z])|\d(?=[A-Za-z])|[A-Za-z](?=\d)")
+
+_WORD = re.compile(r"[^\W\d_]\w")
 
 _N_STYLES = 7
 
@@ -143,14 +145,14 @@ _CLEAR_GAIN = 0.05  # in sensitivity plus specificity
 class ScoreReader:
     """Aligns each member's columns with the classes. A row of NaN is a missing vote.
 
-    ``declared`` is the user's ``classes=``. A lone column for two classes is the
-    second's probability, unless the panel lets each member have a scale of its own.
+    A lone column for two classes is the second's probability, unless the panel lets
+    each member have a scale of its own.
     """
 
-    def __init__(self, panel: Panel, level: str, declared: Any) -> None:
+    def __init__(self, panel: Panel, level: str) -> None:
         self.classes = panel.classes
         self.level = level
-        self.declared = declared
+        self.is_unsorted = panel.is_unsorted
         self.codec = Codec(panel.classes)
         self.has_any_scale = level == "score" and panel.levels is not None
         self.precision = 0.0  # the machine epsilon of the coarsest short type read
@@ -200,29 +202,40 @@ class ScoreReader:
             cells = [_as_float(owner, value) for value in values.ravel().tolist()]
             return np.reshape(cells, values.shape)
 
-    def warn_of_unnamed(
-        self, owner: str, header: Header | None, read_as: Iterable[int]
+    def check_unnamed(
+        self,
+        owner: str,
+        header: Header | None,
+        read_as: Iterable[int],
+        is_borne_out: bool = False,
     ) -> None:
-        """Warn if something contradicts the classes that columns were ``read_as``."""
+        """Refuse columns if something contradicts the classes that they are read as.
+
+        Where true labels bear that reading out, the columns' names do not count.
+        """
         classes = tuple(self.classes.tolist())
         header = header or ()
         mentioned = named_classes(header, classes)
         columns = list(zip(header, mentioned, read_as, strict=False))
-        objection = order_objection(self.declared)
         if columns and all(named == {code} for _, named, code in columns):
             return
-        for column, named, code in columns:
-            # A number in a column's name is more often a fold or a seed than a class.
-            if named and code not in named and isinstance(classes[0], str):
+        objection = "classes= lists them in another order" if self.is_unsorted else ""
+        for column, named, code in () if is_borne_out else columns:
+            # "model_0" and "model_a" name no class.
+            is_plain = any(
+                _WORD.search(str(meaning_of(str(classes[n])))) for n in named
+            )
+            if is_plain and code not in named:
                 objection = f"the column {column!r} names another class"
         if objection:
-            warn(
-                f"The columns of {owner} are read with the classes in sorted order "
-                f"({listing(classes)}), and a member's only column as the probability "
-                f"of {show(classes[-1])}, but {objection}. If that reading is wrong, "
-                "name each column after its member and its class, as in "
-                f"'model_{classes[-1]}', or give 1 minus an only column. If it is "
-                "right, sort classes=."
+            raise ValueError(
+                f"The columns of {owner} would be read with the classes in sorted "
+                f"order ({listing(classes)}), and a member's only column as the "
+                f"probability of {show(classes[-1])}, but {objection}. Name each "
+                "column after its member and the class that it is for, as in "
+                f"'model_{classes[-1]}'; in place of an only column for "
+                f"{show(classes[0])}, give 1 minus that. If unnamed columns are in "
+                "sorted order already, sort classes=."
             )
 
     def _with_rows_spread(self, name: str, prediction: Prediction) -> Prediction:
@@ -277,7 +290,7 @@ class ScoreReader:
             (columns,) = layout.values()
             return codes[np.argsort(columns)]
         if prediction.classes is None:
-            self.warn_of_unnamed(f"member {name!r}", header, cycle(codes))
+            self.check_unnamed(f"member {name!r}", header, cycle(codes))
         return codes
 
 

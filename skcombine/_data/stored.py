@@ -7,7 +7,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from scipy import sparse
+from scipy import sparse, stats
 
 from skcombine._checks import is_word, listing, warn
 from skcombine._data.ids import warn_of_similar_ids
@@ -29,22 +29,36 @@ from skcombine._data.scores import (
     named_classes,
     score_header,
 )
-from skcombine._data.vote_table import VoteTable, votes_in
-from skcombine._data.votes import NOT_VOTES, settle_unknown
+from skcombine._data.vote_table import (
+    ID_COLUMN,
+    VoteTable,
+    refuse_shifted,
+    votes_in,
+    without_blank_columns,
+)
+from skcombine._data.votes import refuse_ids_among_votes, settle_unknown
 from skcombine._labels import Codec, id_text, refuse_rounded
 from skcombine._sklearn import (
+    as_cells,
     as_frame,
     as_label_table,
     as_table,
     check_columns,
+    coded_columns,
     columns_of,
     describe_columns,
     header_of,
 )
-from skcombine._types import Array, Codes, Data, Floats
+from skcombine._types import Array, Codes, Data, Floats, Indices
 
 _CELLS_AT_ONCE = 1 << 19
 _ROWS_TO_TELL = 10_000
+_FEW_ROWS = 500
+_MANY_ROWS = 20
+_LEFT_AT_ZERO = (
+    "If no prediction was made on such rows, as on the first ones of a "
+    "TimeSeriesSplit, put NaN there, or leave them out of X and y."
+)
 _SHAPES = (
     "'precomputed' takes (rows, members, classes), or a column for each class, member "
     "after member. 'precomputed_binary' takes two classes, and one column per member. "
@@ -69,12 +83,15 @@ class StoredOutputs:
         self.combiner = combiner
         self.classes = panel.classes
         self.is_binary = combiner.estimators == "precomputed_binary"
+        if header_of(X) not in (None, panel.listed_names):
+            X = without_blank_columns(X, panel.listed_names)
         if level == "auto":
             holds_scores = self.is_binary or _holds_scores(X, self.classes)
             level = "score" if holds_scores else "label"
         self.level = level
         self.holds_votes = level == "label" and not self.is_binary
-        self.header = panel.header
+        # An array at predict time has the columns of the frame that fit saw.
+        self.header = None if self.holds_votes else score_header(X) or panel.header
         self.layout = None
         if self.holds_votes and isinstance(X, VoteTable):
             self.table: Data = X
@@ -84,11 +101,11 @@ class StoredOutputs:
             self.names = header_of(self.table) or numbered_names(self.table.shape[1])
         else:
             self.table = self._as_scores(X)
-            # An array at predict time has the columns of the frame that fit saw.
-            header = score_header(X) or panel.header
             width = self.table.shape[1]
-            if header and len(header) == width:
-                self.layout = find_layout(header, tuple(self.classes.tolist()))
+            if self.header and len(self.header) == width:
+                self.layout = find_layout(self.header, tuple(self.classes.tolist()))
+            is_flat = len(as_table(X).shape) == 2
+            self.may_be_binary = is_flat and len(self.classes) == 2 and not self.layout
             numbered = numbered_names(width // len(self.classes))
             self.names = [name or "x0" for name in self.layout or numbered]
 
@@ -103,7 +120,9 @@ class StoredOutputs:
         if self.level != "score":
             return self.level
         scores = self.read(panel._replace(levels=(), midpoints=None)).by_member
-        is_probability = are_probabilities(scores[:, :, int(self.is_binary) :])
+        # Probabilities with rows left at zero are refused, and not taken for scores.
+        filled = scores[scores.any(axis=2)]
+        is_probability = are_probabilities(filled[:, int(self.is_binary) :])
         return "probability" if is_probability else "score"
 
     def read(self, panel: Panel) -> OutputTable:
@@ -127,22 +146,31 @@ class StoredOutputs:
         kept = np.isin(names, panel.names) if len(names) > len(panel.names) else ...
         if self.holds_votes:
             return OutputTable(self._read_votes(names)[kept], panel)
-        reader = ScoreReader(panel, self.level, self.combiner.classes)
+        reader = ScoreReader(panel, self.level)
         scores = self._read_scores(names, reader)[kept]
         return around_midpoints(OutputTable(scores, panel, precision=reader.precision))
 
-    def warn_of_misreading(self, outputs: OutputTable) -> None:
-        """Warn, in fit, about columns that may not be what they were taken for."""
+    def check_reading(self, outputs: OutputTable, truth: Indices) -> None:
+        """Refuse, in fit, columns that are not what they were taken for.
+
+        ``truth`` has each row's class, or -1.
+        """
+        refuse_shifted(self.table, may_be_cut=True)
         if self.holds_votes:
-            if is_word(self.combiner.classes, "votes") and not outputs.is_sparse:
-                _warn_of_ids(outputs)
+            if is_word(self.combiner.classes, "votes"):
+                refuse_ids_among_votes(outputs)
             return
+        if self.is_binary:
+            _check_lone_columns(outputs.member_names, outputs.by_member[:, :, 1], truth)
+        else:
+            self._check_sums(outputs)
         if not self.layout:
+            weight = np.where(truth < 0, 0.0, 1.0)
+            right, wrong = outputs.as_votes().right_and_wrong(truth, weight)
             codes = [1] if self.is_binary else range(len(self.classes))
-            reader = ScoreReader(outputs.panel, self.level, self.combiner.classes)
-            reader.warn_of_unnamed("X", score_header(self.table), cycle(codes))
-        if problem := self._odd_sums(outputs.by_member, outputs.member_names):
-            warn(f"{problem} The classes are {listing(self.classes)}. {_SHAPES}")
+            ScoreReader(outputs.panel, self.level).check_unnamed(
+                "X", score_header(self.table), cycle(codes), all(right > wrong)
+            )
 
     def _as_scores(self, X: Data) -> Data:
         """Give a data frame, or an array with all of a member's columns in a row."""
@@ -166,18 +194,24 @@ class StoredOutputs:
         """Encode the table as (members, rows), in the order it has in memory."""
         table = self.table
         codec = Codec(self.classes)
+        refuse_rounded(
+            map("Member {!r}".format, names), columns_of(table), self.classes
+        )
         votes = np.empty((len(names), table.shape[0]), codec.dtype)
+        if table.shape[0] <= _FEW_ROWS:  # too few to pay for a call on each column
+            table = as_cells(table)
         if isinstance(table, np.ndarray) and table.strides[0] >= table.strides[1]:
-            refuse_rounded("A member", table, self.classes)
             step = max(1, _CELLS_AT_ONCE // len(names))
             for start in range(0, len(table), step):
                 block = table[start : start + step]
                 codes = codec.encode(block.ravel()).reshape(block.shape)
                 votes[:, start : start + step] = codes.T
         else:
-            for n, column in enumerate(columns_of(table)):
-                refuse_rounded(f"Member {names[n]!r}", column, self.classes)
-                codec.encode(column, votes[n])
+            for own, (values, places) in zip(votes, coded_columns(table), strict=True):
+                if isinstance(places, slice):
+                    codec.encode(values, own)
+                else:
+                    codec.encode(values).take(places, out=own, mode="wrap")
         if votes.max() == codec.unknown:
             members = zip(names, columns_of(table), votes, repeat(None), strict=False)
             settle_unknown(self.combiner, codec, members)
@@ -188,8 +222,10 @@ class StoredOutputs:
         """Check the table, and give it as (members, rows, classes)."""
         cells = self.table
         if (frame := as_frame(cells)) is not None:
-            cells = frame.to_numpy()
-            if nw.Float32 in frame.schema.values():  # beside other types it is widened
+            types = frame.schema.dtypes()
+            is_plain = all(kind.is_float() for kind in types)
+            cells = frame.to_numpy() if is_plain else np.array([*columns_of(cells)]).T
+            if nw.Float32 in types:  # beside other types it is widened
                 reader.precision = float(np.finfo(np.float32).eps)
         scores = reader.as_floats("X", cells)
         is_probability = self.level == "probability"
@@ -211,24 +247,29 @@ class StoredOutputs:
             check_scores(name, own, is_probability)
         return by_member
 
-    def _odd_sums(self, scores: Floats, names: list[str]) -> str | None:
-        """Say how the sums of (members, rows, classes) scores belie their layout."""
-        if self.is_binary:
-            second = scores[:, :, 1]
-            is_paired = len(second) % 2 == 0 and second.shape[1] > 2
-            if is_paired and np.allclose(second[::2] + second[1::2], 1):
-                return "Each two neighbouring columns of X sum to 1, like one member's."
-            return None
-        is_outside = (scores < 0) | (scores > 1)
-        if self.level == "score" and (len(self.classes) != 2 or is_outside.any()):
-            return None
+    def _check_sums(self, outputs: OutputTable) -> None:
+        """Check that probabilities add up to 1, as those of one member must."""
+        scores = outputs.by_member
         sums = scores.sum(axis=2)
-        for member, row in np.argwhere(np.abs(sums - 1) > SUM_TOLERANCE):
-            return (
-                f"The probabilities of member {names[member]!r} sum to "
-                f"{sums[member, row]:.3g}, not 1, at position {row}."
+        is_off = np.abs(sums - 1) > SUM_TOLERANCE
+        # Two models' probabilities of one class would pass for one model's of two.
+        is_mispaired = self.may_be_binary and is_off.sum() > np.sum(sums >= 0) / 2
+        is_mispaired &= not np.any((scores < 0) | (scores > 1))
+        if not (is_mispaired or (is_off.any() and self.level == "probability")):
+            return
+        member, row = np.argwhere(is_off)[0]
+        problem = (
+            f"The probabilities of member {outputs.member_names[member]!r} sum to "
+            f"{sums[member, row]:.3g}, not 1, at position {row}."
+        )
+        if not sums[is_off].any():
+            raise ValueError(f"{problem} {_LEFT_AT_ZERO}")
+        problem += f" The classes are {listing(self.classes)}. {_SHAPES}"
+        if is_mispaired:
+            raise ValueError(
+                f"{problem} If X is laid out so, give it three dimensions."
             )
-        return None
+        warn(problem)  # a model for each class against the rest gives such sums
 
 
 def _holds_scores(X: Data, classes: Array) -> bool:
@@ -239,7 +280,7 @@ def _holds_scores(X: Data, classes: Array) -> bool:
     labels = tuple(classes.tolist())
     if not (header and all(named_classes(header, labels))):
         return False
-    cells = frame.head(_ROWS_TO_TELL).to_numpy()
+    cells = as_cells(frame.head(_FEW_ROWS).to_native())
     codec = Codec(classes)
     codes = codec.encode(cells.ravel())
     if np.sum(codes < codec.missing) <= np.sum(codes == codec.unknown):
@@ -252,18 +293,55 @@ def _holds_scores(X: Data, classes: Array) -> bool:
     return False
 
 
-def _warn_of_ids(outputs: OutputTable) -> None:
-    """Warn about a column of ids whose values became classes."""
-    votes = outputs.by_member[:200, :500]
-    for name, own in zip(outputs.member_names, votes, strict=False):
-        (cast,) = np.nonzero(own < outputs.n_classes)
-        is_backed = np.sum(votes[:, cast] == own[cast], axis=0) > 1
-        if len(votes) > 1 and len(set(own[cast])) >= 10 and is_backed.mean() < 0.1:
-            warn(
-                f"Member {name!r} hardly ever agrees with another, and with "
-                f"classes='votes' each of its values became a class. {NOT_VOTES}"
+def _check_lone_columns(names: list[str], columns: Floats, truth: Indices) -> None:
+    """Refuse (members, rows) numbers that are not each a score for the second class."""
+    head = columns[:, :_ROWS_TO_TELL]
+    is_paired = len(head) % 2 == 0 and head.shape[1] > 2
+    if is_paired and np.allclose(head[::2] + head[1::2], 1, atol=0.01):
+        raise ValueError(
+            "Each two neighbouring columns of X sum to 1, like one member's. Keep only "
+            "the second class's columns, or use estimators='precomputed'."
+        )
+    total = np.nansum(head, axis=0)
+    for name, column in zip(names, head, strict=True):
+        if _holds_ids(name, column, total - column):
+            raise ValueError(
+                f"The column {name!r} of X seems to number the rows or folds, with "
+                f"{listing(column.astype(int), 3)}, but would be read as a member's "
+                "scores. Leave it out. If it does hold scores, add 0.5 to them."
             )
-            return
+    is_used = (truth >= 0) & np.any(columns >= 0, axis=0)
+    if n_rows := _count_left_at_zero(columns[:, is_used], truth[is_used]):
+        raise ValueError(
+            f"Every column of X is exactly 0 on {n_rows:,} rows, but y has the second "
+            f"class there far more often than on the next lowest rows. {_LEFT_AT_ZERO}"
+        )
+
+
+def _holds_ids(name: str, column: Floats, others: Floats) -> bool:
+    """Tell ids from scores that are whole numbers, as grades and ranks are."""
+    if not (column.max() > 1 and np.all(column == column.round())):
+        return False
+    if ID_COLUMN.fullmatch(name):
+        return True
+    n_rows = len(column)
+    if n_rows < _MANY_ROWS or len(np.unique(column)) < n_rows or not np.ptp(others):
+        return False
+    # Unlike ranks, ids rise from row to row, or have nothing to do with the others.
+    chance = stats.spearmanr(column, others, alternative="greater").pvalue
+    return bool(np.all(np.diff(column) > 0) or (n_rows >= 100 and chance > 0.001))
+
+
+def _count_left_at_zero(columns: Floats, truth: Indices) -> int:
+    """Count the rows that are 0 for all members, if the labels plainly belie that."""
+    totals = np.nansum(np.abs(columns), axis=0)
+    n_zeros = int(np.sum(totals == 0))
+    if not 0 < n_zeros < len(totals) or np.any(columns < 0):
+        return 0
+    zeros, lowest, _ = np.split(truth[np.argsort(totals)], [n_zeros, 2 * n_zeros])
+    counts = np.array([np.bincount(rows, minlength=2) for rows in (lowest, zeros)])
+    chance = stats.fisher_exact(counts, alternative="greater").pvalue
+    return n_zeros if chance < 1e-4 and lowest.mean() < truth.mean() else 0
 
 
 def _read_vote_table(combiner: Any, votes: VoteTable, panel: Panel) -> OutputTable:
@@ -280,7 +358,7 @@ def _read_vote_table(combiner: Any, votes: VoteTable, panel: Panel) -> OutputTab
         position |= {name: index for index, name in enumerate(names)}
         members[:] = [position[id_text(name)] for name in given]
     codec = Codec(panel.classes)
-    refuse_rounded("A member", labels, panel.classes)
+    refuse_rounded(["A member"], [labels], panel.classes)
     codes = codec.encode(labels)[cells.codes]
     if codec.unknown in codes:
         items = votes.item_ids.repeat(np.diff(cells.starts))
@@ -309,6 +387,19 @@ def new_members(X: Data, panel: Panel) -> list[str]:
 def columns_named(names: list[str]) -> dict[str, Any]:
     """Describe a `VoteTable`'s members as scikit-learn describes columns."""
     return {"n_features_in_": len(names), "feature_names_in_": np.array(names, object)}
+
+
+def refuse_list_of_members(X: Data) -> None:
+    """Refuse a few long arrays, which are more likely members than rows."""
+    if not isinstance(X, list | tuple) or len(X) < 2:
+        return
+    shape = getattr(X[0], "shape", ())
+    if shape and shape[0] > len(X) ** 2 and shape[0] >= _MANY_ROWS:
+        raise ValueError(
+            f"X is a list of {len(X)} arrays of shape {shape}, and each would be read "
+            "as a row. If each holds one member's outputs, pass np.stack(X, axis=1). "
+            "If they are rows, pass np.stack(X)."
+        )
 
 
 def refuse_long_frame(X: Data) -> None:

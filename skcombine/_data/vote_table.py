@@ -4,7 +4,7 @@
 # ruff: noqa: SLF001
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from copy import copy
 from functools import cached_property
 from typing import Any, Self
@@ -18,6 +18,7 @@ from skcombine._data.ids import (
     align_labels,
     factorize,
     id_array,
+    id_keys,
     join_ids,
     match_axis,
     read_ids,
@@ -30,26 +31,32 @@ from skcombine._labels import (
     id_text,
     is_blank_id,
     meaning_of,
+    placeholders,
     tidy_id,
 )
 from skcombine._sklearn import (
     as_array,
     as_frame,
     as_label_table,
+    as_table,
+    coded_columns,
     columns_of,
     header_of,
     index_of,
 )
-from skcombine._types import Array, Data, Floats, Indices
+from skcombine._types import Array, Data, Floats, Indices, Mask
 
+_MANY_VOTES = 10
 _WHY_REPEATS = (
     "If one id stands for several items or members, as when each batch starts at 1, "
-    "list every column that tells them apart, as in item=['batch', 'number']. "
+    "list every column that tells them apart, as in item=['batch', 'number'], "
+    "or for a model's samples member=['model', 'sample']. "
     "If each row is one of several ticked boxes, every box needs a table of its own, "
     "with label='ticked': in pandas, frame.assign(ticked=frame[label] == box)"
     ".groupby([item, member], as_index=False)['ticked'].any(), grouping by every "
     "column of the two ids."
 )
+ID_COLUMN = re.compile(r"(?i)(.*[\W_])?(id|index|item|k?fold)|unnamed: 0|")
 # What pandas, polars and Arrow call a column whose header cell is blank.
 _NO_NAME = re.compile(r"(Unnamed: \d+|_duplicated_\d+|\.\d+)?")
 
@@ -133,7 +140,7 @@ class VoteTable(VersionedMixin):
             The column of votes.
         duplicates : {"error", "first", "last"}, default="error"
             What to do when a member gave one item different labels. Losing over a fifth
-            of the votes this way gets a warning.
+            of any member's votes as repeats gets a warning.
         confidence : str, default=None
             The column that says how sure each vote is, as in `Answer`. A cell may be
             empty.
@@ -180,6 +187,7 @@ class VoteTable(VersionedMixin):
         table._fill(
             items.codes[cast], members.codes[cast], codes[cast], stated, duplicates
         )
+        table._check_overlap()
         return table
 
     @classmethod
@@ -203,28 +211,23 @@ class VoteTable(VersionedMixin):
         VoteTable
             The rows and members, in the same order.
         """
-        wide = as_label_table(frame)
+        wide = as_label_table(without_blank_columns(frame))
+        refuse_shifted(wide)
         header = getattr(as_frame(wide), "columns", numbered_names(wide.shape[1]))
-        columns = list(columns_of(wide))
-        is_cast = np.array([*map(are_labelled, columns)])
-        names = [tidy_id(str(name)) for name in header]
-        kept = [
-            n
-            for n, name in enumerate(names)
-            if is_cast[n].any() or not _NO_NAME.fullmatch(name)
-        ]
+        is_cast, codes, labels = _cast_cells(wide)
         table = cls()
-        table.member_names = [names[n] for n in kept]
-        table._member_ids = id_array(header[n] for n in kept)
+        table.member_names = [tidy_id(str(name)) for name in header]
+        table._member_ids = id_array(header)
         index = index_of(wide)
         table.item_ids = np.arange(wide.shape[0]) if index is None else index
-        _check_members(wide, table.member_names, is_cast[kept].any(axis=1))
+        name, count = Counter(map(id_text, header)).most_common(1)[0]
+        if count > 1:
+            raise ValueError(
+                f"frame names the member {name!r} twice. Give each column its own name."
+            )
 
-        votes = [columns[n][is_cast[n]] for n in kept]
-        is_mixed = len({column.dtype for column in votes}) > 1
-        said = np.concatenate(votes, dtype=object if is_mixed else None)
-        codes, table._labels = factorize(said)
-        members, rows = np.nonzero(is_cast[kept])
+        table._labels = labels
+        members, rows = np.nonzero(is_cast)
         stated = None if confidence is None else _confidences(wide, confidence)[is_cast]
         table._fill(rows, members, codes, stated)
 
@@ -323,6 +326,29 @@ class VoteTable(VersionedMixin):
         if has_confidence:
             self._codes, self._confidence = codes[cells.data], confidence[cells.data]  # type: ignore[index]
 
+    def _check_overlap(self) -> None:
+        """Check that the ids bring together the votes on one item, and no others."""
+        n_votes = np.diff(self._starts)
+        if 1 == np.sum(2 * n_votes >= n_votes.max()) < len(self):  # one has far more
+            _refuse_phantoms("item", [self.item_ids[n_votes.argmax()]])
+        lone = self._members[self._starts[:-1][n_votes == 1]]
+        n_lone = np.bincount(lone, minlength=self.shape[1])
+        if n_lone.max() < _MANY_VOTES:
+            return
+        is_apart = n_lone == np.bincount(self._members, minlength=self.shape[1])
+        # Raters may each have items of their own, but then hardly any are shared.
+        n_shared = len(self._members) - len(lone)
+        is_usual = n_shared > n_lone[~is_apart].sum()
+        apart = np.flatnonzero(is_apart & (n_lone >= _MANY_VOTES))
+        if len(apart) and (is_usual or self.shape[1] == 2):
+            item = self.item_ids[n_votes == 1][lone == apart[0]][0]
+            warn(
+                "No other member voted on any item of "
+                f"{listing(self.member_names[n] for n in apart)}, such as "
+                f"{show(item)}, so those votes are combined with none. If they are on "
+                "the same items as the others', write the item ids alike."
+            )
+
     def _without_repeats(
         self, rows: Indices, members: Indices, codes: Indices, duplicates: str
     ) -> Indices:
@@ -331,24 +357,29 @@ class VoteTable(VersionedMixin):
         order = np.argsort(cells, kind="stable")
         is_repeat = np.diff(cells[order]) == 0
         earlier, later = order[:-1][is_repeat], order[1:][is_repeat]
+        _refuse_phantoms("item", self.item_ids[np.unique(rows[later])])
+        _refuse_phantoms("member", {self.member_names[n] for n in set(members[later])})
         meanings = np.fromiter(map(meaning_of, self._labels.tolist()), object)
         differs = meanings[codes[earlier]] != meanings[codes[later]]
-        earlier, later = earlier[differs], later[differs]
-        if duplicates == "error" and len(later):
-            one, other = earlier[0], later[0]
+        if duplicates == "error" and differs.any():
+            one, other = earlier[differs][0], later[differs][0]
             raise ValueError(
-                f"frame has {len(set(cells[later])):,} conflicting repeats: for one, "
+                f"frame has {len(set(cells[later[differs]])):,} conflicting repeats: "
+                "for one, "
                 f"member {self.member_names[members[one]]!r} gave the item "
                 f"{show(self.item_ids[rows[one]])} the votes "
                 f"{listing(self._labels[codes[[one, other]]])}. {_WHY_REPEATS} If the "
                 "member changed one answer, say which vote counts, with "
                 "duplicates='first' or duplicates='last'."
             )
-        if is_bulk(len(later), len(codes)):
+        n_lost = np.bincount(members[later], minlength=self.shape[1])
+        is_heavy = is_bulk(n_lost, np.bincount(members, minlength=self.shape[1]))
+        if is_heavy.any() or is_bulk(len(later), len(codes)):
             warn(
-                f"duplicates={duplicates!r} drops {len(later):,} differing votes of "
-                f"the {len(codes):,} in frame. {_WHY_REPEATS} If the members did "
-                "change their answers, drop the repeats from frame."
+                f"{len(later):,} of the {len(codes):,} votes in frame are dropped as "
+                f"repeats, most of all from {self.member_names[n_lost.argmax()]!r}. "
+                f"{_WHY_REPEATS} If a member's vote does count once, drop the repeats "
+                "from frame."
             )
         dropped = np.flatnonzero(is_repeat)
         return np.delete(order, dropped if duplicates == "last" else dropped + 1)
@@ -359,8 +390,8 @@ class VoteTable(VersionedMixin):
         ids = self.item_ids
         if ids.dtype.kind in "iu" and (ids[1:] > ids[:-1]).all():
             return frozenset()
-        counts = Counter(id_text(item) for item in ids if not is_blank_id(item))
-        return frozenset(key for key, count in counts.items() if count > 1)
+        counts = Counter(id_keys(ids))
+        return frozenset(key for key, count in counts.items() if key and count > 1)
 
 
 def ids_in(table: VoteTable) -> tuple[Array, Array]:
@@ -375,9 +406,21 @@ def votes_in(table: VoteTable) -> tuple[CastVotes, Array]:
     return cells, table._labels
 
 
-def is_bulk(n_lost: int, n_votes: int) -> bool:
+def is_bulk(n_lost: Any, n_votes: Any) -> Any:
     """Tell whether losing so many votes is worth a warning: ten, and over a fifth."""
-    return n_lost >= 10 and n_lost > 0.2 * n_votes
+    return (n_lost >= _MANY_VOTES) & (n_lost > 0.2 * n_votes)
+
+
+def _refuse_phantoms(argument: str, ids: Iterable[Any]) -> None:
+    """Refuse an id such as "NA", among ids that stand on suspiciously many rows."""
+    parts = {part for own in ids for part in (own if type(own) is tuple else [own])}
+    # Alone, so that "none" beside numbers can still be a part that does not apply.
+    if found := [part for part in parts if placeholders([part])]:
+        raise ValueError(
+            f"Many votes have the {argument} id {show(found[0])}, which seems to stand "
+            f"for no id, and would make one {argument} of them all. Fill in their ids, "
+            "or leave those rows out. If it is a real id, give it another name."
+        )
 
 
 def _named_columns(frame: Data, wanted: dict[str, Any]) -> dict[str, list[Any]]:
@@ -416,9 +459,26 @@ def _named_columns(frame: Data, wanted: dict[str, Any]) -> dict[str, list[Any]]:
     return {argument: [columns[n] for n in own] for argument, own in places.items()}
 
 
+def _cast_cells(wide: Data) -> tuple[Mask, Indices, Array]:
+    """Mark the (columns, rows) cells that hold a vote; give their codes and labels."""
+    is_cast = []
+    said = []
+    picks = []  # the place of each vote among all that is said
+    n_said = 0
+    for values, places in coded_columns(wide):
+        is_label = are_labelled(values)
+        is_cast.append(is_label[places])
+        said.append(values[is_label])
+        picks.append((n_said + is_label.cumsum() - 1)[places][is_cast[-1]])
+        n_said += len(said[-1])
+    is_mixed = len({column.dtype for column in said}) > 1
+    codes, labels = factorize(np.concatenate(said, dtype=object if is_mixed else None))
+    return np.array(is_cast), codes[np.concatenate(picks)], labels
+
+
 def _confidences(wide: Data, confidence: Data) -> Floats:
     """Give a (n_columns, n_rows) array in the order of the wide table of votes."""
-    table = as_array(confidence) if as_frame(confidence) is None else confidence
+    table = as_table(without_blank_columns(confidence, header_of(wide) or ()))
     if table.shape != wide.shape:
         raise ValueError(
             f"confidence must have a cell for each cell of frame, {wide.shape}; got "
@@ -434,34 +494,55 @@ def _confidences(wide: Data, confidence: Data) -> Floats:
     return np.array(stated)[columns]
 
 
-def _check_members(wide: Data, names: list[str], has_votes: Any) -> None:
-    """Refuse members that cannot be told apart, and warn of one that may not exist."""
-    if not names:
-        raise ValueError("frame holds no votes: every column is empty and unnamed.")
-    name, count = Counter(map(id_text, names)).most_common(1)[0]
-    if count > 1:
-        raise ValueError(
-            f"frame names the member {name!r} twice. Give each column its own name."
-        )
-    is_last_alone_empty = len(names) > 2 and has_votes[:-1].all() and not has_votes[-1]
-    is_pandas = index_of(wide) is not None
+def without_blank_columns(table: Data, members: Container[str] = ()) -> Data:
+    """Drop a frame's columns that have no name and no value, as trailing commas leave.
+
+    Any that is one of the ``members`` stays.
+    """
+    if (frame := as_frame(table)) is None:
+        return table
+    blank = [
+        name
+        for name in frame.columns
+        if _NO_NAME.fullmatch(str(name).strip())
+        and name not in members
+        and not are_labelled(as_array(frame[name])).any()
+    ]
+    if blank and len(blank) == len(frame.columns):
+        raise ValueError("The table holds no votes: every column is empty and unnamed.")
+    return frame.drop(blank).to_native() if blank else table
+
+
+def refuse_shifted(table: Data, may_be_cut: bool = False) -> None:
+    """Refuse a frame in which pandas seems to have taken a column for the index.
+
+    It does so if the rows end in a comma that the header lacks. Where the frame may be
+    cut from a larger one, an index of distinct integers is no sign of that.
+    """
+    if index_of(table) is None or min(table.shape) < 3 or any(table.index.names):
+        return
+    if table.iloc[:, -1].notna().any() or table.iloc[:, :-1].isna().all().any():
+        return
+    index = table.index
+    is_positions = np.array_equal(index, range(len(index))) or (
+        may_be_cut and index.dtype.kind == "i" and index.is_unique
+    )
     # pandas reads an empty cell as NaN, never as None.
-    if (
-        is_last_alone_empty
-        and is_pandas
-        and len(wide) > 2
-        and wide.iloc[0, -1] is not None
-    ):
-        warn(
-            f"The last column of frame, {names[-1]!r}, holds no vote but counts as a "
-            "member. If the file's rows end in a comma that its header lacks, the "
-            "columns have shifted: read it with pandas' index_col=False, and then set "
-            "the index. If the column is no member, drop it."
+    is_read = table.iloc[0, -1] is not None
+    if is_read and (ID_COLUMN.fullmatch(str(table.columns[0])) or not is_positions):
+        raise ValueError(
+            f"The last column, {show(table.columns[-1])}, is empty, and the index has "
+            f"no name but holds {listing(index, 3)}. If the file's rows end in a comma "
+            "that its header lacks, the columns have shifted: read it with pandas' "
+            "index_col=False, and then set the index. Otherwise drop that column, or "
+            "name the index, as with .rename_axis('item')."
         )
 
 
-def stored_labels(X: Data) -> Iterable[Array]:
+def stored_labels(X: Data) -> Iterable[Any]:
     """Give the votes in any stored table as they came, in one or more vectors."""
     if isinstance(X, VoteTable):
         return [X._labels[X._codes]]
-    return columns_of(as_label_table(X))
+    table = as_label_table(X)
+    frame = as_frame(table)
+    return table.T if frame is None else frame.iter_columns()

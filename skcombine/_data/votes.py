@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from skcombine._checks import listing, show, warn
-from skcombine._data.outputs import NOT_LABELS, Answer
+from skcombine._data.ids import factorize
+from skcombine._data.outputs import NOT_LABELS, Answer, OutputTable
 from skcombine._labels import (
     Codec,
     Spellings,
@@ -26,6 +27,7 @@ from skcombine.exceptions import MemberWarning
 _MOST_CLASSES_FROM_VOTES = 1000
 _REAL_SHARE = 0.05  # of a member's votes; fewer unreadable ones are no surprise
 _FEW_VOTES = 9
+_ROWS_TO_TELL = 2000
 _ENOUGH = 100  # votes to tell what is wrong with them
 _IF_A_CLASS = (
     "If it is a class, declare it with classes=, or fit again with classes='votes'. If "
@@ -121,11 +123,33 @@ def _advice(codec: Codec, strays: list[Any], share: float) -> str:
     )
 
 
-def classes_in_votes(columns: Iterable[Array], y: Array | None) -> Array:
+def refuse_ids_among_votes(votes: OutputTable) -> None:
+    """Refuse a member whose votes are mostly labels that no other member ever gives."""
+    votes = votes.block(slice(_ROWS_TO_TELL))
+    rows, members, codes = votes.triples()
+    pairs = np.unique(members.astype(np.intp) * votes.n_classes + codes)
+    users, used = np.divmod(pairs, votes.n_classes)
+    is_private = np.bincount(used) == 1
+    n_private = np.bincount(users, is_private[used])
+    is_alone = is_private[codes] & (votes.votes_per_row()[rows] > 1)
+    is_mostly_alone = np.bincount(members, is_alone - 0.5) > 0
+    for member in np.flatnonzero(is_mostly_alone & (n_private >= _FEW_VOTES + 1)):
+        private = votes.classes[used[is_private[used] & (users == member)]]
+        raise ValueError(
+            f"Member {votes.member_names[member]!r} mostly gives labels that no other "
+            f"member ever does: {listing(private, 3)}. {NOT_VOTES} Free-form answers "
+            "need FreeFormCombiner."
+        )
+
+
+def classes_in_votes(columns: Iterable[Any], y: Array | None) -> Array:
     """Take the classes from y and from stored votes, with one spelling for each."""
     counts: Counter[Any] = Counter()
     for column in columns:
-        counts.update(column.tolist())
+        codes, votes = factorize(column)
+        counts.update(
+            dict(zip(votes.tolist(), np.bincount(codes).tolist(), strict=True))
+        )
     given = [] if y is None else distinct(y).tolist()
     spellings = Spellings(given)
     answers: dict[Hashable, Any] = {}

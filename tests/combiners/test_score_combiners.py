@@ -218,9 +218,9 @@ def test_arguments_that_would_be_ignored_are_errors():
         soft.set_params(rule="learned").predict(STEPS)
 
 
-def test_probabilities_that_are_grouped_wrongly_get_a_warning():
+def test_probabilities_that_are_grouped_wrongly_are_refused():
     positive_only = [[0.9, 0.8, 0.7, 0.9], [0.1, 0.3, 0.2, 0.1]]
-    with pytest.warns(UserWarning, match=r"'x0' sum to 1.7, .* a column for each"):
+    with pytest.raises(ValueError, match=r"'x0' sum to 1.7, .* a column for each"):
         SoftVoteCombiner("precomputed").fit(positive_only, [1, 0])
 
 

@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 
 from skcombine import (
+    FreeFormCombiner,
     TunedAlphaClassifierCV,
+    VoteTable,
     VotingCombiner,
     WeightedVoteCombiner,
 )
@@ -38,10 +40,22 @@ def test_free_form_answers():
         VotingCombiner("precomputed").fit(samples, key)
     assert "'missing'" not in str(caught.value)
     vote = VotingCombiner("precomputed", classes="votes")
-    with pytest.warns(UserWarning, match="'x3' hardly ever agrees|'x4' hardly ever"):
-        assert vote.fit(samples, key).score(samples, key) == 0.6
-    with pytest.raises(ValueError, match="fit again"):
-        vote.predict([["new"] * 5])
+    with pytest.raises(
+        ValueError, match=r"no other member ever does.*FreeFormCombiner"
+    ):
+        vote.fit(samples, key)
+    assert FreeFormCombiner("precomputed").fit(samples).score(samples, key) == 0.6
+
+
+@pytest.mark.parametrize("contain", [pd.DataFrame, VoteTable.from_wide])
+@pytest.mark.parametrize("ids", [np.arange(60), np.arange(60) // 3 + 100])
+def test_an_id_column_does_not_become_classes(contain, ids):
+    votes = np.random.default_rng(0).integers(30, size=(60, 4)) % [30, 30, 30, 3]
+    table = pd.DataFrame(votes + 1000).add_prefix("judge")
+    vote = VotingCombiner("precomputed", classes="votes")
+    assert len(vote.fit(contain(table)).classes_) == len(np.unique(votes))
+    with pytest.raises(ValueError, match=r"'photo' mostly gives .* item id"):
+        vote.fit(contain(table.assign(photo=ids)))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Scores are read as their columns say, or with a warning that says how."""
+"""Scores are read as their columns say, or refused with the cause."""
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 
 from skcombine import (
     BordaCombiner,
+    Combiner,
     SoftVoteCombiner,
     TunedAlphaClassifierCV,
     VotingCombiner,
@@ -63,7 +64,7 @@ def test_an_array_has_the_columns_that_fit_saw():
     table = pl.DataFrame(ROW, ["a_spam", "a_ham", "b_spam", "b_ham"], orient="row")
     soft = SoftVoteCombiner("precomputed", classes=["ham", "spam"]).fit(table)
     with pytest.warns(
-        UserWarning, match="valid feature names|taken to be those of fit"
+        UserWarning, match=r"valid feature names|taken to be those of fit"
     ):
         assert soft.predict(ROW).tolist() == ["spam"]
 
@@ -79,22 +80,20 @@ def test_a_members_own_frame(combiner):
 
 @each_score_combiner
 def test_unnamed_columns_that_something_contradicts(combiner):
-    with pytest.warns(
-        UserWarning, match=r"sorted order .* classes=.* in another order"
-    ):
+    with pytest.raises(ValueError, match=r"sorted order .* classes=.* another order"):
         combiner("precomputed", classes=["spam", "ham"]).fit(ROW)
     live = combiner([("a", lambda X: [[0.9, 0.1]])], classes=["spam", "ham"]).fit(ROW)
-    with pytest.warns(UserWarning, match="columns of member 'a' are read"):
+    with pytest.raises(ValueError, match="columns of member 'a' would be read"):
         live.predict(ROW)
     table = pd.DataFrame(ROW, columns=["a_spam", "a_ham", "b_spm", "b_ham"])
-    with pytest.warns(UserWarning, match="the column 'b_ham' names another class"):
+    with pytest.raises(ValueError, match="the column 'b_ham' names another class"):
         combiner("precomputed", classes=["ham", "spam"]).fit(table)
 
 
 @each_score_combiner
 def test_one_column_per_member_is_pointed_to_precomputed_binary(combiner):
     positive = np.random.default_rng(0).random((30, 4))
-    with pytest.warns(UserWarning, match="precomputed_binary"):
+    with pytest.raises(ValueError, match="precomputed_binary"):
         combiner("precomputed", classes=[0, 1]).fit(positive)
     for table in (
         positive[:, :3],
@@ -113,19 +112,19 @@ def test_precomputed_binary():
     votes = VotingCombiner(**given).fit(positive).transform(positive)
     assert votes.tolist() == [["spam", "ham"], ["ham", "ham"], [None, "spam"]]
     soft.fit(positive.add_prefix("ham_spam_"))
-    with pytest.warns(UserWarning, match="_ham_prob' names another.* 1 minus"):
+    with pytest.raises(ValueError, match=r"_ham_prob' names another.* 1 minus"):
         soft.fit(positive.add_suffix("_ham_prob"))
 
 
-def test_what_precomputed_binary_refuses_or_doubts():
+def test_what_precomputed_binary_refuses():
     soft = SoftVoteCombiner("precomputed_binary", classes=[0, 1])
     with pytest.raises(ValueError, match=r"'x1' has the score 2\.0 .*expit"):
         soft.fit([[0.5, 2]])
     with pytest.raises(ValueError, match="takes two classes"):
         soft.fit([[0.5]], [2])
-    with pytest.warns(UserWarning, match="neighbouring columns"):
+    with pytest.raises(ValueError, match="neighbouring columns"):
         soft.fit(ROW * 3)
-    with pytest.warns(UserWarning, match="probability of 1, but"):
+    with pytest.raises(ValueError, match="probability of 1, but"):
         soft.set_params(classes=[1, 0]).fit(ROW)
 
 
@@ -145,7 +144,9 @@ def test_a_booster_gives_probabilities_from_predict(combiner, n_classes):
 
 def test_a_function_that_gives_labels_to_a_soft_vote():
     soft = SoftVoteCombiner([("a", lambda X: [0, 1])]).fit([[0], [1]], [0, 1])
-    with pytest.warns(UserWarning, match="'a' has no predict_proba, and all .* 0 or 1"):
+    with pytest.warns(
+        UserWarning, match=r"'a' has no predict_proba, and all .* 0 or 1"
+    ):
         soft.predict([[0], [1]])
 
 
@@ -210,3 +211,73 @@ def test_a_nested_subclass_keeps_its_own_probabilities():
     inner = Contrary(pool(), alpha=0.6).fit(X, y)
     expected = np.where(inner.predict(X)[:, None] == -1, np.nan, inner.predict_proba(X))
     assert_allclose(SoftVoteCombiner([("a", inner)]).fit(X, y).transform(X), expected)
+
+
+def out_of_fold(n_rows=600, n_members=7):
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=n_rows)
+    margins = 3 * (y[:, None] - 0.5) + random.normal(size=(n_rows, n_members))
+    return pd.DataFrame(1 / (1 + np.exp(-margins))).add_prefix("model_"), y
+
+
+def test_columns_that_name_the_first_of_two_classes():
+    ok, y = out_of_fold()
+    y = np.array(["fraud", "ok"])[y]
+    fraud = (1 - ok).add_suffix("_fraud")
+    blend = Combiner("precomputed_binary", classes=["fraud", "ok"])
+    for labels in y, None:
+        with pytest.raises(ValueError, match=r"1 minus|1 - X"):
+            blend.fit(fraud, labels)
+    for table in ok, ok.add_suffix("_ok"), 1 - fraud:  # y bears the last one out
+        assert blend.fit(table, y).score(table, y) > 0.99
+
+
+@pytest.mark.parametrize("classes", [[0, 1], ["0", "1"], ["a", "b"], [False, True]])
+def test_a_number_or_a_letter_names_no_class(classes):
+    table = pd.DataFrame({"model_0": [0.9], "model_1": [0.7], "model_a": [0.8]})
+    soft = SoftVoteCombiner("precomputed_binary", classes=classes).fit(table)
+    assert soft.predict(table).tolist() == classes[1:]
+
+
+@pytest.mark.parametrize("rows", [slice(100), slice(None, None, 5)])
+@pytest.mark.parametrize("kind", ["precomputed", "precomputed_binary"])
+def test_rows_that_were_left_at_zero(kind, rows):
+    table, y = out_of_fold()
+    X = np.stack([1 - table, table], axis=2) if kind == "precomputed" else table + 0
+    X[rows] = 0
+    with pytest.raises(ValueError, match="put NaN there"):
+        Combiner(kind).fit(X, y)
+    X[rows] = np.nan
+    is_kept = np.ones(len(y), bool)
+    is_kept[rows] = False
+    assert_allclose(
+        Combiner(kind).fit(X, y).predict_proba(X[is_kept]),
+        Combiner(kind).fit(X[is_kept], y[is_kept]).predict_proba(X[is_kept]),
+        atol=0.02,
+    )
+
+
+def test_zeros_that_members_meant_are_read():
+    table, y = out_of_fold(n_members=2)
+    for X in table.round(), table.round(1), (10 * table).round():
+        assert Combiner("precomputed_binary").fit(X, y).score(X, y) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("passenger", np.arange(600)),
+        ("passenger", np.random.default_rng(1).permutation(600)),
+        ("fold", np.arange(600) % 5),
+    ],
+)
+def test_an_id_column_is_no_member(name, values):
+    table, y = out_of_fold()
+    with pytest.raises(ValueError, match=f"'{name}' of X seems to number the rows"):
+        Combiner("precomputed_binary").fit(table.assign(**{name: values}), y)
+
+
+def test_ranks_and_grades_are_no_ids():
+    table, y = out_of_fold()
+    table = table.assign(rank=table["model_0"].rank(), grade=table["model_1"] // 0.1)
+    assert Combiner("precomputed_binary").fit(table, y).score(table, y) > 0.99

@@ -1,17 +1,21 @@
 """Tables of votes, as people really have them."""
 
 import io
+import itertools
 import sys
+from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from skcombine import NaiveBayesCombiner, VotingCombiner
+from skcombine import NaiveBayesCombiner, SoftVoteCombiner, VoteTable, VotingCombiner
 from tests.pools import each_label_combiner, each_learned, gappy_votes
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is no usable vote")
@@ -46,17 +50,20 @@ READERS = {
     ),
     "lists": lambda file: pd.read_csv(file).to_numpy().tolist(),
     "polars": pl.read_csv,
+    "arrow": lambda file: pl.read_csv(file).to_arrow(),
+    "arrow category": lambda file: pa.table(pd.read_csv(file, dtype="category")),
     "polars category": lambda file: pl.read_csv(file, infer_schema=False).cast(
         pl.Categorical
     ),
 }
 
 
+@pytest.mark.parametrize("n_rows", [60, 600])  # by cell, and by column
 @pytest.mark.parametrize("read", READERS.values(), ids=READERS)
 @pytest.mark.parametrize(("classes", "typed"), SPELLINGS.values(), ids=SPELLINGS)
-def test_an_ordinary_table_equals_a_clean_one(read, classes, typed):
+def test_an_ordinary_table_equals_a_clean_one(read, classes, typed, n_rows):
     combiner = NaiveBayesCombiner  # every label rule has the same reader
-    codes, y = gappy_votes(0, 300, 3, len(classes))
+    codes, y = gappy_votes(0, n_rows, 3, len(classes))
     random = np.random.default_rng(0)
     lines = [
         ",".join(
@@ -247,3 +254,95 @@ def test_clean_labels_are_read_without_the_checks(contain):
     finally:
         sys.setprofile(None)
     assert not files & {"_checks", "_estimator", "votes", "vote_table"}
+
+
+DICTIONARY = pa.dictionary(pa.int32(), pa.string())
+WORDS = ["b", None, "a"]
+NUMBERS = [1, None, 0]
+DECIMALS = [Decimal(1), None, Decimal(0)]
+COLUMNS = [
+    *(pd.Series(WORDS, dtype=kind) for kind in ("category", "string[pyarrow]", object)),
+    *(pd.Series(NUMBERS, dtype=kind) for kind in ("Int8", "Float32", "category")),
+    *(pd.Series(NUMBERS, dtype=kind) for kind in ("int64[pyarrow]", "Sparse[float]")),
+    pd.Series([True, None, False], dtype="boolean"),
+    pd.Series(pd.Categorical(WORDS, ["unused", "b", "a"], ordered=True)),
+    pd.Series(pa.array(WORDS).dictionary_encode(), dtype=pd.ArrowDtype(DICTIONARY)),
+    pd.Series(DECIMALS),
+    *(pl.Series(WORDS, dtype=kind) for kind in (pl.String, pl.Categorical, pl.Object)),
+    *(pl.Series(NUMBERS).cast(kind) for kind in (pl.UInt8, pl.Int128, pl.Boolean)),
+    pl.Series(WORDS, dtype=pl.Enum(["unused", "b", "a"])),
+    pl.Series(DECIMALS),
+    *(pa.array(WORDS, kind) for kind in (pa.large_string(), DICTIONARY)),
+    pa.array(WORDS, pa.string_view()),
+    pa.array(NUMBERS).dictionary_encode(),
+    pa.array([True, None, False]),
+    pa.array(DECIMALS),
+]
+
+
+def frame_of(column, times):
+    """Repeat a column in chunks, and put an empty one beside it."""
+    if isinstance(column, pd.Series):
+        long = pd.concat([column] * times, ignore_index=True)
+        return pd.DataFrame({"none": None, "ann": long})
+    if isinstance(column, pl.Series):
+        return pl.DataFrame({"none": None, "ann": pl.concat([column] * times)})
+    long = pa.chunked_array([column] * times)
+    return pa.table({"none": pa.nulls(len(long)), "ann": long})
+
+
+@pytest.mark.parametrize("times", [1, 200])
+@pytest.mark.parametrize("column", COLUMNS, ids=lambda c: str(getattr(c, "dtype", "")))
+def test_every_ordinary_type_of_column(column, times):
+    table = frame_of(column, times)
+    for X in table, VoteTable.from_wide(table):
+        vote = VotingCombiner("precomputed", classes="votes", share_of="cast").fit(X)
+        assert_array_equal(vote.predict_support(X), [[0, 1], [0, 0], [1, 0]] * times)
+    if vote.classes_.dtype.kind != "U":
+        soft = SoftVoteCombiner("precomputed_binary", classes=[0, 1]).fit(table)
+        assert_array_equal(soft.predict_support(table)[:3], [[0, 1], [0, 0], [1, 0]])
+
+
+@pytest.mark.parametrize("read", [pd.read_csv, pl.read_csv])
+def test_trailing_commas_add_no_member(read):
+    saved, clean = (f"a,b,c{end}\nx,x,y{end}\ny,x,y{end}\n" for end in (",,", ""))
+    vote = VotingCombiner("precomputed", classes=["x", "y"], alpha="majority")
+    for fitted, asked in itertools.product([saved, clean], repeat=2):
+        vote.fit(read(io.StringIO(fitted)))
+        assert vote.predict(read(io.StringIO(asked))).tolist() == ["x", "y"]
+    scores = read(io.StringIO("a_y,a_x,\n0.9,0.1,\n"))
+    soft = SoftVoteCombiner("precomputed", classes=["x", "y"]).fit(scores)
+    assert soft.predict(scores).tolist() == ["y"]
+
+
+@pytest.mark.parametrize("ids", [["", "", "", ""], ["item,", "0,", "1,", "2,"]])
+def test_columns_that_pandas_has_shifted(ids):
+    lines = ["a,b,c", "x,x,y,", "y,x,y,", "y,y,x,"]
+    text = "\n".join(map("".join, zip(ids, lines, strict=True)))
+    vote = VotingCombiner("precomputed", classes=["x", "y"], alpha="majority")
+    with pytest.raises(ValueError, match="index_col=False"):
+        vote.fit(pd.read_csv(io.StringIO(text)))
+    table = pd.read_csv(io.StringIO(text), index_col=False)[["a", "b", "c"]]
+    assert vote.fit(table).predict(table).tolist() == ["x", "y", "y"]
+    assert vote.fit(table.assign(d=np.nan)[::-1]).n_features_in_ == 4
+
+
+@pytest.mark.parametrize("with_y", [False, True])
+def test_a_list_of_one_array_for_each_member(with_y):
+    votes, y = gappy_votes(0)
+    vote = VotingCombiner("precomputed", classes=np.unique(y))
+    with pytest.raises(ValueError, match=r"np\.stack\(X, axis=1\)"):
+        vote.fit(list(votes.T), y if with_y else None)
+    assert vote.fit(list(votes), y).n_features_in_ == votes.shape[1]
+
+
+def test_a_lazy_frame_is_to_be_collected():
+    lazy = pl.LazyFrame({"item": [1], "rater": ["a"], "label": [0]})
+    for call in (
+        VotingCombiner("precomputed", classes=[0, 1]).fit,
+        VotingCombiner("precomputed", classes=[0, 1]).fit([[0]]).predict,
+        VoteTable.from_wide,
+        partial(VoteTable.from_long, item="item", member="rater", label="label"),
+    ):
+        with pytest.raises(TypeError, match=r"collect\(\)"):
+            call(lazy)

@@ -100,10 +100,8 @@ def test_a_table_as_people_keep_it(library, items):
 
 
 def test_a_column_that_mixes_text_and_numbers():
-    votes = long(
-        [("7", "ann", "a")] * 200
-        + [(7, "bo", "b"), (pd.NA, None, None), (8.0, "bo", "a")]
-    )
+    rows = [(7, "bo", "b"), (pd.NA, None, None), (8.0, "bo", "a")]
+    votes = long([("7", "ann", None)] * 200 + [("7", "ann", "a"), *rows])
     assert dense(votes) == [["a", "b"], [None, "a"]]
 
 
@@ -204,9 +202,6 @@ def test_an_unknown_vote_names_its_member_and_item():
         dense(votes)
     lenient = VotingCombiner("precomputed", classes=["a"], handle_unknown="missing")
     assert lenient.fit(votes).predict_support(votes).tolist() == [[1], [0]]
-    with pytest.warns(UserWarning, match="counted as a label"):
-        vote = VotingCombiner("precomputed", classes="votes").fit(votes)
-    assert vote.classes_[0] == "?"
 
 
 @pytest.mark.parametrize("header", [["task", "Worker ID", "label"], ["a", "b", "c"]])
@@ -330,7 +325,7 @@ def test_trailing_commas_in_polars():
 
 def test_trailing_commas_that_shift_the_columns():
     text = "x,y,z\na,a,b,\nb,b,a,\na,b,b,\n"
-    with pytest.warns(UserWarning, match="'z', holds no vote.*index_col=False"):
+    with pytest.raises(ValueError, match=r"'z', is empty.*index_col=False"):
         sheet(text)
     assert dense(sheet(text, index_col=False))[0] == ["a", "a", "b"]
 
@@ -395,7 +390,7 @@ def test_members_named_by_dates_are_known_again():
 
 
 def test_distinct_ids_stay_distinct():
-    with pytest.warns(UserWarning, match="'10²' and '102' .* kept apart"):
+    with pytest.warns(UserWarning, match=r"'10²' and '102' .* kept apart"):
         votes = long([("10²", "x", "a"), ("102", "x", "b")])
     assert votes.align({102: "b"}).tolist() == [None, "b"]
     ids = pd.Series([2**63 + 1, 2**63 + 2, -1], dtype=object)
@@ -403,7 +398,7 @@ def test_distinct_ids_stay_distinct():
     ids = pd.Series([None, "None", 1], dtype=object)
     with pytest.raises(ValueError, match="1 votes have no item id"):
         long({"item": ids, "rater": "x", "label": "a"})
-    with pytest.warns(UserWarning, match=r"'2' and '2\.0' are read as one"):
+    with pytest.raises(ValueError, match=r"'2' and '2\.0' would be read as one"):
         long([(version, "x", "a") for version in ("2", "2.0", "2.1")])
 
 
@@ -417,8 +412,8 @@ def test_ids_that_a_float_may_have_rounded():
 @pytest.mark.parametrize("duplicates", ["first", "last"])
 def test_repeats_dropped_in_bulk_are_reported(duplicates):
     rows, others = ([(item, "x", label) for item in range(50)] for label in "ab")
-    assert len(long(rows * 2 + others[:10], duplicates=duplicates)) == 50
-    with pytest.warns(UserWarning, match="drops 50 differing votes of the 100"):
+    assert len(long(rows + others[:10], duplicates=duplicates)) == 50
+    with pytest.warns(UserWarning, match="50 of the 100 votes in frame are dropped"):
         long(rows + others, duplicates=duplicates)
 
 
@@ -490,3 +485,50 @@ def test_votes_of_new_members_are_not_left_unused_in_silence():
     )
     with pytest.warns(UserWarning, match="40 of the 120 votes are not used"):
         fitted.predict(VoteTable.from_wide(wide.assign(cy=y)))
+
+
+def crowd(raters="abc", n_items=30):
+    return [(f"q{n}", rater, "ab"[n % 2]) for n in range(n_items) for rater in raters]
+
+
+def test_a_models_repeated_samples_are_not_lost_in_silence():
+    frame = pd.DataFrame(crowd("abcdefghm") + crowd("m"), columns=[*COLUMNS.values()])
+    frame["sample"] = frame.groupby(["item", "rater"]).cumcount()
+    with pytest.warns(UserWarning, match=r"30 of the 300 .* 'm'.*'model', 'sample'"):
+        VoteTable.from_long(frame, **COLUMNS)
+    votes = VoteTable.from_long(frame, **COLUMNS | {"member": ["rater", "sample"]})
+    assert "300 votes on 30 items" in repr(votes)
+
+
+@pytest.mark.parametrize("others", ["a", "abc"])
+def test_a_rater_whose_ids_match_nobodys(others):
+    stray = [(f"{item}.jpg", rater, label) for item, rater, label in crowd("z")]
+    with pytest.warns(UserWarning, match=r"No other member voted on any item of .*'z'"):
+        long(crowd(others) + stray)
+
+
+def test_raters_may_each_have_items_of_their_own():
+    rows = [(f"{rater}{item}", rater, label) for item, rater, label in crowd()]
+    assert len(long(rows)) == 90
+    assert len(long(rows + crowd("ab", 5))) == 95
+
+
+@pytest.mark.parametrize("duplicates", ["error", "first"])
+@pytest.mark.parametrize(
+    ("rows", "argument"),
+    [
+        ([("NA", "a", "a"), ("NA", "a", "b")], "item"),
+        ([("NA", "a", "a"), ("NA", "a", "a")], "item"),
+        ([("NA", f"rater {n}", "a") for n in range(10)], "item"),
+        ([("q1", "NA", "a"), ("q1", "NA", "b")], "member"),
+    ],
+)
+def test_a_placeholder_on_many_rows_is_no_id(rows, argument, duplicates):
+    with pytest.raises(ValueError, match=f"the {argument} id 'NA', which seems"):
+        long(crowd() + rows, duplicates=duplicates)
+
+
+def test_namibia_is_an_id():
+    rows = [(item, rater, "a") for item in ("NA", "ZA") for rater in ("NA", "BO")]
+    assert long(rows).align({"NA": "b"}).tolist() == ["b", None]
+    assert long(rows[:2]).item_ids.tolist() == ["NA"]
