@@ -24,8 +24,10 @@ from skcombine._labels import (
 from skcombine._sklearn import as_array, as_frame, coded
 from skcombine._types import Array, Indices, Mask
 
-#: In ids joined by line breaks: a whole number with a fraction, a time, and a NaN.
-_UNTIDY = r"\.0+\n", r"-\d\d[T ]", r"\nnan\n"
+#: In ids joined by line breaks: a whole number with a fraction, a time, a NaN, and a
+#: number that a spreadsheet has shortened.
+_UNTIDY = r"\.0+\n", r"-\d\d[T ]", r"\nnan\n", r"E\+"
+_SHORTENED = re.compile(r"\d[.,]\d+E\+\d\d")
 
 
 class Ids(NamedTuple):
@@ -208,12 +210,13 @@ def _alike(texts: Iterable[str], keys: Iterable[str]) -> str | None:
     return None
 
 
-def _refuse_rounded_ids(argument: str, ids: Iterable[Any]) -> None:
-    parts = chain.from_iterable(i if isinstance(i, tuple) else [i] for i in ids)
-    if value := first_rounded(np.fromiter(parts, object)):
+def _refuse_rounded_ids(argument: str, ids: list[Any]) -> None:
+    parts = [*chain.from_iterable(i if isinstance(i, tuple) else [i] for i in ids)]
+    shortened = (i for i in parts if isinstance(i, str) and _SHORTENED.fullmatch(i))
+    if value := first_rounded(np.fromiter(parts, object)) or next(shortened, None):
         raise ValueError(
-            f"The {argument} id {value:.0f} is stored as a float, which may have "
-            "merged it with others. Read that column as text."
+            f"The {argument} id {show(value)} was stored as a float, which may have "
+            "merged it with others. Save and read that column as text."
         )
 
 

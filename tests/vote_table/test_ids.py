@@ -133,3 +133,8 @@ def test_text_and_bytes_are_different_ids():
     frame = pd.DataFrame({"item": items, "rater": range(201), "label": "x"})
     votes = VoteTable.from_long(frame, item="item", member="rater", label="label")
     assert votes.item_ids.tolist() == ["a", b"a"]
+
+
+def test_an_id_that_a_spreadsheet_has_shortened():
+    with pytest.raises(ValueError, match=r"'1\.23E\+17' was stored as a float"):
+        long([("1.23E+17", "ann", "x"), ("101", "ann", "y")])
