@@ -1,13 +1,12 @@
 """Each kind of rule meets every input, wrapper, inspection and export.
 
 Each cell gives the answer of a simpler route, or is refused with the way out. The
-tables in docs/compatibility.md are this file's: `python -m tests.test_together`
-prints them.
+first table in docs/compatibility.md is this file's: `python -m tests.test_together`
+prints it.
 """
 
 import copy
 import pickle
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
@@ -525,7 +524,7 @@ TABLES = {
     ],
 }
 
-#: The manual shows only the tables in which rules differ.
+#: Rules differ in these, so each is tried, and not one of each kind.
 SHOWN = TABLES["Inputs"], TABLES["Saving and updating"]
 CELLS = [
     pytest.param(feature, name, id=f"{feature.title}-{name}")
@@ -576,20 +575,25 @@ def test_every_public_rule_has_a_row():
     assert RULES.keys() - {"your own"} == {*rules.__all__} - {"Rule", "Outputs"}
 
 
-def as_markdown(features):
-    def row(name):
-        cells = [(f.refusals | f.remarks).get(name, "yes") for f in features]
-        return [f"`{name}`" if name in rules.__all__ else name, *cells]
-
-    header = ["rule", *(feature.title for feature in features)]
-    rows = [header, ["---"] * len(header), *map(row, RULES)]
+def as_markdown():
+    """List the features that some rule refuses, or gains nothing by."""
+    rows = [["Feature", "Rules that it serves", "Other rules"], ["---"] * 3]
+    for feature in (feature for features in SHOWN for feature in features):
+        others = feature.refusals | feature.remarks
+        if others and not feature.title.startswith("ONNX of"):
+            served = [name for name in rules.__all__ if name in RULES.keys() - others]
+            names = ", ".join(f"`{name}`" for name in served)
+            if len(others) == 1:
+                names = f"all but `{next(iter(others))}`"
+            rows.append(
+                [feature.title, names, ", or ".join(sorted({*others.values()}))]
+            )
     return "".join(f"| {' | '.join(cells)} |\n" for cells in rows)
 
 
-def test_the_manual_has_these_tables():
+def test_the_manual_has_this_table():
     page = (Path(__file__).parents[1] / "docs/compatibility.md").read_text("utf-8")
-    shown = re.findall(r"(?m)(?:^\|.*\n)+", page)
-    assert shown == [as_markdown(features) for features in SHOWN]
+    assert as_markdown() in page
 
 
 @pytest.mark.parametrize(
@@ -616,4 +620,4 @@ def test_other_tasks_are_sent_elsewhere(fit):
 
 
 if __name__ == "__main__":
-    print(*map(as_markdown, SHOWN), sep="\n")
+    print(as_markdown())
