@@ -32,7 +32,10 @@ Change: TypeAlias = tuple[float, str, float, float]
 
 
 def changes_between(old: Predictions, new: Predictions) -> list[dict[str, Any]]:
-    """List the members' changes, the gravest first, and then the ensemble's."""
+    """List the members' changes, the gravest first, and the ensemble's.
+
+    The ensemble's come last, unless most members have changed.
+    """
     now = dict(zip(new.names, new.members, strict=True))
     pairs = {
         name: (member, now[name])
@@ -40,6 +43,7 @@ def changes_between(old: Predictions, new: Predictions) -> list[dict[str, Any]]:
         if name in now
     }
     level = _FALSE_ALARMS / 2 / (5 * len(pairs))  # each member has five measures
+    n_compared = len(pairs)
     changes: dict[str | None, list[Change]] = {}
     # A broken member makes the others look changed too, so they are judged without it.
     for rounds_left in reversed(range(_MOST_ROUNDS)):
@@ -53,7 +57,12 @@ def changes_between(old: Predictions, new: Predictions) -> list[dict[str, Any]]:
             if gravity[name] > (0.999 * worst if rounds_left else 0):
                 changes[name] = found[name]
                 del pairs[name]
-    changes[None] = [*drift.of_ensemble()]
+    if len(changes) > max(n_compared / 2, 1):  # then what they share has changed
+        share = len(changes) / n_compared
+        changes = {
+            None: [(np.inf, "share of members that changed", 0, share)]
+        } | changes
+    changes.setdefault(None, []).extend(drift.of_ensemble())
     return [
         {"member": name, "what": what, "before": before, "after": after}
         for name, own in changes.items()

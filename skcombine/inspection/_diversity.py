@@ -112,7 +112,7 @@ def alpha_of(votes: OutputTable, level: str = "nominal") -> float:
     counts = votes.tally()[np.flatnonzero(votes.votes_per_row() > 1)][:, used]
     totals = counts.sum(axis=0)
     if level != "nominal":
-        values = np.array([*map(as_number, labels)])
+        values = as_numbers(labels)
         if not np.isfinite(values).all():
             raise ValueError(
                 f"level={level!r} needs finite numbers, but votes has "
@@ -163,30 +163,34 @@ def as_vote_table(votes: Data) -> VoteTable:
 def read_votes(table: VoteTable) -> OutputTable:
     """Read votes without a combiner. Their classes are the labels' meanings."""
     cells, labels = votes_in(table)
-    said = [
-        vote.label if isinstance(vote, Answer) else vote for vote in labels.tolist()
-    ]
-    code_of: dict[Hashable, int] = {}
-    label_codes = [
-        -1 if meaning is None else code_of.setdefault(meaning, len(code_of))
-        for meaning in map(meaning_of, said)
-    ]
-    codes = np.array(label_codes)[cells.codes]
-    classes = np.fromiter(code_of, object, len(code_of))
+    if labels.dtype.kind in "iuf":  # continuous scores are nearly all distinct
+        classes = labels
+        codes = cells.codes
+    else:
+        code_of: dict[Hashable, int] = {}
+        said = (v.label if isinstance(v, Answer) else v for v in labels.tolist())
+        label_codes = [
+            -1 if meaning is None else code_of.setdefault(meaning, len(code_of))
+            for meaning in map(meaning_of, said)
+        ]
+        classes = np.fromiter(code_of, object, len(code_of))
+        codes = np.array(label_codes, int)[cells.codes]
     cells = cells._replace(codes=codes.astype(code_type(len(classes))))
     names = table.member_names
     panel = Panel(classes, names, names, np.ones(len(classes)))
     return OutputTable(cells.keeping(codes >= 0), panel)
 
 
-def as_number(meaning: Any) -> float:
-    """Give a label's meaning as a float, or NaN if it is no number."""
-    if type(meaning) is float:
-        return meaning
-    try:
-        return math.nan if kind_of(meaning) != "number" else float(meaning)
-    except OverflowError:  # a code such as "12e4567"
-        return math.nan
+def as_numbers(meanings: Array) -> Floats:
+    """Give labels' meanings as floats, with NaN for what is no number."""
+    if meanings.dtype != object:
+        return meanings.astype(float)
+    # A code such as "12e4567" reads as a number that no float can hold.
+    numbers = (
+        x if kind_of(x) == "number" and not 1e308 < abs(x) < math.inf else math.nan
+        for x in meanings
+    )
+    return np.fromiter(numbers, float)
 
 
 def diversity(oracle: ArrayLike) -> dict[str, float]:
@@ -389,33 +393,35 @@ def near_copies(predictions: Predictions) -> list[dict[str, Any]]:
 
 def _as_near_copies(predictions: Predictions, pair: Indices) -> dict[str, Any] | None:
     """Describe two members if they are near-copies."""
-    first, second = (predictions.members[member] for member in pair)
+    first, second = (predictions.alone[member] for member in pair)
     here = np.isin(first.rows, second.rows)
     there = np.isin(second.rows, first.rows)
     if here.sum() < min(_FEW_ROWS, predictions.n_rows / 2):
         return None
-    ours = first.votes[here]
-    theirs = second.votes[there]
+    ours = first.forced[here]
+    theirs = second.forced[there]
     truth = predictions.truth[first.rows[here]]
     n_either = len(here) + len(there) - len(truth)
-    n_errors = sum(
-        np.sum(m.votes != predictions.truth[m.rows]) for m in (first, second)
+    n_errors = np.sum(~predictions.is_right(first)) + np.sum(
+        ~predictions.is_right(second)
     )
     n_errors -= np.sum((ours != truth) & (theirs != truth))
     is_same = ours == theirs
     agreement = is_same.sum() / n_either
     shared_errors = np.sum(is_same & (ours != truth)) / max(n_errors, 1)
     if predictions.view.level == "probability":
-        a = _residuals(first.outputs[here], truth)
-        b = _residuals(second.outputs[there], truth)
+        a = _residuals(first.proba()[here], truth)
+        b = _residuals(second.proba()[there], truth)
         is_alike = a @ b > _LEAST_CORRELATION * np.sqrt((a @ a) * (b @ b))
         is_copy = is_alike and len(truth) >= _LEAST_AGREEMENT * n_either
+        if predictions.decision.costs is not None:
+            is_copy &= agreement >= _LEAST_AGREEMENT
     else:
         chance = np.bincount(ours, minlength=predictions.n_classes)[theirs].mean()
         is_copy = (
             agreement >= _LEAST_AGREEMENT
             and shared_errors >= _LEAST_SHARED_ERRORS
-            and is_same.sum() - chance >= _LEAST_KAPPA * (len(truth) - chance)
+            and is_same.sum() - chance >= _LEAST_KAPPA * (len(truth) - chance) > 0
         )
     if not is_copy:
         return None
@@ -440,12 +446,12 @@ def _sketches(predictions: Predictions) -> Floats:
     # Votes for a class that most rows have would make all members look alike.
     is_telling = np.bincount(truth, minlength=n_classes) <= len(truth) / 2
     sums = []
-    for rows, votes, outputs, _ in predictions.members:
+    for _, rows, _, votes, proba in predictions.alone:
         cells = rows * n_classes + votes
         values: Array = is_telling[votes]
         if predictions.view.level == "probability":
             cells = np.ravel(rows[:, None] * n_classes + np.arange(n_classes))
-            values = _residuals(outputs, truth[rows])
+            values = _residuals(proba(), truth[rows])
         cells %= n_hashes
         sums.append(np.bincount(buckets[cells], signs[cells] * values, _SKETCH_SIZE))
     return normalize(sums)

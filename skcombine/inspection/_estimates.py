@@ -27,7 +27,7 @@ from skcombine._sklearn import as_array, as_frame, index_of
 from skcombine._types import Array, Data, Floats, Indices
 from skcombine.exceptions import QualityWarning
 from skcombine.inspection._diversity import (
-    as_number,
+    as_numbers,
     as_vote_table,
     read_votes,
 )
@@ -38,6 +38,8 @@ _MOST_COLUMNS = 200  # of each kind; the rarer ones have too few labels to learn
 _PENALTIES = 0.5, 50.0, 30.0  # on the classes' shares, on single votes and on scores
 _STEEPEST_SLOPE = 2.0
 _ENOUGH_RARE = 5  # labels that differ from the commonest, to trust a slope in full
+_N_STRATA = 10
+_LEAST_SPANNED = 0.75  # of all rows, for chosen labels to show the range of the truth
 _MOST_STRAYS = 0.25  # of a member's votes may be classes that the labelled rows missed
 
 
@@ -78,10 +80,11 @@ def estimate_rate(
         of them are not labels of `y`. Only the order of its scores matters.
     y : array-like of shape (n_rows,)
         The true label of some rows, and None or NaN on the others, as
-        `VoteTable.align` gives. The labelled rows must have been drawn at random. If
-        they were picked for being doubtful or easy, or to balance the classes, the
-        result is wrong. There is a warning if their votes plainly differ from the
-        other rows', but a mild difference goes unnoticed.
+        `VoteTable.align` gives. Draw the labelled rows at random. If their votes
+        plainly differ from the other rows', as when they were picked for being doubtful
+        or to balance the classes, there is a warning. The interval is then widened to
+        hold for rows picked by their votes or by their label, and the estimate is its
+        middle. A mild difference goes unnoticed, and biases the result.
     label : str or number
         The label whose share is wanted.
     confidence : float, default=0.95
@@ -109,24 +112,26 @@ def estimate_rate(
     [0.29, 0.23, 0.36]
     """
     level = check_open_share("confidence", confidence)
-    outputs, rows, given = _read(votes, y)
-    truth = check_labels(given)
-    meanings = [*map(meaning_of, truth.tolist())]
+    outputs, rows, meanings = _read(votes, y, label)
+    truth = check_labels(as_array(y).ravel()[rows])
     known = set(meanings)
-    voted = set(outputs.classes)
     wanted = meaning_of(label) if kind_of(label) else None
     # A label that y lacks is more likely misspelt than too rare to have been drawn.
-    is_plausible = known | {wanted} == {0, 1} or (wanted in voted and known & voted)
-    if wanted not in known and not is_plausible:
-        raise ValueError(
-            f"label={show(label)} is not in y, which has {listing(distinct(truth))}. "
-            "Name the label as y does. If it is so rare that no labelled row has it, "
-            "give y as 1 for that label and 0 for the others, and pass label=1."
-        )
-    if -1 in known - voted - {wanted}:
-        _warn_of_minus_one()
+    if wanted not in known and known | {wanted} != {0, 1}:
+        voted = set(outputs.classes)
+        if wanted not in voted or not known & voted:
+            raise ValueError(
+                f"label={show(label)} is not in y, which has "
+                f"{listing(distinct(truth))}. Name the label as y does. If it is so "
+                "rare that no labelled row has it, give y as 1 for that label and 0 "
+                "for the others, and pass label=1."
+            )
     is_label = np.array([meaning == wanted for meaning in meanings], float)
-    rate, worth = _corrected_mean(outputs, rows, is_label, known | {wanted}, unit=1)
+    votes, scores = _split_off_scores(outputs, [*known, wanted])
+    if _are_chosen(votes, scores, rows):
+        leaning = _leaning(votes, scores, votes.classes == wanted)
+        return _Rate(*_from_chosen_rows(leaning, rows, is_label, (0, 1), level))
+    rate, worth = _corrected_mean(votes, scores, rows, is_label, unit=1)
     rate = min(max(rate, 0.0), 1.0)
     low, high = wilson_interval(rate, worth, _quantile(level, rows)).tolist()
     # Wilson's interval stops short of a rate near 0 or 1, so the exact end is used.
@@ -153,8 +158,10 @@ def estimate_mean(scores: Data, y: ArrayLike, *, confidence: float = 0.95) -> _M
         order of a judge's numbers matters. Other text is read as a vote for a class.
     y : array-like of shape (n_rows,)
         The true value of some rows, drawn at random, and None or NaN on the others.
-        There is a warning if those rows' scores plainly differ from the other rows',
-        or if fewer than five values differ from the commonest.
+        If those rows' scores plainly differ from the other rows', there is a warning,
+        and a wider interval as in `estimate_rate`. It takes the true values to lie
+        within the range of the known ones, and is unbounded if a quarter of the rows
+        score beyond all labelled rows.
     confidence : float, default=0.95
         The confidence level of the interval.
 
@@ -162,8 +169,8 @@ def estimate_mean(scores: Data, y: ArrayLike, *, confidence: float = 0.95) -> _M
     -------
     named tuple
         `mean` is the estimate, and `low` and `high` are the ends of its interval. The
-        interval is approximate, and is meant for 30 labels or more. It is too narrow
-        if the truth is strongly skewed, and is unbounded if all labels are equal.
+        interval is approximate, and is meant for 30 labels or more. It is widened for
+        skewed and for extreme values, and is unbounded if all labels are equal.
 
     Examples
     --------
@@ -178,29 +185,35 @@ def estimate_mean(scores: Data, y: ArrayLike, *, confidence: float = 0.95) -> _M
     [3.1, 3.0, 3.3]
     """
     level = check_open_share("confidence", confidence)
-    outputs, rows, given = _read(_as_table(scores), y)
-    truth = np.array([as_number(meaning_of(x)) for x in given.tolist()])
+    outputs, rows, meanings = _read(_as_table(scores), y)
+    truth = as_numbers(meanings)
+    given = as_array(y).ravel()
     if given.dtype.kind in "mM" or not np.isfinite(truth).all():
-        first = np.isfinite(truth).argmin()
+        first = rows[np.isfinite(truth).argmin()]
         raise ValueError(
             "y must hold finite numbers, and None or NaN where a row has no label; got "
-            f"{show(given[first])} at position {rows[first]}. Map named grades to "
+            f"{show(given[first])} at position {first}. Map named grades to "
             "numbers, or use estimate_rate for the share of one label."
         )
-    if len(rows) == len(outputs) and truth.min() == -1 and -1 not in outputs.classes:
-        _warn_of_minus_one()
+    ends = truth.min(), truth.max()
+    if ends[0] == ends[1]:
+        return _Mean(float(truth[0]), -math.inf, math.inf)
+    votes, scores = _split_off_scores(outputs, [])
+    if _are_chosen(votes, scores, rows):
+        leaning = _leaning(votes, scores, np.zeros(votes.n_classes))
+        mean, low, high = _from_chosen_rows(leaning, rows, truth, ends, level)
+        is_spanned = leaning == leaning.clip(leaning[rows].min(), leaning[rows].max())
+        if is_spanned.mean() < _LEAST_SPANNED:
+            return _Mean(mean, -math.inf, math.inf)
+        return _Mean(mean, low, high)
     variance = float(truth.var(ddof=1))
-    mean, worth = _corrected_mean(outputs, rows, truth, set(), unit=variance)
-    n_rare = _count_rare(truth)
-    if n_rare < _ENOUGH_RARE:
-        warn(
-            f"Only {n_rare} of the {len(rows):,} labels differ from the commonest, "
-            "so their spread is unknown and the interval cannot be trusted. Label more "
-            "rows, drawn at random. For the share of one value, use estimate_rate.",
-            QualityWarning,
-        )
-    error = math.sqrt(variance / worth) if n_rare else math.inf
-    margin = _quantile(level, rows) * error
+    mean, worth = _corrected_mean(votes, scores, rows, truth, unit=variance)
+    t = _quantile(level, rows)
+    # A sample that missed the rare extreme values also has too small a spread. So the
+    # extremes count twice, and the first term of Edgeworth's series allows for skew.
+    spread = np.append(truth, ends).std(ddof=1)
+    for_skew = abs(stats.skew(truth)) * (2 * t**2 + 1) / (6 * math.sqrt(len(rows)))
+    margin = float((t + for_skew) * spread / math.sqrt(worth))
     return _Mean(mean, mean - margin, mean + margin)
 
 
@@ -210,7 +223,8 @@ def _as_table(scores: Data) -> Data:
     if index_of(scores) is not None:  # y is checked against its index
         return scores.to_frame()
     array = as_array(scores)
-    if array.ndim not in (1, 2) or any(isinstance(x, list | tuple) for x in array):
+    is_ragged = array.ndim == 1 and {list, tuple} & {*map(type, array.tolist())}
+    if array.ndim not in (1, 2) or is_ragged:
         raise ValueError(
             "scores must be a vector, or a table with a column for each judge and None "
             f"in its gaps; got {show(scores)}."
@@ -218,61 +232,60 @@ def _as_table(scores: Data) -> Data:
     return array[:, None] if array.ndim == 1 else array
 
 
-def _read(votes: Data, y: Any) -> tuple[OutputTable, Indices, Array]:
-    """Give the votes, the rows that have a true label, and those labels."""
+def _read(votes: Data, y: Any, label: Any = None) -> tuple[OutputTable, Indices, Array]:
+    """Give the votes, the rows that have a true label, and those labels' meanings."""
     table = as_vote_table(votes)
     check_aligned(table, y)
     given = column_or_1d(as_array(y))
     refuse_unaligned(votes, y)
     rows = np.flatnonzero(are_labelled(given))
-    rows = rows[[meaning_of(x) is not None for x in given[rows].tolist()]]
     refuse_placeholders("y", set(given[rows].tolist()), "give it another name")
-    if len(rows) < 2:
+    meanings = np.fromiter(map(meaning_of, given[rows].tolist()), object)
+    is_label = np.not_equal(meanings, None)
+    if is_label.sum() < 2:
         raise ValueError(
-            f"y has a true label on {len(rows)} of its rows, which is too few for an "
-            "interval. Label 30 or more rows, drawn at random."
+            f"y has a true label on {is_label.sum()} of its rows, which is too few for "
+            "an interval. Label 30 or more rows, drawn at random."
         )
-    return read_votes(table), rows, given[rows]
+    outputs = read_votes(table)
+    if is_label.sum() == len(table) and label != -1:
+        _refuse_minus_one(meanings, outputs.classes)
+    return outputs, rows[is_label], meanings[is_label]
 
 
-def _warn_of_minus_one() -> None:
-    warn(
-        "y has -1, which no member votes, and it counts as a true label. If it means "
-        "that a row has no label, put None or NaN in its place."
-    )
+def _refuse_minus_one(labels: Array, voted: Array) -> None:
+    """Refuse a y without gaps in which -1 seems to stand for them."""
+    is_minus_one = labels == -1
+    others = set(labels[~is_minus_one])
+    if not is_minus_one.any() or len(others) < 2 or (voted == -1).any():
+        return
+    if is_minus_one.mean() > 0.5 or others <= set(voted):
+        raise ValueError(
+            f"y has -1 on {is_minus_one.sum():,} rows, but no member votes it. If it "
+            "means that a row has no label, put None or NaN in its place. If it is a "
+            "true value, every row has one, so count or average y itself."
+        )
 
 
 def _quantile(level: float, rows: Indices) -> float:
     return float(stats.t.isf((1 - level) / 2, len(rows) - 1))
 
 
-def _count_rare(target: Floats) -> int:
-    """Count the labels that differ from the commonest."""
-    return int(len(target) - stats.mode(target).count)
-
-
 def _corrected_mean(
-    outputs: OutputTable,
-    rows: Indices,
-    target: Floats,
-    labels: set[Hashable],
-    unit: float,
+    votes: OutputTable, scores: Any, rows: Indices, target: Floats, unit: float
 ) -> tuple[float, float]:
     """Estimate the mean over all rows of a ``target`` that is known on ``rows``.
 
-    Also give the number of labels that would be as precise without the votes. Numbers
-    that are not among ``labels`` may be read as scores. The votes get no credit for
-    explaining the first ``2 * unit / n`` of the target's variance.
+    Also give the number of labels that would be as precise without the votes. They get
+    no credit for explaining the first ``2 * unit / n`` of the target's variance.
     """
-    votes, scores = _split_off_scores(outputs, labels)
-    shares = votes.vote_shares()[:, np.flatnonzero(votes.votes_per_class())]
-    _warn_if_chosen(shares, scores, rows)
     n = len(rows)
     mean = float(target.mean())
-    n_rare = _count_rare(target)
+    n_rare = n - stats.mode(target).count  # the labels that differ from the commonest
     if n_rare < 2:
         return mean, n
-    parts = [_commonest_columns(x, rows) for x in (shares, _one_hot(votes), scores)]
+    features = votes.vote_shares(), _one_hot(votes), scores
+    parts = [_commonest_columns(part, rows) for part in features]
     penalties = np.repeat(_PENALTIES, [part.shape[1] for part in parts])
     predicted = _ridge(sparse.hstack(parts, format="csr"), penalties, rows, target)
     (variance, covariance), (_, spread) = np.cov(target, predicted[rows])
@@ -285,18 +298,20 @@ def _corrected_mean(
     # Votes that match a few labels by luck would make the interval too narrow.
     gain = 2 * slope * covariance - slope**2 * spread
     explained = max(0, gain - 2 * unit / n) / variance
-    return float(mean), float(n / (1 - explained * (1 - n / len(outputs))))
+    return float(mean), float(n / (1 - explained * (1 - n / len(votes))))
 
 
 def _split_off_scores(
-    outputs: OutputTable, labels: set[Hashable]
+    outputs: OutputTable, labels: list[Hashable]
 ) -> tuple[OutputTable, Any]:
-    """Give the votes for classes, and a sparse column of ranks for each scorer."""
+    """Give the votes for classes, and a sparse column of ranks for each scorer.
+
+    Numbers that are not among ``labels`` may be read as scores.
+    """
     rows, members, codes = outputs.triples()
-    numbers = np.array([*map(as_number, outputs.classes)])[codes]
+    numbers = as_numbers(outputs.classes)[codes]
     is_number = ~np.isnan(numbers)
-    is_stray = np.array([x not in labels for x in outputs.classes], bool)[codes]
-    is_stray &= is_number
+    is_stray = is_number & ~np.isin(numbers, as_numbers(np.array(labels, object)))
     has_fractions = np.bincount(members, is_stray & (numbers != numbers.round())) > 0
     has_many_strays = np.bincount(members, is_stray - _MOST_STRAYS * is_number) > 0
     is_score = is_number & (has_fractions | has_many_strays)[members]
@@ -304,10 +319,16 @@ def _split_off_scores(
         numbers[is_score], rows[is_score], members[is_score], len(outputs)
     )
     for start, end in pairwise(scores.indptr):
-        ranks = stats.rankdata(scores.data[start:end])
+        ranks = _ranks(scores.data[start:end])
         # A missing score is then 0, which is the member's average.
         scores.data[start:end] = (ranks - ranks.mean()) / (ranks.std() or 1)
     return OutputTable(outputs.cells.keeping(~is_score), outputs.panel), scores
+
+
+def _ranks(values: Floats) -> Floats:
+    """Give mean ranks from 0 to 1, without the slow stable sort of `rankdata`."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - counts / 2)[places] / len(values)
 
 
 def _one_hot(votes: OutputTable) -> Any:
@@ -323,28 +344,105 @@ def _columns(values: Floats, rows: Indices, keys: Indices, n_rows: int) -> Any:
     return sparse.csc_array((values, (rows, columns)), shape=(n_rows, len(kinds)))
 
 
-def _warn_if_chosen(shares: Any, scores: Any, rows: Indices) -> None:
-    summaries = _commonest_columns(shares, slice(None))
+def _leaning(votes: OutputTable, scores: Any, is_wanted: Array) -> Floats:
+    """Sum up each row from 0 to 1, by its share of wanted votes and by its scores."""
+    share = votes.vote_shares() @ is_wanted.astype(float)
+    if not scores.shape[1]:
+        return share
+    return _ranks(share + scores.mean(axis=1))
+
+
+def _are_chosen(votes: OutputTable, scores: Any, rows: Indices) -> bool:
+    """Tell whether the labelled rows plainly differ from the others, and warn if so."""
+    summaries = _commonest_columns(votes.vote_shares(), slice(None))
     if scores.shape[1]:
         # As shares of "high" and "low", so that middling scores count as doubtful.
-        high = stats.rankdata(scores.sum(axis=1)) / (scores.shape[0] + 1)
+        high = _leaning(votes, scores, np.zeros(votes.n_classes))
         sides = sparse.csr_array(np.column_stack([high, 1 - high]))
         summaries = sparse.hstack([summaries, sides])
-    if is_unlike_the_rest(summaries, np.isin(np.arange(shares.shape[0]), rows)):
+    are_chosen = is_unlike_the_rest(summaries, np.isin(np.arange(len(votes)), rows))
+    if are_chosen:
         warn(
             f"The {len(rows):,} labelled rows are not a random sample: their votes "
-            "plainly differ from the other rows'. The estimate and its interval can "
-            "be far off if the rows were chosen, as for being doubtful or to balance "
-            "the classes. Draw rows at random from all rows, and give only their "
-            "labels in y.",
+            "plainly differ from the other rows'. The interval is widened to allow for "
+            "that, and the estimate is only its middle. For a narrow one, draw rows at "
+            "random from all rows, and give only their labels in y.",
             QualityWarning,
         )
+    return are_chosen
+
+
+def _from_chosen_rows(
+    leaning: Floats, rows: Indices, target: Floats, ends: Any, level: float
+) -> list[float]:
+    """Give the middle and the ends of an interval for a target that lies in ``ends``.
+
+    The rows may have been chosen by their votes or by their truth, and the data cannot
+    tell which. So the interval spans those of both cases.
+    """
+    least, greatest = ends
+    scaled = (target - least) / (greatest - least)
+    t = _quantile(level, rows)
+    means = np.append(
+        _if_chosen_by_votes(leaning, rows, scaled, t),
+        _if_chosen_by_truth(leaning, rows, scaled, t),
+    )
+    low, high = least + (greatest - least) * np.clip([means.min(), means.max()], 0, 1)
+    return [float(low + high) / 2, float(low), float(high)]
+
+
+def _if_chosen_by_votes(
+    leaning: Floats, rows: Indices, target: Floats, t: float
+) -> Floats:
+    """Bound the mean of a target from 0 to 1, stratified by the rows' leaning.
+
+    A stratum can have any mean, unless its labelled rows look like its other rows.
+    """
+    strata = (leaning * _N_STRATA).round()
+    mean = variance = unknown = 0.0
+    for stratum in np.unique(strata):
+        own = leaning[strata == stratum]
+        share = len(own) / len(leaning)
+        is_inside = strata[rows] == stratum
+        known = target[is_inside]
+        gap = np.sum(leaning[rows[is_inside]] - own.mean())
+        if not len(known) or gap**2 > 4 * len(known) * own.var() + 1e-9:
+            unknown += share
+            continue
+        mean += share * known.mean()
+        # A few labels can all agree by luck, so one of each extreme is imagined.
+        variance += share**2 * np.append(known, [0, 1]).var() / len(known)
+    margin = t * math.sqrt(variance)
+    return np.array([mean - margin, mean + unknown + margin])
+
+
+def _if_chosen_by_truth(
+    leaning: Floats, rows: Indices, target: Floats, t: float
+) -> Floats:
+    """List the means from 0 to 1 that would explain the mean leaning of all rows.
+
+    The leaning is regressed on the target. For a rate, that is Rogan and Gladen's
+    correction, with Fieller's interval.
+    """
+    means = np.linspace(0, 1, 10_001)
+    if not np.ptp(target):
+        return means
+    design = np.vander(target, 2)
+    inverse = linalg.pinv(design)
+    line = inverse @ leaning[rows]
+    # The votes on a few rows can all agree by luck, so no residual is taken for 0.
+    squares = (leaning[rows] - design @ line) ** 2 + 1 / len(rows)
+    points = np.vander(means, 2)
+    variances = np.sum(points @ (inverse * squares @ inverse.T) * points, axis=1)
+    variances += leaning.var() / len(leaning)
+    return means[(points @ line - leaning.mean()) ** 2 <= t**2 * variances]
 
 
 def _commonest_columns(table: Any, rows: Indices | slice) -> Any:
     """Keep the columns that are most filled on ``rows``."""
     filled = abs(table[rows, :]).sum(axis=0)
-    return table[:, np.argsort(-filled, kind="stable")[:_MOST_COLUMNS]]
+    (used,) = np.nonzero(filled)
+    return table[:, used[np.argsort(-filled[used], kind="stable")[:_MOST_COLUMNS]]]
 
 
 def _ridge(features: Any, penalties: Floats, rows: Indices, target: Floats) -> Floats:

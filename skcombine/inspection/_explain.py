@@ -332,14 +332,16 @@ def _effects(predictions: Predictions, subject: Codes) -> list[Array]:
             "in X[:10]."
         )
     parts: list[Any] = [np.empty((4, 0), np.intp)]
-    for omitted, answers in omissions:
+    for omitted in omissions:
         rows = omitted.rows
         each = np.arange(len(omitted.rows))
         effects = lead.support[rows] - omitted.support[lead.winner[rows], each]
-        without = answers.proba()[each, subject[rows]]
+        without = effects  # which is read only under costs
+        if predictions.decision.costs is not None:
+            without = predictions.answers_after(omitted).proba()[each, subject[rows]]
         parts.append((rows, omitted.members, effects.round(14) + 0.0, without))
     columns = [*map(np.concatenate, zip(*parts, strict=True))]
-    order = np.lexsort((columns[1], columns[0]))
+    order = np.argsort(columns[0] * len(predictions.names) + columns[1], kind="stable")
     return [column[order] for column in columns]
 
 

@@ -55,7 +55,9 @@ class Report(Result):
         report.metric = scoring if is_name else "score"
         report.is_accuracy = scoring == "accuracy"
         report.sees_abstentions = scoring.startswith("make_reject_scorer(")
-        report.form = ".1%" if report.is_accuracy else ".3f"
+        report.is_cost = report.sees_abstentions and "min_coverage" not in scoring
+        if report.is_cost:
+            report.metric = "mean cost"
         report.has_gaps = any(member["coverage"] < 1 for member in report.members)
         report.classes = [{"name": c} | found for c, found in report.per_class.items()]
 
@@ -84,13 +86,13 @@ def _changes(report: Any) -> Iterator[Block]:
     if not changes:
         yield f"No change {since} is both beyond chance and large enough to matter."
         return
-    advice = "No single member stands out, so the rows themselves may have changed."
+    advice = "No single member stands out, so look first at the inputs."
     if changes[0]["member"] is not None:
         advice = f"Look first at the member {changes[0]['member']}."
     yield f"Found {count(len(changes), 'change')} {since}. {advice}"
     lines = [change | {"member": change["member"] or "ensemble"} for change in changes]
     yield _table(
-        report, lines, member="in", what="what changed", before="before", after="after"
+        report, lines, what="what changed", member="in", before="before", after="after"
     )
 
 
@@ -182,13 +184,15 @@ def _verdict(report: Any, where: str) -> Iterator[str]:
         )
     elif None not in (ours, theirs):
         gap = ours - theirs
+        verb = verdict(gap, interval)
         form = f".{decimals_for([gap, *(interval or ())], 3)}f"
         yield (
-            f"By {report.metric}, the ensemble {verdict(gap, interval)} its best "
-            f"member, {best['name']}{where}: {ours:{form}} against {theirs:{form}}."
+            f"By {report.metric}, the ensemble {verb} its best member, {best['name']}"
+            f"{where}: {_shown(report, ours):{form}} against "
+            f"{_shown(report, theirs):{form}}."
         )
         if interval:
-            low, high = interval
+            low, high = (-interval[1], -interval[0]) if report.is_cost else interval
             yield f"The gap's 95% interval is {low:+{form}} to {high:+{form}}."
         if report.is_accuracy:
             yield (
@@ -205,10 +209,10 @@ def _verdict(report: Any, where: str) -> Iterator[str]:
 
 def _terms(report: Any) -> Iterator[str]:
     """Say what the score is, and on what terms the members compete."""
-    if report.sees_abstentions and "min_coverage" in report.scoring:
-        yield "The score is the accuracy of the answers, or the shortfall in coverage."
+    if report.is_cost:
+        yield "The cost is that of a row, reviews included, so lower is better."
     elif report.sees_abstentions:
-        yield "The score is 1 minus the mean cost of a row, reviews included."
+        yield "The score is the accuracy of the answers, or the shortfall in coverage."
     if report.decision == "cost":
         yield (
             "Each member is recalibrated on these rows, and decides under the same "
@@ -297,8 +301,16 @@ def _table(report: Any, lines: list[Findings], **titles: str) -> Table:
     """Write each named key of the lines under its title, unless it is always None."""
     table = {}
     for key, title in titles.items():
-        form = report.form if "score" in key else _FORMS.get(key, ".1%")
         values = [line[key] for line in lines]
+        form = _FORMS.get(key, ".1%")
+        if "score" in key and not report.is_accuracy:
+            values = [_shown(report, value) for value in values]
+            form = ".3f"
         if any(value is not None for value in values):
             table[title] = ["-" if v is None else format(v, form) for v in values]
     return table
+
+
+def _shown(report: Any, score: float | None) -> float | None:
+    """Give a score as it is printed: a cost is 1 minus its score, as in the plots."""
+    return max(1 - score, 0) if report.is_cost and score is not None else score

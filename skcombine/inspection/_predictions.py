@@ -144,7 +144,7 @@ class Predictions:
     @cached_property
     def n_votes(self) -> Indices:
         """The number of rows that each member voted on."""
-        return np.array([len(member.rows) for member in self.members])
+        return np.bincount(self.votes.triples()[1], minlength=len(self.names))
 
     @cached_property
     def engine(self) -> Engine:
@@ -227,7 +227,7 @@ class Predictions:
         anew = self._refitted(rows, lambda: probabilities(self.outputs)[rows])
         return self._as_cascade(anew) if anew else self.answers.take(rows)
 
-    def omissions(self) -> Iterator[tuple[Omissions, Answers]] | None:
+    def omissions(self) -> Iterator[Omissions] | None:
         """Leave each member out of each row where it counts; None past the limit."""
         outputs = self.outputs
         engine = self.engine
@@ -247,7 +247,7 @@ class Predictions:
             omissions = map(self._subtracting_each, blocks)
         if work > max(_MOST_PASSES * depth * stored.sum(), _MOST_READS):
             return None
-        return map(self._with_answers, omissions)
+        return omissions
 
     def _subtracting_each(self, rows: Indices) -> Omissions:
         omitted: Any = self.engine.without_each(self.outputs.block(rows))
@@ -260,12 +260,13 @@ class Predictions:
         lead = self.engine.lead_in(support, muted)
         return Omissions(rows, np.full(len(rows), member), support, lead)
 
-    def _with_answers(self, omitted: Omissions) -> tuple[Omissions, Answers]:
+    def answers_after(self, omitted: Omissions) -> Answers:
+        """Decide the rows that have each lost a member."""
         proba = omitted.support.T.copy()
         self.engine.normalize(proba, omitted.lead.winner)
         codes, forced, proba = self.decision.outcome(omitted.lead, proba)
         answers = Answers(self.classes, omitted.rows, codes, forced, proba.view)
-        return omitted, self._as_cascade(answers)
+        return self._as_cascade(answers)
 
     def _refitted(self, rows: Indices, proba: Callable[[], Floats]) -> Answers | None:
         decision = self.decision.refitted(proba, self.truth[rows])

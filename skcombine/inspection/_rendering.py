@@ -64,8 +64,9 @@ def _as_html(block: Block) -> str:
     header = _html_row(block, "th", "border-bottom:1px solid #8886;")
     rows = "\n".join(map(_html_row, zip(*block.values(), strict=True)))
     return (
-        '<div style="max-height:22em;max-width:100%;width:fit-content;overflow:auto">'
-        '<table style="border-collapse:collapse;font-variant-numeric:tabular-nums">'
+        '<div style="margin:1.2em 0;max-height:22em;max-width:100%;width:fit-content;'
+        'overflow:auto"><table style="border-collapse:collapse;'
+        'font-variant-numeric:tabular-nums">'
         f"<thead>{header}</thead><tbody>{rows}</tbody></table></div>"
     )
 

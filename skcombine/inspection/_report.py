@@ -1,6 +1,5 @@
 """The numbers of the report on whether an ensemble is worth its members."""
 
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,7 @@ from skcombine.inspection._scores import (
     joined,
     margin_of,
 )
-from skcombine.inspection._tables import member_skill
+from skcombine.inspection._tables import uninformative
 from skcombine.metrics import make_reject_scorer
 from skcombine.rules._base import engine_of, learns
 from skcombine.rules._vote import Vote
@@ -135,7 +134,7 @@ def ensemble_report(
 
     | in each of `changes` | value |
     |---|---|
-    | `member` | its name, the gravest first; then None, for the ensemble |
+    | `member` | its name, the gravest first; None for the ensemble |
     | `what` | the measure in words, such as "share of missing outputs" |
     | `before`, `after` | its value on `reference`, and on `X` |
 
@@ -181,12 +180,16 @@ def ensemble_report(
     | `agreement` | of the rows where either votes, the share with the same vote |
     | `shared_errors` | of the rows where either errs, the share with the same vote |
 
-    If the ensemble decides by cost, so does each member, with the same costs and
-    review budget, after it is recalibrated on these rows. Its accuracy and its score
-    are those of that decision. For `ensemble_score`, `gap_interval` and McNemar's test
-    the ensemble is recalibrated likewise. Without a `scoring`, `by_cost` is what is
-    printed. Under an alpha, a reject scorer sees each member abstain as often as the
-    ensemble, where it is least sure.
+    The ensemble's changes come last. If over half of the members have changed, they
+    come first, and the rows themselves are the likely cause.
+
+    If the ensemble decides by cost, so does each member, with the same costs and review
+    budget, after it is recalibrated on these rows. Its accuracy and its score are those
+    of that decision. For `ensemble_score`, `gap_interval` and McNemar's test the
+    ensemble is recalibrated likewise. Without a `scoring`, `by_cost` is what is
+    printed, as the mean cost of a row, which is 1 minus the score. Under an alpha, a
+    reject scorer sees each member abstain as often as the ensemble, where it is least
+    sure.
 
     To allow for few votes, accuracies are ranked by the lower end of their 95% Wilson
     interval, and other scores as if each member had 30 more votes at the mean score.
@@ -200,8 +203,9 @@ def ensemble_report(
     Two members are near-copies if their `agreement` is at least 0.95, their
     `shared_errors` at least 2/3 and Cohen's kappa at least 0.8. If the rule uses
     probabilities, these must instead have a correlation of at least 0.95 within the
-    true classes. At most 5,000 pairs are examined in full, and among more than 256
-    members the search can miss a pair.
+    true classes. Under costs, a member's vote here is its cheapest class, and the
+    `agreement` is always needed. At most 5,000 pairs are examined in full, and among
+    more than 256 members the search can miss a pair.
 
     The vote, the weighted vote, naive Bayes and the mean leave out all members in one
     pass. Other rules combine the outputs again for each member, and give None instead
@@ -257,7 +261,7 @@ def ensemble_report(
     findings.update(
         n_unlabelled=n_unlabelled,
         changes=changes_between(earlier, whole) if earlier else [],
-        uninformative=_uninformative(whole),
+        uninformative=uninformative(whole),
     )
     may_be_in_sample = y is not None and _may_be_training_rows(shown)
     return Report(plain(findings), earlier.n_rows if earlier else 0, may_be_in_sample)
@@ -282,19 +286,6 @@ def _may_be_training_rows(predictions: Predictions) -> bool:
     has_learned = learns(view.rule) or needs_fitting(members)
     counts = np.bincount(predictions.truth, minlength=predictions.n_classes)
     return has_learned and np.array_equal(counts, view.panel.class_counts)
-
-
-def _uninformative(predictions: Predictions) -> list[str]:
-    """Name the members whose outputs plainly say next to nothing about the class."""
-    # Scores and confidences can tell rows apart even where the vote never changes.
-    is_bare = np.array([np.isnan(m.confidence).all() for m in predictions.members])
-    if not predictions.outputs.holds_votes:
-        is_bare &= np.array(predictions.outputs.panel.levels or "score") == "label"
-    if not is_bare.any():
-        return []
-    # A few dozen labels alone could convict nobody, so the other rows count too.
-    skill = member_skill(predictions, n_kinds=1, enough_labels=300)
-    return [*compress(predictions.names, is_bare & skill["is_uninformative"])]
 
 
 def _findings(predictions: Predictions, scorer: Scorer | None) -> Findings:
@@ -496,7 +487,8 @@ def _without_each(predictions: Predictions, scorer: Scorer) -> tuple[Any, Any]:
     n_right = np.full(n_members, float(was_right.sum()))
     members = [whole.rows[:0]]
     parts = [whole.take(slice(0))]
-    for omitted, answers in omissions:
+    for omitted in omissions:
+        answers = predictions.answers_after(omitted)
         gained = 1 * predictions.is_right(answers) - was_right[answers.rows]
         n_right += np.bincount(omitted.members, gained, n_members)
         if is_scored:

@@ -1,6 +1,7 @@
 """Tables of the items, of the members, and of each member's output on each item."""
 
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,9 @@ from skcombine.rules._vote import Vote
 # commonest class, and be surely under the first informativeness.
 _FEWEST_CHANCES, _LITTLE, _CLEAR = 10, 0.2, 0.3
 _SIGNIFICANCE = 0.001
+_IMAGINED_VOTES = 100  # that an estimate is worth, beside labelled ones
+_CONVINCING = 300  # labelled votes, to call a member uninformative by them alone
+_ENOUGH_LABELLED = 30  # votes, to judge a member with no estimate
 
 
 def member_outputs(
@@ -206,10 +210,12 @@ def member_table(
 ) -> dict[str, list[Any]]:
     """List how accurate each member is, and how much its votes say about the answer.
 
-    A member is judged by `y` if all of its votes have a true label, or if 30 do and the
-    labelled items look like a random sample. Otherwise its figures are estimated by
-    `rules.DawidSkene` from these votes and labels, whatever the estimator's rule is.
-    Such estimates need three or more members, and flatter those that share errors.
+    A member whose votes all have a true label is judged by those. For the others,
+    `rules.DawidSkene` is fitted to these votes and labels, whatever the estimator's
+    rule is. That needs three or more members, and flatters those that share errors. If
+    the labelled items look like a random sample, they measure that flattery and correct
+    it for all members, and a member's own labelled votes are then averaged with its
+    estimate, which counts as up to 100 votes. So all members are on one scale.
 
     Parameters
     ----------
@@ -230,6 +236,7 @@ def member_table(
         |---|---|
         | `member` | its id as `X` gives it, or else its name |
         | `n_votes` | the number of items that it voted on |
+        | `n_labelled` | how many of those have a true label |
         | `accuracy` | the share of its votes that are right |
         | `agreement` | the share of the other votes on its items that match its own |
         | `informativeness` | near 1 if it is perfect, near 0 if its votes say nothing, and negative if it is reliably wrong |
@@ -261,7 +268,7 @@ def member_table(
     [1.0, 0.67, 0.0]
     """  # noqa: E501
     predictions = Predictions(estimator, X, y, allow_others=False)
-    skill = member_skill(predictions, n_kinds=3, enough_labels=30)
+    skill = _skill(predictions)
     if skill["lacks_estimates"]:
         warn(
             "Some members' accuracy and informativeness are None. They cannot be "
@@ -272,6 +279,7 @@ def member_table(
         )
     columns = {
         "n_votes": predictions.n_votes,
+        "n_labelled": skill["n_labelled"],
         "accuracy": skill["accuracy"],
         "agreement": agreement_with_others(predictions.votes),
         "informativeness": skill["informativeness"],
@@ -294,60 +302,108 @@ def _member_ids(predictions: Predictions) -> dict[int, Any]:
     return {i: columns.get(name, name) for i, name in enumerate(names)}
 
 
-def member_skill(
-    predictions: Predictions, n_kinds: int, enough_labels: int
-) -> dict[str, Any]:
-    """Judge each member by the labels if they suffice, or by Dawid-Skene.
+def uninformative(predictions: Predictions) -> list[str]:
+    """Name the members whose outputs plainly say next to nothing about the class."""
+    # Scores and confidences can tell rows apart even where the vote never changes.
+    is_bare = np.array([np.isnan(m.confidence).all() for m in predictions.members])
+    if not predictions.outputs.holds_votes:
+        is_bare &= np.array(predictions.outputs.panel.levels or "score") == "label"
+    if not is_bare.any():
+        return []
+    skill = _skill(predictions)
+    picks_rows = skill["names_one"] & _is_borne_out(predictions.votes)
+    return [*compress(predictions.names, is_bare & skill["is_null"] & ~picks_rows)]
 
-    "accuracy", "informativeness" and "is_uninformative" have an entry for each member,
-    which is NaN or False if it can be judged in neither way. "lacks_estimates" is True
-    if some members that could be compared with others have no estimate.
+
+def _skill(predictions: Predictions) -> dict[str, Any]:
+    """Judge each member by its labelled votes, and by Dawid-Skene on its other votes.
+
+    This gives the columns of `_measure`, which are NaN or False for a member that can
+    be judged in neither way, and "n_labelled". "lacks_estimates" is True if some such
+    members could be compared with others.
     """
     votes = predictions.votes
     n_classes = predictions.n_classes
+    n_votes = predictions.n_votes
     truth = np.where(predictions.truth < n_classes, predictions.truth, -1)
     rows, members, codes = votes.triples()
-    n_members = len(predictions.names)
     is_known = truth[rows] >= 0
-    is_by_labels = _has_enough_labels(votes, truth, enough_labels)
+    n_labelled = np.bincount(members[is_known], minlength=len(n_votes))
     is_checked = is_known | (votes.votes_per_row()[rows] > 1)
-    is_estimated = (np.bincount(members, is_checked, n_members) > 0) & ~is_by_labels
+    is_estimated = np.bincount(members, is_checked, len(n_votes)) > 0
+    is_estimated &= n_labelled < n_votes
     are_keywords = len(keyword_members(votes, np.ones(len(votes)))) > 0
-    used = is_known & is_by_labels[members]
-    cells = members[used], truth[rows[used]] * n_classes + codes[used]
-    shape = n_members, n_classes**2
-    counts: Any = sparse.csr_array((np.ones(used.sum()), cells), shape=shape)
-    prior = np.bincount(truth[truth >= 0], minlength=n_classes)
     model = None
     if is_estimated.any() and not are_keywords:
-        model = _dawid_skene(votes, truth, n_kinds)
+        # Its warnings advise on a rule that the caller has not chosen.
+        with muting_warnings(lambda _: True), suppress(ValueError):  # too many classes
+            model = DawidSkene(n_components=1).fit(as_outputs(votes), truth)
+    # On items chosen for their doubt, even good members look no better than chance.
+    voted = np.flatnonzero(votes.has_vote())
+    is_random = not is_unlike_the_rest(votes.vote_shares()[voted], truth[voted] >= 0)
+    is_measured = ~is_estimated | is_random
+    if model is None:
+        is_measured &= ~is_estimated | (n_labelled >= _ENOUGH_LABELLED)
+    used = is_known & is_measured[members]
+    cells = members[used], truth[rows[used]] * n_classes + codes[used]
+    shape = len(n_votes), n_classes**2
+    counts: Any = sparse.csr_array((np.ones(used.sum()), cells), shape=shape)
+    prior = np.bincount(truth[truth >= 0], minlength=n_classes)
     if model is not None:
-        counts += model.confusion_matrices_.reshape(shape) * is_estimated[:, None]
+        n_imagined = np.minimum(n_votes - n_labelled, _IMAGINED_VOTES) * is_estimated
+        counts, accuracy = _with_estimates(counts, model, n_imagined, is_random)
+        counts *= np.where(is_estimated, n_votes / counts.sum(axis=1).clip(1), 1)[
+            :, None
+        ]
         prior = model.class_prior_
     reads_silence = are_keywords or abilities_of(predictions.view.rule).reads_silence
-    right, found, is_null, is_clear = _measure(
-        sparse.coo_array(counts), prior, reads_silence, _is_borne_out(votes)
-    )
-    if model is not None:  # steadied, for the members with few votes
-        right = np.where(is_estimated, model.accuracies_, right)
-    # Estimates mean little unless some members clearly bear each other out.
-    is_sure = is_by_labels | (is_clear.sum() >= 2)
-    return {
-        "accuracy": right,
-        "informativeness": found.round(12) + 0.0,
-        "is_uninformative": is_sure & is_null,
-        "lacks_estimates": is_estimated.any() and model is None,
-    }
+    skill = _measure(sparse.coo_array(counts), prior, reads_silence)
+    if model is not None:
+        skill["accuracy"] = accuracy
+        if (
+            skill["is_clear"].sum() < 2
+        ):  # then either of two members may be the good one
+            skill["is_null"] &= ~is_estimated | (
+                is_measured & (n_labelled >= _CONVINCING)
+            )
+    lacks_estimates = model is None and not is_measured.all()
+    return skill | {"n_labelled": n_labelled, "lacks_estimates": lacks_estimates}
+
+
+@np.errstate(invalid="ignore")
+def _with_estimates(
+    counts: Any, model: DawidSkene, n_imagined: Indices, is_random: bool
+) -> tuple[Floats, Floats]:
+    """Add imagined votes from the model to each member's labelled confusion counts.
+
+    Give the counts, as (members, true * n_classes + voted), and the accuracies. The
+    model's lead over chance is first scaled to fit the labels, if they are random.
+    """
+    tables = model.confusion_matrices_
+    tables = tables / tables.sum(axis=(1, 2), keepdims=True).clip(1e-12)
+    measured = counts.toarray().reshape(tables.shape)
+    n_known = measured.sum(axis=(1, 2))
+    n_right = measured.trace(axis1=1, axis2=2)
+    chance = tables.sum(axis=1) @ model.class_prior_
+    lead = model.accuracies_ - chance
+    scale = 1.0
+    if is_random:  # least squares, drawn toward 1
+        pull = _IMAGINED_VOTES * np.mean(lead**2) + 1e-12
+        scale = (lead @ (n_right - n_known * chance) + pull) / (
+            lead**2 @ n_known + pull
+        )
+    blind = tables.sum(axis=2, keepdims=True) * tables.sum(axis=1, keepdims=True)
+    measured += n_imagined[:, None, None] * (blind + scale * (tables - blind)).clip(0)
+    n_right += n_imagined * (chance + scale * lead).clip(0, 1)
+    return measured.reshape(counts.shape), n_right / (n_known + n_imagined)
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def _measure(
-    counts: Any, prior: Array, reads_silence: bool, is_borne_out: Mask
-) -> tuple[Array, ...]:
+def _measure(counts: Any, prior: Array, reads_silence: bool) -> dict[str, Any]:
     """Reduce sparse confusion counts, as (members, true * n_classes + voted).
 
     Give each member's accuracy and informativeness, whether its votes surely say next
-    to nothing, and whether they clearly say something.
+    to nothing or clearly say something, and whether they are all for one class.
     """
     n_members = counts.shape[0]
     n_classes = len(prior)
@@ -374,7 +430,7 @@ def _measure(
     usual = prior[voted.argmax(axis=1)] / prior.sum()
     usual[(usual == 0) | (usual == 1)] = np.nan
     noise = np.sqrt(usual * (1 - usual) / n)
-    picks_rows = names_one & (is_borne_out | (right > usual + 3 * noise))
+    picks_rows = names_one & (right > usual + 3 * noise)
     if reads_silence:
         lift = (right - usual) / np.where(right < usual, usual, 1 - usual)
         found = np.where(names_one, lift, found)
@@ -386,7 +442,13 @@ def _measure(
     freedom = ((true > 0).sum(axis=1) - 1) * ((voted > 0).sum(axis=1) - 1)
     follows = stats.chi2.sf(n * (ratios - 1), freedom.clip(1)) < _SIGNIFICANCE
     is_null = (np.abs(found) + 2 * error < _LITTLE) & ~follows & ~picks_rows
-    return right, found, is_null, follows & (found > _CLEAR)
+    return {
+        "accuracy": right,
+        "informativeness": found.round(12) + 0.0,
+        "is_null": is_null,
+        "is_clear": follows & (found > _CLEAR),
+        "names_one": names_one,
+    }
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -399,26 +461,3 @@ def _is_borne_out(votes: OutputTable) -> Mask:
     usual = (n_alike - n_own) / (len(codes) - n_own)
     noise = np.sqrt(usual * (1 - usual) / n_own)
     return agreement > usual + 3 * noise
-
-
-def _has_enough_labels(votes: OutputTable, truth: Indices, enough: int) -> Mask:
-    """Mark the members whose labelled votes are all that they cast, or can stand in."""
-    rows, members, _ = votes.triples()
-    n_known = np.bincount(members, truth[rows] >= 0, len(votes.member_names))
-    is_whole = n_known == np.bincount(members, minlength=len(n_known))
-    if is_whole.all() or n_known.max() < enough:
-        return is_whole
-    voted = np.flatnonzero(votes.has_vote())
-    # On items chosen for their doubt, even good members look no better than chance.
-    if is_unlike_the_rest(votes.vote_shares()[voted], truth[voted] >= 0):
-        return is_whole
-    return is_whole | (n_known >= enough)
-
-
-def _dawid_skene(votes: OutputTable, truth: Indices, n_kinds: int) -> DawidSkene | None:
-    """Fit the richest model that is within the rule's limits, if there is one."""
-    for n_components in sorted({n_kinds, 1}, reverse=True):
-        # Its warnings advise on a rule that the caller has not chosen.
-        with muting_warnings(lambda _: True), suppress(ValueError):
-            return DawidSkene(n_components).fit(as_outputs(votes), truth)
-    return None

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from skcombine import VoteTable
-from skcombine.exceptions import InputWarning, QualityWarning
+from skcombine.exceptions import QualityWarning
 from skcombine.inspection import estimate_mean
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -43,10 +43,11 @@ def test_biased_judges_give_an_honest_and_narrower_interval(low):
 
 
 @pytest.mark.parametrize("confidence", [0.8, 0.99])
-def test_a_judge_that_says_nothing_leaves_students_interval(confidence):
+def test_on_even_grades_a_useless_judge_leaves_nearly_students_interval(confidence):
     _, y, _ = graded()
     found = estimate_mean(np.full(500, 3), y, confidence=confidence)
-    assert found == pytest.approx((np.nanmean(y), *student(y[:60], confidence)))
+    assert found.mean == pytest.approx(np.nanmean(y))
+    assert 1 <= (found.high - found.low) / np.ptp(student(y[:60], confidence)) < 1.1
     assert pickle.loads(pickle.dumps(found)).mean == found.mean
 
 
@@ -91,31 +92,58 @@ def test_tables_with_gaps_in_any_form():
 
 
 @pytest.mark.parametrize("key", [np.negative, np.abs, lambda x: -np.abs(x)])
-def test_chosen_rows_are_warned_of(key):
+def test_on_chosen_rows_the_interval_holds_all_the_same(key):
     scores, _, truth = graded(low=-3)
     y = np.full(500, np.nan)
     chosen = np.argsort(key(scores[:, 0]))[:80]
     y[chosen] = truth[chosen] + np.linspace(0, 0.1, 80)
     with pytest.warns(QualityWarning, match="not a random sample"):
-        estimate_mean(scores[:, 0], y)
+        found = estimate_mean(scores[:, 0], y)
+    assert found.low < truth.mean() < found.high
 
 
-def test_fewer_than_five_labels_that_differ_are_warned_of():
+def test_equally_many_labels_of_each_grade_give_a_bounded_interval():
+    rng = np.random.default_rng(0)
+    truth = rng.choice([1, 2, 3], 3000, p=[0.8, 0.15, 0.05])
+    rows = [np.flatnonzero(truth == grade)[:50] for grade in (1, 2, 3)]
+    y = np.where(np.isin(range(3000), rows), truth, np.nan)
+    with pytest.warns(QualityWarning, match="not a random sample"):
+        found = estimate_mean(truth + rng.normal(0, 0.5, 3000), y)
+    assert 1 <= found.low < truth.mean() < found.high < 1.8
+
+
+def lognormal(rng):
+    truth = rng.lognormal(size=400)
+    return truth * rng.lognormal(0, 0.5, 400), truth, np.exp(0.5)
+
+
+def mostly_ties(rng):
+    """Give differences B - A, and those of a judge that favours B."""
+    truth = rng.choice([-1, 0, 1], 400, p=[0.05, 0.85, 0.1])
+    return np.where(rng.random(400) < 0.2, 1, truth * (truth > 0)), truth, 0.05
+
+
+@pytest.mark.parametrize("draw", [lognormal, mostly_ties])
+def test_the_interval_holds_on_a_skewed_truth(draw):
+    n_held = 0
+    for scores, truth, mean in map(draw, np.random.default_rng(0).spawn(300)):
+        with warnings.catch_warnings(action="ignore", category=QualityWarning):
+            found = estimate_mean(scores, np.where(np.arange(400) < 50, truth, np.nan))
+        n_held += found.low <= mean <= found.high
+    assert n_held >= 0.93 * 300
+
+
+def test_equal_labels_give_an_unbounded_interval():
     scores, y, _ = graded()
-    y[:60] = 0
-    with pytest.warns(QualityWarning, match="Only 0 of the 60"):
-        assert estimate_mean(scores, y) == (0, -np.inf, np.inf)
-    y[:4] = 1, -1, 2, 1
-    with pytest.warns(QualityWarning, match="Only 4 of the 60"):
-        estimate_mean(scores, y)
-    y[4] = 1
-    assert np.isfinite(estimate_mean(scores, y)).all()
+    assert estimate_mean(scores, 0 * y) == (0, -np.inf, np.inf)
 
 
-def test_minus_one_for_no_label_is_warned_of():
+def test_minus_one_for_no_label_is_refused_but_not_as_a_loss():
     scores, y, _ = graded()
-    with pytest.warns(InputWarning, match="None or NaN"):
+    with pytest.raises(ValueError, match="None or NaN"):
         estimate_mean(scores, np.nan_to_num(y, nan=-1))
+    scores, _, truth = graded(low=-1)
+    assert estimate_mean(scores, truth).mean == pytest.approx(truth.mean())
 
 
 @pytest.mark.parametrize(

@@ -154,22 +154,36 @@ def test_a_label_too_rare_to_be_drawn_still_gets_an_interval():
     assert 0.02 < high < 0.15
 
 
-@pytest.mark.parametrize("as_scores", [False, True])
-def test_labels_picked_to_balance_the_classes_are_noticed(as_scores):
-    scores, truth = scoring_judge(2000, rate=0.9)
-    y = only(truth, [*range(100), *range(1900, 2000)])
-    with pytest.warns(UserWarning, match="200 labelled rows are not a random sample"):
-        estimate_rate(scores if as_scores else scores > 1, y, label=1)
+def balanced(is_high, rng):
+    return [rng.choice(np.flatnonzero(own), 50, False) for own in (is_high, ~is_high)]
+
+
+CHOICES = {
+    "balanced labels": lambda truth, lean, rng: balanced(truth == 1, rng),
+    "balanced votes": lambda truth, lean, rng: balanced(lean > 0, rng),
+    "doubtful": lambda truth, lean, rng: np.argsort(abs(lean))[:100],
+    "most suspect": lambda truth, lean, rng: np.argsort(-lean)[:100],
+}
 
 
 @pytest.mark.parametrize("as_scores", [False, True])
-def test_labels_on_the_most_doubtful_rows_are_noticed(as_scores):
-    truth = np.arange(1000) % 2
-    scores = 2 * truth[:, None] - 1 + np.random.default_rng(0).normal(size=(1000, 5))
-    votes = scores if as_scores else scores > 0
-    doubt = abs(votes.mean(axis=1) - votes.mean())
-    with pytest.warns(UserWarning, match="not a random sample"):
-        estimate_rate(votes, only(truth, np.argsort(doubt)[:50]), label=1)
+@pytest.mark.parametrize("choice", CHOICES)
+def test_on_chosen_rows_the_interval_holds_all_the_same(choice, as_scores):
+    trials = []
+    for rng in np.random.default_rng(0).spawn(20):
+        truth = 1 * (np.arange(2000) < 100)
+        shared = 2.4 * truth - 1.2 + rng.normal(0, 0.6, 2000)  # so they share errors
+        scores = shared[:, None] + rng.normal(0, 0.8, (2000, 5))
+        votes = scores if as_scores else scores > 0
+        lean = votes.mean(axis=1) - (0 if as_scores else 0.5)
+        y = only(truth, CHOICES[choice](truth, lean, rng))
+        with pytest.warns(UserWarning, match="100 labelled rows are not a random"):
+            rate, low, high = estimate_rate(votes, y, label=1)
+        assert 0 <= low <= rate <= high <= 1
+        trials.append((low <= 0.05 <= high, high - low))
+    coverage, width = np.mean(trials, axis=0)
+    assert coverage >= 0.95
+    assert width < 0.4 or not choice.startswith("balanced")
 
 
 def test_many_rare_classes_raise_few_false_alarms():
@@ -187,9 +201,13 @@ def test_a_label_that_looks_like_a_huge_number_is_a_class():
     )
 
 
-def test_minus_one_may_mean_unlabelled():
-    with pytest.warns(UserWarning, match="y has -1, which no member votes"):
-        estimate_rate([[0], [1], [1]], [0, 1, -1], label=1)
+def test_minus_one_for_no_label_is_refused_but_not_as_one_of_two_labels():
+    with pytest.raises(ValueError, match="y has -1 on 2 rows"):
+        estimate_rate([[0], [1], [1], [0]], [0, 1, -1, -1], label=1)
+    assert (
+        estimate_rate([[0.2], [0.9], [0.1], [0.3]], [-1, 1, -1, -1], label=1).rate
+        == 0.25
+    )
 
 
 @pytest.mark.parametrize(

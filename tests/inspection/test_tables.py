@@ -88,7 +88,7 @@ def test_members_by_labels_match_scikit_learn():
         youden = recall_score(true, cast, average=None).sum() - 1
         others = X.drop(columns=name).loc[cast.index]
         agreement = others.eq(cast, axis=0).sum().sum() / others.count().sum()
-        expected = [len(cast), np.mean(true == cast), agreement, youden]
+        expected = [len(cast), len(cast), np.mean(true == cast), agreement, youden]
         assert members.loc[name].tolist() == pytest.approx(expected)
 
 
@@ -101,6 +101,28 @@ def test_estimates_are_near_the_truth(labelled):
     found, exact = (member_table(vote_on(X), X, labels) for labels in (some, y))
     for column in "accuracy", "informativeness":
         np.testing.assert_allclose(found[column], exact[column], atol=0.07)
+
+
+def test_busy_and_rare_raters_who_share_their_errors_are_on_one_scale():
+    rng = np.random.default_rng(0)
+    y, is_hard = rng.integers(2, size=4000), rng.random((4000, 1)) < 0.2
+    is_right = (rng.random((4000, 45)) < 0.92) ^ is_hard  # 75% of the time
+    X = np.where(is_right, y[:, None], 1.0 - y[:, None])
+    X[rng.random(X.shape) > np.repeat([0.5, 0.04], [5, 40])] = np.nan
+    found = member_table(vote_on(X), X, np.where(np.arange(4000) < 400, y, np.nan))
+    assert found["n_labelled"] == np.isfinite(X[:400]).sum(axis=0).tolist()
+    for column, true, slack in ("accuracy", 0.75, 0.04), ("informativeness", 0.5, 0.08):
+        busy, rare = np.mean(found[column][:5]), np.mean(found[column][5:])
+        assert abs(busy - rare) < slack
+        assert abs(rare - true) < 1.5 * slack
+
+
+def test_a_fully_labelled_member_keeps_its_accuracy_and_a_constant_one_says_nothing():
+    X, y = crowd()
+    X.iloc[100:, 1] = np.nan
+    found = member_table(vote_on(X), X, np.where(np.arange(600) < 100, y, np.nan))
+    assert found["accuracy"][1] == pytest.approx((X[11] == y).sum() / X[11].count())
+    assert found["informativeness"][4] == pytest.approx(0, abs=1e-9)
 
 
 def test_votes_that_nothing_checks_show_nothing():

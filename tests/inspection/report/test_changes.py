@@ -77,6 +77,15 @@ def test_the_values_are_those_of_the_two_batches():
     assert spread == pytest.approx((old[:, 0].std(), 0))
 
 
+def test_when_every_member_has_moved_the_inputs_are_blamed():
+    old, new = month(1)[0], month(2)[0] / 2 + 0.25
+    report = ensemble_report(soft_vote(), new, reference=old)
+    first, *others = report.to_dict()["changes"]
+    assert (first["member"], first["after"]) == (None, 1)
+    assert named(others) == {"x0", "x1", "x2", "x3"}
+    assert "look first at the inputs" in " ".join(str(report).split())
+
+
 def test_a_member_that_stops_finding_a_rare_class():
     old, new = ((month(seed, 0.01)[0] > 0.95).astype(int) for seed in (1, 2))
     new[:, 2] = 0

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.special import expit
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import recall_score
 from sklearn.naive_bayes import GaussianNB
@@ -17,7 +18,7 @@ from skcombine import (
     VotingCombiner,
     rules,
 )
-from skcombine.inspection import ensemble_report
+from skcombine.inspection import MemberDisplay, ensemble_report
 from skcombine.metrics import make_reject_scorer
 from skcombine.theory import simulate_votes
 from tests.inspection.report.test_report import sentences
@@ -72,6 +73,44 @@ def test_a_cost_model_is_judged_by_cost_so_a_stuck_member_is_not_the_best():
     assert found["by_cost"]["score"] == pytest.approx(BY_COST(model, X, y))
     assert "best member (x1)" in sentences(report)
     assert "accuracy" not in sentences(report)
+
+
+def test_a_cost_model_prints_the_costs_that_the_plot_draws():
+    model, (X, y) = LeastCostClassifierCV(SOFT, **COSTS, cv=2).fit(*loans(0)), loans(1)
+    report, answers = ensemble_report(model, X, y), model.predict(X)
+    cost = np.where(answers < 0, 0.5, (answers != y) * (1 + 9 * y)).mean()
+    drawn = MemberDisplay.from_estimator(model, X, y).points_.get_xdata()
+    text = sentences(report)
+    assert f"mean cost ensemble {cost:.3f} best member (x0) {drawn[0]:.3f}" in text
+    assert f"always 0 {10 * y.mean():.3f}" in text
+    assert f"against {drawn[0]:.3f}" in text
+    low, high = report.to_dict()["by_cost"]["gap_interval"]
+    assert f"interval is {-high:+.3f} to {-low:+.3f}" in text
+
+
+def test_members_that_never_favour_the_rare_class_are_compared_by_their_decisions():
+    X, y = loans(0, noises=(0.2, 0.25), n_rows=3000)
+    X = np.column_stack([X, X[:, 0]]) / 3
+    model = LeastCostClassifierCV(SOFT, error_cost={1: 10}, cv=2).fit(X, y)
+    decided = [
+        LeastCostClassifierCV(
+            FrozenEstimator(clone(SOFT).fit(own, y)), error_cost={1: 10}
+        )
+        .fit(own, y)
+        .predict(own)
+        for own in X.T[:2, :, None]
+    ]
+    assert X.max() < 0.5
+    assert np.mean(decided[0] == decided[1]) < 0.95
+    pairs = ensemble_report(model, X, y).to_dict()["near_copies"]
+    assert [pair["members"] for pair in pairs] == [["x0", "x2"]]
+
+
+def test_two_members_that_always_give_one_answer_are_no_near_copies():
+    y = np.arange(100) % 2
+    votes = np.column_stack([y, 0 * y, 0 * y])
+    vote = VotingCombiner("precomputed", classes=[0, 1]).fit(votes)
+    assert ensemble_report(vote, votes, y).to_dict()["near_copies"] == []
 
 
 def test_a_score_that_jumps_at_its_floor_gets_the_interval_of_an_accuracy():

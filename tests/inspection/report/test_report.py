@@ -300,7 +300,7 @@ def test_a_hundred_members_fit_on_a_screen():
 def test_names_stay_text():
     long = "a very long name that goes on and on, number 7"
     names = ["<b>x</b>", "$5_$", "two\nlines", long]
-    report = ensemble_report(*binary_vote([[1, 1, 0, 0], [0, 0, 1, 0]] * 2, names))
+    report = ensemble_report(*binary_vote([[1, 1, 0, 0]] * 3 + [[0, 0, 1, 0]], names))
     page = Page(report)
     assert "b" not in page.tags
     assert {"<b>x</b>", "$5_$", "<b>x</b> and $5_$", long} <= set(page.texts)
