@@ -2,8 +2,8 @@
 
     python benchmarks/guarantees.py [PART ...] [--data FOLDER]
 
-Each part's docstring gives its method. The parts real_drift, rates and means need the
-real votes, which loader.py names and credits.
+Each part's docstring gives its method. The parts real_drift, rates, chosen_rates and
+means need the real votes, which loader.py names and credits.
 """
 
 import warnings
@@ -11,7 +11,7 @@ from functools import partial
 
 import loader
 import numpy as np
-from harness import main, show
+from harness import main, show, target
 from scipy.special import softmax
 from scipy.stats import binomtest, ttest_1samp
 from sklearn.frozen import FrozenEstimator
@@ -331,6 +331,58 @@ def rates(run):
     show("estimate_rate", rows, columns, 3)
 
 
+def chosen_rows(choice, truth, leaning, n_labels, rng):
+    """Choose rows to label; ``leaning`` is positive where the judges favour 1."""
+    order = rng.permutation(len(truth))
+    if choice == "doubtful":
+        return order[np.argsort(abs(leaning[order]), kind="stable")[:n_labels]]
+    if choice == "most suspect":
+        return order[np.argsort(-leaning[order], kind="stable")[:n_labels]]
+    is_high = (truth == 1 if choice == "balanced labels" else leaning > 0)[order]
+    return np.r_[order[is_high][: n_labels // 2], order[~is_high][: n_labels // 2]]
+
+
+def chosen_panels(run, rng):
+    truth = 1 * (rng.random(3000) < 0.05)
+    shared = 2.4 * truth - 1.2 + rng.normal(0, 0.6, 3000)
+    scores = shared[:, None] + rng.normal(0, 0.8, (3000, 5))
+    yield "5 votes", 1 * (scores > 0), truth, np.mean(scores > 0, axis=1) - 0.5
+    yield "5 scores", scores.round(2), truth, scores.mean(axis=1)
+    grades, truth = loader.panel(run, "judges/llmjudge_trec23")[:2]
+    rows = rng.integers(len(truth), size=3000)
+    votes = 1 * (grades[rows, ::4] == truth.max())
+    yield (
+        "TREC's top grade",
+        votes,
+        1 * (truth[rows] == truth.max()),
+        votes.mean(1) - 0.5,
+    )
+
+
+def chosen_rates(run):
+    """Count how often estimate_rate's interval holds on 100 labels that were chosen.
+
+    Each trial draws a new panel: five judges who share their errors on a class of 5%,
+    or real judges. Coverage is counted in the trials where the choice was noticed.
+    """
+    choices = "balanced labels", "balanced votes", "doubtful", "most suspect"
+    trials = {}
+    for rng in np.random.default_rng(0).spawn(run.size(200, 1)):
+        for name, votes, truth, leaning in chosen_panels(run, rng):
+            table = VoteTable.from_wide(votes)
+            for choice in choices:
+                rows = chosen_rows(choice, truth, leaning, 100, rng)
+                y = np.where(np.isin(range(len(truth)), rows), truth, np.nan)
+                with warnings.catch_warnings(record=True, action="always") as caught:
+                    _, low, high = estimate_rate(table, y, label=1)
+                holds = low <= truth.mean() <= high if caught else np.nan
+                found = bool(caught), holds, high - low
+                trials.setdefault(f"{name}, {choice}", []).append(found)
+    rows = {case: np.nanmean(found, axis=0) for case, found in trials.items()}
+    table = show("estimate_rate", rows, ["noticed", "coverage", "width"], 3)
+    target("least coverage", table["coverage"].min(), at_least=0.95)
+
+
 def graded_panels(run):
     rng = np.random.default_rng(0)
     scores, truth = loader.panel(run, "judges/llmjudge_trec23")[:2]
@@ -354,8 +406,20 @@ def graded_panels(run):
     yield "win, tie or loss", judge(wins).round().clip(-1, 1), wins
     skewed = rng.lognormal(size=2000)
     yield "lognormal", judge(skewed), skewed
+    yield "lognormal, useless judges", rng.permutation(judge(skewed)), skewed
     slips = np.where(rng.random(2000) < 0.02, -10, change)
     yield "differences, 2% large losses", judge(slips), slips
+    # Two models' marks tie on most questions. The judge marks by a third model's
+    # answers, and that is the one which sides most with the second.
+    answers, truth = loader.panel(run, "judges/mmlu_pro")[:2]
+    marks = 1 * (answers == truth[:, None]).T
+    ties = np.mean(marks[:, None] == marks, axis=2)
+    a, b = np.unravel_index(abs(ties - 0.85).argmin(), ties.shape)
+    gaps = 1 * (answers == answers[:, [b]]) - (answers == answers[:, [a]])
+    favour = gaps.mean(axis=0)
+    favour[[a, b]] = -1
+    name = f"MMLU-Pro, B - A, {ties[a, b]:.0%} ties"
+    yield name, gaps[:, [favour.argmax()]], marks[b] - marks[a]
 
 
 def mean_trial(scores, truth, n_labels, rng):
@@ -376,19 +440,20 @@ def means(run):
     """Count how often estimate_mean's 95% interval holds the mean of all rows.
 
     The peer is Student's interval from the labels alone. A simulation has 2,000 rows
-    and three judges, who are biased and share part of their noise. The last two truths
+    and three judges, who are biased and share part of their noise. The last four truths
     are skewed.
     """
     rows = {}
     for name, scores, truth in graded_panels(run):
         trial = partial(mean_trial, VoteTable.from_wide(scores), truth)
-        for n_labels in run.size([30, 100], [30]):
+        for n_labels in run.size([30, 50, 100], [30]):
             rng = np.random.default_rng(n_labels)
             trials = [trial(n_labels, rng) for _ in range(run.size(400, 1))]
             *shares, width, alone = np.mean(trials, axis=0)
             rows[f"{name}, {n_labels} labels"] = [*shares, width / alone]
     columns = ["coverage", "labels alone", "warned", "width / theirs"]
-    show("estimate_mean", rows, columns, 3)
+    table = show("estimate_mean", rows, columns, 3)
+    target("least coverage", table["coverage"].min(), at_least=0.93)
 
 
 PARTS = [
@@ -397,6 +462,7 @@ PARTS = [
     drift,
     real_drift,
     rates,
+    chosen_rates,
     means,
 ]
 

@@ -31,6 +31,7 @@ from skcombine._labels import (
     choose_reject_label,
     distinct,
     is_rejected,
+    refuse_placeholders,
 )
 from skcombine._sklearn import as_array, final_estimator
 from skcombine._types import Array, Data, Floats, Mask
@@ -339,6 +340,8 @@ class _RejectScorer(VersionedMixin):
         truth = check_labels(y_true, "y_true")
         final = final_estimator(estimator)
         refuse_free_form(final)
+        known = getattr(final, "classes_", truth)
+        refuse_placeholders("y_true", distinct(truth), "fit with it", list(known))
         reject_label = _reject_label_of(final, truth)
         answers, is_answered = _split_answers(truth, estimator.predict(X), reject_label)
         weight = check_sample_weight(sample_weight, len(truth))

@@ -58,10 +58,8 @@ def changes_between(old: Predictions, new: Predictions) -> list[dict[str, Any]]:
                 changes[name] = found[name]
                 del pairs[name]
     if len(changes) > max(n_compared / 2, 1):  # then what they share has changed
-        share = len(changes) / n_compared
-        changes = {
-            None: [(np.inf, "share of members that changed", 0, share)]
-        } | changes
+        what = "share of members that changed"
+        changes = {None: [(1, what, 0, len(changes) / n_compared)], **changes}
     changes.setdefault(None, []).extend(drift.of_ensemble())
     return [
         {"member": name, "what": what, "before": before, "after": after}

@@ -112,9 +112,9 @@ def compare_rules(
         It prints as text or HTML. `to_dict()` gives the columns "rule", "score",
         "gain", "gain_low" and "gain_high", best first. The gain is over the row "best
         member". Its 95% interval is a jackknife over up to 30 blocks of rows or groups,
-        widened by Bonferroni's method for the number of rules, and infinite if it
-        cannot be estimated. `best_rule` is the best rule, unfitted, even if that member
-        leads.
+        widened by Bonferroni's method for the number of rules, and further if the folds
+        differ on the best member. It is infinite if it cannot be estimated. `best_rule`
+        is the best rule, unfitted, even if that member leads.
 
     Examples
     --------
@@ -166,13 +166,13 @@ def compare_rules(
         folds = _Folds(plain, rows, labels, fit_params, cv, own, rules)
         answers = folds.rule_answers(scorer, alpha, with_gaps)
         scorer.score(next(iter(answers.values())))  # shows what the scorer reads
-        member, constant, notes = folds.member_answers(scorer, alpha)
+        member, constant, wavering, notes = folds.member_answers(scorer, alpha)
         units = None if groups is None else as_array(groups).astype(str)
-        columns = _gains(member, answers, scorer, units)
+        columns = _gains(member, answers, scorer, units, wavering)
         # A rule can beat the best member just by knowing the class mix.
         like_constant = set()
         if scorer.if_defined(constant) > scorer.score(member):
-            lines = records(_gains(constant, answers, scorer, units))
+            lines = records(_gains(constant, answers, scorer, units, 0))
             like_constant = {line["rule"] for line in lines if line["gain_low"] <= 0}
     if given.alpha is not None and alpha is None:
         notes.append(
@@ -289,10 +289,11 @@ class _Folds:
 
     def member_answers(
         self, scorer: Scorer, alpha: Any
-    ) -> tuple[Answers, Answers, list[str]]:
+    ) -> tuple[Answers, Answers, float, list[str]]:
         """Let the best member on each fold's training rows answer its test rows.
 
-        Also give the answers of a member that never votes, and notes for the reader.
+        Also give the answers of a member that never votes, the share of the folds that
+        did not choose the usual member, and notes for the reader.
         """
         parts = []
         constants = []
@@ -322,7 +323,7 @@ class _Folds:
             "with few labels that can be several points. The intervals allow for that "
             "pick."
         )
-        return answers, joined(constants), [note, caution]
+        return answers, joined(constants), 1 - n_won / len(parts), [note, caution]
 
     def left_out(self) -> list[str]:
         """Say which rules dropped out, and why."""
@@ -514,7 +515,11 @@ def _alone(member: Member, part: Validation, alpha: Any) -> Answers:
 
 
 def _gains(
-    baseline: Answers, rules: dict[str, Answers], scorer: Scorer, groups: Array | None
+    baseline: Answers,
+    rules: dict[str, Answers],
+    scorer: Scorer,
+    groups: Array | None,
+    wavering: float,
 ) -> dict[str, list[Any]]:
     """Give the table's columns, best first. The baseline wins a tie."""
     every = {_BEST_MEMBER: baseline, **rules}
@@ -526,6 +531,9 @@ def _gains(
     # Two that never differed here may yet differ on the next row.
     margins = [margin_of(own - base, 0.025 / len(rules), 1 / n_units) for own in others]
     margin = np.nan_to_num([0, *margins], nan=np.inf, posinf=np.inf)
+    # A choice of member that changes with the fold ties each fold's score to the other
+    # folds' rows, which can up to double the variance. The jackknife cannot see that.
+    margin *= np.sqrt(1 + wavering)
     gains = scores - scores[0]
     columns = {
         "rule": np.array([*every]),

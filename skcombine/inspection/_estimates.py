@@ -211,7 +211,7 @@ def estimate_mean(scores: Data, y: ArrayLike, *, confidence: float = 0.95) -> _M
     t = _quantile(level, rows)
     # A sample that missed the rare extreme values also has too small a spread. So the
     # extremes count twice, and the first term of Edgeworth's series allows for skew.
-    spread = np.append(truth, ends).std(ddof=1)
+    spread = float(np.append(truth, ends).std(ddof=1))
     for_skew = abs(stats.skew(truth)) * (2 * t**2 + 1) / (6 * math.sqrt(len(rows)))
     margin = float((t + for_skew) * spread / math.sqrt(worth))
     return _Mean(mean, mean - margin, mean + margin)
@@ -241,16 +241,15 @@ def _read(votes: Data, y: Any, label: Any = None) -> tuple[OutputTable, Indices,
     rows = np.flatnonzero(are_labelled(given))
     refuse_placeholders("y", set(given[rows].tolist()), "give it another name")
     meanings = np.fromiter(map(meaning_of, given[rows].tolist()), object)
-    is_label = np.not_equal(meanings, None)
-    if is_label.sum() < 2:
+    if len(rows) < 2:
         raise ValueError(
-            f"y has a true label on {is_label.sum()} of its rows, which is too few for "
-            "an interval. Label 30 or more rows, drawn at random."
+            f"y has a true label on {len(rows)} of its rows, which is too few for an "
+            "interval. Label 30 or more rows, drawn at random."
         )
     outputs = read_votes(table)
-    if is_label.sum() == len(table) and label != -1:
+    if len(rows) == len(table) and label != -1:
         _refuse_minus_one(meanings, outputs.classes)
-    return outputs, rows[is_label], meanings[is_label]
+    return outputs, rows, meanings
 
 
 def _refuse_minus_one(labels: Array, voted: Array) -> None:

@@ -15,7 +15,7 @@ from skcombine._core.view import unwrap
 from skcombine._data.outputs import OutputTable, positions_by_member
 from skcombine._data.scores import are_probabilities
 from skcombine._decision import TIE_SLACK, Lead
-from skcombine._labels import Codec, check_same_kind, distinct
+from skcombine._labels import Codec, check_same_kind, distinct, placeholders
 from skcombine._sklearn import as_array, count_rows, take_rows
 from skcombine._types import Array, Codes, Data, Floats, Indices, Mask
 from skcombine.inspection._scores import Answers, Scorer
@@ -308,12 +308,14 @@ def _encode(labels: Array, classes: Array, allow_others: bool) -> Codes:
     # The codec forgives a vote's spelling. True labels must be exact, as in `score`.
     is_other = classes.take(truth, mode="clip") != labels
     if is_other.any():
+        others = distinct(labels[is_other]).tolist()
         found = (
-            f"y has {listing(distinct(labels[is_other]))} on {is_other.sum()} of its "
+            f"y has {listing(others)} on {is_other.sum()} of its "
             f"{len(labels)} rows, but the classes are {listing(classes)}. Correct "
-            "those labels, leave them out, or fit again with them among the classes."
+            "those labels, put None where a row has no label, or fit again with them "
+            "among the classes."
         )
-        if not allow_others:
+        if not allow_others or -1 in others or placeholders(others):
             raise ValueError(found)
         warn(f"{found} Here, every vote on those rows counts as wrong.")
     truth[is_other] = codec.unknown

@@ -81,8 +81,9 @@ def ensemble_report(
         The rows, in the form that `estimator` predicts from.
     y : array-like of shape (n_rows,), default=None
         Their true labels. Rows where it is None or NaN are left out, and the report
-        says how many. A label that is no class counts as wrong for all, with a warning.
-        Without `y`, the report shows how far the members agree.
+        says how many. A label that is no class counts as wrong for all, with a warning,
+        but is refused if it is -1 or text such as "N/A". Without `y`, the report shows
+        how far the members agree.
     scoring : str or callable, default=None
         The name of a scikit-learn scorer, or a scorer; None is accuracy. It ranks the
         members, and decides the advice on leaving one out. The ensemble has to answer

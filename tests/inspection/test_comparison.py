@@ -254,6 +254,21 @@ def test_the_interval_is_a_paired_t_over_groups_widened_for_the_rules():
     assert_allclose([table["gain_low"][1], table["gain_high"][1]], expected)
 
 
+def test_the_interval_is_wider_if_the_folds_differ_on_the_best_member():
+    y, groups = np.arange(200) % 2, np.arange(200) // 10
+    is_right = np.random.default_rng(0).random((200, 3)) < 0.7
+    is_right[:100, 0] = is_right[100:, 1] = True  # each is the best on one half
+    votes = np.where(is_right, y[:, None], 1 - y[:, None])
+    options = {"rules": [rules.Vote()], "groups": groups, "cv": [*KFold(2).split(y)]}
+    table = compare_rules(Combiner("precomputed"), votes, y, **options).to_dict()
+    chosen = np.r_[is_right[:100, 1], is_right[100:, 0]]
+    gains = (1.0 * (is_right.sum(axis=1) > 1) - chosen).reshape(20, 10).mean(axis=1)
+    paired = np.ptp(stats.ttest_1samp(gains, 0).confidence_interval())
+    assert table["gain_high"][0] - table["gain_low"][0] == pytest.approx(
+        paired * 1.5**0.5
+    )
+
+
 def test_a_rule_that_never_differed_from_the_member_is_not_taken_for_its_equal():
     votes, y = simulate_votes([0.8], 100, random_state=0)
     table = compare_rules(
