@@ -212,7 +212,9 @@ def estimate_mean(scores: Data, y: ArrayLike, *, confidence: float = 0.95) -> _M
     # A sample that missed the rare extreme values also has too small a spread. So the
     # extremes count twice, and the first term of Edgeworth's series allows for skew.
     spread = float(np.append(truth, ends).std(ddof=1))
-    for_skew = abs(stats.skew(truth)) * (2 * t**2 + 1) / (6 * math.sqrt(len(rows)))
+    for_skew = (
+        abs(float(stats.skew(truth))) * (2 * t**2 + 1) / (6 * math.sqrt(len(rows)))
+    )
     margin = float((t + for_skew) * spread / math.sqrt(worth))
     return _Mean(mean, mean - margin, mean + margin)
 

@@ -10,7 +10,7 @@ from scipy import stats
 from sklearn.metrics import check_scoring, make_scorer, recall_score
 
 from skcombine._checks import add_note, show
-from skcombine._labels import choose_reject_label, distinct, with_reject_label
+from skcombine._labels import Codec, choose_reject_label, distinct, with_reject_label
 from skcombine._scoring import Replay, check_scorer, try_named_scorer
 from skcombine._sklearn import take_rows, with_zero_division
 from skcombine._types import Array, Data, Floats, Indices
@@ -62,9 +62,10 @@ class Scorer:
         weight: Floats | None = None,
         drops_classes: bool = False,
     ) -> None:
+        self.labels = distinct(y)
         if scoring is not None:
             check_scorer(scoring)
-            try_named_scorer(scoring, distinct(y))
+            try_named_scorer(scoring, self.labels)
         self.scoring = scoring
         self.scorer = _without_warnings(scoring or "accuracy")
         self.X = X
@@ -75,12 +76,20 @@ class Scorer:
         self.sees_abstentions = isinstance(scoring, _RejectScorer)
         self.drops_classes = drops_classes and not self.sees_abstentions
         self.has_read_proba = False
+        # Metrics sort text slowly, and one given by its name needs only its order.
+        is_by_order = isinstance(scoring, str) and isinstance(y[0], str)
+        self.places = Codec(self.labels).encode(y) if is_by_order else None
 
     def score(self, answers: Answers) -> float:
         """Score some answers, or raise with the reason."""
         classes = answers.classes
         rows = answers.rows
-        y = self.y[rows]
+        if self.places is None:
+            y = self.y[rows]
+        else:
+            known = np.union1d(classes, self.labels)
+            y = known.searchsorted(self.labels)[self.places[rows]]
+            classes = known.searchsorted(classes)
         labels = classes[answers.forced]
         weight = None if self.weight is None else self.weight[rows]
         if not np.any(len(rows) if weight is None else weight):
