@@ -210,13 +210,13 @@ def estimate_mean(scores: Data, y: ArrayLike, *, confidence: float = 0.95) -> _M
     mean, worth = _corrected_mean(votes, scores, rows, truth, unit=variance)
     t = _quantile(level, rows)
     # A sample that missed the rare extreme values also has too small a spread. So the
-    # extremes count twice, and the first term of Edgeworth's series allows for skew.
-    spread = float(np.append(truth, ends).std(ddof=1))
-    for_skew = (
-        abs(float(stats.skew(truth))) * (2 * t**2 + 1) / (6 * math.sqrt(len(rows)))
-    )
-    margin = float((t + for_skew) * spread / math.sqrt(worth))
-    return _Mean(mean, mean - margin, mean + margin)
+    # extremes count twice, and the side of the long tail gets twice the first term of
+    # Edgeworth's series, since a sample understates its skew too.
+    error = float(np.append(truth, ends).std(ddof=1)) / math.sqrt(worth)
+    tail = float(stats.skew(truth)) * (2 * t**2 + 1) / (3 * math.sqrt(len(rows)))
+    low = mean - (t - min(tail, 0)) * error
+    high = mean + (t + max(tail, 0)) * error
+    return _Mean(mean, low, high)
 
 
 def _as_table(scores: Data) -> Data:
