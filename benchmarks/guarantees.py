@@ -420,6 +420,8 @@ def graded_panels(run):
     favour[[a, b]] = -1
     name = f"MMLU-Pro, B - A, {ties[a, b]:.0%} ties"
     yield name, gaps[:, [favour.argmax()]], marks[b] - marks[a]
+    even = rng.integers(1, 6, 2000)
+    yield "even grades, useless judges", rng.permutation(judge(even)), even
 
 
 def mean_trial(scores, truth, n_labels, rng):
@@ -440,8 +442,8 @@ def means(run):
     """Count how often estimate_mean's 95% interval holds the mean of all rows.
 
     The peer is Student's interval from the labels alone. A simulation has 2,000 rows
-    and three judges, who are biased and share part of their noise. The last four truths
-    are skewed.
+    and three judges, who are biased and share part of their noise. MMLU-Pro's interval
+    is unbounded in the trials where all labels are ties.
     """
     rows = {}
     for name, scores, truth in graded_panels(run):
@@ -454,6 +456,8 @@ def means(run):
     columns = ["coverage", "labels alone", "warned", "width / theirs"]
     table = show("estimate_mean", rows, columns, 3)
     target("least coverage", table["coverage"].min(), at_least=0.93)
+    widths = table.filter(like="even grades", axis=0)["width / theirs"]
+    target("width on even grades", widths.max(), at_most=1.1)
 
 
 PARTS = [
