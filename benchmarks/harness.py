@@ -29,13 +29,17 @@ class Run:
     cache: Path | None
     tiny: bool
     scratch: Path
+    options: argparse.Namespace
 
     def size(self, full, tiny):
         return tiny if self.tiny else full
 
 
-def main(description, parts):
-    """Run the parts that the command line names, or all. Each takes a Run."""
+def main(description, parts, **options):
+    """Run the parts that the command line names, or all. Each takes a Run.
+
+    The keywords name a script's own options, and give their help.
+    """
     parts = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -45,6 +49,8 @@ def main(description, parts):
     add("--data", type=Path, help="the folder of real votes that loader.py describes")
     add("--cache", type=Path, help="a folder to keep the KEEL members' outputs in")
     add("--tiny", action="store_true", help="only try the code, on generated input")
+    for name, text in options.items():
+        add(f"--{name}", help=text)
     given = parser.parse_args()
     if unknown := set(given.parts) - set(parts):
         parser.error(f"unknown parts {sorted(unknown)}; choose from {list(parts)}")
@@ -54,7 +60,7 @@ def main(description, parts):
         f"{sklearn.__version__}"
     )
     with tempfile.TemporaryDirectory() as scratch:
-        run = Run(given.data, given.cache, given.tiny, Path(scratch))
+        run = Run(given.data, given.cache, given.tiny, Path(scratch), given)
         for name in given.parts or parts:
             print(f"\n== {name}", flush=True)
             try:

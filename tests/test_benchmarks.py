@@ -40,3 +40,8 @@ def test_every_part_prints_figures(run, script):
 def test_a_part_without_its_data_is_skipped_by_name(run, tmp_path):
     _, printed = run("labels", "crowds", "--data", str(tmp_path))
     assert "== crowds\nskipped: it needs --data FOLDER, with crowd/" in printed
+
+
+def test_the_sweep_times_two_checkouts(run):
+    _, printed = run("sweep", "releases", "--tiny", "--against", str(FOLDER.parent))
+    assert re.search(r"VoteTable.align( +\d+\.\d){4}\n", printed)
