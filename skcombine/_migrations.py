@@ -110,6 +110,7 @@ def _migrate(loaded: Any, version: int) -> None:
         make_vetoes_finite(state["_evidence_"], state["_bias_"], state["_gaps_"])
     elif isinstance(loaded, Auto):
         state["_reads_silence_"] = state["silence"] == "evidence"
+        _add_reach(state["_scales_"])
     elif isinstance(loaded, LearnedSoftVote):
         state["_factors_"] = state["_factors_"].reshape(2, -1).T
     elif isinstance(loaded, DecidingWrapper) and version < 3:
@@ -122,6 +123,20 @@ def _migrate(loaded: Any, version: int) -> None:
         elif alpha is None:
             alpha = dict(zip(loaded.classes_, floors.round(6), strict=True))
         state["_alpha_"] = alpha
+
+
+def _add_reach(scales: dict[str, Any]) -> None:
+    """Take the range of Auto's confidences and lone scores from their quantiles."""
+    is_watched = scales["rank"]
+    quantiles = scales.get("quantiles", 0.0)
+    if "offset" in scales:
+        is_lone = scales["offset"].any(axis=1)
+        quantiles = np.where(is_lone[:, None], scales["score quantiles"], quantiles)
+        is_watched = is_watched | is_lone
+    if is_watched.any():
+        scales["reach"] = np.abs(quantiles).max(axis=1).clip(scales["rank"])
+        scales["n_stated"] = scales["n_votes"] * is_watched
+        scales["shares"] = np.mean(np.abs(quantiles - 0.5) <= 0.5, axis=1) > 0.5
 
 
 def _move_state_to_rule(combiner: Any) -> None:

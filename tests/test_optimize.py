@@ -1,19 +1,30 @@
-"""A fit leaves the process's thread pools as it found them."""
+"""A fit leaves the process's thread pools alone."""
 
-from concurrent.futures import ThreadPoolExecutor
+import sys
 
-from threadpoolctl import threadpool_info, threadpool_limits
+import numpy as np
+import pytest
+from threadpoolctl import ThreadpoolController
 
-from skcombine import Combiner, rules
-from skcombine.theory import simulate_votes
+from skcombine import rules
+from tests.rules.panels import noisy_scores
 
 
-def test_fits_side_by_side_restore_the_number_of_blas_threads():
-    def fit(seed):
-        votes, y = simulate_votes([0.7] * 9, 2000, n_classes=5, random_state=seed)
-        return Combiner("precomputed", rules.Auto()).fit(votes, y)
+@pytest.mark.parametrize("rule", [rules.Auto(), rules.LocalSoftVote()], ids=str)
+def test_blas_keeps_its_threads_all_through_a_fit(rule):
+    scores, y = noisy_scores(100)
+    X = np.random.default_rng(0).normal(size=(100, 9))
+    outputs = rules.Outputs(scores, range(scores.shape[2]), X=X)
+    blas = ThreadpoolController().select(user_api="blas")
+    seen = set()
 
-    with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
-        before = threadpool_info()
-        list(pool.map(fit, range(16)))
-        assert threadpool_info() == before
+    def look(*_):
+        seen.update(library.num_threads for library in blas.lib_controllers)
+
+    with blas.limit(limits=2):
+        sys.setprofile(look)  # at every call and return
+        try:
+            rule.fit(outputs, y).support(outputs)
+        finally:
+            sys.setprofile(None)
+    assert 1 not in seen

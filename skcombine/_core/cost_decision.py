@@ -15,7 +15,12 @@ from skcombine._labels import code_type
 from skcombine._types import Codes, Floats, Indices, Mask
 from skcombine.metrics import make_reject_scorer
 from skcombine.rules._base import Engine
-from skcombine.rules._fitter import affordable_rows, fit_factors
+from skcombine.rules._fitter import (
+    fit_factors,
+    merged_weight,
+    row_keys,
+    thinned,
+)
 
 #: A vote share can be 0, which has no logarithm, and a posterior can be rightly tiny.
 #: So the number that is added first is fitted too.
@@ -90,8 +95,10 @@ class LeastCost:
 
     def fitted(self, proba: Floats, truth: Indices, weight: Floats) -> Self:
         """Fit one factor on log P and one bias per class, with the likeliest offset."""
-        rows = affordable_rows(weight > 0, 8 * proba.shape[1])
-        proba, truth, weight = proba[rows], truth[rows], as_counts(weight)[rows]
+        keys = row_keys(np.ascontiguousarray(proba).view(np.uint32).T)
+        weight = merged_weight(keys, truth, as_counts(weight))
+        rows, weight = thinned(weight, 8 * proba.shape[1])
+        proba, truth = proba[rows], truth[rows]
         fits = []
         for offset in _OFFSETS:
             logs = np.log(proba + offset)

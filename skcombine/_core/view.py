@@ -86,7 +86,7 @@ class View:
             table = self.needed_outputs(X)
             engine = self.engine(table)
             codes = self._decided(engine, table)
-        engine.warn_of_changes(table, bool(self.members))
+        engine.check_outputs(table, bool(self.members))
         if engine.defaulted:
             self._warn_of_defaults(engine, len(table))
         answers = self.named(codes)
@@ -236,7 +236,7 @@ class View:
 
     def _checked_engine(self, table: OutputTable) -> Engine:
         engine = self.engine(table)
-        engine.warn_of_changes(table, bool(self.members))
+        engine.check_outputs(table, bool(self.members))
         return engine
 
     def _decided(self, engine: Engine, table: OutputTable) -> Codes:

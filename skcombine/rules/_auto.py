@@ -14,10 +14,12 @@ from skcombine._data.scores import are_probabilities
 from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.rules._auto_terms import (
     AutoForm,
+    check_reach,
     designs_of,
     margin_quantiles,
     mean_rank,
     measure,
+    measure_reach,
     order_shapes,
     probability_tables,
 )
@@ -40,9 +42,10 @@ from skcombine.rules._fitter import (
     Coefficients,
     Design,
     Named,
-    affordable_rows,
     fit_penalised,
+    merged,
     softmax_loss,
+    thinned,
 )
 from skcombine.rules._linear import padded
 from skcombine.rules._naive_bayes import warn_of_telling_silence
@@ -85,6 +88,11 @@ class Auto(LearningRule):
     It reads a vote's confidence by its rank among that member's validation
     confidences, and a vote that lacks one counts as a middling one. A member that had
     no validation vote, or is new in a `VoteTable`, counts as the average member.
+
+    Keep each member on the scale that it had in `fit`. A batch is refused if over a
+    fifth of a member's stored scores or confidences, and more than luck explains, are
+    over twice its largest in `fit`. One outlier never is. There is a warning if the
+    confidences are gone, or if 20 numbers or more have all shrunk to between 0 and 1.
 
     If wrong votes are clearly too often next to the truth in the order of `classes_`,
     the classes are taken as grades, and each member's offset is learned too.
@@ -165,6 +173,10 @@ class Auto(LearningRule):
         else:
             self._coefficients_ = self._fit_without_labels(table, weight, trust)
         self._bias_ = self._coefficients_.pop("bias")
+        is_score = np.array(self.levels_) == "score"
+        is_ranked = self._scales_["rank"]
+        if np.any(is_score | is_ranked):  # on all rows: the labelled may be doubtful
+            self._scales_ |= measure_reach(table, is_score, is_ranked)
 
     def _fit_without_labels(
         self, table: OutputTable, weight: Floats, trust: float
@@ -206,10 +218,10 @@ class Auto(LearningRule):
         weight = weight * self._class_weights(table.classes, counts)[truth]
         is_small = len(levels) * table.n_classes**2 <= _MOST_TABLE_CELLS
         has_tables = is_small and set(levels) != {"probability"}
-        rows = _rows_to_fit(table, weight, self._reads_silence_, has_tables)
+        table, truth, weight = merged(table, truth, weight)
+        rows, weight = _rows_to_fit(table, weight, self._reads_silence_, has_tables)
         table = table.block(rows)
         truth = truth[rows]
-        weight = weight[rows]
         scales = self._scales_
         scales |= measure(table, truth, weight, levels, ~is_telling)
         fitted = _fit_coefficients(table, truth, weight, scales, has_tables, trust)
@@ -224,7 +236,7 @@ class Auto(LearningRule):
         """Mark the members whose silence is evidence, and settle that of whole rows."""
         is_telling = np.full(len(self.levels_), self.silence == "evidence")
         self._reads_silence_ = self.silence == "evidence"
-        if self.silence == "auto":
+        if self.silence == "auto" and votes.votes_per_row().min() < len(is_telling):
             cast = votes_by_class(votes, weight)
             counts = np.bincount(truth + 1, weight, votes.n_classes + 1)[1:] + 1
             is_telling = _name_one_class(cast, counts / counts.sum())
@@ -305,16 +317,22 @@ class Auto(LearningRule):
                 f"{len(self._bias_)} classes; got {n_members} members' outputs for "
                 f"{table.n_classes}. Give it the same kind of outputs, or fit again."
             )
-        if (margins := self._scales_.get("margins")) is not None:
-            return FormulaEngine(partial(mean_rank, margins), table, 2 * n_members)
-        if not (self._has_labels_ or "label" in self.levels_):
-            are_scores = "score" in self.levels_
-            return engine_of(Borda() if are_scores else SoftVote(), table)
         fitted, scales = self._with_unseen(n_members)
-        fitted["bias"] = self._bias_
-        form = AutoForm(fitted, scales, table, self._reads_silence_)
-        form.tie_order = self._tie_order_
-        return form
+        engine: Engine
+        if "margins" in scales:
+            formula = partial(mean_rank, scales["margins"])
+            engine = FormulaEngine(formula, table, 2 * n_members)
+        elif self._has_labels_ or "label" in self.levels_:
+            engine = AutoForm(
+                fitted | {"bias": self._bias_}, scales, table, self._reads_silence_
+            )
+            engine.tie_order = self._tie_order_
+        else:
+            return engine_of(Borda() if "score" in self.levels_ else SoftVote(), table)
+        if "reach" in scales:
+            is_score = np.array(self.levels_) == "score"
+            engine.watch = partial(check_reach, scales, is_score)
+        return engine
 
     def _with_unseen(self, n_members: int) -> tuple[Named, Named]:
         """Give the coefficients and scales, with unseen members as average voters."""
@@ -347,15 +365,15 @@ def _name_one_class(cast: Floats, shares: Floats) -> Mask:
 
 def _rows_to_fit(
     table: OutputTable, weight: Floats, with_silent: bool, has_tables: bool
-) -> Indices:
-    """Pick the usable validation rows, or as many as the terms have room for."""
+) -> tuple[Indices, Floats]:
+    """Give as many usable rows as the terms have room for, and their weights."""
     is_usable = table.shared_rows(with_silent) & (weight > 0)
     n_votes = table.votes_per_row()[is_usable]
     n_members = len(table.member_names)
     n_classes = table.n_classes
     per_vote = n_classes if has_tables else 2
     width = per_vote * n_votes.mean() if table.holds_votes else n_members * n_classes
-    return affordable_rows(is_usable, 4 * n_classes + width)
+    return thinned(weight * is_usable, 4 * n_classes + width)
 
 
 class _Prior(NamedTuple):
@@ -467,16 +485,16 @@ def _scaled(
     ``variance`` is that of the (classes, rows) posterior at the start.
     """
     wanted = {}
-    for name, ridge in ridges.items():
-        curvature = np.abs(designs[name].gradient(variance)) + 2 * ridge
-        lowest = 0 if name in ("prior", "pool", "agreement") else -np.inf
-        wanted[name] = Coefficients(start[name], ridge, lowest, scale=curvature**-0.5)
     of_votes = designs["vote"].gradient(variance).clip(0)
     for prior in priors:
         scale = (of_votes + 2 * prior.firmness) ** -0.5
         for name, share in prior.shares.items():
             highest = np.where(share > 0, np.inf, 0)  # no factor on a term it lacks
             wanted[name] = Coefficients(start[name], 0, 0, highest, scale)
+    for name, ridge in ridges.items():
+        curvature = np.abs(designs[name].gradient(variance)) + 2 * ridge
+        lowest = 0 if name in ("prior", "pool", "agreement") else -np.inf
+        wanted[name] = Coefficients(start[name], ridge, lowest, scale=curvature**-0.5)
     return wanted
 
 

@@ -11,12 +11,12 @@ The log scores are linear in the coefficients, which go by these names:
 - "agreement" is one factor, on the log support of Dawid-Skene fitted without labels.
 """
 
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import compress
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from skcombine._checks import listing, warn
 from skcombine._data.outputs import OutputTable
@@ -33,6 +33,10 @@ _N_QUANTILES = 31  # one less than a power of two, for the search in `_ranks`
 _TRIMS = np.array([1, 4, 9, 13]) / 30  # the shares of scores to clip, at each end
 _SCALE_ROWS = 10_000
 _CLEAR_GAIN = 0.05  # in correlation with the truth
+_AS_IN_FIT = "Give them as in fit, or call refit_rule on outputs like these."
+_MANY_VOTES = 20
+_FAR = 2  # times the largest number of fit
+_BY_LUCK = 1e-6  # for an error in predict, which may be called on every row of a stream
 
 
 def measure(
@@ -58,13 +62,9 @@ def measure(
         scales |= {"quantiles": quantiles, "rank": quantiles[:, 0] < quantiles[:, -1]}
     if scales["score"].any():
         scales |= _scales_of_scores(table, truth, weight)
-    if (midpoints := table.panel.midpoints) is not None and "centre" in scales:
+    if scales["score"].any() and _is_lone(table).any():
         # Such a scale has no zero to trust, so its top class is found after centring.
-        scales["offset"] = scales["centre"] * ~np.isnan(midpoints)[:, None]
-        stated = table.by_member[members, rows, 1]
-        scales["score quantiles"] = _quantiles(
-            members, stated, weight[rows], len(levels)
-        )
+        scales["offset"] = scales["centre"] * _is_lone(table)[:, None]
     return scales
 
 
@@ -80,6 +80,7 @@ def designs_of(
     values = np.ones(len(rows))
     if not table.holds_votes:
         values = _alone_on_top(ranked.by_member, scales)[members, rows, codes]
+    square = table.n_classes, table.n_classes
     designs = {}
 
     def add_votes(name: str, values: Floats, owners: Mask) -> Floats:
@@ -90,12 +91,12 @@ def designs_of(
         is_cast = by_rows(rows, members, owners[members], (len(table), len(owners)))
         designs[name], mean = _factors(terms, is_cast, scales["share"] * owners)
         designs[f"{name} table"] = _tables_on(
-            one_hot(votes, table.n_classes, values), table.n_classes
+            one_hot(votes, table.n_classes, values), (-1, *square)
         )
         return mean
 
     mean = add_votes("vote", values, np.ones(len(scales["share"]), bool))
-    designs["panel table"] = Design(lambda w: w.T @ mean, lambda r: mean @ r.T)
+    designs["panel table"] = _tables_on(sparse.csr_array(mean.T), square)
     if "evidence" in scales:
         scores = log_support(table, scales["evidence"], scales["kinds"])
         designs["agreement"] = Design.times(scores)
@@ -153,12 +154,12 @@ def _factors(values: Any, is_cast: Any, share: Floats) -> tuple[Design, Floats]:
     return Design(total, gradient), mean
 
 
-def _tables_on(features: Any, n_classes: int) -> Design:
-    """Give each member a (classes, classes) table on (rows, members x classes)."""
+def _tables_on(features: Any, shape: tuple[int, ...]) -> Design:
+    """Multiply (rows, features) by tables of some shape, which ends in the classes."""
     by_feature = features.T
     return Design(
-        lambda tables: (features @ tables.reshape(-1, n_classes)).T,
-        lambda residual: (by_feature @ residual.T).reshape(-1, n_classes, n_classes),
+        lambda tables: (features @ tables.reshape(-1, shape[-1])).T,
+        lambda residual: (by_feature @ residual.T).reshape(shape),
     )
 
 
@@ -200,8 +201,9 @@ def _pooled_log(mean: Any, n_classes: int) -> Any:
 
 def probability_tables(table: OutputTable, owners: Mask) -> Design:
     """Give each member a (classes, classes) table on its centred probabilities."""
-    centred = np.nan_to_num(table.by_member - 1 / table.n_classes) * _each(owners)
-    return _tables_on(np.concatenate(centred, axis=1), table.n_classes)
+    n_classes = table.n_classes
+    centred = np.nan_to_num(table.by_member - 1 / n_classes) * _each(owners)
+    return _tables_on(np.concatenate(centred, axis=1), (-1, n_classes, n_classes))
 
 
 def _standardised(scores: Any, scales: Named, n_classes: int) -> Any:
@@ -316,10 +318,6 @@ def _margins(table: OutputTable) -> tuple[Indices, Indices, Floats]:
     return rows, 2 * members + codes, second / 2 - first / 2
 
 
-_MANY_VOTES = 20
-_ROWS_TO_SAMPLE = 10_000
-
-
 class AutoForm(SoftmaxForm):
     """Takes the softmax of a bias plus each kind of term times its coefficients.
 
@@ -402,54 +400,81 @@ class AutoForm(SoftmaxForm):
         mean = (outputs * _each(owners / owners.sum())).sum(axis=0)
         return totals + _pooled_log(mean, self.n_classes) * fitted["pool"]
 
-    def warn_of_changes(self, table: OutputTable, is_live: bool) -> None:
-        scales = self.scales
-        if "rank" not in self.fitted and "offset" not in scales:
-            return
-        # Only fit shows the scale of a confidence, or of a lone column of scores.
-        sample = table.block(slice(None, None, 1 + len(table) // _ROWS_TO_SAMPLE))
-        rows, members, _ = sample.as_votes().triples()
-        is_known = (scales["n_votes"] >= _MANY_VOTES) & (len(table) >= _MANY_VOTES)
-        changed = {}
-        if (stated := sample.cast_confidence()) is None:
-            n_lost = scales["rank"][members].sum()
-            n_spared = _MANY_VOTES if is_live else 1  # a live member may skip a few
-            changed["confidences"] = scales["rank"] & (n_lost >= n_spared)
-        elif "rank" in self.fitted:
-            is_changed = _is_rescaled(scales["quantiles"], members, stated)
-            changed["confidences"] = is_changed & is_known & scales["rank"]
-        if "offset" in scales:
-            stated = sample.by_member[members, rows, 1]
-            is_changed = _is_rescaled(scales["score quantiles"], members, stated)
-            is_lone = ~np.isnan(np.array(table.panel.midpoints))
-            changed["scores"] = is_changed & is_known & is_lone
-        for kind, is_changed in changed.items():
-            if names := [*compress(table.member_names, is_changed)]:
-                warn(
-                    f"The {kind} of {listing(names)} seem to be on another scale than "
-                    "in fit, or are missing, which pushes every row the same way. Give "
-                    "them as in fit, or call refit_rule on outputs like these."
-                )
-
 
 def _each(values: Array) -> Floats:
     """Shape one number for each member to multiply (members, rows, classes)."""
     return 1.0 * values[:, None, None]
 
 
-def _is_rescaled(quantiles: Floats, members: Array, stated: Floats) -> Mask:
-    """Mark the members whose numbers have grown severalfold, or have become shares.
+def measure_reach(table: OutputTable, is_score: Mask, is_ranked: Mask) -> Named:
+    """Note the range of each member's scores or confidences, for `check_reach`."""
+    members, values = _stated(table, is_score)
+    reach = 1.0 * is_ranked  # low confidences may all be shares
+    np.maximum.at(reach, members, np.abs(values))
+    n_stated = np.bincount(members, minlength=len(reach)) * (is_score | is_ranked)
+    n_shares = np.bincount(members, np.abs(values - 0.5) <= 0.5, len(reach))
+    return {"reach": reach, "n_stated": n_stated, "shares": n_shares > n_stated / 2}
 
-    Other ways to shrink cannot be told from a batch of one class, or of hard rows.
+
+def check_reach(
+    scales: Named, is_score: Mask, table: OutputTable, is_live: bool
+) -> None:
+    """Refuse scores or confidences that have outgrown those of fit.
+
+    Those that are gone, or have shrunk to between 0 and 1, may be innocent. Any other
+    way to shrink cannot be told from a batch of one class, or of hard rows.
     """
+    n_fitted = scales["n_stated"]
+    if is_live:  # a fitted model keeps its scale, however far out its rows are
+        n_fitted = n_fitted * (_is_lone(table) | scales["rank"])
+    sample = table.block(slice(None, None, 1 + len(table) // _SCALE_ROWS))
+    members, values = _stated(sample, is_score)
 
-    def count(is_marked: Mask) -> Array:
-        return np.bincount(members[is_marked], minlength=len(quantiles))
+    def count(is_marked: Mask | None = None) -> Array:
+        return np.bincount(members, is_marked, len(n_fitted))
 
-    n_huge = count(np.abs(stated) > 3 * np.abs(quantiles).max(axis=1)[members])
-    has_grown = n_huge >= np.maximum(count(~np.isnan(stated)) / 10, _MANY_VOTES / 4)
-    were_shares = np.mean(np.abs(quantiles - 0.5) <= 0.5, axis=1) > 0.5
-    are_shares = (count((stated > 0) & (stated < 1)) >= _MANY_VOTES) & (
-        count(np.abs(stated - 0.5) > 0.5) == 0
-    )
-    return has_grown | (are_shares & ~were_shares)
+    n_far = count(np.abs(values) / _FAR > scales["reach"][members])
+    # However long its tail, a new number is the largest so far once in n + 1 times.
+    by_luck = special.bdtrc(n_far - 1, count(), 1 / (n_fitted + 1))
+    has_grown = (n_far > np.maximum(count() / 5, 1)) & (by_luck < _BY_LUCK)
+    if has_grown.any():
+        first = has_grown.argmax()
+        names = [*compress(table.member_names, has_grown)]
+        raise ValueError(
+            f"The scores or confidences of {listing(names)} are on another scale than "
+            f"in fit: they reach {np.abs(values[members == first]).max():.3g}, against "
+            f"{scales['reach'][first]:.3g} then. {_AS_IN_FIT}"
+        )
+    n_inside = np.minimum(count((values > 0) & (values < 1)), n_fitted)
+    is_doubtful = (n_inside >= _MANY_VOTES) & ~scales["shares"]
+    is_doubtful &= count(np.abs(values - 0.5) > 0.5) == 0
+    if sample.cast_confidence() is None:
+        n_lost = sample.sum_cast(1.0 * scales["rank"]).sum()
+        n_spared = _MANY_VOTES if is_live else 1  # a live member may skip a few
+        is_doubtful |= scales["rank"] & (n_lost >= n_spared)
+    if names := [*compress(table.member_names, is_doubtful)]:
+        warn(
+            f"The scores or confidences of {listing(names)} seem to be on another "
+            f"scale than in fit, or are missing. {_AS_IN_FIT}"
+        )
+
+
+def _stated(table: OutputTable, is_score: Mask) -> tuple[Array, Floats]:
+    """List each member's confidences, lone scores, or half ranges of its scores."""
+    rows, members, _ = table.as_votes().triples()
+    values = table.cast_confidence()
+    if values is None:
+        values = np.full(len(rows), np.nan)
+    if not table.holds_votes:
+        by_class = table.by_member[members, rows].T
+        half = reduce(np.maximum, by_class) / 2 - reduce(np.minimum, by_class) / 2
+        sizes = np.where(_is_lone(table)[members], by_class[-1], half)
+        values = np.where(is_score[members], sizes, values)
+    return members[~np.isnan(values)], values[~np.isnan(values)]
+
+
+def _is_lone(table: OutputTable) -> Mask:
+    """Mark the members that give one column of scores, on a scale of their own."""
+    if (midpoints := table.panel.midpoints) is None:
+        return np.zeros(len(table.member_names), bool)
+    return ~np.isnan(midpoints)

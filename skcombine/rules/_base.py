@@ -379,6 +379,8 @@ class Engine(ABC):
     tie_breakers: Mask | None = None
     #: A (classes, 1) part of the log support that has no say in which class leads.
     tilt: Floats | None = None
+    #: Compares some outputs, and whether they are live, with those of fit.
+    watch: Callable[[OutputTable, bool], None] | None = None
 
     def __init__(self, table: OutputTable, cells_per_row: int) -> None:
         self.n_members = len(table.member_names)
@@ -395,8 +397,10 @@ class Engine(ABC):
         """The winner of a row with no support: the commonest class, else the first."""
         return int(lead_in(self.frequencies[:, None]).winner[0])
 
-    def warn_of_changes(self, table: OutputTable, is_live: bool) -> None:  # noqa: B027
-        """Warn of outputs that are plainly not like those of fit."""
+    def check_outputs(self, table: OutputTable, is_live: bool) -> None:
+        """Refuse outputs that are plainly not like those of fit, or warn of them."""
+        if self.watch is not None:
+            self.watch(table, is_live)
 
     def support(self, table: OutputTable, n_jobs: int | None = None) -> Floats:
         """Give the (rows, classes) support."""
@@ -429,14 +433,24 @@ class Engine(ABC):
 
     def lead(self, table: OutputTable, n_jobs: int | None = None) -> Lead:
         """Find each row's lead, without holding every class's support."""
+        return self._gathered(self.block_lead, table, self.block_rows, n_jobs)
+
+    def _gathered(
+        self,
+        block_lead: Callable[[OutputTable], Lead],
+        table: OutputTable,
+        block_rows: int,
+        n_jobs: int | None,
+    ) -> Lead:
+        """Join the leads of a table's blocks."""
         kinds = self.codes.dtype, bool, float
         lead = Lead._make(np.empty(len(table), kind) for kind in kinds)
 
         def fill(rows: slice, block: OutputTable) -> None:
-            for whole, part in zip(lead, self.block_lead(block), strict=True):
+            for whole, part in zip(lead, block_lead(block), strict=True):
                 whole[rows] = part
 
-        _each_block(fill, table, self.block_rows, n_jobs)
+        _each_block(fill, table, block_rows, n_jobs)
         return lead
 
     @abstractmethod

@@ -13,6 +13,7 @@ from skcombine.rules._base import (
     WholeTableRule,
     check_rule,
 )
+from skcombine.rules._fitter import pattern_keys
 from skcombine.rules._linear import one_hot
 from skcombine.rules._naive_bayes import NaiveBayes
 from skcombine.rules._outputs import as_outputs
@@ -62,9 +63,8 @@ class BehaviorKnowledgeSpace(WholeTableRule):
     def _fit(self, table: OutputTable, truth: Indices, weight: Floats) -> None:
         """Count the classes for each pattern of votes."""
         rows = np.flatnonzero(table.shared_rows() & (weight > 0))
-        votes = one_hot(table.block(rows), table.n_classes).sorted_indices()
-        _, firsts, pattern, _ = np.unique_all(_pattern_numbers(votes))
-        owners, cells = votes[firsts].nonzero()
+        _, firsts, pattern, _ = np.unique_all(pattern_keys(table)[rows])
+        owners, cells = one_hot(table.block(rows[firsts]), table.n_classes).nonzero()
         # One sorted key for each vote of each pattern: the patterns with a given vote
         # are a run of keys, and whether one pattern has it is a binary search.
         keys = np.sort(cells.astype(np.intp) * len(firsts) + owners)
@@ -136,15 +136,3 @@ class BehaviorKnowledgeSpace(WholeTableRule):
             matches.data = keys.take(keys.searchsorted(wanted), mode="clip") == wanted
             matches.eliminate_zeros()
         return counts
-
-
-def _pattern_numbers(votes: Any) -> Indices:
-    """Give equal numbers to equal rows of sorted one-hot votes, and to no others."""
-    lengths = np.diff(votes.indptr).astype(np.intp)
-    rows = np.arange(len(lengths))
-    prefix = np.zeros_like(rows)
-    for depth in range(lengths.max(initial=0)):
-        rows = rows[lengths[rows] > depth]
-        cells = votes.indices[votes.indptr[rows] + depth]
-        _, prefix[rows] = np.unique_inverse(prefix[rows] * votes.shape[1] + cells)
-    return lengths * len(lengths) + prefix

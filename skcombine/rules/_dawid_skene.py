@@ -31,7 +31,12 @@ from skcombine.rules._base import (
     LearningRule,
     rows_in_block,
 )
-from skcombine.rules._fitter import Named, affordable_rows, least_between
+from skcombine.rules._fitter import (
+    Named,
+    least_between,
+    merged,
+    thinned,
+)
 from skcombine.rules._linear import by_rows, count_votes, one_hot
 
 _PSEUDO_VOTES = 6  # steady an accuracy, and each row of a confusion matrix
@@ -148,7 +153,7 @@ class DawidSkene(LearningRule):
                 "they vote, label some rows and use rules.Auto().",
                 QualityWarning,
             )
-            expected = em.as_voted(weight)
+            expected = em.as_voted(em.given_weight)
             model = _Model(expected, *em.count(expected))
             counts = model.counts
             self._tie_order_: Indices | None = least_voted_first(table, weight)
@@ -158,10 +163,10 @@ class DawidSkene(LearningRule):
             self._evidence_ = _evidence(model.counts)
             self._bias_ = _log_prior(model.sizes)
             self._damping_ = em.damping(model)
-            self._only_breaks_ties_ = _is_too_thin(table, em.is_labelled, weight)
+            self._only_breaks_ties_ = _is_too_thin(table, truth >= 0, weight)
             # The lone votes, which EM leaves out, are shared as each alone suggests.
             shares = special.softmax(self._evidence_ + self._bias_.ravel(), axis=1)
-            lone = shares.T * ((weight - em.weight) @ em.votes)
+            lone = shares.T * ((em.given_weight - em.weight) @ em.votes)
             counts = model.counts + lone.reshape(model.counts.shape)
         if model.change > self.tol:
             warn(
@@ -261,11 +266,10 @@ def _count_independent(table: OutputTable, weight: Floats) -> float:
     Independent members j and l agree beyond chance (Cohen's kappa) by the product of
     their skills. Their copying is what clearly remains, as a partial correlation.
     """
-    sample = affordable_rows(weight > 0, 16 * _mean_votes(table, weight))
+    table, _, weight = merged(table, np.zeros(len(table), int), weight)
+    sample, counts = thinned(weight, 16 * _mean_votes(table, weight))
     n_classes = table.n_classes
-    votes = (
-        one_hot(table.block(sample), n_classes) * weight[sample, None] ** 0.5
-    ).tocsc()
+    votes = (one_hot(table.block(sample), n_classes) * counts[:, None] ** 0.5).tocsc()
     n_cast = votes_by_class(table, weight).sum(axis=0)
     busiest = np.argsort(-n_cast, kind="stable")[: np.count_nonzero(n_cast)]
     busiest = busiest[:_MOST_COMPARED]
@@ -321,6 +325,15 @@ class _EM:
     def __init__(
         self, table: OutputTable, truth: Indices, weight: Floats, rule: DawidSkene
     ) -> None:
+        rows = np.flatnonzero((weight > 0) & table.has_vote())
+        is_labelled = truth[rows] >= 0
+        shares = (count_votes(table) / table.votes_per_row().clip(1)).T[rows]
+        self.are_chosen = is_unlike_the_rest(shares, is_labelled)
+        self.are_doubtful = self.are_chosen and is_unlike_the_rest(
+            shares.max(axis=1, keepdims=True), is_labelled
+        )
+
+        table, truth, self.given_weight = merged(table, truth, weight)
         self.rule = rule
         self.truth = truth
         self.votes = _vote_matrix(table, len(table.member_names))
@@ -330,15 +343,7 @@ class _EM:
         is_other = truth != np.arange(table.n_classes)[:, None, None]
         self.is_ruled_out = self.is_labelled & is_other  # (classes, 1, rows)
         # A lone vote with no label says nothing about who is right, and makes EM drift.
-        self.weight = weight * (self.is_labelled | (self.n_votes > 1))
-
-        rows = (weight > 0) & (self.n_votes > 0)
-        shares = self.shares.T[rows]
-        is_labelled = self.is_labelled[rows]
-        self.are_chosen = is_unlike_the_rest(shares, is_labelled)
-        self.are_doubtful = self.are_chosen and is_unlike_the_rest(
-            shares.max(axis=1, keepdims=True), is_labelled
-        )
+        self.weight = self.given_weight * (self.is_labelled | (self.n_votes > 1))
 
     def as_voted(self, weight: Floats) -> Floats:
         """Give each row's weight to its label, or share it as its votes are shared."""
@@ -386,7 +391,7 @@ class _EM:
         is_usable = self.is_labelled & (self.n_votes > 1) & (self.weight > 0)
         if self.are_chosen or not is_usable.any():
             return _DAMPING
-        rows = self._sample(is_usable, model)
+        rows, weight = self._sample(is_usable, model)
         scores = _pool_kinds(self._left_out_joint(model, rows))
         margins = scores - scores[self.truth[rows], np.arange(len(rows))]
 
@@ -394,7 +399,7 @@ class _EM:
             """Differentiate the log loss plus ``2 * log_ratio ** 2``."""
             divisor = 1 + _DAMPING * math.exp(log_ratio) * (self.n_votes[rows] - 1)
             mean = (special.softmax(margins / divisor, axis=0) * margins).sum(axis=0)
-            return 4 * log_ratio - mean * (divisor - 1) / divisor**2 @ self.weight[rows]
+            return 4 * log_ratio - mean * (divisor - 1) / divisor**2 @ weight
 
         # Any further, and real differences between classes would pass for ties.
         return _DAMPING * math.exp(least_between(slope, -8, 8))
@@ -458,22 +463,23 @@ class _EM:
 
     def _gain(self, model: _Model, other: _Model, toll: float) -> float:
         """Give a model's lead in left-out log likelihood, less a toll for each vote."""
-        rows = self._sample(self.weight > 0, model)
+        rows, weight = self._sample(self.weight > 0, model)
         is_possible = ~self.is_ruled_out[..., rows]
         ours, theirs = (
             special.logsumexp(self._left_out_joint(each, rows), (0, 1), is_possible)
             for each in (model, other)
         )
-        return (ours - theirs - toll * self.n_votes[rows]) @ self.weight[rows]
+        return (ours - theirs - toll * self.n_votes[rows]) @ weight
 
-    def _sample(self, is_usable: Mask, model: _Model) -> Indices:
-        """Pick the rows to leave out; each vote takes several arrays of components."""
+    def _sample(self, is_usable: Mask, model: _Model) -> tuple[Indices, Floats]:
+        """Pick and weigh the rows to leave out; each vote takes several arrays."""
         # Ranked by what they hold, the rows give the same sample in any order.
         rank = self.votes @ model.counts.std(axis=(0, 1)).ravel()
         rank += np.tensordot(model.expected, model.sizes)
         order = rank.argsort()
         n_cells = 16 * (1 + self.n_votes[is_usable].mean()) * model.sizes.size
-        return order[affordable_rows(is_usable[order], n_cells)]
+        places, weight = thinned((self.weight * is_usable)[order], n_cells)
+        return order[places], weight
 
     def _left_out_joint(self, model: _Model, rows: Indices) -> Floats:
         """Score rows as `_log_joint` does, but take each out of the counts first."""

@@ -18,12 +18,15 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from skcombine._data.outputs import OutputTable
+from skcombine._decision import TIE_SLACK, Lead
 from skcombine._types import Array, Codes, Floats, Indices, Mask
-from skcombine.rules._base import Bounds, Engine, Omissions
+from skcombine.rules._base import Bounds, Engine, Omissions, rows_in_block
 
 TINY = 1e-15  # stands in for a probability of zero, which would wipe out a product
 NARROW = 48  # up to this many classes, a pass over the rows for each is the fastest way
+_WIDE = 16  # classes for each vote on a row, past which sorting the votes is faster
 _MERGED_CELLS = 1 << 14  # a merged table should stay in cache
+_CLEAR_LEAD = 1e-6  # in log odds; far from a tie
 _WIDEST_RATIO = 1e4  # of two weights on scores, whose sums are not exact
 
 
@@ -88,6 +91,26 @@ class WeightTerm(ScoreTerm):
         cells += rows * (1 if is_narrow else width)
         sums = np.asarray(np.bincount(cells.ravel(), added, width * n_rows), float)
         return sums.reshape((width, n_rows), order="C" if is_narrow else "F")[:-1]
+
+    def voted(self, block: OutputTable) -> tuple[Codes, Floats]:
+        """Give the classes that have a vote on each row, and their totals.
+
+        Both are (places, rows), in the order of each class's earliest vote. An empty
+        place has "no class" and 0, and members of weight 0 are passed over.
+        """
+        rows, members, codes = block.triples()
+        order = np.argsort(rows * len(self.coef) + members, kind="stable")
+        order = order[self.coef[members[order]] != 0]
+        rows, members, codes = rows[order], members[order], codes[order]
+        _, first, cell, _ = np.unique_all(rows * self.n_classes + codes)
+        starts = np.searchsorted(rows, np.arange(len(block)))
+        rows = rows[first]
+        places = first - starts[rows]
+        totals = np.zeros((places.max(initial=0) + 1, len(block)))
+        totals[places, rows] = np.bincount(cell, self.coef[members])
+        classes = np.full(totals.shape, self.n_classes, codes.dtype)
+        classes[places, rows] = codes[first]
+        return classes, totals
 
     def of(self, members: Any, outputs: Array) -> Floats:
         return self.coef[members] * (np.arange(self.n_classes)[:, None] == outputs)
@@ -232,6 +255,11 @@ class LinearForm(Engine):
         super().__init__(table, width)
         self.terms = terms
         self.presence = presence.astype(float)
+        is_weighted = isinstance(terms[0], WeightTerm) and table.holds_votes
+        n_votes = table.votes_per_row().max(initial=1) if table.is_sparse else n_members
+        #: Whether the classes are so many that only the voted ones should be scored.
+        self.is_wide = is_weighted and table.n_classes > _WIDE * n_votes
+        self.voted_rows = rows_in_block(4 * int(n_votes) + 1)
 
     def totals(self, block: OutputTable) -> Array:
         """Add up the members' terms, as (classes, rows)."""
@@ -315,6 +343,12 @@ class LinearForm(Engine):
 
         return Omissions(rows, members, support, self._lead_over(support, tie_winner))
 
+    def _lead_of_votes(self, votes: Codes, scores: Array) -> Lead:
+        """Find the lead in the scores of (places, rows) votes, earliest first."""
+        return self._lead_among(
+            votes, scores, lambda rows, leads: votes[leads.argmax(axis=0), rows]
+        )
+
     def _has_even_weights(self) -> bool:
         """Tell whether each weight survives the rounding of a sum with the largest."""
         weights = self.terms[0].coef
@@ -363,6 +397,35 @@ class SoftmaxForm(LinearForm):
         odds = np.exp(totals, out=totals)
         odds *= (presence > 0) / odds.sum(axis=0)
         return odds
+
+    def lead(self, table: OutputTable, n_jobs: int | None = None) -> Lead:
+        if not (self.is_wide and self.is_bounded):
+            return super().lead(table, n_jobs)
+        lead = self._gathered(self._voted_lead, table, self.voted_rows, n_jobs)
+        is_open = lead.winner == self.n_classes
+        if self.imputes or self.gaps is not None:  # a gap adds to every class
+            is_open |= table.votes_per_row() < self.n_members
+        (rest,) = np.nonzero(is_open)
+        if len(rest):
+            for whole, part in zip(lead, super().lead(table.block(rest)), strict=True):
+                whole[rest] = part
+        return lead
+
+    def _voted_lead(self, block: OutputTable) -> Lead:
+        """Find the lead among the voted classes, or "no class" if another may win."""
+        classes, totals = self.terms[0].voted(block)  # type: ignore[attr-defined]
+        scores = totals + np.append(self.bias, -np.inf)[classes]
+        unvoted = self.bias.max() + _CLEAR_LEAD
+        top = scores.max(axis=0).clip(unvoted)
+        is_leader = (scores >= top - TIE_SLACK) | (top == unvoted)
+        lead = self._lead_of_votes(classes, is_leader)
+        lead.winner[top == unvoted] = self.n_classes
+        bias = np.append(self.whole_bias, -np.inf)
+        odds = np.exp(totals + bias[classes] - top)
+        prior = np.exp(bias)
+        rest = (prior.sum() - prior[classes].sum(axis=0)).clip(0) * np.exp(-top)
+        own = np.sum(odds, axis=0, where=classes == lead.winner)
+        return lead._replace(support=own / (odds.sum(axis=0) + rest))
 
     def bounds(self, block: OutputTable, totals: Floats, is_waiting: Mask) -> Bounds:
         least, most, _ = super().bounds(block, totals + self.whole_bias, is_waiting)

@@ -3,10 +3,9 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import spatial, special
 from sklearn.base import clone
 from sklearn.metrics.pairwise import euclidean_distances
-from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array, gen_batches
 
@@ -30,6 +29,7 @@ _COST_OF_SEARCH = 800  # in cells per row; the factors are fitted on about 20,00
 _RELEVANCE_ROWS, _RELEVANCE_TARGETS = 1_000, 16  # the time is cubic in these rows
 _KRIGED = 30  # and in these neighbours
 _NEGLIGIBLE, _FARTHEST = 1e-3, 1e6  # distances, in standard deviations
+_MOST_TREE_COLUMNS, _LEAST_TREE_ROWS = 7, 100  # for a tree to beat a scan
 _N_TERMS = 11  # log p, and five for each of the two distances
 
 
@@ -49,9 +49,10 @@ class LocalSoftVote(WholeTableRule):
     combiner's `fit` is given `groups`, nor are the other rows of its group.
 
     The members must be live, not precomputed. The fitted state grows with the
-    validation rows, and so does the time to predict a row. It holds two numbers for
-    each row and column of X, two for each row and class, and one for each row and
-    member. More than 100 million numbers, or 1,000 columns, are refused.
+    validation rows. It holds two numbers for each row and column of X, two for each row
+    and class, and one for each row and member. More than 100 million numbers, or 1,000
+    columns, are refused. With over seven columns, no index can rule neighbours out, so
+    the time to predict a row grows with the validation rows too.
 
     Parameters
     ----------
@@ -223,8 +224,7 @@ class LocalSoftVote(WholeTableRule):
             self._maps_, self._sites_, np.split(terms[1:], 2), strict=True
         ):
             mapped = points @ linear_map
-            search = NearestNeighbors(n_neighbors=n_near, algorithm="brute").fit(sites)
-            nearest = search.kneighbors(mapped, return_distance=False)
+            nearest = _nearest(sites, mapped, n_near)
             for rows in gen_batches(len(block), step):
                 near = nearest[rows]
                 counts, residuals, brier = _unpack(self._sums_[near], block.n_classes)
@@ -245,6 +245,25 @@ class LocalSoftVote(WholeTableRule):
                 ]
         terms[1:] *= 4  # so that factors near 1 matter, as that of log p does
         return terms
+
+
+def _nearest(sites: Floats, points: Floats, count: int) -> Indices:
+    """Give each point's nearest sites, from the nearest on, as (points, count).
+
+    scikit-learn's search would limit BLAS for the whole process while it runs.
+    """
+    if sites.shape[1] <= _MOST_TREE_COLUMNS and len(points) >= _LEAST_TREE_ROWS:
+        tree = spatial.KDTree(sites, leafsize=32, balanced_tree=False)
+        return np.reshape(tree.query(points, count)[1], (-1, count))
+    half_squares = np.einsum("sc,sc->s", sites, sites) / 2
+    nearest = np.empty((len(points), count), np.intp)
+    for rows in gen_batches(len(points), rows_in_block(len(sites))):
+        remoteness = points[rows] @ sites.T
+        np.subtract(half_squares, remoteness, out=remoteness)
+        near = remoteness.argpartition(count - 1)[:, :count]
+        order = np.take_along_axis(remoteness, near, 1).argsort()
+        nearest[rows] = np.take_along_axis(near, order, 1)
+    return nearest
 
 
 def _unpack(sums: Floats, n_classes: int) -> list[Floats]:

@@ -20,7 +20,7 @@ from skcombine._checks import (
 from skcombine._data.outputs import OutputTable, Panel
 from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
-from skcombine.rules._fitter import BIAS, Design, affordable_rows, softmax_loss
+from skcombine.rules._fitter import BIAS, Design, softmax_loss, thinned
 from skcombine.rules._posterior import (
     DEFAULT_SMOOTHING,
     MEMBER_ARRAYS,
@@ -155,11 +155,10 @@ class NaiveBayes(PosteriorRule):
         n_classes = table.n_classes
         confusion_of = self._shrunk_confusion()
         voting, silent = self._log_chances_of_voting()
-        is_usable = (weight > 0) & table.shared_rows(self.silence == "evidence")
-        used = affordable_rows(
-            is_usable, n_classes * (1 + table.votes_per_row().mean())
-        )
-        truth, weight = truth[used], weight[used]
+        is_usable = table.shared_rows(self.silence == "evidence")
+        cells_per_row = n_classes * (1 + table.votes_per_row().mean())
+        used, weight = thinned(weight * is_usable, cells_per_row)
+        truth = truth[used]
         classes = np.arange(n_classes, dtype=np.int32)[:, None]
         cells = []
         values = []
@@ -242,6 +241,8 @@ def warn_of_telling_silence(table: OutputTable, truth: Indices, weight: Floats) 
 
     The chance is Chernoff's bound, which holds on the small counts of a rare class too.
     """
+    if table.votes_per_row().min() == len(table.member_names):
+        return
     is_counted = np.sign(weight)
     asked = table.asked(truth, is_counted)
     cast = np.array(

@@ -18,6 +18,7 @@ from skcombine.rules._fitter import (
     best_factors,
     coldest,
     least_between,
+    merged,
 )
 from skcombine.rules._linear import SoftmaxForm, on_grid, padded, vote_term
 from skcombine.rules._outputs import Outputs
@@ -27,6 +28,7 @@ DEFAULT_SMOOTHING = 2.0
 _IMAGINED_VOTES = 10  # what a member with no record borrows from the average one
 _LEAST_SKILL = 0.1  # of the average member, from 0 at chance to 1 if never wrong
 _FEW_VOTES = 5
+_UNEVEN = 6.6  # a chi-square for each degree of freedom that even classes seldom pass
 MEMBER_ARRAYS = "_evidence_", "_gaps_", "_asked_", "discounts_"
 _LEAST_LOG = 750  # a posterior this far down is zero in double precision
 # In partial_fit, how firmly each row seen so far holds the calibration in place. These
@@ -64,6 +66,7 @@ class PosteriorRule(LearningRule):
     _newcomer_: Floats | float  # the evidence of a member that fit has not seen
 
     def _fit(self, table: OutputTable, truth: Indices, weight: Floats) -> None:
+        table, truth, weight = merged(table, truth, weight)
         self._class_counts_ = table.class_counts(truth, weight)
         vars(self).update(self._count(table, truth, weight))
         self._n_calibrated_ = 0.0
@@ -112,6 +115,7 @@ class PosteriorRule(LearningRule):
                 "This combiner was saved without the counts that partial_fit needs. "
                 "Call refit_rule or fit once first."
             )
+        table, truth, weight = merged(table, truth, weight)
         counts = self._count(table, truth, weight)
         n_members = len(self.discounts_)
         for name, added in counts.items():
@@ -176,12 +180,18 @@ class PosteriorRule(LearningRule):
         before = self._gaps_
         self._gaps_ = None  # they are learned from the support without them
         self._gaps_ = self._learn_gaps(table, weight, before)
-        make_vetoes_finite(evidence, self._bias_, self._gaps_)
+        whole_bias = self._bias_ if self._tilt_ is None else self._bias_ + self._tilt_
+        make_vetoes_finite(evidence, whole_bias, self._gaps_)
         self._n_calibrated_ += float(weight @ table.shared_rows())
 
     def _needs_tilt(self, class_counts: Floats) -> bool:
         """Tell whether the support needs a bias of its own to be a true probability."""
-        return False
+        # Priors that the user states are for rows other than these.
+        is_stated = not (self.priors is None or is_word(self.priors, "empirical"))
+        if is_stated or self.calibration != "temperature":
+            return False
+        chi_square = len(class_counts) * class_counts.var() / class_counts.mean()
+        return bool(chi_square > _UNEVEN * (len(class_counts) - 1))
 
     def _calibrate(
         self,

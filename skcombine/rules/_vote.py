@@ -102,6 +102,8 @@ class VoteForm(ShareForm):
         self.counts_heads = is_narrow and weights.min() == 1 and not table.is_sparse
         if self.counts_heads:  # bytes take less room than floats
             self.block_rows = 4 * rows_in_block(max(self.n_members, 16))
+        elif self.is_wide:
+            self.block_rows = self.voted_rows
 
     def totals(self, block: OutputTable) -> Array:
         if self.counts_heads and self.n_classes <= NARROW:
@@ -112,9 +114,9 @@ class VoteForm(ShareForm):
         if self.counts_heads and self.n_classes > min(self.n_members, NARROW):
             votes = block.by_member  # only a class that someone voted for can win
             counts = _count_agreeing(votes, votes) * (votes < self.n_classes)
-            lead = self._lead_among(
-                votes, counts, lambda rows, leads: votes[leads.argmax(axis=0), rows]
-            )
+            lead = self._lead_of_votes(votes, counts)
+        elif self.is_wide:
+            lead = self._lead_of_votes(*self.terms[0].voted(block))  # type: ignore[attr-defined]
         else:
             lead = self.lead_in(self.totals(block), block)
         return lead._replace(support=self.link(lead.support, self.presence_in(block)))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from skcombine._checks import check_flag, check_not_negative, is_word
+from skcombine._checks import check_flag, check_not_negative
 from skcombine._data.outputs import OutputTable, Panel
 from skcombine._types import Floats, Indices
 from skcombine.rules._fitter import (
@@ -16,14 +16,13 @@ from skcombine.rules._fitter import (
     Design,
     LogLoss,
     Named,
-    affordable_rows,
     softmax_loss,
+    thinned,
 )
 from skcombine.rules._linear import padded
 from skcombine.rules._posterior import MEMBER_ARRAYS, Calibration, PosteriorRule
 
 _NEARLY_ALWAYS = 0.99
-_UNEVEN = 6.6  # a chi-square for each degree of freedom that even classes seldom pass
 
 
 class WeightedVote(PosteriorRule):
@@ -136,14 +135,6 @@ class WeightedVote(PosteriorRule):
         self._new_weight_ = float(weights[-1])
         return weights
 
-    def _needs_tilt(self, class_counts: Floats) -> bool:
-        # Priors that the user states are for rows other than these.
-        is_stated = not (self.priors is None or is_word(self.priors, "empirical"))
-        if is_stated or self.calibration != "temperature":
-            return False
-        chi_square = len(class_counts) * class_counts.var() / class_counts.mean()
-        return bool(chi_square > _UNEVEN * (len(class_counts) - 1))
-
     def _calibration(
         self, table: OutputTable, truth: Indices, weight: Floats
     ) -> Calibration:
@@ -151,9 +142,8 @@ class WeightedVote(PosteriorRule):
         n_votes = table.votes_per_row().mean()
         is_wide = n_classes > MANY_CLASSES
         cells_per_row = 1 + 8 * n_votes if is_wide else n_classes + n_votes
-        used = affordable_rows((weight > 0) & table.shared_rows(), cells_per_row)
+        used, weight = thinned(weight * table.shared_rows(), cells_per_row)
         truth = truth[used]
-        weight = weight[used]
         rows, members, votes = table.block(used).triples()
         cells = votes.astype(np.intp) * len(used) + rows
         shape: tuple[int, ...] = n_classes, len(used)
@@ -161,7 +151,7 @@ class WeightedVote(PosteriorRule):
             voted, cells = np.unique(cells, return_inverse=True)
             shape = voted.shape
         size = len(self.weights_), math.prod(shape)
-        evidence = sparse.csr_array((self.weights_[members], (members, cells)), size)
+        evidence = sparse.coo_array((self.weights_[members], (members, cells)), size)
 
         def loss_of(design: Design) -> LogLoss:
             if is_wide:
@@ -181,9 +171,8 @@ class WeightedVote(PosteriorRule):
         is_usable = table.shared_rows() & (weight > 0)
         if self.calibration != "discount" or not is_usable.any():
             return None if before is None else padded(before, len(self.weights_))
-        rows = affordable_rows(is_usable, 8 * table.n_classes)
+        rows, weight = thinned(weight * is_usable, 8 * table.n_classes)
         block = table.block(rows)
-        weight = weight[rows]
         support = self._engine(block).support(block)
         doubt = support * (1 - support) * weight[:, None]
         gaps = np.zeros((len(self.weights_), table.n_classes))
@@ -218,7 +207,9 @@ def _sparse_loss(
     unvoted = np.maximum(prior.sum() - by_row(prior[classes]), 0) * np.exp(-top)
     total = by_row(odds) + unvoted
     is_true = weight[rows] * (classes == truth[rows])
-    loss = weight @ (np.log(total) + top - bias[truth]) - is_true @ added
+    loss = np.sum(weight * (np.log(total) + top - bias[truth])) - np.sum(
+        is_true * added
+    )
     voted = odds * (weight / total)[rows]
     rest = np.exp(-top) * weight / total
     by_bias = prior * (rest.sum() - by_class(classes, rest[rows]))

@@ -307,3 +307,17 @@ def test_many_classes_are_calibrated_to_the_likeliest_factors(calibration):
     assert model.discounts_.max() < 0.95
     for step in 0.02 * np.vstack([steps, -steps]):
         assert loss(model.discounts_ + step) > loss(model.discounts_)
+
+
+@pytest.mark.parametrize("smoothing", ["auto", 0])
+def test_naive_bayes_is_honest_about_a_rare_class_and_keeps_its_answers(smoothing):
+    random = np.random.default_rng(0)
+    y = (random.random(30_000) < 0.02) * 1
+    noise = random.normal(size=(30_000, 1)) + random.normal(size=(30_000, 7))
+    votes = (1.7 * (2 * y[:, None] - 1) + noise > 0) * 1
+    model = NaiveBayesCombiner("precomputed", smoothing=smoothing)
+    answers = model.fit(votes[:10_000], y[:10_000]).predict(votes)
+    said = model.predict_proba(votes)[answers == 1, 1].mean()
+    assert said == pytest.approx(y[answers == 1].mean(), abs=0.05)
+    model.set_params(calibration=None).fit(votes[:10_000], y[:10_000])
+    assert_array_equal(model.predict(votes), answers)

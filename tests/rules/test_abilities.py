@@ -151,7 +151,8 @@ class LastWord:
 @pytest.mark.parametrize("is_mixin", [False, True])
 def test_no_shortcut_skips_a_subclasses_support(parent, arguments, is_mixin):
     X, y = noisy_data(300)
-    good, bad = GaussianNB().fit(X[:99], y[:99]), GaussianNB().fit(X, (y + 1) % 3)
+    good = GaussianNB().fit(X[:99], y[:99])
+    bad = GaussianNB().fit(X[:30], np.arange(30) % 3)
     members = list(zip("abc", map(FrozenEstimator, [good, good, bad]), strict=True))
     bases = (LastWord, parent) if is_mixin else (parent,)
     kind = type("Own", bases, {} if is_mixin else {"support": LastWord.support})

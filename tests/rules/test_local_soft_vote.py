@@ -247,3 +247,16 @@ def test_outputs_that_cannot_be_used():
     rule = rules.LocalSoftVote().fit(outputs_of(X, scores), y)
     with pytest.raises(ValueError, match="1 columns, but fit saw 2"):
         rule.support(outputs_of(X[:, :1], scores))
+
+
+def test_a_large_batch_finds_the_neighbours_that_small_ones_do():
+    scores, y = noisy_scores(400)
+    X = np.random.default_rng(0).normal(size=(400, 3)) + y[:, None]
+    classes = range(scores.shape[2])
+    rule = rules.LocalSoftVote().fit(rules.Outputs(scores, classes, X=X), y)
+    parts = [
+        rule.support(rules.Outputs(scores[rows], classes, X=X[rows] + 0.1))
+        for rows in np.split(np.arange(400), 10)
+    ]
+    whole = rule.support(rules.Outputs(scores, classes, X=X + 0.1))
+    assert_allclose(whole, np.vstack(parts), atol=1e-9)

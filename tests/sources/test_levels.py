@@ -143,7 +143,7 @@ def test_scores_that_have_grown(method):
     answer = getattr(auto("precomputed_binary").fit(grades[:50], Y[:50]), method)
     for healthy in grades, grades[Y == 0], grades[Y == 1]:
         answer(healthy)
-    with pytest.warns(InputWarning, match="The scores of 'x1' seem to be on another"):
+    with pytest.raises(ValueError, match="of 'x1' are on another scale"):
         answer(grades * [1, 10, 1])
 
 
@@ -155,17 +155,54 @@ def test_confidences_on_another_scale(before, after):
 
     model = auto("precomputed").fit(votes(before, 1, 1), Y)
     model.predict(votes(before, 1, 1, rows=np.abs(MARGINS[:, 0]) < 0.3))
-    with pytest.warns(InputWarning, match="The confidences of 'x0' seem to be on"):
+    # Small numbers may be those of hard rows, but large ones can only be wrong.
+    noticed = pytest.raises(ValueError, match="confidences of 'x0' are on another")
+    if after < before:
+        noticed = pytest.warns(InputWarning, match="confidences of 'x0' seem to be on")
+    with noticed:
         model.predict(changed := votes(after, 1, 1))
     expected = model.predict(votes(before, 1, 1))
     assert_array_equal(model.refit_rule(changed, Y).predict(changed), expected)
+
+
+@pytest.mark.parametrize("n_rows", [5, 19, 300])
+@pytest.mark.parametrize("form", ["lone", "unlabelled", "columns"])
+def test_a_small_batch_on_ten_times_the_scale_is_refused(form, n_rows):
+    scores, y = (10 * PROBA, None) if form == "unlabelled" else (MARGINS, Y)
+    model = auto("precomputed_binary").set_params(classes=[0, 1])
+    if form == "columns":
+        scores = np.dstack([-MARGINS, 2 * MARGINS])
+        model = auto("precomputed")
+    batch = scores[:n_rows].copy()
+    expected = model.fit(scores, y).predict(batch)
+    with pytest.raises(ValueError, match=r"another scale.*refit_rule"):
+        model.predict(10 * batch)
+    batch[0] *= 1000  # a lone outlier
+    assert_array_equal(model.predict(batch)[1:], expected[1:])
+    model.predict(batch[:1])
+    model.refit_rule(10 * scores, y)
+    assert_array_equal(model.predict(10 * scores[:n_rows]), expected)
+
+
+def test_labels_on_the_least_sure_rows_do_not_set_the_scale():
+    y = np.where(np.abs(MARGINS[:, 0]) < 0.3, Y, None)
+    assert auto("precomputed_binary").fit(MARGINS, y).score(MARGINS, Y) > 0.8
+
+
+def test_a_fitted_model_keeps_its_scale_on_far_rows():
+    X, y = noisy_data(400)
+    model = Combiner([("a", RidgeClassifier()), ("b", RidgeClassifier(1e3))]).fit(X, y)
+    assert np.mean(model.predict(100 * X) == y) > 0.5
 
 
 def test_a_long_tail_is_not_another_scale():
     odds = np.exp(3 * MARGINS)
     for start in range(0, 300, 50):
         rows = slice(start, start + 50)
-        assert auto("precomputed_binary").fit(odds[rows], Y[rows]).score(odds, Y) > 0.7
+        model = auto("precomputed_binary").fit(odds[rows], Y[rows])
+        assert model.score(odds, Y) > 0.7
+        for batch in np.array_split(odds, 40):
+            model.predict(batch)
 
 
 def test_a_members_vote_turns_at_the_same_rows_on_a_long_tailed_scale():
