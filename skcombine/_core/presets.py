@@ -336,9 +336,10 @@ class NaiveBayesCombiner(Combiner):
     calibration : {"temperature", "discount", None}, default="temperature"
         Members err together, so the textbook posterior (None) is overconfident.
         "temperature" damps all evidence and the prior by one fitted factor, and
-        changes no answer. "discount" fits one factor per member and one bias per
-        class, so that three copies of a model together count as much as one. Use
-        "discount" when a rare class's probability must be right.
+        changes no answer. If the classes are clearly uneven and `priors` states no
+        others, the support also gets a bias for each class, so the answer need not be
+        the likeliest class. "discount" fits one factor per member and one bias per
+        class, so that three copies of a model together count as much as one.
     shrink_to : {"auto", "chance", "average"}, default="auto"
         What a member with few validation votes, or a new one, is taken to be: a random
         guesser, or the average member. "auto" is "average" if `fit` was given a

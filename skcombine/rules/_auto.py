@@ -419,7 +419,7 @@ def _fit_coefficients(
     priors = _priors(scales, weight.sum(), is_ordered, trust)
     pull = priors[0].pull
     log_prior = _log_prior(np.bincount(truth, weight, table.n_classes))
-    designs = designs_of(table, scales, is_ordered)
+    designs = designs_of(table, scales, has_tables, is_ordered)
     designs["bias"] = BIAS
     designs["prior"] = Design(
         lambda factor: factor * log_prior[:, None],
@@ -427,9 +427,8 @@ def _fit_coefficients(
     )
     # The coefficients that are no member's factors are each drawn toward their start.
     ridges = {"bias": 4.0, "prior": 0.5, "pool": 0.5, "agreement": 0.5}
-    if has_tables:
-        n_seen = int(np.count_nonzero(scales["n_votes"]))
-        ridges |= {"panel table": 1, "vote table": n_seen, "rank table": n_seen}
+    n_seen = int(np.count_nonzero(scales["n_votes"]))
+    ridges |= {"panel table": 1, "vote table": n_seen, "rank table": n_seen}
     ridges = {name: ridge * pull for name, ridge in ridges.items() if name in designs}
     nothing = np.zeros((table.n_classes, len(table)))
     start = {name: designs[name].gradient(nothing) for name in ridges}

@@ -23,7 +23,7 @@ from skcombine._data.outputs import OutputTable
 from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.rules._dawid_skene import log_support
 from skcombine.rules._fitter import Design, Named, sample_of
-from skcombine.rules._linear import SoftmaxForm, by_rows, one_hot, vote_term
+from skcombine.rules._linear import SoftmaxForm, by_rows, vote_term
 from skcombine.rules._soft_vote import softened_log
 
 _POOL_ADDEND = 0.001  # it is rare that all members make a confident mistake
@@ -69,17 +69,16 @@ def measure(
 
 
 def designs_of(
-    table: OutputTable, scales: Named, is_ordered: bool
+    table: OutputTable, scales: Named, has_tables: bool, is_ordered: bool
 ) -> dict[str, Design]:
     """Lay out the terms of some rows, at a cost that follows their outputs."""
     ranked = table
     if "offset" in scales:
         ranked = OutputTable(table.by_member - scales["offset"][:, None], table.panel)
-    votes = ranked.as_votes()
-    rows, members, codes = votes.triples()
+    rows, members, codes = ranked.as_votes().triples()
     values = np.ones(len(rows))
     if not table.holds_votes:
-        values = _alone_on_top(ranked.by_member, scales)[members, rows, codes]
+        values = _alone_on_top(_rows_last(ranked), scales)[members, rows, codes]
     square = table.n_classes, table.n_classes
     designs = {}
 
@@ -90,13 +89,16 @@ def designs_of(
         terms = sparse.coo_array((values, (cells, members)), shape)
         is_cast = by_rows(rows, members, owners[members], (len(table), len(owners)))
         designs[name], mean = _factors(terms, is_cast, scales["share"] * owners)
-        designs[f"{name} table"] = _tables_on(
-            one_hot(votes, table.n_classes, values), (-1, *square)
-        )
+        if has_tables:
+            columns = members.astype(int) * table.n_classes + codes
+            width = len(owners) * table.n_classes
+            features = by_rows(rows, columns, values, (len(table), width))
+            designs[f"{name} table"] = _tables_on(features, (-1, *square))
         return mean
 
     mean = add_votes("vote", values, np.ones(len(scales["share"]), bool))
-    designs["panel table"] = _tables_on(sparse.csr_array(mean.T), square)
+    if has_tables:  # sparse, since a row votes for few of many classes
+        designs["panel table"] = _tables_on(sparse.csr_array(mean.T), square)
     if "evidence" in scales:
         scores = log_support(table, scales["evidence"], scales["kinds"])
         designs["agreement"] = Design.times(scores)
@@ -170,7 +172,7 @@ def _spread(votes: Design, shape: Floats) -> Design:
 
 
 def _designs_of_scores(table: OutputTable, scales: Named) -> dict[str, Design]:
-    scores = table.by_member.mT.copy().mT  # the rows are then contiguous
+    scores = _rows_last(table)
     designs = {}
     for name, features in _features(scores, scales, table.n_classes).items():
         owners = scales["score" if name == "score" else "probability"]
@@ -182,6 +184,11 @@ def _designs_of_scores(table: OutputTable, scales: Named) -> dict[str, Design]:
         if name == "probability":
             designs["pool"] = Design.times(_pooled_log(mean, table.n_classes))
     return designs
+
+
+def _rows_last(table: OutputTable) -> Floats:
+    """Copy the scores so that the rows are contiguous, for fast sums over classes."""
+    return table.by_member.mT.copy().mT
 
 
 def _features(scores: Any, scales: Named, n_classes: int) -> dict[str, Any]:
@@ -222,7 +229,7 @@ def _scales_of_scores(table: OutputTable, truth: Indices, weight: Floats) -> Nam
     table = table.block(rows)
     counts = table.is_cast() * weight[rows]
     counts /= np.maximum(counts.sum(axis=1, keepdims=True), np.finfo(float).tiny)
-    scores = np.nan_to_num(table.by_member)
+    scores = np.nan_to_num(_rows_last(table))
     is_true = truth[rows] == np.arange(table.n_classes)[:, None]
 
     def centred(values: Array) -> Floats:
@@ -365,7 +372,9 @@ class AutoForm(SoftmaxForm):
         return totals
 
     def _by_kind(self, block: OutputTable) -> Floats:
-        designs = designs_of(block, self.scales, self.is_ordered)
+        designs = designs_of(
+            block, self.scales, "vote table" in self.fitted, self.is_ordered
+        )
         if "probability table" in self.fitted:
             owners = self.scales["probability"]
             designs["probability table"] = probability_tables(block, owners)

@@ -192,11 +192,11 @@ def by_rows(rows: Indices, columns: Array, values: Any, shape: tuple[int, int]) 
     return sparse.csr_array((values * np.ones(len(rows)), columns, starts), shape)
 
 
-def one_hot(table: OutputTable, width: int, values: Any = 1) -> Any:
-    """Give the votes as a sparse (rows, members x width) matrix of these values."""
+def one_hot(table: OutputTable, width: int) -> Any:
+    """Give the votes as a sparse (rows, members x width) matrix of ones."""
     rows, members, codes = table.triples()
     shape = len(table), len(table.member_names) * width
-    return by_rows(rows, members.astype(np.intp) * width + codes, values, shape)
+    return by_rows(rows, members.astype(np.intp) * width + codes, 1, shape)
 
 
 def padded(own: Array, n_members: int) -> Array:
