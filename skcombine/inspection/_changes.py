@@ -119,7 +119,10 @@ class _Drift:
     def of_ensemble(self) -> Iterator[Change]:
         """Find what has changed in the answers."""
         level = _FALSE_ALARMS / 2 / 3
-        old, new = (~batch.is_answered[:, None] for batch in self.batches)
+        # A few rows more or less go without a vote whenever raters come and go.
+        old, new = (~batch.outputs.has_vote() for batch in self.batches)
+        yield from self._gaps("rows with no vote", old, new, None)
+        old, new = (~b.is_answered[b.outputs.has_vote(), None] for b in self.batches)
         yield _largest(["share of abstentions"], old, new, None, level)
         mixes = {"share of answers": [batch.answers.codes for batch in self.batches]}
         # The answers can hide a new mix, for example if a rare class is never answered.
@@ -143,7 +146,7 @@ class _Drift:
                 np.bincount(member.rows, minlength=batch.n_rows) == 0
                 for member, batch in zip(pair, self.batches, strict=True)
             )
-            yield from self._gaps("outputs", before, after, self.weight)
+            yield from self._gaps("missing outputs", before, after, self.weight)
         if not _has_enough_votes(pair):
             return
         weight = self.weight[old.rows]
@@ -158,7 +161,7 @@ class _Drift:
             yield self._spread(whats, before, after, weight)
         had = ~np.isnan(old.confidence)
         has = ~np.isnan(new.confidence)
-        yield from self._gaps("confidences", ~had, ~has, weight)
+        yield from self._gaps("missing confidences", ~had, ~has, weight)
         if min(had.sum(), has.sum()) >= _FEWEST_VOTES:
             before = old.confidence[had, None]
             after = new.confidence[has, None]
@@ -181,10 +184,10 @@ class _Drift:
         return _largest(whats, votes, later, weight, self.level, is_own)
 
     def _gaps(
-        self, of: str, old: Array, new: Array, weight: Floats
+        self, what: str, old: Array, new: Array, weight: Floats | None
     ) -> Iterator[Change]:
         if abs(old.mean() - new.mean()) >= _LEAST_MISSING:
-            whats = [f"share of missing {of}"]
+            whats = [f"share of {what}"]
             yield _largest(whats, old[:, None], new[:, None], weight, self.level)
 
     def _spread(

@@ -184,6 +184,15 @@ def ensemble_report(
     The ensemble's changes come last. If over half of the members have changed, they
     come first, and the rows themselves are the likely cause.
 
+    For a change to matter, the odds of a share must move by a factor of 1.4, and by 0.1
+    in Cohen's h, as from 50% to 59% or from 2% to 3.7%. Scores and confidences are
+    compared by their shares beyond the reference's quantiles. A share of missing
+    outputs must also move by 3 points, and an agreement by 0.1 and a factor of 1.4. A
+    member needs 10 votes in each batch. A large change in the class mix can still show
+    in its confidences. The raters of a `VoteTable` may come and go: missing votes count
+    only for one who voted on 80% of the reference, and was not replaced. To watch
+    members that vote less often, such as keyword rules, pass a wide table.
+
     If the ensemble decides by cost, so does each member, with the same costs and review
     budget, after it is recalibrated on these rows. Its accuracy and its score are those
     of that decision. For `ensemble_score`, `gap_interval` and McNemar's test the

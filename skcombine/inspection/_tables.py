@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, stats
+from sklearn.preprocessing import normalize
 
 from skcombine._checks import check_option, listing, muting_warnings, warn
 from skcombine._core.asking import METHODS
@@ -333,41 +334,38 @@ def _skill(predictions: Predictions) -> dict[str, Any]:
     is_estimated = np.bincount(members, is_checked, len(n_votes)) > 0
     is_estimated &= n_labelled < n_votes
     are_keywords = len(keyword_members(votes, np.ones(len(votes)))) > 0
+    reads_silence = are_keywords or abilities_of(predictions.view.rule).reads_silence
     model = None
     if is_estimated.any() and not are_keywords:
         # Its warnings advise on a rule that the caller has not chosen.
         with muting_warnings(lambda _: True), suppress(ValueError):  # too many classes
             model = DawidSkene(n_components=1).fit(as_outputs(votes), truth)
+
     # On items chosen for their doubt, even good members look no better than chance.
     voted = np.flatnonzero(votes.has_vote())
     is_random = not is_unlike_the_rest(votes.vote_shares()[voted], truth[voted] >= 0)
-    is_measured = ~is_estimated | is_random
-    if model is None:
-        is_measured &= ~is_estimated | (n_labelled >= _ENOUGH_LABELLED)
+    fewest = _ENOUGH_LABELLED if model is None else 0
+    is_measured = ~is_estimated | (is_random & (n_labelled >= fewest))
     used = is_known & is_measured[members]
     cells = members[used], truth[rows[used]] * n_classes + codes[used]
-    shape = len(n_votes), n_classes**2
-    counts: Any = sparse.csr_array((np.ones(used.sum()), cells), shape=shape)
-    prior = np.bincount(truth[truth >= 0], minlength=n_classes)
-    if model is not None:
-        n_imagined = np.minimum(n_votes - n_labelled, _IMAGINED_VOTES) * is_estimated
-        counts, accuracy = _with_estimates(counts, model, n_imagined, is_random)
-        counts *= np.where(is_estimated, n_votes / counts.sum(axis=1).clip(1), 1)[
-            :, None
-        ]
-        prior = model.class_prior_
-    reads_silence = are_keywords or abilities_of(predictions.view.rule).reads_silence
-    skill = _measure(sparse.coo_array(counts), prior, reads_silence)
-    if model is not None:
-        skill["accuracy"] = accuracy
-        if (
-            skill["is_clear"].sum() < 2
-        ):  # then either of two members may be the good one
-            skill["is_null"] &= ~is_estimated | (
-                is_measured & (n_labelled >= _CONVINCING)
-            )
-    lacks_estimates = model is None and not is_measured.all()
-    return skill | {"n_labelled": n_labelled, "lacks_estimates": lacks_estimates}
+    counts = sparse.coo_array(
+        (np.ones(used.sum()), cells), (len(n_votes), n_classes**2)
+    )
+    counts.sum_duplicates()
+    found: dict[str, Any] = {"n_labelled": n_labelled, "lacks_estimates": False}
+    if model is None:
+        prior = np.bincount(truth[truth >= 0], minlength=n_classes)
+        found["lacks_estimates"] = not is_measured.all()
+        return found | _measure(counts, prior, reads_silence)
+
+    n_imagined = np.minimum(n_votes - n_labelled, _IMAGINED_VOTES) * is_estimated
+    shares, accuracy = _with_estimates(counts, model, n_imagined, is_random)
+    counts = sparse.coo_array(shares * n_votes[:, None])
+    found |= _measure(counts, model.class_prior_, reads_silence)
+    # Estimates mean little unless some members clearly bear each other out.
+    is_sure = ~is_estimated | (is_random & (n_labelled >= _CONVINCING))
+    found["is_null"] &= is_sure | (found["is_clear"].sum() >= 2)
+    return found | {"accuracy": accuracy}
 
 
 @np.errstate(invalid="ignore")
@@ -376,7 +374,7 @@ def _with_estimates(
 ) -> tuple[Floats, Floats]:
     """Add imagined votes from the model to each member's labelled confusion counts.
 
-    Give the counts, as (members, true * n_classes + voted), and the accuracies. The
+    Give their shares, as (members, true * n_classes + voted), and the accuracies. The
     model's lead over chance is first scaled to fit the labels, if they are random.
     """
     tables = model.confusion_matrices_
@@ -389,13 +387,13 @@ def _with_estimates(
     scale = 1.0
     if is_random:  # least squares, drawn toward 1
         pull = _IMAGINED_VOTES * np.mean(lead**2) + 1e-12
-        scale = (lead @ (n_right - n_known * chance) + pull) / (
-            lead**2 @ n_known + pull
-        )
+        beyond_chance = n_right - n_known * chance
+        scale = (lead @ beyond_chance + pull) / (lead**2 @ n_known + pull)
     blind = tables.sum(axis=2, keepdims=True) * tables.sum(axis=1, keepdims=True)
     measured += n_imagined[:, None, None] * (blind + scale * (tables - blind)).clip(0)
     n_right += n_imagined * (chance + scale * lead).clip(0, 1)
-    return measured.reshape(counts.shape), n_right / (n_known + n_imagined)
+    shares = normalize(measured.reshape(counts.shape), "l1")
+    return shares, n_right / (n_known + n_imagined)
 
 
 @np.errstate(divide="ignore", invalid="ignore")

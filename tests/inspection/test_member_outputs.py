@@ -54,7 +54,9 @@ def test_labels_are_those_of_transform():
 @pytest.mark.parametrize("kind", [BordaCombiner, SoftVoteCombiner])
 def test_stored_scores_give_ranks_and_a_copy_of_the_supports(kind):
     scores = np.array([[[0.4, 0.2, 0.4], [np.nan] * 3]])
-    combiner = kind("precomputed", classes=[0, 1, 2]).fit(np.nan_to_num(scores))
+    combiner = kind("precomputed", classes=[0, 1, 2]).fit(
+        np.nan_to_num(scores, nan=1 / 3)
+    )
     ranks = member_outputs(combiner, scores, level="rank")
     assert_array_equal(ranks, [[[1.5, 3, 1.5], [np.nan] * 3]])
     support = member_outputs(combiner, scores, level="support")

@@ -139,6 +139,17 @@ def test_raters_may_come_and_go():
     assert named(changes(model, VoteTable.from_wide(new), old)) == {"r7"}
 
 
+@pytest.mark.parametrize(("n_silent", "expected"), [(60, []), (600, [(0, 0.2)])])
+def test_only_many_rows_with_no_vote_are_a_change(n_silent, expected):
+    old, new = (month(seed, n_members=6)[0].round() for seed in (1, 2))
+    for votes in old, new:  # half of the raters see each row
+        votes[::2, :3] = votes[1::2, 3:] = np.nan
+    new[:n_silent] = np.nan
+    old, new = VoteTable.from_wide(old), VoteTable.from_wide(new)
+    found = changes(VotingCombiner("precomputed", classes=[0, 1]).fit(old), new, old)
+    assert [(c["before"], round(c["after"], 9)) for c in found] == expected
+
+
 def test_a_regular_rater_is_missed_unless_another_has_come():
     old, new = (pd.DataFrame(month(s)[0].round(), columns=[*"abcd"]) for s in (1, 2))
     reference = VoteTable.from_wide(old)
