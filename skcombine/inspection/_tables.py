@@ -312,8 +312,10 @@ def uninformative(predictions: Predictions) -> list[str]:
     if not is_bare.any():
         return []
     skill = _skill(predictions)
-    picks_rows = skill["names_one"] & _is_borne_out(predictions.votes)
-    return [*compress(predictions.names, is_bare & skill["is_null"] & ~picks_rows)]
+    is_null = is_bare & skill["is_null"]
+    if is_null.any():
+        is_null &= ~(skill["names_one"] & _is_borne_out(predictions.votes))
+    return [*compress(predictions.names, is_null)]
 
 
 def _skill(predictions: Predictions) -> dict[str, Any]:
@@ -343,15 +345,15 @@ def _skill(predictions: Predictions) -> dict[str, Any]:
 
     # On items chosen for their doubt, even good members look no better than chance.
     voted = np.flatnonzero(votes.has_vote())
-    is_random = not is_unlike_the_rest(votes.vote_shares()[voted], truth[voted] >= 0)
+    is_random = bool(is_known.all()) or not is_unlike_the_rest(
+        votes.vote_shares()[voted], truth[voted] >= 0
+    )
     fewest = _ENOUGH_LABELLED if model is None else 0
     is_measured = ~is_estimated | (is_random & (n_labelled >= fewest))
     used = is_known & is_measured[members]
     cells = members[used], truth[rows[used]] * n_classes + codes[used]
-    counts = sparse.coo_array(
-        (np.ones(used.sum()), cells), (len(n_votes), n_classes**2)
-    )
-    counts.sum_duplicates()
+    shape = len(n_votes), n_classes**2
+    counts: Any = sparse.csr_array((np.ones(used.sum()), cells), shape).tocoo()
     found: dict[str, Any] = {"n_labelled": n_labelled, "lacks_estimates": False}
     if model is None:
         prior = np.bincount(truth[truth >= 0], minlength=n_classes)
