@@ -36,7 +36,8 @@ _CLEAR_GAIN = 0.05  # in correlation with the truth
 _AS_IN_FIT = "Give them as in fit, or call refit_rule on outputs like these."
 _MANY_VOTES = 20
 _FAR = 2  # times the largest number of fit
-_BY_LUCK = 1e-6  # for an error in predict, which may be called on every row of a stream
+_BY_LUCK = 1e-4
+_RAREST = 0.01  # the least share of a class, so that a stray label stops no check
 
 
 def measure(
@@ -443,9 +444,12 @@ def check_reach(
         return np.bincount(members, is_marked, len(n_fitted))
 
     n_far = count(np.abs(values) / _FAR > scales["reach"][members])
-    # However long its tail, a new number is the largest so far once in n + 1 times.
-    by_luck = special.bdtrc(n_far - 1, count(), 1 / (n_fitted + 1))
-    has_grown = (n_far > np.maximum(count() / 5, 1)) & (by_luck < _BY_LUCK)
+    # This is the chance that the batch holds the n_far largest numbers, whatever their
+    # tail. It may be all of the rarest class, so only that class's rows in fit count.
+    n_alike = (n_fitted * max(table.panel.frequencies.min(), _RAREST)).clip(1e-9)
+    n_near = count() - n_far + 1
+    log_luck = special.betaln(n_near + n_far, n_alike) - special.betaln(n_near, n_alike)
+    has_grown = (n_far > np.maximum(count() / 5, 1)) & (log_luck < np.log(_BY_LUCK))
     if has_grown.any():
         first = has_grown.argmax()
         names = [*compress(table.member_names, has_grown)]

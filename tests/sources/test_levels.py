@@ -184,6 +184,16 @@ def test_a_small_batch_on_ten_times_the_scale_is_refused(form, n_rows):
     assert_array_equal(model.predict(10 * scores[:n_rows]), expected)
 
 
+def test_a_batch_of_a_rare_class_with_a_long_tail_is_not_another_scale():
+    random = np.random.default_rng(0)
+    y = np.arange(300) < 3
+    for _ in range(20):
+        odds = np.exp(
+            3 * (random.normal(size=(350, 3)) + 3 * np.c_[np.r_[y, [1] * 50]])
+        )
+        assert auto("precomputed_binary").fit(odds[:300], y).predict(odds[300:]).any()
+
+
 def test_labels_on_the_least_sure_rows_do_not_set_the_scale():
     y = np.where(np.abs(MARGINS[:, 0]) < 0.3, Y, None)
     assert auto("precomputed_binary").fit(MARGINS, y).score(MARGINS, Y) > 0.8
