@@ -6,8 +6,10 @@ Each part's docstring gives its method. The parts real_drift, rates, chosen_rate
 means need the real votes, which loader.py names and credits.
 """
 
+import time
 import warnings
 from functools import partial
+from multiprocessing import Process
 
 import loader
 import numpy as np
@@ -22,6 +24,7 @@ from sklearn.tree import DecisionTreeClassifier
 from skcombine import (
     CertifiedAlphaClassifier,
     Combiner,
+    Judge,
     VoteTable,
     VotingCombiner,
     WeightedVoteCombiner,
@@ -460,6 +463,45 @@ def means(run):
     target("width on even grades", widths.max(), at_most=1.1)
 
 
+# Stored replies
+
+
+def ask_until_killed(folder, name):
+    """Note each reply in a file when it is parsed, which is once it is stored."""
+    with open(folder / name, "w", buffering=1) as log:
+        judge = Judge(str, memory=folder, cache_key="echo")
+        judge.parse = lambda reply: log.write(f"{reply}\n")
+        judge.predict([f"{name} {n}" for n in range(20_000)])
+
+
+def replies(run):
+    """Kill pairs of processes that are storing replies in one folder, at random times.
+
+    A reply is lost if it was stored before the kill, and is then asked for again.
+    """
+    rng = np.random.default_rng(0)
+    folder = run.scratch / "replies"
+    folder.mkdir()
+    n_pairs = run.size(20, 1)
+    for pair in range(n_pairs):
+        logs = [folder / f"{pair}{side}.log" for side in "ab"]
+        writers = [
+            Process(target=ask_until_killed, args=[folder, log.name]) for log in logs
+        ]
+        for writer, log in zip(writers, logs, strict=True):
+            writer.start()
+            while writer.is_alive() and not (log.exists() and log.stat().st_size):
+                time.sleep(0.01)
+        time.sleep(rng.random() / 5)
+        for writer in writers:
+            writer.kill()
+            writer.join()
+    rows = [row for log in folder.glob("*.log") for row in log.read_text().splitlines()]
+    judge = Judge(str, memory=folder, cache_key="echo")
+    assert judge.predict(rows).tolist() == rows
+    print(f"{2 * n_pairs} kills, {len(rows):,} replies, {judge.usage['calls']} lost")
+
+
 PARTS = [
     certificate,
     claims,
@@ -468,6 +510,7 @@ PARTS = [
     rates,
     chosen_rates,
     means,
+    replies,
 ]
 
 if __name__ == "__main__":

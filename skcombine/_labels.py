@@ -5,7 +5,8 @@ number's being stored as an integer or as a float.
 
 - A vote is matched with known classes, so `Spellings` also forgives letter case and a
   number's notation, as long as only one class fits.
-- A free-form answer has no classes to be matched with. `answer_text` forgives case.
+- A free-form answer has no classes to be matched with. `answer_text` forgives case
+  and a number's notation.
 - Two ids that differ in case may be two items, so `id_text` keeps them apart. It
   forgives only what typing and saving do.
 """
@@ -241,8 +242,28 @@ def _int_if_whole(value: Any) -> Any:
 
 
 def answer_text(answer: Any) -> Any:
-    """Write a free-form answer so that "Paris" is "paris ", and 7.0 is "7"."""
-    return str(_int_if_whole(answer)).strip().casefold() if kind_of(answer) else answer
+    """Write a free-form answer so that "Paris" is "paris ", and "7.0" is 7.
+
+    A gap, or a placeholder such as "N/A", gives None.
+    """
+    if isinstance(answer, str):
+        written = answer.strip()
+    elif kind_of(answer):
+        written = str(_int_if_whole(answer))
+    else:
+        return None if is_missing(answer) else answer
+    text = written.casefold()
+    if text.replace(".", "", 1).isdecimal():  # most numbers need no slow Decimal
+        whole, _, fraction = text.partition(".")
+        return f"{whole.lstrip('0') or 0}.{fraction.rstrip('0')}".removesuffix(".")
+    if _NUMBER.fullmatch(text):
+        number = Decimal(text)
+        sign = "-" if number < 0 else ""
+        return sign + answer_text(format(number.copy_abs(), "f"))
+    is_gap = text in _GAPS or text in ("", "nan") or written in ("None", "NaT")
+    if is_gap and written != "Na":  # that one is sodium
+        return None
+    return str(_WORDS.get(text, text))  # an array of numbers holds True as 1
 
 
 def tidy_id(value: Any) -> Any:

@@ -6,13 +6,18 @@ estimators, inspection results, stored replies, and the paths that old pickles n
 
 import inspect
 import sys
+from contextlib import suppress
+from itertools import product
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+import joblib
 import numpy as np
 
 from skcombine import inspection, theory
 from skcombine._core import presets
+from skcombine._core.cache import unpack
 from skcombine._core.combiner import Combiner
 from skcombine._core.cost_decision import LeastCost
 from skcombine._core.label_encoded import LabelEncodedClassifier
@@ -20,7 +25,8 @@ from skcombine._data.outputs import Panel
 from skcombine._data.vote_table import VoteTable
 from skcombine._decision import Lead
 from skcombine._estimator import MIGRATIONS, VersionedMixin
-from skcombine._judges.replies import OLD_DESCRIPTIONS, OLD_FOLDERS
+from skcombine._judges.judge import Judge
+from skcombine._judges.replies import OLD_STORES, digest
 from skcombine._sklearn import final_estimator
 from skcombine._wrappers.alpha import CertifiedAlphaClassifier, TunedAlphaClassifierCV
 from skcombine._wrappers.base import DecidingWrapper
@@ -47,6 +53,7 @@ from skcombine.rules._weighted_vote import WeightedVote
 _ARGUMENTS = {
     "budget": None,
     "early_exit": False,
+    "on_change": "reuse",
     "on_error": "raise",
     "reask": False,
     "shrink_to": "chance",
@@ -93,6 +100,8 @@ def _migrate(loaded: Any, version: int) -> None:
             del state["random_state"]
     if isinstance(loaded, DecidingWrapper) and state.get("cv", 5) is None:
         state["cv"] = 5  # None now follows the combiner
+    if isinstance(loaded, Judge):
+        state["_most_unparsed"] = 1.0
     if isinstance(loaded, VoteTable):
         state.setdefault("_confidence", None)
         if state.get("_member_ids") is None:  # format 3 passed the lack on
@@ -233,8 +242,27 @@ def _describe_as_in_format_2(value: Any) -> str | None:
     return f"time {value}" if is_time else None
 
 
-OLD_DESCRIPTIONS.append(_describe_as_in_format_2)
-OLD_FOLDERS.append("..")  # under a joblib.Memory of a Path
+def _replies_in_files(
+    folder: Path, cache_key: Any, rows: dict[str, Any]
+) -> dict[str, Any]:
+    """Load replies by key from formats 2 and 3, which gave each a folder of its own."""
+    # Under a joblib.Memory of a Path, format 2 left out the first subfolder.
+    places = [folder / "joblib/skcombine-replies", folder / "skcombine-replies"]
+    found = {}
+    if places := [*filter(Path.is_dir, places)]:
+        for key, row in rows.items():
+            names = [key]
+            with suppress(Exception):
+                if "-" not in key:  # format 2 had no later draws
+                    names.append(digest([cache_key, row], _describe_as_in_format_2))
+            for name, place in product(names, places):
+                with suppress(Exception):  # absent or damaged
+                    found[key] = unpack(joblib.load(place / name / "output.pkl"))
+                    break
+    return found
+
+
+OLD_STORES.append(_replies_in_files)
 
 
 # Old paths

@@ -74,6 +74,11 @@ def in_threads(
     return results
 
 
+def is_stopping() -> bool:
+    """Tell work in `in_threads` that an error or an interrupt has made it needless."""
+    return any(_ERRORS.get())
+
+
 def run_calls(
     work: Sequence[Callable[[], Any]],
     n_jobs: int | None,

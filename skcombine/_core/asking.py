@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skcombine._checks import show
+from skcombine._checks import show, warn
 from skcombine._core.members import Members, is_trained, parts_of
 from skcombine._data.outputs import (
     OutputTable,
@@ -34,6 +34,7 @@ from skcombine._sklearn import (
     take_rows,
 )
 from skcombine._types import Array, Data, Floats, Indices
+from skcombine.exceptions import MemberWarning
 from skcombine.rules._base import Rule, abilities_of
 
 
@@ -94,11 +95,21 @@ ORIGINS: ContextVar[Mapping[int, _Origin]] = ContextVar(
 )
 
 
-def asking_once(X: Data) -> AbstractContextManager[None]:
-    """Within this block, ask no trained member twice about a row of X."""
+@contextmanager
+def asking_once(X: Data) -> Iterator[None]:
+    """Within this block, ask no trained member twice about a row of X.
+
+    The votes that judges lose are reported when the outermost such block ends.
+    """
     n_rows = count_rows(X)
     new = _Origin(np.arange(n_rows), n_rows, {}, {})
-    return _noted(X, ORIGINS.get().get(id(X), new))
+    try:
+        with _noted(X, ORIGINS.get().get(id(X), new)):
+            yield
+    except ValueError:  # lost votes may be its cause
+        report_losses(new.batches.values())
+        raise
+    report_losses(new.batches.values())
 
 
 def cut_from(X: Data, rows: Indices, part: Data) -> AbstractContextManager[None]:
@@ -263,10 +274,17 @@ def is_judge(part: Any) -> bool:
     return hasattr(type(part), "_new_batch")
 
 
-def batch_for(member: Any) -> Any:
+def batch_for(member: Any, on_error: str) -> Any:
     """Open a batch for the judge that gives a member's answers; None if none does."""
     final = final_estimator(getattr(member, "__self__", member))
-    return final._new_batch() if is_judge(final) else None  # noqa: SLF001
+    return final._new_batch(on_error) if is_judge(final) else None  # noqa: SLF001
+
+
+def report_losses(batches: Iterable[Any]) -> None:
+    """Warn once of the votes that judges lost, or raise if one lost too many."""
+    losses = [batch.losses() for batch in batches]
+    if text := "\n".join(filter(None, losses)):
+        warn(f"Some votes are missing. {text}", MemberWarning)
 
 
 def check_cache_keys(members: Members) -> None:
@@ -312,7 +330,7 @@ class Poll:
         self.last_cut: tuple[Indices | None, Data] = None, X
         self.batches = {}  # of the members that are judges
         for index, (name, member) in enumerate(members.items()):
-            if batch := batch_for(member):
+            if batch := batch_for(member, combiner.on_error):
                 key = id(batch.judge), name
                 self.batches[index] = batches_on(X).setdefault(key, batch)
 
@@ -371,6 +389,8 @@ class Poll:
 
     def finish(self) -> OutputTable:
         """Report the members that failed, and give the outputs."""
+        if self.batches and id(self.X) not in ORIGINS.get():
+            report_losses(self.batches.values())
         if self.errors:
             report_failures(self.errors, self.has_answer)
         return replace(self.block(slice(None)), whole_X=self.X)

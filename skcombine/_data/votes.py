@@ -12,9 +12,9 @@ from skcombine._data.outputs import NOT_LABELS, Answer, OutputTable
 from skcombine._labels import (
     Codec,
     Spellings,
-    answer_text,
     check_labels,
     distinct,
+    id_text,
     is_missing,
     kind_of,
     meaning_of,
@@ -163,7 +163,7 @@ def classes_in_votes(columns: Iterable[Any], y: Array | None) -> Array:
     labels = list(answers.values())
     if any(isinstance(label, str) for label in given or labels):
         labels = [
-            answer_text(label) if kind_of(label) == "number" else label
+            id_text(label).casefold() if kind_of(label) == "number" else label
             for label in labels
         ]
     else:  # beside numbers in y, "7" is the number 7

@@ -4,12 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain, count
+from types import NoneType
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from skcombine._checks import add_note, require_each, show, warn
+from skcombine._checks import is_word, require_each, show, warn
 from skcombine._core.cache import pack
 from skcombine._data.outputs import Answer, holds_answers, split_answers
 from skcombine._data.stored import refuse_long_frame
@@ -18,10 +19,11 @@ from skcombine._decision import TIE_SLACK, floor_of
 from skcombine._labels import answer_text, is_missing
 from skcombine._sklearn import as_array, as_frame
 from skcombine._types import Array, Data, Floats, Indices, Mask
-from skcombine.exceptions import MemberWarning, QualityWarning
+from skcombine.exceptions import QualityWarning
 from skcombine.rules._fitter import Coefficients, Named, fit_penalised
 
 _NOT_AN_ANSWER = r"(?i)\s*(id|(question|prompt|problem|task|item)([\W_]*id)?)\s*"
+_OWN_KEYS = {str, int, NoneType}  # no value of one equals a value of another
 _PULL_TOGETHER = 1.5  # so that few labels give the plain vote
 _USUAL_WEIGHT = 1.5  # over the square root of the number of votes on a row
 
@@ -63,9 +65,7 @@ def stored_rows(X: Data) -> Iterator[Sequence[Any]]:
         return
     for position, row in enumerate(X if isinstance(X, list | tuple) else as_array(X)):
         if isinstance(row, np.ndarray) and row.ndim == 1:
-            # An array of text holds a NaN as "nan".
-            is_text = row.dtype.kind == "U"
-            yield (np.where(row == "nan", "", row) if is_text else row).tolist()
+            yield row.tolist()
         elif isinstance(row, list | tuple) and not isinstance(row, Answer):
             yield row
         elif is_missing(row):
@@ -87,7 +87,7 @@ class Ballots:
     """
 
     def __init__(self, combiner: Any, weights: Floats | None) -> None:
-        self.normalize = combiner.normalize or answer_text
+        self.normalize = combiner.normalize
         self.on_error = combiner.on_error
         self.member_weights = weights
         self.cast = np.empty((4, 0), np.intp)
@@ -112,12 +112,13 @@ class Ballots:
             )
         if self.member_weights is not None:
             weights *= self.member_weights[members]
-        keys = [a if type(a) is str else _spelling_key(a) for a in answers]
+        keys = [a if type(a) in _OWN_KEYS else _spelling_key(a) for a in answers]
         spellings = np.fromiter(map(self.spelling_codes.__getitem__, keys), np.intp)
-        codes, firsts = np.unique(spellings, return_index=True)
-        for first in firsts[codes >= len(self.spellings)].tolist():
-            self.spellings.append(answers[first])
-            self.meaning_of.append(self._read(answers[first], rows[first]))
+        new_codes = np.arange(len(self.spellings), len(self.spelling_codes))
+        firsts = np.maximum.accumulate(spellings).searchsorted(new_codes)
+        unread = [answers[first] for first in firsts.tolist()]
+        self.spellings += unread
+        self.meaning_of += map(self._read, unread, rows[firsts].tolist())
         meanings = np.array(self.meaning_of, np.intp)[spellings]
         counts = meanings * weights > 0
         new = np.compress(counts, [rows, members, spellings, meanings], axis=1)
@@ -132,23 +133,27 @@ class Ballots:
             raise ValueError(f"y must hold one true answer a row; got {show(y)}.")
         meanings = []
         for row, answer in enumerate(truth.tolist()):
-            with add_note(f"Raised by normalize on {show(answer)}, in row {row} of y."):
+            try:
                 meanings.append(self._meaning(answer))
+            except Exception as error:
+                error.add_note(f"Raised by normalize in row {row} of y.")
+                raise
             if not (meanings[-1] or is_missing(answer)):
                 raise ValueError(
                     f"normalize finds no answer in {show(answer)}, in row {row} of y. "
-                    "It reads the true answers too, so make it accept them."
+                    "If the answer is not known, put None there. Otherwise give a "
+                    "normalize that accepts it, since it reads the true answers too."
                 )
         return np.array(meanings)
 
-    def report(self) -> None:
-        """Warn of the answers that could not be normalised."""
-        if self.failures:
-            warn(
-                f"normalize failed on {len(self.failures):,} different answers, which "
-                f"count as missing. The first error was {self.failures[0]}.",
-                MemberWarning,
-            )
+    def losses(self) -> str:
+        """Describe the answers that could not be normalised."""
+        if not self.failures:
+            return ""
+        return (
+            f"normalize failed on {len(self.failures):,} different answers. The first "
+            f"error was {self.failures[0]}."
+        )
 
     def _read(self, answer: Any, row: int) -> int:
         try:
@@ -162,8 +167,13 @@ class Ballots:
             return 0
 
     def _meaning(self, answer: Any) -> int:
-        if is_missing(answer) or is_missing(meaning := self.normalize(answer)):
-            return 0
+        if self.normalize is None:
+            meaning = answer_text(answer)
+        elif is_missing(answer) or is_word(answer, "nan"):  # as in an array of text
+            meaning = None
+        else:
+            meaning = self.normalize(answer)
+            meaning = None if answer_text(meaning) is None else meaning
         try:
             return self.meaning_codes[meaning]
         except TypeError:
@@ -176,30 +186,36 @@ class Ballots:
 
 def _spelling_key(answer: Any) -> Hashable:
     """Keep True, 1 and 1.0 apart, and allow for answers that cannot be hashed."""
-    if isinstance(answer, int | float | None):
+    if isinstance(answer, int | float):
         return (repr(answer),)
     return pack(answer) or object()
 
 
 class Tally:
-    """The ballots in groups, one for each distinct answer to each row.
+    """The ballots counted, with one entry for each spelling in each row.
 
-    For each row, ``leaders`` has the first ballot for the answer that is ahead, ``top``
-    its weight, ``second`` the next answer's weight, and ``whole`` that of all.
+    The entries of one answer to one row form a group. For each row, ``leaders`` has the
+    first entry of the answer that is ahead, ``top`` that answer's weight, ``second``
+    the next one's, and ``whole`` that of all.
     """
 
     def __init__(self, ballots: Ballots, n_rows: int) -> None:
         self.ballots = ballots
-        rows, _, _, meanings = ballots.cast
-        self.firsts, self.groups = _group(rows, meanings)
-        self.totals = np.bincount(self.groups, ballots.weights)[self.groups]
-        self.whole = np.bincount(rows, ballots.weights, n_rows)
+        firsts, alike = _group(ballots.cast[0], ballots.cast[2])
+        firsts.sort()  # into the order in which they came
+        self.rows, _, self.spellings, self.meanings = ballots.cast[:, firsts]
+        self.counts = np.bincount(alike)[alike[firsts]]
+        weights = np.bincount(alike, ballots.weights)[alike[firsts]]
+        rows = self.rows
+        self.firsts, self.groups = _group(rows, self.meanings)
+        self.totals = np.bincount(self.groups, weights)[self.groups]
+        self.whole = np.bincount(rows, weights, n_rows)
         self.leaders, self.top = _first_highest(rows, self.totals, n_rows)
         is_rival = self.groups != self.groups[self.leaders[rows]]
         _, self.second = _first_highest(rows, self.totals * is_rival, n_rows)
 
     def winners(self, alpha: float | None) -> tuple[Indices, Indices]:
-        """Give the rows that get an answer, and a ballot for each one's answer."""
+        """Give the rows that get an answer, and an entry for each one's answer."""
         is_answered = self.top > 0
         if alpha is not None:
             is_answered &= self.second < self.top * (1 - TIE_SLACK)
@@ -207,27 +223,24 @@ class Tally:
         return np.flatnonzero(is_answered), self.leaders[is_answered]
 
     def spelled(self, chosen: Indices) -> Array:
-        """Give each chosen ballot's answer in its commonest spelling in that row."""
-        spellings = self.ballots.cast[2]
-        _, alike = _group(self.groups, spellings)
-        n_alike = np.bincount(alike)[alike]
-        commonest, _ = _first_highest(self.groups, n_alike, len(self.firsts))
-        codes = spellings[commonest[self.groups[chosen]]]
+        """Give each chosen entry's answer in its commonest spelling in that row."""
+        commonest, _ = _first_highest(self.groups, self.counts, len(self.firsts))
+        codes = self.spellings[commonest[self.groups[chosen]]]
         return np.fromiter(self.ballots.spellings, object)[codes]
 
     def support(self) -> list[dict[Any, float]]:
         """Give each row's shares by spelling, from the largest down."""
         order = self.firsts[np.lexsort([self.firsts, -self.totals[self.firsts]])]
-        rows, _, _, codes = self.ballots.cast[:, order]
+        rows = self.rows[order]
         shares = (self.totals[order] / self.whole[rows]).tolist()
         meanings = list(self.ballots.meaning_codes)
         supports: list[dict[Any, float]] = [{} for _ in self.whole]
         for row, code, spelling, share in zip(
-            rows, codes, self.spelled(order), shares, strict=True
+            rows, self.meanings[order], self.spelled(order), shares, strict=True
         ):
-            # True and 1 are two answers, but one key.
-            is_key = isinstance(spelling, Hashable) and spelling not in supports[row]
-            supports[row][spelling if is_key else meanings[code]] = share
+            key = spelling if isinstance(spelling, Hashable) else meanings[code]
+            # A normalize may make two answers of True and 1, which are one key.
+            supports[row][str(key) if key in supports[row] else key] = share
         return supports
 
 

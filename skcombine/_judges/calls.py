@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import math
 import os
 import random
 import re
@@ -10,38 +9,34 @@ import threading
 import traceback
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from copy import copy
 from functools import cache
-from itertools import pairwise
+from itertools import islice
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn import config_context, get_config
 
-from skcombine._checks import add_note, listing, show, warn
+from skcombine._checks import add_note, listing, show
 from skcombine._judges.replies import Replies, rows_of
 from skcombine._labels import is_missing
-from skcombine._parallel import in_threads
+from skcombine._parallel import in_threads, is_stopping
 from skcombine._sklearn import count_rows, take_rows
 from skcombine._types import Data
-from skcombine.exceptions import MemberWarning
 
 TRIAL_ROWS = 5
 SMALL_BATCH = 20  # a trial would slow it down, and could save little
-_MOST_FAILURES = 50
-_LOOP_THREAD = "skcombine event loop"
+_LONG_RUN = 50  # of failures, for a judge that has had none before
 _OTHER_LOOP = "different (event )?loop|Event loop is closed"
 _LOCK = threading.Lock()
 
 # Why a row has no label, in the words of the warning.
 _FAILED = "failed on"
 _UNPARSED = "could not parse the replies on"
-_UNASKED = (
-    "gave up, since it failed on rows from all over the batch and succeeded on none. "
-    "It was not asked about"
-)
+_UNASKED = "gave up after a long run of failures, and was not asked about"
 
 
 class Verdict(NamedTuple):
@@ -49,13 +44,15 @@ class Verdict(NamedTuple):
 
     label: Any = None
     fault: str | None = None
-    error: Exception | None = None
+    error: BaseException | None = None
     reply: Any = None  # only if it is unparsed
 
 
 # What a combiner tells a judge, through whatever wraps the judge.
 _BATCH: ContextVar[Any] = ContextVar("batch", default=None)
 _DRAWS: ContextVar[Any] = ContextVar("draws", default=((), None))
+#: How many async judges the running code is inside. It blocks each one's event loop.
+_DEPTH = ContextVar("depth", default=0)
 
 
 @contextmanager
@@ -89,22 +86,24 @@ def batch_in_force(judge: Any) -> "Batch | None":
 class Batch:
     """What one judge has said during one call of a combiner, or of its own `predict`.
 
-    A combiner calls `try_first` for all its judges, and then asks each of them inside
-    `in_force`. Rows that are equal and are the same draw share one call.
+    A combiner calls `try_first` for all its judges, asks each of them inside
+    `in_force`, and at last reports their `losses`. Rows that are equal and are the same
+    draw share one call.
     """
 
-    def __init__(self, judge: Any, usage: Counter[str]) -> None:
+    def __init__(self, judge: Any, usage: Counter[str], most_unparsed: float) -> None:
         self.judge = judge
+        self.replies = Replies(judge)
+        self.most_unparsed = most_unparsed  # as a share; more are an error
         self.usage = usage
         self.verdicts: dict[str, Verdict] = {}
-        self.unreported: list[Verdict] = []
-        self.defers_report = False  # until the last round of draws
-        self.keyless_rows: list[Any] = []  # kept alive, since their ids are their keys
-        self.errors_left: float = _MOST_FAILURES
-        self.is_trial = False
+        self.n_rows: Counter[str] = Counter()  # that have each key
+        self.error: BaseException | None = None  # the one that ends the batch
+        self.errors_left: float = _LONG_RUN
+        self.n_calls = 0
+        self.n_successes = 0
         self.is_tried = False
-        self.trial_lock = threading.Lock()
-        self.parse_lock = threading.Lock()  # the user's parse need not be thread-safe
+        self.lock = threading.Lock()
 
     def in_force(self) -> AbstractContextManager[None]:
         """Within this block, the judge answers as a part of this batch."""
@@ -112,145 +111,137 @@ class Batch:
 
     def try_first(self, X: Data, check: Callable[[Data], object]) -> None:
         """Call ``check`` on the first few rows, once, so that errors come early."""
-        with (
-            self.trial_lock,
-            self.in_force(),
-            _setting(_DRAWS, ((), copy(_DRAWS.get()[1]))),  # it uses up no draw
-            add_note(f"Found by trying each judge on the first {TRIAL_ROWS} rows."),
-        ):
-            self.is_trial = not self.is_tried and count_rows(X) > SMALL_BATCH
-            self.is_tried = True
-            try:
-                if self.is_trial:
-                    check(take_rows(X, np.arange(TRIAL_ROWS)))
-            finally:
-                self.is_trial = False
+        is_trial = not self.is_tried and count_rows(X) > SMALL_BATCH
+        self.is_tried = True
+        if is_trial:
+            with (
+                self.in_force(),
+                _setting(_DRAWS, ((), copy(_DRAWS.get()[1]))),  # it uses up no draw
+                add_note(f"Found by trying each judge on the first {TRIAL_ROWS} rows."),
+            ):
+                check(take_rows(X, np.arange(TRIAL_ROWS)))
 
     @_setting(_BATCH, None)  # the function or parse may ask this very judge
-    def labels(self, X: Data, replies: Replies) -> list[Any]:
+    def labels(self, X: Data) -> list[Any]:
         """Give each row's label or None, making the calls that are still needed."""
-        rows = rows_of(X)
-        keys = self._keys(rows, replies)
-        row_of = dict(zip(keys, rows, strict=True))
-        raises = self.judge.on_error == "raise"
-        caller = threading.current_thread().name
+        rows, prepare = rows_of(X)
+        keys = self._keys(rows)
+        places = {key: place for place, key in reversed([*enumerate(keys)])}
 
-        def raise_error(key: str) -> None:
-            if raises and (error := self.verdicts[key].error) is not None:
-                error.add_note(f"Raised on row {keys.index(key)}.")
-                raise error
+        def ask(key: str) -> Any:
+            return self.judge.function(prepare(rows[places[key]]))
 
-        def ask(key: str) -> None:
-            if self.errors_left > 0:
-                self._call(key, row_of[key], replies, caller)
-                raise_error(key)
+        def settle(_: None) -> None:
+            with self.lock:
+                pairs = zip(keys, rows, strict=True)
+                new = {key: row for key, row in pairs if key not in self.verdicts}
+                for key, verdict in self._verdicts(new, ask):
+                    self._record(key, verdict, places[key])
+                self.n_rows |= Counter(keys)  # not a sum: rows may come twice
 
-        new = {key: row for key, row in row_of.items() if key not in self.verdicts}
-        for key, reply in replies.find(new).items():
-            self._reuse(key, reply)
-        for key in filter(self.verdicts.__contains__, row_of):
-            raise_error(key)
-        unasked = [key for key in new if key not in self.verdicts]
-        order = unasked if raises else _sample_first(unasked)
-        in_threads(ask, order, self.judge.n_concurrent, always=True)
+        # This thread outlives Ctrl-C, and stores the replies that are under way.
+        in_threads(settle, [None], 1, always=True)
+        if self.error is not None:
+            raise self.error
+        return [self.verdicts[key].label for key in keys]
 
-        verdicts = [self.verdicts.get(key, Verdict(fault=_UNASKED)) for key in keys]
-        replies.warn_of_losses()
-        if not self.is_trial:  # the whole batch has those rows too
-            if self.errors_left > 0:
-                self.errors_left = _MOST_FAILURES
-            self.unreported += verdicts
-            if not self.defers_report:
-                self.report("row")
-        return [verdict.label for verdict in verdicts]
-
-    def report(self, unit: str) -> None:
-        """Warn of the votes that were lost since the last report."""
-        verdicts = self.unreported
-        self.unreported = []
+    def losses(self) -> str:
+        """Describe the votes that were lost, or raise if too many were."""
+        if self.error is not None:  # it has been raised
+            return ""
+        verdicts = [self.verdicts[key] for key in self.n_rows.elements()]
+        faults = Counter(verdict.fault for verdict in verdicts)
         lines = [
-            f"{self.judge!r} {fault} {count} of {len(verdicts)} {unit}s, whose votes "
-            "are missing."
-            for fault, count in Counter(verdict.fault for verdict in verdicts).items()
+            f"{self.judge!r} {fault} {count:,} of {len(verdicts):,} rows."
+            for fault, count in faults.items()
             if fault
         ]
         if unparsed := Counter(show(v.reply) for v in verdicts if v.fault == _UNPARSED):
             sample = ", ".join(reply for reply, _ in unparsed.most_common(3))
             lines.append(
                 f"The unparsed replies include {sample}. Change parse to read them, or "
-                "to give NaN where no vote is meant. To replace stored replies, such "
-                "as empty ones, set reask=True."
+                "to give NaN where no vote is meant. To ask again about stored replies "
+                "that are empty or None, set reask=True."
             )
-        for position, verdict in enumerate(verdicts):
-            if verdict.error is not None:
-                text = "".join(traceback.format_exception_only(verdict.error)).strip()
-                lines.append(f"The first error, on {unit} {position}, was {text}")
-                break
-        if lines:
-            warn(" ".join(lines), MemberWarning)
+        if errors := [v.error for v in verdicts if v.error is not None]:
+            text = "".join(traceback.format_exception_only(errors[0])).strip()
+            lines.append(f"The first error was {text}")
+        if faults[_UNPARSED] > self.most_unparsed * len(verdicts):
+            raise ValueError(
+                f"{' '.join(lines)} So many lost votes can bias the result. To go on "
+                "without them, give the Judge on_error='missing'."
+            )
+        return " ".join(lines)
 
-    def _keys(self, rows: list[Any], replies: Replies) -> list[str]:
+    def _keys(self, rows: list[Any]) -> list[str]:
         """Give each row's key, which ends in the number of any draw after the first."""
         draws, next_draw = _DRAWS.get()
-        keys = []
-        for position, row in enumerate(rows):
-            if (key := replies.key_of(row)) is None:
-                key = str(id(row))
-                self.keyless_rows.append(row)
-            draw = 0
-            if next_draw is not None:
+        keys = [*map(self.replies.key_of, rows)]
+        if next_draw is not None:
+            for place, key in enumerate(keys):
                 unused = next_draw.get(key, 0)
-                draw = draws[position] if len(draws) == len(rows) else unused
+                draw = draws[place] if len(draws) == len(rows) else unused
                 next_draw[key] = max(unused, draw + 1)
-            keys.append(f"{key}-{draw}" if draw else key)
+                keys[place] = f"{key}-{draw}" if draw else key
         return keys
 
-    def _reuse(self, key: str, reply: Any) -> None:
-        """Take a stored reply, unless it is to be asked again."""
-        verdict = self._parse(reply)
-        parse = self.judge.parse
-        expects_none = parse is None or (isinstance(parse, Mapping) and None in parse)
-        is_bad = verdict.fault or (reply is None and not expects_none)
-        if not (self.judge.reask and is_bad):
-            self._count("stored")
-            self.verdicts[key] = verdict
-
-    def _call(self, key: str, row: Any, replies: Replies, caller: str) -> None:
-        self._count("calls")
-        try:
-            reply = self.judge.function(row)
-            if inspect.isawaitable(reply):
-                reply = _wait_for(reply, caller)
-        except Exception as error:
-            self._count("failed")
-            verdict = Verdict(None, _FAILED, error)
-        else:
-            replies.store(key, reply)
-            verdict = self._parse(reply)
-        self.verdicts[key] = verdict
-        with _LOCK:
-            is_success = verdict.error is None
-            self.errors_left = math.inf if is_success else self.errors_left - 1
-
-    def _parse(self, reply: Any) -> Verdict:
-        with self.parse_lock:
+    def _verdicts(
+        self, rows: dict[str, Any], ask: Callable[[str], Any]
+    ) -> Iterator[tuple[str, Verdict]]:
+        """Give a verdict for each key: from a stored reply, from a call, or none."""
+        for key, reply in self.replies.find(rows).items():
             verdict = _parsed(self.judge.parse, reply)
-        if verdict.fault:
-            self._count("unparsed")
-        return verdict
+            if not (self.judge.reask and verdict.fault):
+                self.usage["stored"] += 1
+                yield key, verdict
+        unasked = [key for key in rows if key not in self.verdicts]
+        if unasked:
+            self.replies.check_writable()
+        if self.judge.on_error == "missing" and len(unasked) > _LONG_RUN:
+            random.Random(0).shuffle(unasked)  # a bad stretch is then no run of errors
 
-    def _count(self, name: str) -> None:
-        with _LOCK:
-            self.usage[name] += 1
+        def may_start() -> bool:
+            return self.error is None and self.errors_left > 0 and not is_stopping()
+
+        for done in _call_each(ask, unasked, self.judge.n_concurrent, may_start):
+            self.replies.store({k: reply for k, reply, error in done if error is None})
+            for key, reply, error in done:
+                verdict = Verdict(None, _FAILED, error)
+                if error is None:
+                    verdict = _parsed(self.judge.parse, reply)
+                self._count_call(verdict)
+                yield key, verdict
+        for key in unasked:
+            self.verdicts.setdefault(key, Verdict(fault=_UNASKED))
+
+    def _count_call(self, verdict: Verdict) -> None:
+        """Count a call, and the failures in a row that are left before giving up."""
+        self.usage["calls"] += 1
+        self.n_calls += 1
+        self.errors_left -= 1
+        if verdict.error is None:
+            # A judge that often fails has longer runs of failures by chance.
+            self.n_successes += 1
+            self.errors_left = _LONG_RUN * self.n_calls / self.n_successes
+
+    def _record(self, key: str, verdict: Verdict, row: int) -> None:
+        self.verdicts[key] = verdict
+        if verdict.fault:
+            self.usage["failed" if verdict.fault == _FAILED else "unparsed"] += 1
+        if (error := verdict.error) is not None and self.error is None:
+            error.add_note(f"Raised on row {row}.")
+            if self.judge.on_error == "raise" or not isinstance(error, Exception):
+                self.error = error
 
 
 def _parsed(parse: Any, reply: Any) -> Verdict:
     """Turn a reply into a label."""
+    is_dict = isinstance(parse, Mapping)
+    if reply is None and not (is_dict and None in parse):
+        return Verdict(fault=None if parse is None else _UNPARSED)
     try:
-        if isinstance(parse, Mapping):
+        if is_dict:
             return Verdict(_look_up(parse, reply))
-        if reply is None:
-            return Verdict()
         label = reply if parse is None else parse(reply)
     except Exception as error:
         return Verdict(None, _UNPARSED, error, reply)
@@ -262,7 +253,7 @@ def _parsed(parse: Any, reply: Any) -> Verdict:
 
 def _look_up(labels: Mapping[Any, Any], reply: Any) -> Any:
     try:
-        return labels.get(None) if reply is None else labels[reply]
+        return labels[reply]
     except (KeyError, TypeError):
         raise ValueError(
             f"The reply {show(reply)} is none of the keys of parse "
@@ -271,22 +262,26 @@ def _look_up(labels: Mapping[Any, Any], reply: Any) -> Any:
         ) from None
 
 
-def _sample_first(keys: list[str]) -> list[str]:
-    """Start on keys from all over, so that one bad stretch is not taken for all."""
-    if len(keys) <= _MOST_FAILURES:
-        return keys
-    ends = [len(keys) * n // _MOST_FAILURES for n in range(_MOST_FAILURES + 1)]
-    pick = random.Random(0).randrange  # even steps could keep time with the bad rows
-    return list(dict.fromkeys([keys[pick(*span)] for span in pairwise(ends)] + keys))
+def _call_each(
+    ask: Callable[[str], Any],
+    keys: list[str],
+    n_concurrent: int,
+    may_start: Callable[[], bool],
+) -> Iterator[list[Any]]:
+    """Make the calls, and give each lot that has finished as (key, reply, error).
 
+    A call starts in a thread, which does not hold up an exit. If it gives something to
+    await, an event loop takes over, and no more threads are started.
+    """
+    waiting: SimpleQueue[str | None] = SimpleQueue()
+    finished: SimpleQueue[Any] = SimpleQueue()
+    tasks = {}  # an event loop does not keep them alive
+    config = get_config()  # it is kept for each thread
 
-def _wait_for(reply: Awaitable[Any], caller: str) -> Any:
-    """Await a reply for the thread of this name, on a loop that judges share."""
-    outcome: Future[Any] = Future()
-
-    async def settle() -> None:
+    async def wait_for(key: str, reply: Awaitable[Any]) -> None:
+        _DEPTH.set(_DEPTH.get() + 1)
         try:
-            outcome.set_result(await reply)
+            finished.put((key, await reply, None))
         except BaseException as error:  # SystemExit would stop the loop for good
             # A client may wrap asyncio's error in one of its own.
             if re.search(_OTHER_LOOP, "".join(traceback.format_exception(error))):
@@ -295,19 +290,50 @@ def _wait_for(reply: Awaitable[Any], caller: str) -> Any:
                     "judges run on a loop of their own. Make a new client that only "
                     "judges use, or call the client that is not async."
                 )
-            outcome.set_exception(error)
+            finished.put((key, None, error))
 
-    # A Judge that is called from a loop blocks it, and so gets another.
-    name = f"{caller}+" if caller.startswith(_LOOP_THREAD) else _LOOP_THREAD
-    with _LOCK:
-        loop = _event_loop(name, os.getpid())  # a forked process inherits no threads
-    asyncio.run_coroutine_threadsafe(settle(), loop).result()
-    return outcome.result()
+    @config_context(**config)
+    def work() -> None:
+        for key in iter(waiting.get, None):
+            try:
+                if inspect.isawaitable(reply := ask(key)):
+                    with _LOCK:  # a forked process inherits no threads
+                        loop = _event_loop(_DEPTH.get(), os.getpid())
+                    task = wait_for(key, reply)
+                    tasks[key] = asyncio.run_coroutine_threadsafe(task, loop)
+                else:
+                    finished.put((key, reply, None))
+            except BaseException as error:
+                finished.put((key, None, error))
+
+    unasked = iter(keys)
+    n_running = 0
+    n_threads = 0
+    try:
+        while True:
+            for key in islice(unasked, n_concurrent - n_running if may_start() else 0):
+                waiting.put(key)
+                n_running += 1
+                if n_threads < n_running and not tasks:
+                    n_threads += 1
+                    _start(work)
+            if not n_running:
+                return
+            done = [finished.get() for _ in range(finished.qsize() or 1)]
+            n_running -= len(done)
+            yield done
+    finally:
+        for _ in range(n_threads):
+            waiting.put(None)
 
 
 @cache
-def _event_loop(name: str, process: int) -> asyncio.AbstractEventLoop:
-    """Start a loop that lives on, as a client's open connections need."""
+def _event_loop(depth: int, process: int) -> asyncio.AbstractEventLoop:
+    """Start a loop that judges share. It lives on, as a client's connections need."""
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name=name, daemon=True).start()
+    _start(loop.run_forever)
     return loop
+
+
+def _start(work: Callable[[], None]) -> None:
+    threading.Thread(target=copy_context().run, args=[work], daemon=True).start()

@@ -23,7 +23,6 @@ from skcombine._checks import (
     is_word,
     listing,
     show,
-    warn,
 )
 from skcombine._core.asking import (
     MemberError,
@@ -31,6 +30,7 @@ from skcombine._core.asking import (
     batch_for,
     check_cache_keys,
     choose_method,
+    report_losses,
 )
 from skcombine._core.diagnostics import refuse_unaligned
 from skcombine._core.members import (
@@ -81,8 +81,9 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
         `VoteTable`, or lists of unequal length. None, NaN or a blank is no answer.
     normalize : callable, default=None
         Two answers are the same if this maps them to equal, hashable values. A result
-        of None means no answer. It also reads y. By default letter case and surrounding
-        spaces are ignored, and the number 7 is the text "7".
+        of None, or a placeholder such as "N/A", means no answer. It also reads y. By
+        default letter case and surrounding spaces are ignored, and plain numbers are
+        equal by value, so 7 is "7.0".
     weights : array-like of shape (n_members,) or "learned", default=None
         How much each member counts; "learned" needs `fit` with y. An `Answer` counts by
         its weight times its confidence, which may not be negative, and is 1 if unknown.
@@ -239,9 +240,10 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
                 f"y has no true answer in row {truth.argmin()}. Leave such rows out."
             )
         weight = check_sample_weight(sample_weight, len(truth))
-        rows, winners = self._tally(X, ballots).winners(self.alpha)
+        tally = self._tally(X, ballots)
+        rows, winners = tally.winners(self.alpha)
         meanings = np.zeros_like(truth)
-        meanings[rows] = ballots.cast[3, winners]
+        meanings[rows] = tally.meanings[winners]
         return c_at_1(meanings == truth, meanings == 0, weight)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -344,11 +346,12 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
 
     def _tally(self, X: Data, ballots: Ballots) -> Tally:
         """Add the answers to X to the ballots, and count them."""
+        batches = []
         if self._is_stored:
             ballots.add(*stored_answers(X))
         else:
-            Sampler(self, X, ballots).run()
-        ballots.report()
+            batches = Sampler(self, X, ballots).run()
+        report_losses([*batches, ballots])
         return Tally(ballots, count_rows(X))
 
 
@@ -378,11 +381,12 @@ def _by_name(
 ) -> Floats:
     """Put the weights of the fitted members in the order of the names."""
     weight_of = dict(zip(map(id_text, fitted), weights.tolist(), strict=True))
-    if new := [name for name in names if id_text(name) not in weight_of]:
-        found = f"There is no weight for {listing(new)}: fit saw {listing(fitted)}."
-        if not may_be_new:
-            raise ValueError(f"{found} Correct the names, or fit again.")
-        warn(f"{found} A new member gets the mean weight.")
+    new = [name for name in names if id_text(name) not in weight_of]
+    if new and not may_be_new:
+        raise ValueError(
+            f"There is no weight for {listing(new)}: fit saw {listing(fitted)}. "
+            "Correct the names, or fit again."
+        )
     return np.array([weight_of.get(id_text(name), weights.mean()) for name in names])
 
 
@@ -414,7 +418,7 @@ class Sampler:
         self.ballots = ballots
         self.members = named_pairs(combiner.estimators)
         self.batches = {
-            position: batch_for(member)
+            position: batch_for(member, combiner.on_error)
             for position, (_, member) in enumerate(self.members)
             if not is_word(member, "drop")
             and (ballots.member_weights is None or ballots.member_weights[position])
@@ -425,23 +429,20 @@ class Sampler:
         self.errors: dict[str, Exception] = {}
         self.has_reply = False
 
-    def run(self) -> None:
-        """Draw in rounds, until no row needs another sample."""
+    def run(self) -> list[Any]:
+        """Draw in rounds until every row is settled, and give the judges' batches."""
         drawn = np.zeros(count_rows(self.X), np.intp)
         more = self._still_needed(drawn)
         judges = [*filter(None, self.batches.values())]
         if judges and len(drawn) > SMALL_BATCH:  # so that errors come early
             more = (np.arange(len(drawn)) < TRIAL_ROWS) * len(self.batches)
-        for batch in judges:
-            batch.defers_report = True
         while more.any():
             rows, samples = ragged_cells(more)
             self._draw(rows, drawn[rows] + samples)
             drawn += more
             more = self._still_needed(drawn)
-        for batch in judges:
-            batch.report("draw")
         report_failures(self.errors, self.has_reply)
+        return judges
 
     def _still_needed(self, drawn: Indices) -> Indices:
         """Count the samples that each row is sure to need, after so many."""

@@ -10,9 +10,10 @@ from typing import Any, Self
 import numpy as np
 
 from skcombine._checks import check_count, check_flag, check_option, show
+from skcombine._core.asking import report_losses
 from skcombine._estimator import VersionedMixin
 from skcombine._judges.calls import Batch, batch_in_force
-from skcombine._judges.replies import Replies, digest
+from skcombine._judges.replies import check_folder, digest
 from skcombine._types import Array, Data
 
 
@@ -28,27 +29,26 @@ class Judge(VersionedMixin):
     function : callable
         Takes one row and gives a reply. It may be plain or `async`, and it runs outside
         the calling thread, so it also works in a notebook. A row of a data frame
-        arrives as a dict, with None for each missing value.
+        arrives as a dict of plain Python values, with None for each missing one.
     parse : callable or dict, default=None
-        Turns a reply into a label. By default the reply is the label. A label of None
-        is a missing vote, and so is a reply of None, unless the dict lists it. Any
-        other reply that the dict lacks is an error. It may also give an `Answer` or,
-        for a rule on probabilities, a dict by class or a list in the classes' order.
-        A reply is unparsed if this raises, or is a function and gives None. Such
-        replies are counted in a warning. A function gives NaN to abstain on purpose.
-        It may run outside the calling thread, on one reply at a time.
+        Turns a reply into a label. By default the reply is the label, and None is a
+        missing vote. It may also give an `Answer` or, for a rule on probabilities, a
+        dict by class or a list in the classes' order. To abstain on purpose, give NaN
+        from a function or None from a dict. A reply is *unparsed* if a function gives
+        None for it, if it is None and no dict lists that, or if this raises, as a dict
+        does on any other reply that it lacks. It runs outside the calling thread, on
+        one reply at a time.
     n_concurrent : int, default=8
         The most calls that one `predict` has under way at a time.
     on_error : {"raise", "missing"}, default="raise"
-        What to do when `function` or `parse` raises. "raise" starts no more calls,
-        waits for those under way, and raises the error. "missing" gives the row a
-        missing vote, with one warning that has the count and the first error. It
-        gives up on a batch after 50 errors on rows from all over it and no success.
+        With "raise", an error from `function` or `parse` starts no more calls, and is
+        raised when those under way are stored. Other unparsed replies are an error at
+        the end of the batch, if they are over 5% of it. "missing" makes all of these
+        missing votes, with one warning, and gives up after a long run of errors.
     memory : str, path or joblib.Memory, default=None
-        A folder in which each reply is stored as it arrives, before it is parsed. A run
-        that failed or was killed then resumes where it stopped, and a new `parse` costs
-        no calls. A call that raised is not stored. Each reply takes about 8 KB and two
-        inodes.
+        A folder with an SQLite file, in which each reply is stored as it arrives and
+        before it is parsed. A run that failed or was killed then resumes where it
+        stopped, and a new `parse` costs no calls. A call that raised is not stored.
     cache_key : str or tuple, default=None
         Names what is asked, such as the model and the version of the prompt. `memory`
         needs it. Replies are found by this key and the row alone, so change it whenever
@@ -56,6 +56,12 @@ class Judge(VersionedMixin):
     reask : bool, default=False
         Whether a stored reply that is unparsed or empty is asked again, once in each
         call of `predict`. The new reply takes its place.
+    on_change : {"raise", "reuse"}, default="raise"
+        What to do if `function` has changed since replies were stored under this
+        `cache_key`. "raise" does so before any call. "reuse" accepts the change and
+        keeps the replies. It sees literals, defaults, the plain arguments of a
+        `partial`, and text in a closure or a global, but not a prompt in a file, a
+        list, a dict or an attribute.
 
     Examples
     --------
@@ -76,6 +82,8 @@ class Judge(VersionedMixin):
     ['spam', 'ham']
     """
 
+    _most_unparsed = 0.05  # as a share of a batch
+
     def __init__(
         self,
         function: Callable[[Any], Any],
@@ -86,6 +94,7 @@ class Judge(VersionedMixin):
         memory: Any = None,
         cache_key: Any = None,
         reask: bool = False,
+        on_change: str = "raise",
     ) -> None:
         self.function = function
         self.parse = parse
@@ -94,6 +103,7 @@ class Judge(VersionedMixin):
         self.memory = memory
         self.cache_key = cache_key
         self.reask = reask
+        self.on_change = on_change
         self._check_arguments()
 
     @property
@@ -119,9 +129,12 @@ class Judge(VersionedMixin):
         ndarray of shape (n_rows,)
             The labels, with None for a missing vote.
         """
-        replies = self._check_arguments()
-        batch = batch_in_force(self) or self._new_batch()
-        votes = batch.labels(X, replies)
+        if batch := batch_in_force(self):
+            votes = batch.labels(X)
+        else:
+            batch = self._new_batch(self.on_error)
+            votes = batch.labels(X)
+            report_losses([batch])
         if set(map(type, votes)) in ({bool}, {int}, {float}):
             with suppress(OverflowError):
                 return np.array(votes, dtype=type(votes[0]))
@@ -139,16 +152,18 @@ class Judge(VersionedMixin):
         state.pop("_usage", None)
         return state
 
-    def _new_batch(self) -> Batch:
-        """Open a batch. Combiners know a judge by this method."""
-        return Batch(self, vars(self).setdefault("_usage", Counter()))
+    def _new_batch(self, on_error: str) -> Batch:
+        """Open a batch under a combiner's `on_error`. A judge is known by this."""
+        self._check_arguments()
+        is_strict = self.on_error == on_error == "raise"
+        usage = vars(self).setdefault("_usage", Counter())
+        return Batch(self, usage, self._most_unparsed if is_strict else 1)
 
     def _cache_id(self) -> str | None:
         """Give what is equal for two judges that would share their stored replies."""
         return None if self.cache_key is None else digest(self.cache_key)
 
-    def _check_arguments(self) -> Replies:
-        """Refuse bad arguments, and give the stored replies."""
+    def _check_arguments(self) -> None:
         if not callable(self.function):
             raise ValueError(
                 f"function must be a function of one row; got {show(self.function)}."
@@ -162,7 +177,12 @@ class Judge(VersionedMixin):
         check_count("n_concurrent", self.n_concurrent)
         check_option("on_error", self.on_error, ["raise", "missing"])
         check_flag("reask", self.reask)
-        return Replies(self.memory, self.cache_key)
+        check_option("on_change", self.on_change, ["raise", "reuse"])
+        if check_folder(self.memory) and self.cache_key is None:
+            raise ValueError(
+                "memory needs a cache_key that names what is asked, such as "
+                "cache_key='my-model, prompt 3'. Change it when the replies would."
+            )
 
 
 def _name_of(function: Any) -> str:

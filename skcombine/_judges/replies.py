@@ -1,179 +1,280 @@
 """A judge's rows, the key of each, and the replies stored under those keys."""
 
+import dis
 import hashlib
+import inspect
 import os
+import pickle
+import sqlite3
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import date, time, timedelta
 from enum import Enum
 from functools import partial
+from numbers import Real
 from pathlib import Path, PurePath
-from tempfile import TemporaryFile
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, TypeAlias
-from uuid import uuid4
 
-import joblib
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils import indexable
 
-from skcombine._checks import show, warn
-from skcombine._core.cache import check_memory, pack, unpack
+from skcombine._checks import show
+from skcombine._core.cache import pack, unpack
 from skcombine._labels import is_missing
 from skcombine._sklearn import as_frame, count_rows
 from skcombine._types import Data
-from skcombine.exceptions import QualityWarning
 
 Describe: TypeAlias = Callable[[Any], Any]
-#: Other keys and places under which a reply may lie; `_migrations` fills these in.
-OLD_DESCRIPTIONS: list[Describe] = []
-OLD_FOLDERS: list[str] = []
+#: Each takes a folder, a cache_key and rows by key, and gives by key the replies that
+#: older releases stored there. `_migrations` fills this in.
+OLD_STORES: list[Callable[[Path, Any, dict[str, Any]], dict[str, Any]]] = []
 
-#: Stored replies were paid for: this name and every key must be read for ever.
-_FOLDER = "skcombine-replies"
+#: Stored replies were paid for: this file and every key must be read for ever.
+_FILE = "skcombine-replies.sqlite"
+_TABLES = """
+CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply BLOB) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS prompts (key TEXT PRIMARY KEY, digest TEXT) WITHOUT ROWID;
+"""
+_BUILT_IN = {float, int, str, bool}
+_MANY_CELLS = 20
+_PLAIN = str | bytes | Real | Enum
+
+
+def check_folder(memory: Any) -> Path | None:
+    """Give the folder of a path or a ``joblib.Memory``; None if there is none."""
+    location = getattr(memory, "location", memory)
+    location = getattr(location, "location", location)  # it may be a joblib backend
+    is_local = getattr(memory, "backend", "local") == "local"
+    if not (is_local and isinstance(location, str | os.PathLike | None)):
+        raise ValueError(
+            "memory must be None, a path, or a joblib.Memory of a local folder; got "
+            f"{show(memory)}."
+        )
+    return None if location is None else Path(location).expanduser().absolute()
 
 
 class Replies:
     """The replies in a judge's ``memory``, by key. With no memory, none is kept.
 
-    This is not ``Memory.cache``, which wipes its entries when the caching function is
-    edited. Nor does joblib write to a local folder, since it only warns of a failure.
+    Opening them raises if the judge's function has changed since they were stored.
     """
 
-    def __init__(self, memory: Any, cache_key: Any) -> None:
-        self.cache_key = cache_key
-        self.folder: Path | None = None
-        self.backend: Any = None  # of a joblib.Memory that is no local folder
-        self.loss = ""  # why a reply was not kept
-        self.has_warned = False
+    def __init__(self, judge: Any) -> None:
+        self.judge = judge
+        self.folder = check_folder(judge.memory)
+        self.keyless_rows: list[Any] = []  # kept alive, since their ids are their keys
+        self.prompt = self.folder and digest(_prompt_of(judge.function, set()))
+        if self._exists():
+            with self._transaction() as database:
+                self._check_prompt(database)
 
-        is_path = isinstance(memory, str | os.PathLike)
-        # joblib cannot open a read-only folder, whose replies are still worth reading.
-        is_folder = is_path and os.path.isdir(memory)
-        is_read_only = is_folder and not os.access(memory, os.W_OK)
-        self.is_kept = is_read_only or check_memory(memory) is not None
-        if self.is_kept and cache_key is None:
-            raise ValueError(
-                "memory needs a cache_key that names what is asked, such as "
-                "cache_key='my-model, prompt 3'. Change it when the replies would."
-            )
-        location = memory if is_path else getattr(memory, "location", None)
-        is_local = getattr(memory, "backend", "local") == "local"
-        if is_local and isinstance(location, str | os.PathLike):
-            self.folder = Path(location, "joblib").expanduser()
-        elif self.is_kept:
-            self.backend = memory.store_backend
-        self.compress = getattr(memory, "compress", False)
-
-    def key_of(self, row: Any) -> str | None:
-        """Give the key of a row's first reply; None if it has none and needs none."""
+    def key_of(self, row: Any) -> str:
+        """Give the key of a row's first reply."""
         try:
-            return digest([self.cache_key, row])
+            return digest([self.judge.cache_key, row], is_kept=bool(self.folder))
         except Exception as error:  # it holds a lock, a lambda or itself
-            if not self.is_kept:
-                return None
+            if not self.folder:
+                self.keyless_rows.append(row)
+                return str(id(row))
             raise ValueError(
-                f"memory cannot store a reply under cache_key={show(self.cache_key)} "
-                f"and the row {show(row)} ({error}). Make both of text, numbers, "
+                f"memory cannot store the reply of {self.judge!r} to the row "
+                f"{show(row)} ({error}). Make the row and cache_key of text, numbers, "
                 "lists and dicts, or set memory=None."
             ) from None
 
     def find(self, rows: dict[str, Any]) -> dict[str, Any]:
-        """Load the replies to rows by key, and warn now if new ones would be lost."""
+        """Load the replies that are stored for any of these rows, by key."""
         found: dict[str, Any] = {}
-        if not self.is_kept:
+        if self.folder is None:
             return found
-        for key, row in rows.items():
-            with suppress(Exception):  # absent or damaged
-                found[key] = unpack(self._read(key))
-            for describe in OLD_DESCRIPTIONS:
-                if key not in found and "-" not in key:  # a later draw has no older key
-                    with suppress(Exception):
-                        packed = self._read(digest([self.cache_key, row], describe))
-                        found[key] = unpack(packed)
-                        self._write(key, packed)  # the older key may vary by version
-        if self.folder and len(found) < len(rows):
-            with self._noting_loss():
-                TemporaryFile(dir=_made(self.folder / _FOLDER)).close()
-            self.warn_of_losses()
+        if self._exists():
+            query = "SELECT reply FROM replies WHERE key = ?"
+            with self._transaction() as database:
+                for key in rows:
+                    for (packed,) in database.execute(query, [key]).fetchall():
+                        with suppress(Exception):  # it is damaged, or its class is gone
+                            found[key] = unpack(packed)
+        for read in OLD_STORES:
+            absent = {key: row for key, row in rows.items() if key not in found}
+            older = read(self.folder, self.judge.cache_key, absent)
+            with suppress(OSError):  # a read-only folder is still worth reading
+                self.store(older)
+            found |= older
         return found
 
-    def store(self, key: str, reply: Any) -> None:
-        """Keep a reply in place of any earlier one. Any thread may call this."""
-        if not self.is_kept:
-            return
-        if packed := pack(reply):
-            with self._noting_loss():
-                self._write(key, packed)
-        else:
-            self.loss = (
-                f"memory could not store replies that cannot be pickled, such as "
-                f"{show(reply)}. Make the function return the reply's text."
-            )
+    def check_writable(self) -> None:
+        """Raise now, before a call is paid for, if its reply could not be stored."""
+        if self.folder:
+            with self._transaction() as database:
+                database.execute("PRAGMA user_version = 1")
 
-    def warn_of_losses(self) -> None:
-        """Say, once, why replies are not being kept."""
-        if self.loss and not self.has_warned:
-            self.has_warned = True
-            warn(
-                "Replies are not being kept, and the next run will pay for them again: "
-                f"{self.loss}",
-                QualityWarning,
+    def store(self, replies: dict[str, Any]) -> None:
+        """Keep some replies by key, each in place of any earlier one."""
+        if not (self.folder and replies):
+            return
+        packed = {key: pack(reply) for key, reply in replies.items()}
+        with self._transaction() as database:
+            # The first reply sets the digest, so a broken function may be mended.
+            database.execute(
+                "INSERT OR IGNORE INTO prompts VALUES (?, ?)",
+                [digest(self.judge.cache_key), self.prompt],
             )
+            self._check_prompt(database)  # another process may have come first
+            database.executemany("REPLACE INTO replies VALUES (?, ?)", packed.items())
+        for key, reply in replies.items():
+            if not packed[key]:
+                raise TypeError(
+                    f"memory cannot store the reply {show(reply)}, which cannot be "
+                    "pickled. Make the function return the reply's text."
+                )
+
+    def _exists(self) -> bool:
+        return self.folder is not None and (self.folder / _FILE).exists()
+
+    def _check_prompt(self, database: sqlite3.Connection) -> None:
+        values = [self.prompt, digest(self.judge.cache_key)]
+        query = "SELECT 1 FROM prompts WHERE digest != ? AND key = ?"
+        if not database.execute(query, values).fetchall():
+            return
+        if self.judge.on_change == "raise":
+            raise ValueError(
+                f"The function of {self.judge!r} has changed since its replies were "
+                f"stored in {self.folder}, so they may be from another prompt or "
+                "model. To ask again, give it a new cache_key. If the change does not "
+                "affect the replies, run it once with on_change='reuse'."
+            )
+        with suppress(sqlite3.OperationalError):  # it is read-only
+            database.execute("UPDATE prompts SET digest = ? WHERE key = ?", values)
 
     @contextmanager
-    def _noting_loss(self) -> Iterator[None]:
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        assert self.folder is not None
+        path = self.folder / _FILE
         try:
-            yield
-        except OSError as error:
-            # It names no judge or row, so that Python shows it once for a whole jury.
-            self.loss = (
-                f"{self.folder or self.backend} cannot be written ({error.strerror}). "
-                "Give memory a folder that can be written and has room."
-            )
-
-    def _read(self, key: str) -> bytes:
-        if self.folder is None:
-            return self.backend.load_item([_FOLDER, key], verbose=0)
-        paths = [
-            os.path.normpath(Path(self.folder, place, _FOLDER, key, "output.pkl"))
-            for place in (".", *OLD_FOLDERS)
-        ]
-        return joblib.load(next(filter(os.path.exists, paths)))
-
-    def _write(self, key: str, packed: bytes) -> None:
-        if self.folder is None:
-            self.backend.dump_item([_FOLDER, key], packed, verbose=0)
-            return
-        # It is renamed when it is whole, so that nobody reads half a reply.
-        draft = _made(self.folder / _FOLDER / key) / uuid4().hex
-        joblib.dump(packed, draft, compress=self.compress)
-        draft.replace(draft.with_name("output.pkl"))
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(path, timeout=600)) as database, database:
+                database.executescript(_TABLES)
+                yield database
+        except (OSError, sqlite3.Error) as error:
+            raise OSError(
+                f"memory cannot keep replies in {path} ({error}). Give it a folder "
+                "that can be written and has room. To keep the replies that are stored "
+                "so far, copy the old folder's contents into it."
+            ) from error
 
 
-def _made(folder: Path) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+def _prompt_of(function: Any, seen: set[Any]) -> list[Any]:
+    """List what usually holds a function's prompt and model, and its helpers' too.
+
+    ``seen`` has the functions that are listed already.
+    """
+    if isinstance(function, partial):
+        arguments = function.args, *sorted(function.keywords.items())
+        return [_prompt_of(function.func, seen), *_parts(arguments, _PLAIN, seen)]
+    function = inspect.unwrap(function)  # from a decorator, such as one that retries
+    if not isinstance(function, FunctionType):  # a method, or an object
+        function = getattr(function, "__func__", type(function).__call__)
+        function = inspect.unwrap(function)
+    if not isinstance(function, FunctionType) or function in seen:
+        return []
+    seen.add(function)
+    used = _operands(function.__code__, defaultdict(list))
+    literals = tuple(used["LOAD_CONST"])
+    if {"any", "all"} & set(used["LOAD_GLOBAL"]):  # Python 3.14 writes these out
+        literals += True, False
+    defaults = function.__defaults__, *sorted((function.__kwdefaults__ or {}).items())
+    return [
+        # A set, since each version of Python orders and repeats them in its own way.
+        set(map(digest, _parts(literals, _PLAIN, seen))),
+        *_parts(defaults, _PLAIN, seen),
+        *_parts(_outer_values(function, used), str | bytes, seen),
+    ]
 
 
-def rows_of(X: Data) -> list[Any]:
-    """Split X into the rows that a judge's function is given."""
+def _operands(code: CodeType, used: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """Add what each kind of instruction acts on, also in inner functions."""
+    for step in dis.get_instructions(code):
+        value = step.argval
+        if step.opcode in dis.hasconst:
+            value = code.co_consts[step.arg or 0]
+            used["LOAD_CONST"].append(value)
+        elif step.opname == "LOAD_SMALL_INT" and code.co_name != "__annotate__":
+            used["LOAD_CONST"].append(value)  # Python 3.14 lists these apart
+        else:
+            used[step.opname].append(value)
+        # The body of an inner class holds its line number.
+        if isinstance(value, CodeType) and value.co_flags & inspect.CO_OPTIMIZED:
+            _operands(value, used)
+    return used
+
+
+def _outer_values(function: Any, used: dict[str, list[Any]]) -> tuple[Any, ...]:
+    """Give the globals and the closure that a function reads and never assigns."""
+    values = {}
+    for name in used["LOAD_GLOBAL"]:
+        value = function.__globals__.get(name)
+        is_function = isinstance(value, FunctionType)
+        if not is_function or value.__module__ == function.__module__:
+            values[name] = value
+    for place, name in enumerate(function.__code__.co_freevars):
+        with suppress(ValueError):  # it has no value yet
+            values[name] = function.__closure__[place].cell_contents
+    names = values.keys() - used["STORE_GLOBAL"] - set(used["STORE_DEREF"])
+    return tuple(values[name] for name in sorted(names))
+
+
+def _parts(value: Any, kinds: Any, seen: set[Any]) -> Iterator[Any]:
+    """Give a value if it is of these kinds, and look into tuples and functions."""
+    if isinstance(value, slice):
+        value = value.start, value.stop, value.step
+    if isinstance(value, kinds):
+        yield value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _parts(item, kinds, seen)
+    elif isinstance(value, FunctionType | partial):
+        yield _prompt_of(value, seen)
+
+
+def rows_of(X: Data) -> tuple[list[Any], Callable[[Any], Any]]:
+    """Split X into rows, and give what makes one ready for a judge's function.
+
+    A row's key comes from the row as it is here, which still has all its detail.
+    """
     count_rows(X)
     if (frame := as_frame(X)) is not None:
-        return [
-            {name: _or_none(cell) for name, cell in row.items()}
-            for row in frame.iter_rows(named=True)
-        ]
+        return list(frame.iter_rows(named=True)), _as_python
     series = nw.from_native(X, series_only=True, pass_through=True)
     if isinstance(series, nw.Series):
-        return [_or_none(cell) for cell in series.to_list()]
+        return series.to_list(), _as_python
     if hasattr(X, "__array__"):
         X = np.asanyarray(X)
         # tolist gives Python's own types, but turns times into integers.
-        return X.tolist() if X.ndim == 1 and X.dtype.kind not in "mM" else list(X)
-    return list(indexable(X)[0])
+        X = X.tolist() if X.ndim == 1 and X.dtype.kind not in "mM" else X
+    return list(indexable(X)[0]), lambda row: row
+
+
+def _as_python(value: Any) -> Any:
+    """Turn NumPy's and pandas' values into Python's own, with None for a gap."""
+    if type(value) in _BUILT_IN:
+        return value if value == value else None
+    if isinstance(value, np.generic | np.ndarray) and value.ndim < 2:  # not an image
+        if value.dtype.kind in "mM":  # finer times would become integers
+            value = value.astype(f"{value.dtype.kind}8[us]")
+        value = value.tolist()
+    value = _or_none(value)
+    if type(value) is dict:
+        return dict(zip(value, map(_as_python, value.values()), strict=True))
+    if type(value) is list:
+        return [*map(_as_python, value)]
+    if hasattr(type(value), "to_pytimedelta"):
+        return value.to_pytimedelta()
+    is_timestamp = isinstance(value, date) and hasattr(type(value), "to_pydatetime")
+    return value.to_pydatetime(warn=False) if is_timestamp else value
 
 
 def _or_none(cell: Any) -> Any:
@@ -227,20 +328,34 @@ def _describe(value: Any) -> Any:
     return None
 
 
-def digest(value: Any, describe: Describe = _describe) -> str:
-    """Give equal values one key, the same in every process and on every version."""
-    return hashlib.sha256(_spell(value, describe).encode()).hexdigest()[:32]
+def digest(value: Any, describe: Describe = _describe, is_kept: bool = True) -> str:
+    """Give equal values one key, the same in every process and on every version.
+
+    A key that is not kept need not last, and is quicker to make for many numbers.
+    """
+    return hashlib.sha256(_spell(value, describe, is_kept).encode()).hexdigest()[:32]
 
 
-def _spell(value: Any, describe: Describe) -> str:
+def _spell(value: Any, describe: Describe, is_kept: bool) -> str:
     """Write a value out, the same way whichever container or process it came from.
 
     A hash of its pickle would also depend on which of its parts are one object.
     """
-    spell = partial(_spell, describe=describe)
+    if isinstance(value, str):
+        return ascii(str.__str__(value))
+    if isinstance(value, bool):
+        return str(value)
+    if isinstance(value, int | float) and value == value:
+        # pandas makes floats of the integers beside a gap.
+        return repr(int(value) if value % 1 == 0 else float(value))
+    spell = partial(_spell, describe=describe, is_kept=is_kept)
     match _or_none(value):
         case None:
             return "None"
+        case np.ndarray() if not is_kept and value.size > _MANY_CELLS:
+            return spell(pickle.dumps(value, 4))
+        case list() | tuple() | dict() if not is_kept and len(value) > _MANY_CELLS:
+            return spell(pickle.dumps(value, 4))
         case np.datetime64() | np.timedelta64():
             return describe(value)
         case np.ndarray() if value.size > 10_000 and value.dtype.kind in "biuf":
@@ -252,14 +367,8 @@ def _spell(value: Any, describe: Describe) -> str:
             return spell(float(value))
         case np.ndarray() | np.generic():
             return spell(value.tolist())
-        case str():
-            return ascii(str.__str__(value))
         case bytes():
             return f"bytes {hashlib.sha256(value).hexdigest()}"
-        case bool():
-            return str(value)
-        case int() | float():  # pandas makes floats of the integers beside a gap
-            return repr(int(value) if value % 1 == 0 else float(value))
         case date():
             return f"time {value.isoformat()}"
         case timedelta():

@@ -179,9 +179,10 @@ def test_a_judge_that_gave_up_is_left_out_of_the_later_rounds():
 def test_one_warning_counts_the_unparsed_draws_of_all_rounds():
     replies = cycle(["1", "2", "??", "1", "3"])
     judge = Judge(lambda _: next(replies), parse=lambda r: r if r.isdigit() else None)
+    judge.on_error = "missing"
     vote = FreeFormCombiner([("j", judge)], max_draws=20, stop_probability=0.95)
     with pytest.warns(MemberWarning) as caught:
         vote.predict(range(30))
     (warning,), n_calls = caught, judge.usage["calls"]
     assert n_calls > 4 * 30  # so there were several rounds
-    assert f"on {(n_calls + 2) // 5} of {n_calls} draws" in str(warning.message)
+    assert f"on {(n_calls + 2) // 5} of {n_calls:,} rows" in str(warning.message)

@@ -2,6 +2,7 @@
 
 import pickle
 from fractions import Fraction
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 
 from skcombine import Answer, FreeFormCombiner, VoteTable
-from skcombine.exceptions import InputWarning, MemberWarning, QualityWarning
+from skcombine.exceptions import MemberWarning, QualityWarning
 from tests.pools import gappy_votes
 
 
@@ -61,6 +62,42 @@ def test_rows_may_differ_in_length_and_keep_their_own_spelling(form):
 
 def test_a_gap_in_an_array_of_text_is_no_answer():
     assert stored().predict(np.array([[np.nan, np.nan, "a"]])).tolist() == ["a"]
+
+
+@pytest.mark.parametrize("form", [list, np.array, pd.DataFrame])
+def test_plain_numbers_are_equal_by_value(form):
+    assert stored().predict(form([["7", "7", "18.0", "18", "18.00"]])) == ["18.0"]
+
+
+def test_two_numbers_are_one_answer_only_if_their_fractions_are_equal():
+    texts = [
+        "0",
+        "-0.0",
+        ".0",
+        "+1",
+        "01",
+        "1.",
+        "10",
+        "1e1",
+        "100",
+        ".50",
+        "0.5",
+        "-.5",
+    ]
+    numbers = [*texts, "1E-7", "0.0000001", "9" * 40, "9" * 39 + "8", 0.5, 10, 1e-7]
+    pairs = list(product(numbers, repeat=2))
+    expected = [Fraction(str(a)) == Fraction(str(b)) for a, b in pairs]
+    assert [len(shares) == 1 for shares in stored().predict_support(pairs)] == expected
+
+
+@pytest.mark.parametrize("normalize", [None, str.strip])
+@pytest.mark.parametrize("gap", ["N/A", " n/a", "NA", "null", "NaN", "None", "<NA>"])
+def test_a_placeholder_is_no_answer(gap, normalize):
+    rows = [[gap, gap, "Na"], [gap]]
+    assert stored(normalize=normalize).predict(rows).tolist() == ["Na", None]
+    with pytest.raises(ValueError, match="finds no answer"):
+        stored(normalize=normalize).score(rows, [gap] * 2)
+    assert stored(normalize=repr).score(rows, [gap] * 2) == 1
 
 
 def test_answers_count_by_their_confidence():
@@ -125,8 +162,7 @@ def test_weights_follow_the_members_names(weights):
     renamed = frame.rename(columns={"c": "new"})
     with pytest.raises(ValueError, match="no weight for 'new'"):
         vote.predict(renamed)
-    with pytest.warns(InputWarning, match="mean weight"):
-        assert set(vote.predict(VoteTable.from_wide(renamed))) == {"t"}
+    assert set(vote.predict(VoteTable.from_wide(renamed))) == {"t"}
     with pytest.raises(ValueError, match="X has 2 members, but fit saw 3"):
         vote.predict([["a", "b"]])
 
@@ -174,8 +210,14 @@ def test_bad_input_is_named(arguments, X, y, message):
         stored(**arguments).fit(X, list(y)).score(X, list(y))
 
 
-def test_true_and_one_each_keep_their_share():
-    support = FreeFormCombiner("precomputed").predict_support([[True, 1, True, True]])
+@pytest.mark.parametrize("form", [list, np.array, pd.DataFrame, VoteTable.from_wide])
+@pytest.mark.parametrize("row", [[True, 1, 1], [True, "1", "nan"], ["nan", "nan", "a"]])
+def test_a_cell_is_read_alike_in_every_container(form, row):
+    assert list(stored().predict_support(form([row]))[0].values()) == [1]
+
+
+def test_true_and_one_each_keep_their_share_if_normalize_tells_them_apart():
+    support = stored(normalize=repr).predict_support([[True, 1, True, True]])
     assert support == [{True: 0.75, "1": 0.25}]
 
 

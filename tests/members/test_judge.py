@@ -31,6 +31,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from skcombine import Judge, NaiveBayesCombiner, VotingCombiner
+from tests.members.test_replies import sql, stored_keys
 
 ROWS = [str(number) for number in range(20)]
 LABELS = ["even", "odd"] * 10
@@ -122,7 +123,7 @@ def judge(request, server, tmp_path):
 
 
 def stored(judge):
-    return list(judge.memory.rglob("*.pkl"))
+    return stored_keys(judge.memory)
 
 
 def calling_threads():
@@ -171,7 +172,12 @@ def test_an_async_judge_may_ask_another(judge):
     async def outer(row):
         return judge.predict([row])[0]
 
-    assert Judge(outer).predict(ROWS[:2]).tolist() == LABELS[:2]
+    async def through_a_plain_one(row):
+        return Judge(lambda row: judge.predict([row])[0]).predict([row])[0]
+
+    for function in outer, through_a_plain_one:
+        judge.cache_key = function.__name__
+        assert Judge(function).predict(ROWS[:2]).tolist() == LABELS[:2]
 
 
 def test_an_exit_is_not_a_missing_vote_and_spares_the_loop():
@@ -204,7 +210,7 @@ def test_a_failure_keeps_the_finished_replies_and_those_under_way(server, judge)
 
 def test_failures_can_be_missing_votes_and_are_asked_again(server, judge):
     server.failing, judge.on_error = {"1", "3"}, "missing"
-    message = "3 of 5 rows.*on row 1, was ConnectionError: no verdict on 3"
+    message = "3 of 5 rows.*ConnectionError: no verdict on 3\nRaised on row 1"
     with pytest.warns(UserWarning, match=message) as caught:
         votes = judge.predict(["0", "3", "1", "3", "5"])
     assert len(caught) == 1
@@ -243,8 +249,8 @@ def test_a_reply_that_cannot_be_parsed_is_reported_and_kept(
         (None, [True, False], [True, False], "b"),
         (None, [2**63 + 1, -1], [2**63 + 1, -1], "O"),
         (None, [1, "a"], [1, "a"], "O"),
-        (int, ["1", None], [1, None], "O"),
-        ({"a": 1, "b": None}, ["a", "b", None], [1, None, None], "O"),
+        (None, [1, None], [1, None], "O"),
+        ({"a": 1, "b": None}, ["a", "b"], [1, None], "O"),
         ({None: 0}, [None], [0], "i"),
         (defaultdict(lambda: 0, a=1), ["a", "b"], [1, 0], "i"),
     ],
@@ -300,25 +306,28 @@ def test_a_killed_run_resumes_with_the_rows_still_missing(server, tmp_path):
     server.release.set()
     server.asked = []
     judge = Judge(Client(port), parse=PARSE, memory=tmp_path, cache_key="v1")
+    judge.on_change = "reuse"
     assert judge.predict(pd.Series(ROWS)).tolist() == LABELS
     assert sorted(server.asked) == ROWS[10:]
 
 
 def test_a_damaged_reply_or_a_new_key_is_asked_again(server, judge):
     judge.predict(["1"])
-    (entry,) = stored(judge)
-    entry.write_bytes(entry.read_bytes().replace(b"\x8c\x011", b"\x8c\x010"))
+    ((reply,),) = sql(judge.memory, "SELECT reply FROM replies")
+    damaged = reply.replace(b"\x8c\x011", b"\x8c\x010")
+    sql(judge.memory, "UPDATE replies SET reply = ?", damaged)
     for key, n_calls in [("v1", 2), ("v1", 2), (("v", 2), 3)]:
         judge.cache_key = key
         assert judge.predict(["1"]).tolist() == ["odd"]
         assert len(server.asked) == n_calls
 
 
-def test_a_reply_that_cannot_be_stored_is_used_with_a_warning(tmp_path):
+def test_a_reply_that_cannot_be_stored_is_an_error(tmp_path):
     judge = Judge(lambda row: threading.Lock(), parse=bool, cache_key="k")
     judge.memory = joblib.Memory(tmp_path, verbose=0)
-    with pytest.warns(UserWarning, match="cannot be pickled"):
-        assert judge.predict([0, 1]).all()
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        judge.predict(list(range(100)))
+    assert judge.usage["calls"] <= 8
 
 
 def rows_asked(*inputs, **options):
@@ -388,17 +397,52 @@ def test_different_rows_never_share_a_key():
 
 def test_the_keys_of_stored_replies_never_change(tmp_path):
     rows_asked(RECORDS[:1], memory=tmp_path, cache_key="v1")
-    (entry,) = tmp_path.rglob("*.pkl")
-    assert entry.parts[-3:-1] == (
-        "skcombine-replies",
-        "ece86ff9b2922ae3a8b79bd9a4c3ed03",
+    assert stored_keys(tmp_path) == ["ece86ff9b2922ae3a8b79bd9a4c3ed03"]
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_row_of_a_frame_is_plain_python(form):
+    at, took = datetime(2020, 1, 2, 3), timedelta(2)
+    cells = {"at": at, "took": took, "n": 1, "ok": True, "x": 0.5, "days": [at]}
+    cells["chat"] = [{"text": "a", "tokens": [1, 2]}]
+    table = pa.Table.from_pylist([cells, dict.fromkeys(cells)])
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+    X = (
+        table.to_pandas(types_mapper=nullable.get)
+        if form is pd.DataFrame
+        else form(table)
     )
+    assert repr(rows_asked(X)) == repr([cells, dict.fromkeys(cells)])
+    assert repr(rows_asked(X["chat"])) == repr([cells["chat"], None])
+
+
+@pytest.mark.parametrize("form", [np.array, np.asfortranarray, pd.DataFrame, list])
+def test_long_rows_of_numbers_are_asked_about_once(form):
+    numbers = np.ones((60, 768))
+    numbers[:, -1] += np.arange(60) % 30 * 1e-15 * 2
+    judge = Judge(lambda row: int(row[767] > 1))
+    X = form(numbers.tolist())
+    votes = VotingCombiner([("a", judge)], classes=[0, 1]).fit(X).predict(X)
+    assert (np.flatnonzero(votes == 0).tolist(), judge.usage["calls"]) == ([0, 30], 30)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: lambda row: f(row)])
+def test_async_calls_in_flight_take_no_thread_each(wrap):
+    together = asyncio.Barrier(500)
+
+    async def count_threads(row):
+        await asyncio.wait_for(together.wait(), PATIENCE)
+        return threading.active_count()
+
+    before = threading.active_count()
+    counts = Judge(wrap(count_threads), n_concurrent=500).predict(list(range(500)))
+    assert counts.max() < before + 50
 
 
 def test_a_row_without_a_key_is_only_refused_with_memory(tmp_path):
     rows = [threading.Lock(), lambda: 0, lambda: 1]
     assert rows_asked(rows) == rows
-    with pytest.raises(ValueError, match=r"cannot store a reply.*memory=None"):
+    with pytest.raises(ValueError, match=r"cannot store the reply.*memory=None"):
         rows_asked(rows, memory=tmp_path, cache_key="k")
 
 
@@ -410,6 +454,7 @@ def test_a_row_without_a_key_is_only_refused_with_memory(tmp_path):
         ({"parse": ask_async}, "parse must be"),
         ({"n_concurrent": 0}, "n_concurrent must be"),
         ({"on_error": "skip"}, "on_error must be"),
+        ({"on_change": "ask"}, "on_change must be"),
         ({"memory": 3}, "memory must be"),
         ({"memory": "replies"}, "memory needs a cache_key"),
     ],

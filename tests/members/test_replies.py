@@ -1,9 +1,12 @@
 """A judge finds each reply that was paid for, and says when it cannot keep one."""
 
-import errno
+import inspect
 import os
 import shutil
-import warnings
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
 from datetime import date, datetime, time, timedelta
 from itertools import count
 from pathlib import Path, PurePosixPath
@@ -16,13 +19,22 @@ import pytest
 from scipy import sparse
 
 from skcombine import Judge
+from skcombine._core.cache import pack
 from skcombine._judges.calls import numbered_draws
 from skcombine._judges.replies import digest
 from skcombine._migrations import _describe_as_in_format_2
-from skcombine.exceptions import QualityWarning
 from tests.members.stored_rows import ROWS
 
 SPELLINGS = [str, Path, joblib.Memory, lambda path: joblib.Memory(str(path))]
+
+
+def sql(folder, statement, *values):
+    with closing(sqlite3.connect(folder / "skcombine-replies.sqlite")) as file, file:
+        return file.execute(statement, values).fetchall()
+
+
+def stored_keys(folder):
+    return [key for (key,) in sql(folder, "SELECT key FROM replies ORDER BY key")]
 
 
 def counting_judge(memory=None, start=0):
@@ -63,11 +75,12 @@ def test_replies_that_0_2_stored_are_found_as_the_first_draw(old_folder, spellin
 def test_a_reply_under_a_key_of_0_2_that_varies_by_version_is_found(tmp_path, kind):
     row = kind([0, 1])
     old_key = digest(["k", row], _describe_as_in_format_2)
-    counting_judge(tmp_path, 7).predict([row])
-    (entry,) = tmp_path.glob("joblib/*/*")
-    entry.rename(entry.with_name(old_key))
+    entry = tmp_path / "joblib" / "skcombine-replies" / old_key / "output.pkl"
+    entry.parent.mkdir(parents=True)
+    joblib.dump(pack(7), entry)
     assert counting_judge(tmp_path).predict([row]).tolist() == [7]
     assert entry.exists()
+    assert stored_keys(tmp_path) == [digest(["k", row])]
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
@@ -83,24 +96,45 @@ def test_a_backend_of_the_users_own_keeps_the_replies(tmp_path):
     assert counting_judge(memory).predict(["a"]).tolist() == [7]
 
 
-def test_a_folder_that_cannot_be_written_is_named_once_before_any_call(tmp_path):
-    judge = counting_judge(tmp_path)
-    (tmp_path / "joblib" / "skcombine-replies").touch()
-    with warnings.catch_warnings(action="error"), pytest.raises(QualityWarning):
+def test_a_folder_that_cannot_be_written_is_an_error_before_any_call(tmp_path):
+    (tmp_path / "file").touch()
+    judge = counting_judge(tmp_path / "file" / "replies")
+    judge.on_error = "missing"
+    with pytest.raises(OSError, match="folder that can be written"):
         judge.predict(list("abc"))
-    with pytest.warns(QualityWarning, match="not being kept") as caught:
-        assert judge.predict(list("abc")).tolist() == [0, 1, 2]
-    assert len(caught) == 1
+    assert judge.usage["calls"] == 0
 
 
-def test_a_disk_that_fills_up_is_named_once(tmp_path, monkeypatch):
-    def fail(*_, **__):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+def long_reply(row):
+    return f"{row:01000}"
 
-    monkeypatch.setattr(joblib, "dump", fail)
-    with pytest.warns(QualityWarning, match="not being kept.*No space") as caught:
-        assert counting_judge(tmp_path).predict(list("abc")).tolist() == [0, 1, 2]
-    assert len(caught) == 1
+
+def run_judge(folder, rows, before=""):
+    script = (
+        "from skcombine import Judge\n"
+        f"{inspect.getsource(long_reply)}{before}\n"
+        f"Judge(long_reply, memory={str(folder)!r}, cache_key='k').predict({rows})"
+    )
+    return subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sets a POSIX limit")
+def test_a_full_disk_is_an_error_that_loses_no_stored_reply(tmp_path):
+    judge = Judge(long_reply, parse=int, memory=tmp_path, cache_key="k")
+    judge.predict(range(10))
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, [300_000] * 2)"
+    assert b"has room" in run_judge(tmp_path, range(500), limit).communicate()[1]
+    assert 10 < (n_stored := len(stored_keys(tmp_path))) < 500
+    assert judge.predict(range(500)).tolist() == list(range(500))
+    assert judge.usage["calls"] == 10 + 500 - n_stored
+
+
+def test_two_processes_share_one_file(tmp_path):
+    runs = [run_judge(tmp_path, range(start, start + 600)) for start in (0, 400)]
+    assert [run.communicate()[1] for run in runs] == [b""] * 2
+    judge = Judge(long_reply, parse=int, memory=tmp_path, cache_key="k")
+    assert judge.predict(range(1000)).tolist() == list(range(1000))
+    assert (judge.usage["calls"], len(os.listdir(tmp_path))) == (0, 1)
 
 
 @pytest.mark.parametrize("value", [datetime(1960, 1, 2, 3), timedelta(-1, 60)])
@@ -130,5 +164,4 @@ def varied_rows():
 def test_rows_keep_their_own_keys_on_every_version(tmp_path):
     rows = varied_rows()
     assert counting_judge(tmp_path).predict(rows).tolist() == list(range(len(rows)))
-    keys = sorted(entry.name for entry in tmp_path.glob("joblib/*/*"))
-    assert digest(keys) == "0f1ea36cf1b14506bc807366101480f3"
+    assert digest(stored_keys(tmp_path)) == "0f1ea36cf1b14506bc807366101480f3"

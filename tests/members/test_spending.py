@@ -1,6 +1,7 @@
 """A Judge says what it spent, and spends little on a run that is bound to fail."""
 
 import asyncio
+import itertools
 import pickle
 import re
 import threading
@@ -63,17 +64,79 @@ def test_usage_counts_calls_reuse_failures_and_unparsed_replies(tmp_path):
     assert not any(pickle.loads(pickle.dumps(judge)).usage.values())
 
 
-@pytest.mark.parametrize("on_error", ["raise", "missing"])
-def test_unparsed_replies_get_one_warning_for_the_whole_batch(on_error):
-    judge = Judge(
-        lambda row: ["FAIL", "**PASS**"][row % 2],
-        parse=lambda reply: {"PASS": 1, "FAIL": 0}.get(reply),
-        on_error=on_error,
+def reading(bad, every, **options):
+    """Make a judge that gives a reply that it cannot read on one row in so many."""
+    return Judge(
+        lambda row: str(row % 2) if row % every else bad,
+        **{"parse": {"0": 0, "1": 1}.get} | options,
     )
-    with pytest.warns(MemberWarning, match=r"500 of 1000 .*'\*\*PASS\*\*'") as caught:
-        jury(judge, parity_of_all).predict(ROWS)
-    assert len(caught) == 1
-    assert judge.usage["unparsed"] == 500
+
+
+def predicted(kind, judges, **options):
+    named = [(f"m{n}", judge) for n, judge in enumerate(judges)]
+    if kind == "free form":
+        vote = FreeFormCombiner(named, max_draws=4, stop_probability=0.9, **options)
+        return vote.predict(ROWS)
+    if kind == "fit":
+        return Combiner(named, **options).fit(ROWS, LABELS)
+    vote = jury(*judges, alpha=0, early_exit=kind == "early exit", **options)
+    if kind == "cascade":
+        return CascadeClassifier(FrozenEstimator(vote)).fit(ROWS)
+    if kind == "comparison":
+        return compare_rules(vote, ROWS, LABELS)
+    if kind == "cost":
+        return LeastCostClassifierCV(Combiner(named, **options)).fit(ROWS, LABELS)
+    return vote.predict(ROWS)
+
+
+each_call = pytest.mark.parametrize(
+    "kind", ["vote", "early exit", "free form", "fit", "cascade", "comparison", "cost"]
+)
+
+
+@each_call
+def test_a_few_unparsed_replies_get_one_warning_for_the_whole_call(kind):
+    judges = [reading("**1**", every) for every in (41, 43, 47)]
+    with pytest.warns() as caught:
+        predicted(kind, judges)
+    (warning,) = (own for own in caught if "could not parse" in str(own.message))
+    assert warning.category is MemberWarning
+    assert str(warning.message).count("'**1**'") == 3
+
+
+@each_call
+def test_many_unparsed_replies_are_an_error_once_the_batch_is_stored(kind, tmp_path):
+    judge = reading("**1**", 9, memory=tmp_path, cache_key="k", n_concurrent=50)
+    with pytest.raises(ValueError, match=r"'\*\*1\*\*'.*on_error='missing'"):
+        predicted(kind, [judge])
+    paid = calls(judge)
+    judge.parse = lambda reply: int(reply.strip("*"))
+    judge.predict(ROWS)
+    assert calls(judge) == paid
+
+
+@each_call
+def test_a_judge_that_is_never_understood_is_named_as_the_cause(kind):
+    with (
+        warnings.catch_warnings(action="ignore"),
+        pytest.raises(ValueError, match="could not parse"),
+    ):
+        predicted(kind, [reading("?", 1)])
+
+
+@pytest.mark.parametrize("parse", [int, {"0": 0, "1": 1}])
+def test_a_reply_of_none_is_unparsed_and_five_percent_are_allowed(parse):
+    with pytest.warns(MemberWarning, match="50 of 1,000 rows.*include None"):
+        reading(None, 20, parse=parse).predict(ROWS)
+    judge = reading(None, 19, parse=parse)
+    with pytest.raises(ValueError, match="53 of 1,000 rows"):
+        judge.predict(ROWS)
+    with pytest.warns(MemberWarning, match="53 of 1,000 rows"):
+        jury(judge, parity_of_all, on_error="missing").predict(ROWS)
+    judge.on_error = "missing"
+    with pytest.warns(MemberWarning, match="53 of 1,000 rows"):
+        assert judge.predict(ROWS).tolist().count(None) == 53
+    assert judge.usage["unparsed"] == 3 * 53
 
 
 def test_abstaining_on_purpose_is_not_unparsed():
@@ -187,6 +250,28 @@ def test_a_judge_that_never_succeeds_gives_up(function, parse):
     with pytest.warns(MemberWarning, match="(?s)gave up.*wrong key"):
         assert judge.predict(ROWS).tolist() == [None] * 1000
     assert 50 <= calls(judge)[0] < 50 + judge.n_concurrent
+
+
+@pytest.mark.parametrize("quota", [3, 20, 600])
+def test_a_judge_whose_quota_runs_out_gives_up(quota):
+    spent = itertools.count()
+    judge = Judge(
+        lambda row: row % 2 if next(spent) < quota else refuse(row),
+        on_error="missing",
+        n_concurrent=1,
+    )
+    with pytest.warns(MemberWarning, match="gave up"):
+        assert jury(judge, parity_of_all).predict(ROWS).tolist() == LABELS
+    assert calls(judge) == [quota + 50]
+
+
+def test_errors_that_come_back_before_the_first_success_are_no_long_run():
+    async def slow_unless_refused(row):
+        return await asyncio.sleep(0.05, 1) if row % 2 else refuse(row)
+
+    judge = Judge(slow_unless_refused, on_error="missing", n_concurrent=300)
+    with pytest.warns(MemberWarning, match="failed on 500 of"):
+        assert judge.predict(ROWS).tolist() == [None, 1] * 500
 
 
 @pytest.mark.parametrize("is_bad", [lambda row: row < 900, lambda row: row % 2 == 0])

@@ -25,10 +25,13 @@ def load(release, name):
 @each_release
 def test_a_judge(release):
     judge, fresh = load(release, "judge"), judges.objects()["judge"]
-    assert vars(judge) == vars(fresh)
+    assert vars(judge).items() >= (vars(fresh) | {"on_change": "reuse"}).items()
     for model in judge, load(release, "jury"):
         assert model.predict(judges.QUESTIONS).tolist() == ["odd", "even", "odd"]
     assert judge.usage["calls"] == 3
+    judge.on_error, judge.parse = "raise", {"0": "even"}.get
+    with pytest.warns(UserWarning, match="2 of 3 rows"):  # for a new one, an error
+        judge.predict(judges.QUESTIONS)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -88,4 +91,18 @@ def test_draws_are_found_with_no_call(tmp_path):
     judge = Judge(repr, memory=replies, cache_key=("draws", 1))
     vote = FreeFormCombiner([("a", judge)], max_draws=3)
     assert list(vote.predict_support(judges.QUESTIONS[:1])[0]) == [3, 4, 5]
+    assert judge.usage["calls"] == 0
+
+
+@each_release
+def test_replies_to_a_frame_are_found_and_left_in_place(release, tmp_path):
+    replies = shutil.copytree(folder_of(release) / "frame_replies", tmp_path / "old")
+    before = {path: path.read_bytes() for path in replies.rglob("*.pkl")}
+    judge = Judge(lambda row: "prompt 1", memory=replies, cache_key="frame")
+    assert judge.predict(judges.FRAME).tolist() == [0, 1, 2]
+    assert judge.predict(judges.FRAME["vector"]).tolist() == [3, 3, 4]
+    assert before == {path: path.read_bytes() for path in replies.rglob("*.pkl")}
+    judge.function = lambda row: "prompt 2"  # the store adopted the first
+    with pytest.raises(ValueError, match="has changed"):
+        judge.predict(judges.FRAME)
     assert judge.usage["calls"] == 0

@@ -1,7 +1,7 @@
 """Judges, vote tables and replies as a release stored them. Pickles name this file.
 
 Run `python -c "from tests.pickles.judges import record; record()"` with a release as
-the installed skcombine. It writes to that release's folder.
+the installed skcombine. It writes to that release's folder, as `record_frame` does.
 """
 
 import pickle
@@ -28,6 +28,18 @@ LONG = pd.DataFrame(
     }
 )
 WIDE = pd.DataFrame({"ann": ["x", None, "y"], "bo": ["x", "y", "x"]}, [5, 6, 5])
+
+
+# Cells that a judge's function is not given as they are.
+FRAME = pd.DataFrame(
+    {
+        "at": pd.to_datetime([1, 2, None]),
+        "took": pd.to_timedelta([1, 1, None]),
+        "n": pd.array([1, 1, None], "Int64"),
+        "vector": [np.zeros(10_001, "f4"), np.zeros(10_001, "f4"), np.array([np.nan])],
+        "chat": [np.array([{"n": np.int64(1)}])] * 3,
+    }
+)
 
 
 def length(question):
@@ -77,3 +89,16 @@ def record():
     if hasattr(skcombine, "FreeFormCombiner"):
         judge.cache_key = ("draws", 1)
         skcombine.FreeFormCombiner([("a", judge)], max_draws=3).predict(QUESTIONS[:1])
+
+
+def record_frame():
+    folder = Path(__file__).with_name(f"release_{skcombine.__version__[:3]}")
+    numbers = iter(range(100))
+    judge = Judge(
+        lambda _: next(numbers),
+        n_concurrent=1,
+        memory=folder / "frame_replies",
+        cache_key="frame",
+    )
+    judge.predict(FRAME)
+    judge.predict(FRAME["vector"])
