@@ -1,7 +1,7 @@
 """What errors and abstentions cost, and the goals that are stated in those terms."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from skcombine._checks import (
     check_number,
     listing,
     show,
-    warn,
 )
 from skcombine._labels import Codec, equal_to, kind_of, order_objection
 from skcombine._sklearn import as_frame, index_of
@@ -103,6 +102,7 @@ def answer_costs(
 def cost_matrix(error_cost: Any, classes: Array) -> Floats:
     """Give the (true, answered) costs, from any form of ``error_cost``."""
     check_error_cost(error_cost)
+    refuse_stray_costs(error_cost, classes)
     if len(classes) > MOST_CLASSES:
         raise ValueError(
             f"A table of costs is limited to {MOST_CLASSES:,} classes; got "
@@ -119,7 +119,6 @@ def expected_costs(proba: Floats, error_cost: Any, classes: Array) -> Floats:
     others = {**error_cost, **dict.fromkeys(by_row, 0)} if by_row else error_cost
     shared = cost_matrix(others, classes)
     expected = proba @ shared
-    refuse_stray_costs(others, classes)
     for key, given in by_row.items():
         name = f"error_cost[{show(key)}]"
         costs = check_amounts(name, given)
@@ -139,19 +138,16 @@ def costs_by_row(error_cost: Any) -> dict[Any, Any]:
     return {key: cost for key, cost in entries if np.ndim(cost)}
 
 
-def stray_costs(error_cost: Any, classes: Iterable[Any]) -> str:
-    """Describe the costs that can never be paid, which are likely typos; "" if none."""
+def refuse_stray_costs(error_cost: Any, classes: Array) -> None:
+    """Refuse costs that can never be paid, which are likely typos."""
     costs = _by_label(error_cost)
     keys = costs if isinstance(costs, Mapping) else ()
-    if stray := {label for key in keys for label in _labels_in(key)} - set(classes):
-        return f"error_cost names {listing(stray)}, but there is no such class."
-    return ""
-
-
-def refuse_stray_costs(error_cost: Any, classes: Array) -> None:
-    """Refuse costs that name a label which is no class."""
-    if stray := stray_costs(error_cost, classes.tolist()):
-        raise ValueError(f"{stray} The classes are {listing(classes)}.")
+    named = {label for key in keys for label in _labels_in(key)}
+    if stray := named - set(classes.tolist()):
+        raise ValueError(
+            f"error_cost names {listing(stray)}, but there is no such class. Use only "
+            f"{listing(classes)} as keys."
+        )
 
 
 def _labels_in(key: Any) -> tuple[Any, ...]:
@@ -177,12 +173,11 @@ def _by_label(error_cost: Any) -> Mapping[Any, float] | Floats:
     return dict(zip(itertools.product(rows, columns), table.flat, strict=True))
 
 
-def warn_of_cost_order(error_cost: Any, declared: Any) -> None:
-    """Warn about an array of costs that may be in the order of ``classes=``."""
-    objection = order_objection(declared)
-    if objection and not isinstance(_by_label(error_cost), Mapping):
-        warn(
-            "The array error_cost is read with the classes in sorted order, but "
-            f"{objection}. "
-            "A dict {(true, answered): cost} leaves no doubt."
+def refuse_cost_order(error_cost: Any, declared: Any) -> None:
+    """Refuse an array of costs that may be in the order of ``classes=``, or sorted."""
+    if not isinstance(_by_label(error_cost), Mapping) and order_objection(declared):
+        raise ValueError(
+            "An array of error_cost is read with the classes in sorted order, but "
+            f"{order_objection(declared)}. Give a dict {{(true, answered): cost}}, or "
+            "sort both classes= and the array."
         )

@@ -21,15 +21,16 @@ from skcombine._core.cache import unpack
 from skcombine._core.combiner import Combiner
 from skcombine._core.cost_decision import LeastCost
 from skcombine._core.label_encoded import LabelEncodedClassifier
+from skcombine._core.view import floors_at, unwrap
 from skcombine._data.outputs import Panel
 from skcombine._data.vote_table import VoteTable
-from skcombine._decision import Lead
+from skcombine._decision import Lead, floor_of
 from skcombine._estimator import MIGRATIONS, VersionedMixin
 from skcombine._judges.judge import Judge
 from skcombine._judges.replies import OLD_STORES, digest
 from skcombine._sklearn import final_estimator
 from skcombine._wrappers.alpha import CertifiedAlphaClassifier, TunedAlphaClassifierCV
-from skcombine._wrappers.base import DecidingWrapper
+from skcombine._wrappers.base import DecidingWrapper, Wrapper, snapshot
 from skcombine._wrappers.cascade import CascadeClassifier
 from skcombine.inspection._comparison import Comparison
 from skcombine.inspection._estimates import _Mean, _Rate
@@ -76,7 +77,7 @@ _STATE: dict[type, dict[str, Any]] = {
     DawidSkene: {"_tie_order_": None, "_only_breaks_ties_": False},
     Auto: {"_tie_order_": None, "_has_labels_": True},
     Stack: {"_means_": None, "_is_used_": None},
-    CascadeClassifier: {"_least_cost_": None, "_tallies_": np.empty((2, 0), int)},
+    CascadeClassifier: {"_tallies_": np.empty((2, 0), int)},
 }
 
 
@@ -102,6 +103,8 @@ def _migrate(loaded: Any, version: int) -> None:
         state["cv"] = 5  # None now follows the combiner
     if isinstance(loaded, Judge):
         state["_most_unparsed"] = 1.0
+    if isinstance(loaded, CascadeClassifier) and loaded.budget is not None:
+        state["max_changed"] = "auto"  # a budget needs the default
     if isinstance(loaded, VoteTable):
         state.setdefault("_confidence", None)
         if state.get("_member_ids") is None:  # format 3 passed the lack on
@@ -122,16 +125,30 @@ def _migrate(loaded: Any, version: int) -> None:
         _add_reach(state["_scales_"])
     elif isinstance(loaded, LearnedSoftVote):
         state["_factors_"] = state["_factors_"].reshape(2, -1).T
-    elif isinstance(loaded, DecidingWrapper) and version < 3:
-        state["_members_at_fit_"] = final_estimator(loaded.estimator_).estimators_
-    elif isinstance(loaded, CascadeClassifier) and version < 3:
-        alpha = final_estimator(loaded.estimator_).alpha
-        floors = state["_floors_"]
-        if floors is None:  # only they were kept, and alpha may have changed since
-            alpha = None
-        elif alpha is None:
-            alpha = dict(zip(loaded.classes_, floors.round(6), strict=True))
-        state["_alpha_"] = alpha
+    elif isinstance(loaded, Wrapper):
+        state.pop("_members_at_fit_", None)
+        state["_snapshot_"] = snapshot(loaded.estimator_)
+        if isinstance(loaded, CascadeClassifier):
+            _move_state_to_snapshot(state)
+
+
+def _move_state_to_snapshot(cascade: dict[str, Any]) -> None:
+    """A cascade kept its own rule and decision, since its estimator's could change."""
+    inner = final_estimator(cascade["_snapshot_"])
+    if isinstance(inner, Wrapper):
+        vars(inner)["_snapshot_"] = snapshot(inner.estimator_)
+    view = unwrap(inner)
+    vars(view.combiner).update(_rule_=cascade.pop("_rule_"), _rule_type=None)
+    for name, value in (cascade.pop("_least_cost_", None) or {}).items():
+        setattr(inner, name if name in vars(inner) else f"_{name}_", value)
+    floors = cascade.pop("_floors_")
+    alpha = cascade.pop("_alpha_", view.decision.alpha)  # format 2 had only the floors
+    current: Any = floors_at(alpha, inner.classes_, view.rule)
+    if floors is None:
+        alpha = None
+    elif not np.array_equal(floors, current):
+        alpha = dict(zip(inner.classes_.tolist(), floors / floor_of(1), strict=True))
+    vars(inner).update(dict.fromkeys(vars(inner).keys() & {"alpha", "alpha_"}, alpha))
 
 
 def _add_reach(scales: dict[str, Any]) -> None:

@@ -21,6 +21,7 @@ from skcombine._costs import (
     answer_costs,
     check_error_cost,
     check_goal,
+    refuse_cost_order,
     refuse_stray_costs,
 )
 from skcombine._decision import curve, lead_in, reaches
@@ -349,6 +350,7 @@ class _RejectScorer(VersionedMixin):
             seen = distinct(np.concatenate([truth, answers]))
             classes = as_array(getattr(final, "classes_", seen))
             refuse_stray_costs(self._error_cost, np.union1d(seen, classes))
+            refuse_cost_order(self._error_cost, getattr(final, "classes", None))
             costs = answer_costs(self._error_cost, truth, answers, classes)
             costs[~is_answered] = self._reject_cost
             return 1 - float(np.average(costs, weights=weight))

@@ -169,8 +169,8 @@ def check_target(
         raise ValueError(
             f"y has missing labels (NaN, None or blank): {np.sum(~is_labelled)} in "
             f"all, the first being {show(values[first])} at position {first}. Leave "
-            "those rows out. Only a combiner itself takes gaps in y, and only if none "
-            "of its members has to be fitted."
+            "those rows out. A combiner takes gaps in y only if none of its members "
+            "has to be fitted, and a wrapper only beside stored outputs."
         )
     labels = check_labels(y)
     check_same_length(n_rows, len(labels))

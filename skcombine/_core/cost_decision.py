@@ -1,7 +1,7 @@
 """Deciding by expected cost, from recalibrated probabilities."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
@@ -91,7 +91,7 @@ class LeastCost:
             return self
         raw = proba()
         fitted = self.fitted(raw, truth.astype(np.intp), is_known.astype(float))
-        return fitted.with_cut([raw], None)
+        return fitted.with_cut([(raw, None)])
 
     def fitted(self, proba: Floats, truth: Indices, weight: Floats) -> Self:
         """Fit one factor on log P and one bias per class, with the likeliest offset."""
@@ -114,19 +114,19 @@ class LeastCost:
         best = max(likelihood for likelihood, _ in fits)
         return next(fit for likelihood, fit in fits if likelihood >= best - 0.5)
 
-    def with_cut(self, trials: list[Floats], weight: Floats | None) -> Self:
-        """Set the cut that meets the goals on each trial's raw probabilities."""
+    def with_cut(self, trials: Sequence[tuple[Floats, Floats | None]]) -> Self:
+        """Set the cut that meets the goals on each trial's raw, weighted rows."""
         if self.min_coverage is None:
             cut = math.inf if self.reject_cost is None else self.reject_cost
         elif self.min_coverage == 1:
             cut = math.inf  # a new row may cost more than all of these
         else:
             share = self.min_coverage * (1 - TIE_SLACK)
-            costs = [self.cheapest(self.recalibrated(proba))[1] for proba in trials]
-            cuts = np.quantile(
-                costs, share, axis=1, weights=weight, method="inverted_cdf"
-            )
-            cut = cuts.max(initial=self.reject_cost or 0)
+            cut = self.reject_cost or 0
+            for proba, weight in trials:
+                _, costs = self.cheapest(self.recalibrated(proba))
+                own = np.quantile(costs, share, weights=weight, method="inverted_cdf")
+                cut = max(cut, float(own))
         return replace(self, cut=float(cut))
 
 

@@ -24,7 +24,7 @@ from skcombine._core.members import (
 from skcombine._core.splits import Split, make_splits
 from skcombine._core.training import Training, Validation
 from skcombine._data.outputs import OutputTable
-from skcombine._labels import distinct
+from skcombine._labels import are_labelled, distinct
 from skcombine._parallel import run_calls
 from skcombine._sklearn import (
     cut_params,
@@ -105,7 +105,8 @@ class _Recorder(BaseEstimator):
 
     def fit(self, X: Data, y: Array, **params: Any) -> Self:
         self.given_ = FitData(X, np.asarray(y), params)
-        self.classes_ = distinct(self.given_.y)  # which a Pipeline shows as its own
+        labels = self.given_.y[are_labelled(self.given_.y)]
+        self.classes_ = distinct(labels)  # which a Pipeline shows as its own
         return self
 
     def get_metadata_routing(self) -> Any:

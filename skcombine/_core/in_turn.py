@@ -145,6 +145,9 @@ def settled(
 
 SLACK = 1e-6
 MOST_ROWS_TO_LEARN = 5000
+_WITHIN_ANSWER = (
+    5  # times `max_changed`, the share of one answer's rows that may change
+)
 
 
 def rows_to_bound(max_changed: float) -> float:
@@ -154,21 +157,19 @@ def rows_to_bound(max_changed: float) -> float:
 
 def split_rows(
     max_changed: float, n_rows: int, n_to_learn: int, seed: int | None
-) -> tuple[Indices, Indices, int]:
+) -> tuple[Indices, Indices]:
     """Draw the rows to learn the guesses from, and those that set the threshold.
 
-    The last result is how many of the second may change. It is 0, and there are no such
-    rows, if there are too few for a bound.
+    There are none of the second if there are too few for a bound.
     """
     rows = np.random.default_rng(seed).permutation(n_rows)
     n_held = 0
-    n_changed = 0
     if n_rows >= rows_to_bound(max_changed):
         # The bound is n_changed / (rows + 1), so only some sizes use all of the budget.
         n_spare = max(n_rows / 2, n_rows - n_to_learn)
         n_changed = max(1, min(round(max_changed * n_spare), int(max_changed * n_rows)))
         n_held = math.ceil(n_changed / max_changed * (1 - 1e-12)) - 1
-    return rows[n_held:][:n_to_learn], rows[:n_held], n_changed
+    return rows[n_held:][:n_to_learn], rows[:n_held]
 
 
 def guesses(guess: Guess, n_stages: int, block: OutputTable) -> Floats:
@@ -179,16 +180,29 @@ def guesses(guess: Guess, n_stages: int, block: OutputTable) -> Floats:
 
 
 def threshold_for(
-    schedule: Schedule, outputs: OutputTable, answers: Array, n_changed: int
+    schedule: Schedule, outputs: OutputTable, answers: Array, max_changed: float
 ) -> float:
-    """Give the lowest threshold under which fewer than so many answers change."""
+    """Give the lowest threshold that bounds the changes, in all and within each answer.
+
+    The answers that have too few rows for a bound of their own share one.
+    """
     assert schedule.guess is not None
     risks = np.empty(len(outputs))
     for rows in gen_batches(len(outputs), schedule.most_rows):
         n_stages = len(schedule.can_settle)
         likely, clearance = guesses(schedule.guess, n_stages, outputs.block(rows))
         risks[rows] = clearance.max(axis=0, where=likely != answers[rows], initial=0)
-    return just_above(np.sort(risks)[-n_changed])
+    within = _WITHIN_ANSWER * max_changed
+    is_common = np.bincount(answers)[answers] + 1 >= rows_to_bound(within)
+    groups = np.where(is_common, answers, -1)
+    highest = [_conformal(risks[groups == own], within) for own in np.unique(groups)]
+    return just_above(max(_conformal(risks, max_changed), *highest))
+
+
+def _conformal(risks: Floats, share: float) -> float:
+    """Give the risk that a new row passes with this chance at most, or else the top."""
+    rank = np.clip(int(share * (len(risks) + 1) + SLACK), 1, len(risks))
+    return float(np.sort(risks)[-rank])
 
 
 def just_above(clearance: float) -> float:

@@ -12,11 +12,10 @@ from sklearn.utils.metadata_routing import (
     process_routing,
 )
 
-from skcombine._checks import check_sample_weight, listing, show, warn
+from skcombine._checks import check_sample_weight, listing
 from skcombine._core.members import Members, Params, is_trained
 from skcombine._core.splits import inherited_cv, is_splitter
 from skcombine._sklearn import is_ensemble, last_step
-from skcombine.exceptions import LeakWarning
 
 _OWN_PARAMS = ("sample_weight", "groups")
 
@@ -164,14 +163,8 @@ def _as_requested(owner: Any, members: Members, params: Params) -> Routed:
     requests = _own_requests(owner).fit.requests
     own = {name: params[name] for name in params if requests.get(name, False)}
     to_splitter = _only(own, "groups")
-    if is_splitter(cv := _cv_of(owner)):
-        to_splitter = dict(routed["cv"]["split"])
-        if "groups" in own and not to_splitter:
-            warn(
-                f"cv={show(cv)} ignores groups, so one group can be on both "
-                "sides of a split. Give a fold count or a splitter that knows groups.",
-                LeakWarning,
-            )
+    if is_splitter(_cv_of(owner)):
+        to_splitter |= routed["cv"]["split"]
     to_members = {
         name: dict(routed[name]["fit"])
         if _can_request(member)

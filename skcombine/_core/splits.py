@@ -175,6 +175,13 @@ def _given_splits(
             f"cv={show(cv)} gave no splits. A generator is used up by one fit: pass "
             "a list of its splits."
         )
+    if is_splitter(cv) and params.get("groups") is not None:
+        groups = _group_codes(params["groups"], len(y))
+        if any(np.isin(groups[test], groups[train]).any() for train, test in splits):
+            raise ValueError(
+                f"cv={show(cv)} ignores groups: it puts one on both sides of a split. "
+                "Give cv='auto' or a splitter such as GroupKFold, or leave groups out."
+            )
     return splits
 
 

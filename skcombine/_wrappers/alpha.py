@@ -17,8 +17,13 @@ from skcombine._costs import (
 from skcombine._decision import Lead, Sweep, curve, floor_of, reaches
 from skcombine._sklearn import final_estimator
 from skcombine._types import Array, Data, Floats, Mask, Seed
-from skcombine._wrappers.base import DecidingWrapper, holding_out, warn_of_seen_rows
-from skcombine._wrappers.cross_validated import CrossValidatedWrapper, FoldResult
+from skcombine._wrappers.base import (
+    DecidingWrapper,
+    holding_out,
+    refuse_chosen_labels,
+    warn_of_seen_rows,
+)
+from skcombine._wrappers.cross_validated import CrossValidatedWrapper, Trial
 from skcombine.exceptions import QualityWarning
 from skcombine.metrics import RejectCurve
 
@@ -129,12 +134,9 @@ class TunedAlphaClassifierCV(AlphaMixin, CrossValidatedWrapper):
         check_goal(self.reject_cost, None, self.min_coverage)
         super()._check_arguments()
 
-    def _learn_decision(
-        self, results: list[FoldResult], y: Array, weight: Floats
-    ) -> None:
-        lead = _joined([own.support for own in results])
-        view = unwrap(self.estimator_)
-        is_right = view.panel.classes[lead.winner] == y
+    def _learn_decision(self, classes: Array, y: Array, trials: list[Trial]) -> None:
+        (lead, weight), *of_refit = trials
+        is_right = classes[lead.winner] == y
         self._curve_ = alphas, coverage, accuracy = curve(lead, is_right, weight)
         # Answering every row comes first, and answering none last.
         candidates = [None, *alphas.tolist(), math.inf]
@@ -145,40 +147,22 @@ class TunedAlphaClassifierCV(AlphaMixin, CrossValidatedWrapper):
         else:
             merits = np.where(reaches(coverage, self.min_coverage), accuracy, -1)
         self.alpha_ = candidates[np.argmax(merits >= merits.max() - 1e-12)]
-        if self.min_coverage is not None and self.alpha_ is not None:
-            refit = _joined([view.lead(own.outputs) for own in results])
-            self.alpha_ = _covering_alpha(
-                self.alpha_, self.min_coverage, lead, refit, weight
-            )
-
-
-def _joined(leads: list[Lead]) -> Lead:
-    return Lead(*map(np.concatenate, zip(*leads, strict=True)))
+        for trial in of_refit:
+            if self.min_coverage is not None and self.alpha_ is not None:
+                self.alpha_ = _covering_alpha(self.alpha_, self.min_coverage, *trial)
 
 
 def _covering_alpha(
-    alpha: float, min_coverage: float, of_folds: Lead, of_refit: Lead, weight: Floats
+    alpha: float, min_coverage: float, lead: Lead, weight: Floats
 ) -> float | None:
-    """Lower an alpha chosen on the folds, if the refitted rule would answer too little.
-
-    Each fit of a rule has supports of its own, so what carries over to the refit is
-    the share of rows that the folds answered, and not the number.
-    """
-
-    def coverage_of(lead: Lead) -> float:
-        is_answered = lead.is_alone & (lead.support >= floor_of(alpha))
-        return float(np.average(is_answered, weights=weight))
-
+    """Lower an alpha, if it answers clearly too few of the rows with these leads."""
+    is_answered = lead.is_alone & (lead.support >= floor_of(alpha))
     noise = math.sqrt(min_coverage * (1 - min_coverage) / len(weight))
-    if reaches(coverage_of(of_refit), min_coverage - noise):
+    if reaches(np.average(is_answered, weights=weight), min_coverage - noise):
         return alpha
-    alphas, coverage, _ = curve(of_refit, of_refit.is_alone, weight)
-    # The last candidate that is enough; the goal itself if ties rule the share out.
-    for share in coverage_of(of_folds), min_coverage:
-        enough = alphas[reaches(coverage, share)]
-        if len(enough):
-            return float(enough[-1])
-    return None
+    alphas, coverage, _ = curve(lead, lead.is_alone, weight)
+    enough = alphas[reaches(coverage, min_coverage)]
+    return float(enough[-1]) if len(enough) else None
 
 
 _STARTING_COVERAGES = (0.1, 0.3, 0.5, 0.7, 0.9)
@@ -253,13 +237,19 @@ class CertifiedAlphaClassifier(AlphaMixin):
         for name in ("max_error", "confidence", "holdout"):
             check_open_share(name, getattr(self, name))
 
-    def _choose(self, template: Any, data: FitData, seed: int | None) -> None:
+    def _choose(
+        self, template: Any, data: FitData, is_labelled: Mask, seed: int | None
+    ) -> None:
         with holding_out(self, template, data, seed) as (fitted, X_test, rows):
             self.estimator_ = fitted
-            outputs = unwrap(fitted).outputs(X_test)
-        y = data.y[rows]
+            view = unwrap(fitted)
+            outputs = view.outputs(X_test)
+        if not is_labelled.all():
+            refuse_chosen_labels(view.outputs(data.X), is_labelled)
+            outputs = outputs.block(np.flatnonzero(is_labelled[rows]))
+        y = data.y[rows[is_labelled[rows]]]
         warn_of_seen_rows(fitted, [outputs], y)
-        lead = unwrap(fitted).lead(outputs)
+        lead = view.lead(outputs)
         right = outputs.classes[lead.winner] == y
         self.alpha_ = certified_alpha(lead, right, self.max_error, self.confidence)
         if self.alpha_ == math.inf:

@@ -1,5 +1,6 @@
 """What the estimators that wrap a combiner share."""
 
+import copy
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -9,6 +10,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRouter
 
@@ -21,7 +24,7 @@ from skcombine._core.classes import (
     with_declared,
 )
 from skcombine._core.combiner import Combiner, rule_of
-from skcombine._core.cross_validation import ending_in, skip_frozen_steps
+from skcombine._core.cross_validation import ending_in, skip_frozen_steps, steps_of
 from skcombine._core.diagnostics import warn_of_leaks
 from skcombine._core.fitting import FitData
 from skcombine._core.members import (
@@ -32,28 +35,30 @@ from skcombine._core.members import (
     holds_trained,
     inherit_input_tags,
     is_frozen,
+    is_precomputed,
     is_trained,
     needs_fitting,
     parts_of,
     seeded,
 )
 from skcombine._core.routing import make_router, route, spellings
-from skcombine._core.splits import lists_rows
+from skcombine._core.splits import find_originals, lists_rows
 from skcombine._core.view import EnsembleMixin, View, unwrap
 from skcombine._data.outputs import OutputTable
+from skcombine._data.sampling import is_unlike_the_rest
 from skcombine._data.vote_table import stored_labels
 from skcombine._data.votes import classes_in_votes
 from skcombine._estimator import Estimator, refuse_free_form
-from skcombine._labels import Codec, check_same_kind, distinct
+from skcombine._labels import Codec, are_labelled, check_same_kind, distinct
 from skcombine._sklearn import (
+    as_array,
     count_rows,
     describe_columns,
     final_estimator,
     is_ensemble,
     last_step,
 )
-from skcombine._types import Array, Data, Floats, Indices, Seed
-from skcombine.exceptions import QualityWarning
+from skcombine._types import Array, Data, Floats, Indices, Mask, Seed
 from skcombine.rules._base import learns
 
 
@@ -77,7 +82,8 @@ class Wrapper(EnsembleMixin, Estimator):
         X : array-like
             Whatever `estimator` takes.
         y : array-like of shape (n_rows,)
-            The true labels.
+            The true labels. Beside stored outputs, a row may have None or NaN, if the
+            labelled rows are a random sample.
         **fit_params : dict
             Passed on to `estimator`, as the class describes.
 
@@ -86,20 +92,24 @@ class Wrapper(EnsembleMixin, Estimator):
         self
             The fitted classifier.
         """
-        return self._fit(X, check_target(self, X, y)[0], fit_params)
+        return self._fit(X, y, fit_params)
 
     def _fit(self, X: Data, y: Any, params: Params) -> Self:
+        labels, is_labelled = self._check_target(X, y)
+        data = FitData(X, labels, params)
+        if labels is not None and not is_labelled.all():
+            data = data._replace(y=as_array(y))
         with self._fresh_fit():
             self._check_arguments()
             vars(self).update(describe_columns(X))
             seed = draw_seed(self.random_state)
-            template = self._template(X, y, seed)
+            template = self._template(X, labels, seed)
             bare, X = skip_frozen_steps(template, X)
             with asking_once(X):
-                self._choose(bare, FitData(X, y, params), seed)
+                self._choose(bare, data._replace(X=X), is_labelled, seed)
             if bare is not template:  # put the frozen steps back
                 self.estimator_ = ending_in(template, last_step(self.estimator_)[1])
-            self._adopt(final_estimator(self.estimator_))
+            self._adopt()
         return self
 
     def get_metadata_routing(self) -> MetadataRouter:
@@ -112,22 +122,31 @@ class Wrapper(EnsembleMixin, Estimator):
         return tags
 
     @abstractmethod
+    def _check_target(self, X: Data, y: Any) -> tuple[Any, Mask]:
+        """Give the true labels that there are, and mark the rows that have one."""
+
+    @abstractmethod
     def _check_arguments(self) -> None:
         """Refuse bad arguments before anything is fitted."""
 
     @abstractmethod
-    def _choose(self, template: Any, data: FitData, seed: int | None) -> None:
+    def _choose(
+        self, template: Any, data: FitData, is_labelled: Mask, seed: int | None
+    ) -> None:
         """Set ``estimator_``, and whatever else the wrapper learns."""
 
     def _inner_view(self) -> View:
         self._check_fitted()
-        return replace(unwrap(self.estimator_), wrapper=self)
+        return replace(unwrap(self._snapshot_), wrapper=self)
 
-    def _adopt(self, inner: Any) -> None:
+    def _adopt(self) -> None:
+        inner = final_estimator(self.estimator_)
         self.classes_ = inner.classes_
         self.reject_label_ = inner.reject_label_
         if is_word(getattr(final_estimator(self.estimator), "classes", None), "votes"):
             inner.classes = "votes"  # the template listed them for the folds
+        # What was learned here suits this fit of the estimator, and no later one.
+        self._snapshot_ = snapshot(self.estimator_)
 
     def _template(self, X: Data, y: Array | None, seed: int | None) -> Any:
         """Copy the estimator so that every fit of it knows all the classes."""
@@ -148,7 +167,7 @@ class Wrapper(EnsembleMixin, Estimator):
             classes = unwrap(template).panel.classes  # refuses one that is not fitted
             if y is not None:
                 _compare_classes(y, classes)
-            return template
+            return snapshot(template)
         _, combiner = last_step(getattr(inner, "estimator", inner))
         if not isinstance(combiner, Combiner):
             return template  # the wrapper around it says what is wrong, if anything is
@@ -164,6 +183,29 @@ class Wrapper(EnsembleMixin, Estimator):
         return template
 
 
+def reads_stored(estimator: Any) -> bool:
+    """Tell whether the combiner at the heart of an estimator is "precomputed"."""
+    inner = final_estimator(estimator)
+    if isinstance(inner, Wrapper):
+        return reads_stored(inner.estimator)
+    return is_precomputed(getattr(inner, "estimators", None))
+
+
+def snapshot(fitted: Any) -> Any:
+    """Copy a fitted estimator down to its steps and its combiner, but not the members.
+
+    A new fit replaces attributes and never writes into them, so these can be shared.
+    """
+    twin = copy.copy(fitted)
+    if isinstance(twin, Pipeline):
+        twin.steps = [(name, snapshot(step)) for name, step in twin.steps]
+    elif isinstance(twin, FrozenEstimator):
+        twin.estimator = snapshot(twin.estimator)
+    elif hasattr(twin, "best_estimator_"):
+        twin.best_estimator_ = snapshot(twin.best_estimator_)
+    return twin
+
+
 def _compare_classes(y: Array, classes: Array) -> None:
     check_same_kind("y", y[0], "estimator", classes[0])
     if strangers := set(distinct(y).tolist()) - set(classes.tolist()):
@@ -174,7 +216,7 @@ def _compare_classes(y: Array, classes: Array) -> None:
 
 
 class DecidingWrapper(Wrapper):
-    """Learns a decision that suits one fit of the combiner, and no later one."""
+    """Learns a decision from labelled rows, in place of the combiner's own."""
 
     def predict_proba(self, X: Data) -> Floats:
         """Give each class's probability, on which the decision rests."""
@@ -182,23 +224,14 @@ class DecidingWrapper(Wrapper):
         proba = view.combiner.predict_proba(view.transformed(X))
         return view.decision.recalibrated(proba)
 
-    def _adopt(self, inner: Any) -> None:
-        super()._adopt(inner)
-        # Whenever a combiner learns it makes this list anew, and a pickle keeps two
-        # references to one list as one.
-        self._members_at_fit_ = inner.estimators_
-
-    def _inner_view(self) -> View:
-        view = super()._inner_view()
-        if view.combiner.estimators_ is not self._members_at_fit_:
-            warn(
-                f"The combiner inside this {type(self).__name__} was refitted after "
-                "the decision was learned, so its costs, coverage and error rate no "
-                "longer hold. Call the wrapper's own refit_rule, or a certificate's "
-                "fit, on new labelled rows.",
-                QualityWarning,
-            )
-        return view
+    def _check_target(self, X: Data, y: Any) -> tuple[Any, Mask]:
+        # Only stored outputs show for free whether the labelled rows were chosen.
+        has_steps = not all(map(is_frozen, steps_of(self.estimator)))
+        allow_gaps = reads_stored(self) and not has_steps and y is not None
+        labels, is_labelled = check_target(self, X, y, allow_gaps)
+        if labels is None:
+            raise ValueError(f"{type(self).__name__} needs true labels; y has none.")
+        return labels, is_labelled
 
 
 @contextmanager
@@ -242,6 +275,9 @@ def holding_out(
                 "equal weight. Fit the combiner with it, wrap that in FrozenEstimator, "
                 "and fit this wrapper on other, independent rows."
             )
+    # Stored votes repeat too freely to show an oversampler's copies.
+    if data.y is not None and not reads_stored(template) and are_labelled(data.y).all():
+        _refuse_copies(data.X, data.y)
     n_rows = count_rows(data.X)
     params = route(wrapper, {"estimator": template}, data.params, n_rows).members[
         "estimator"
@@ -261,6 +297,35 @@ def holding_out(
     fold = FitData(data.X, data.y, params, " on the rows not held out", (train, test))
     with fitted_on(fold, template) as (estimator, X_test):
         yield estimator, X_test, test
+
+
+def _refuse_copies(X: Data, y: Array) -> None:
+    """Refuse rows that have been through a random oversampler."""
+    is_copy = find_originals(X, y) != np.arange(len(y))
+    if is_copy.any():
+        raise ValueError(
+            f"{is_copy.sum():,} rows of {listing(distinct(y[is_copy]))} are copies of "
+            "others, as after oversampling, and the guarantee needs independent rows "
+            "in their usual shares. Give the rows as they were, and put the sampler "
+            "in a Pipeline inside this wrapper, or give the members a class_weight."
+        )
+
+
+def refuse_chosen_labels(stored: OutputTable, is_labelled: Mask) -> None:
+    """Refuse labelled rows whose outputs are plainly unlike the other rows'."""
+    voted = np.flatnonzero(stored.has_vote())
+    if stored.holds_votes:
+        summary = stored.vote_shares()
+    else:  # tanh keeps scores of any size in bounds
+        summary = np.tanh(np.nan_to_num(stored.by_member)).mean(axis=0)
+    if is_unlike_the_rest(summary[voted], is_labelled[voted]):
+        raise ValueError(
+            f"The {is_labelled.sum():,} rows that y labels are not a random sample: "
+            "their outputs plainly differ from the other rows', so an error rate or a "
+            "cost that holds on them would not hold on new rows. Fit the combiner on "
+            "these, wrap it in FrozenEstimator, and fit this wrapper on other rows "
+            "that were drawn at random, with only those in X."
+        )
 
 
 def warn_of_seen_rows(fitted: Any, parts: list[OutputTable], y: Array) -> None:

@@ -1,9 +1,8 @@
 """Asking members one at a time, with a bound on the answers that this changes."""
 
-import copy
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 from typing import Any, Self
@@ -24,7 +23,6 @@ from skcombine._checks import (
 from skcombine._core.asking import Poll
 from skcombine._core.classes import check_target
 from skcombine._core.combiner import Combiner
-from skcombine._core.cost_decision import Decision, LeastCost
 from skcombine._core.fitting import FitData
 from skcombine._core.in_turn import (
     MOST_ROWS_TO_LEARN,
@@ -35,15 +33,13 @@ from skcombine._core.in_turn import (
 )
 from skcombine._core.members import (
     active_members,
-    is_precomputed,
 )
 from skcombine._core.view import View, unwrap
 from skcombine._data.outputs import OutputTable, Panel
-from skcombine._decision import Threshold
 from skcombine._sklearn import final_estimator
 from skcombine._types import Data, Floats, Indices, Mask, Seed
 from skcombine._wrappers.alpha import CertifiedAlphaClassifier
-from skcombine._wrappers.base import DecidingWrapper, Wrapper, holding_out
+from skcombine._wrappers.base import DecidingWrapper, Wrapper, holding_out, reads_stored
 from skcombine._wrappers.forecast import Forecast, fit_forecast, most_rows_to_forecast
 from skcombine._wrappers.imitation import (
     Imitation,
@@ -161,7 +157,7 @@ class CascadeClassifier(Wrapper):
         estimator: Any,
         *,
         member_costs: Mapping[str, float] | str | None = None,
-        max_changed: float = 0.01,
+        max_changed: float | str = "auto",
         budget: float | None = None,
         holdout: float = 0.3,
         random_state: Seed = None,
@@ -181,7 +177,8 @@ class CascadeClassifier(Wrapper):
         X : array-like
             Whatever `estimator` takes.
         y : array-like of shape (n_rows,), default=None
-            The true labels. Only the combiner uses them, so a frozen one needs none.
+            The true labels. Only `estimator` uses them, so they may have gaps if it
+            takes those, and a frozen one needs none.
         **fit_params : dict
             Passed on to `estimator`.
 
@@ -190,30 +187,19 @@ class CascadeClassifier(Wrapper):
         self
             The fitted classifier.
         """
-        return self._fit(
-            X, None if y is None else check_target(self, X, y)[0], fit_params
-        )
+        return self._fit(X, y, fit_params)
+
+    def _check_target(self, X: Data, y: Any) -> tuple[Any, Mask]:
+        return check_target(
+            self, X, y, allow_gaps=True
+        )  # the estimator may refuse them
 
     def _view(self) -> View:
         view = self._inner_view()
-        names = view.panel.names
-        order = self._plan_["order"]
-        asked = [names[member] for member in order if member < len(names)]
-        if asked != self.order_ or len(names) < self._tallies_.shape[1]:
-            raise ValueError(
-                "The frozen estimator has other members than when this cascade was "
-                f"fitted: it now has {listing(names)}. Fit the cascade again."
-            )
-        if_silent = view.decision.if_silent
-        decision: Decision = Threshold(self._alpha_, lambda: self._floors_, if_silent)
-        if self._least_cost_:
-            decision = LeastCost(**self._least_cost_)
         return replace(
             view,
-            rule=self._rule_,
-            decision=decision,
             plan=(Imitation if "has_gaps" in self._plan_ else Forecast)(**self._plan_),
-            watch_members=partial(self._warn_of_outage, names),
+            watch_members=partial(self._warn_of_outage, view.panel.names),
         )
 
     def _warn_of_outage(self, names: list[str], tallies: Indices) -> None:
@@ -236,8 +222,9 @@ class CascadeClassifier(Wrapper):
             )
 
     def _check_arguments(self) -> None:
-        wanted = "a share from 0 up to 1, with 1 excluded"
-        check_number("max_changed", self.max_changed, lambda x: 0 <= x < 1, wanted)
+        if not is_word(self.max_changed, "auto"):
+            wanted = "a share from 0 up to 1, with 1 excluded, or 'auto'"
+            check_number("max_changed", self.max_changed, lambda x: 0 <= x < 1, wanted)
         check_open_share("holdout", self.holdout)
         costs = self.member_costs
         if isinstance(costs, Mapping):
@@ -251,7 +238,7 @@ class CascadeClassifier(Wrapper):
         if self.budget is None:
             return
         check_not_negative("budget", self.budget)
-        if self.max_changed != _USUAL_MAX_CHANGED:
+        if self.max_changed != "auto":
             raise ValueError(
                 f"budget={self.budget} and max_changed={self.max_changed} cannot both "
                 "be kept. Give only one; with a budget, changed_share_ tells how many "
@@ -263,7 +250,9 @@ class CascadeClassifier(Wrapper):
                 "{member name: cost for one row}, such as its seconds."
             )
 
-    def _choose(self, template: Any, data: FitData, seed: int | None) -> None:
+    def _choose(
+        self, template: Any, data: FitData, is_labelled: Mask, seed: int | None
+    ) -> None:
         self._check_before_fitting(final_estimator(template))
         with holding_out(self, template, data, seed) as (fitted, X_held, _):
             view = unwrap(fitted)
@@ -274,91 +263,42 @@ class CascadeClassifier(Wrapper):
             _check_size(len(panel.names), len(panel.classes), has_forecast)
             self._check_costs(panel.names, panel.listed_names, view.is_active)
             outputs, costs = self._outputs_and_costs(view, X_held)
-        # A frozen estimator is shared, and may be changed or refitted later on.
         self.estimator_ = fitted
-        self._rule_ = view.rule
-        self._alpha_ = copy.copy(decision.alpha)
-        self._floors_ = decision.floors
-        self._least_cost_ = None if decision.follows_lead else asdict(decision)
         prices = {m: costs[m] for m in np.flatnonzero(view.is_active).tolist()}
         answers = view.answers(outputs).astype(np.intp)
-        self._warn_of_few_rows(len(outputs))
+        is_certified = isinstance(view.wrapper, CertifiedAlphaClassifier)
+        changed: Any = self.max_changed
+        if changed == "auto":
+            changed = 0 if is_certified else _USUAL_MAX_CHANGED
         if self.budget is None:
-            plan = self._plan(view, outputs, answers, prices, has_forecast, seed)
+            _warn_of_few_rows(len(outputs), rows_to_bound(changed) if changed else 0)
+            plan = _plan(view, outputs, answers, prices, changed, has_forecast, seed)
         else:
-            plan, self.changed_share_ = imitate_within_budget(
+            _warn_of_few_rows(len(outputs), _FEWEST_ROWS_FOR_BUDGET)
+            plan, changed = imitate_within_budget(
                 outputs, answers, prices, self.budget, seed
             )
+            self.changed_share_ = changed
         *_, self._tallies_ = replace(view, plan=plan).in_turn(outputs)
         self._plan_ = plan._asdict()
         self.order_ = [panel.names[member] for member in plan.order]
         full_cost = sum(prices.values()) * len(outputs)
         paid = costs @ self._tallies_[0]
         self.cost_share_ = float(paid / full_cost) if full_cost else 1.0
-        if isinstance(view.wrapper, CertifiedAlphaClassifier):
-            changed = 0.0 if plan.threshold == np.inf else self.max_changed
-            _warn_of_certificate(
-                view.wrapper.max_error,
-                getattr(self, "changed_share_", changed),
-                float(np.mean(answers < len(panel.classes))),
-            )
-
-    def _warn_of_few_rows(self, n_rows: int) -> None:
-        needed: float = _FEWEST_ROWS_FOR_BUDGET
-        if self.budget is None:
-            needed = rows_to_bound(self.max_changed)
-        if self.max_changed and n_rows < needed:
-            warn(
-                f"The cascade has only {n_rows} held-out rows of {needed:,.0f} needed. "
-                "Under max_changed, a row will stop only where its answer cannot "
-                "change; a budget and changed_share_ may be far off. Give more rows, "
-                "or raise holdout or max_changed.",
-                QualityWarning,
-            )
-
-    def _plan(
-        self,
-        view: View,
-        outputs: OutputTable,
-        answers: Indices,
-        prices: Prices,
-        has_forecast: bool,
-        seed: int | None,
-    ) -> Forecast | Imitation:
-        """Learn the guesses on some of the rows, and the threshold on the others."""
-        engine = view.engine(outputs)
-        n_to_learn = MOST_ROWS_TO_LEARN
-        if has_forecast:
-            n_to_learn = min(n_to_learn, most_rows_to_forecast(engine))
-        taught, held, n_changed = split_rows(
-            float(self.max_changed), len(outputs), n_to_learn, seed
-        )
-        plan: Forecast | Imitation
-        if has_forecast:
-            plan = fit_forecast(
-                engine, self._floors_, outputs.block(taught), prices, not n_changed
-            )
-        else:
-            plan, _ = fit_imitation(outputs, answers, taught, prices)
-        if not n_changed:
-            return plan
-        schedule = plan.schedule(engine, self._floors_)
-        threshold = threshold_for(
-            schedule, outputs.block(held), answers[held], n_changed
-        )
-        return plan._replace(threshold=threshold)
+        if is_certified and plan.threshold < np.inf:
+            coverage = np.mean(answers < len(panel.classes))
+            _warn_of_certificate(view.wrapper.max_error, changed, float(coverage))
 
     def _check_before_fitting(self, inner: Any) -> None:
-        combiner = final_estimator(getattr(inner, "estimator", inner))
-        if not isinstance(combiner, Combiner):
-            return  # the wrapper around it says what is wrong
-        if is_precomputed(combiner.estimators) and is_word(self.member_costs, "time"):
+        if reads_stored(inner) and is_word(self.member_costs, "time"):
             raise ValueError(
                 "member_costs='time' has nothing to measure, as the outputs are "
                 "precomputed. Give a dict {member name: cost for one row}, or None."
             )
-        names = [*active_members(combiner.estimators)]
-        if names and not combiner.__sklearn_is_fitted__():
+        combiner = final_estimator(getattr(inner, "estimator", inner))
+        if not isinstance(combiner, Combiner) or combiner.__sklearn_is_fitted__():
+            return
+        if names := [*active_members(combiner.estimators)]:
             _check_size(len(names), 2, has_forecast=True)  # the limit at its highest
             self._check_costs(names, [*combiner.named_estimators], True)
 
@@ -394,6 +334,46 @@ class CascadeClassifier(Wrapper):
             return view.finish(poll), shares
         return _in_panel(view.needed_outputs(X), view.panel), self._given_costs(
             view.panel.names
+        )
+
+
+def _plan(
+    view: View,
+    outputs: OutputTable,
+    answers: Indices,
+    prices: Prices,
+    max_changed: float,
+    has_forecast: bool,
+    seed: int | None,
+) -> Forecast | Imitation:
+    """Learn the guesses on some of the rows, and the threshold on the others."""
+    engine = view.engine(outputs)
+    floors = view.decision.floors
+    n_to_learn = MOST_ROWS_TO_LEARN
+    if has_forecast:
+        n_to_learn = min(n_to_learn, most_rows_to_forecast(engine))
+    taught, held = split_rows(max_changed, len(outputs), n_to_learn, seed)
+    plan: Forecast | Imitation
+    if has_forecast:
+        block = outputs.block(taught)
+        plan = fit_forecast(engine, floors, block, prices, not len(held))
+    else:
+        plan, _ = fit_imitation(outputs, answers, taught, prices)
+    if not len(held):
+        return plan
+    schedule = plan.schedule(engine, floors)
+    threshold = threshold_for(schedule, outputs.block(held), answers[held], max_changed)
+    return plan._replace(threshold=threshold)
+
+
+def _warn_of_few_rows(n_rows: int, needed: float) -> None:
+    if n_rows < needed:
+        warn(
+            f"The cascade has only {n_rows} held-out rows of {needed:,.0f} needed. "
+            "Under max_changed, a row will stop only where its answer cannot "
+            "change; a budget and changed_share_ may be far off. Give more rows, "
+            "or raise holdout or max_changed.",
+            QualityWarning,
         )
 
 
@@ -449,6 +429,6 @@ def _warn_of_certificate(max_error: float, changed: float, coverage: float) -> N
             f"The certificate of max_error={max_error} does not cover the cascade. It "
             f"may change {changed:.2%} of all answers while {coverage:.0%} of the rows "
             f"are answered, so the error among those may reach {worst:.2%}. To keep "
-            "the certificate, set max_changed=0 and no budget.",
+            "the certificate, leave max_changed and budget at their defaults.",
             QualityWarning,
         )

@@ -2,12 +2,14 @@
 
 import copy
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import clone
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skcombine._checks import (
@@ -16,7 +18,6 @@ from skcombine._checks import (
     is_word,
     show,
 )
-from skcombine._core.classes import check_target
 from skcombine._core.combiner import rule_of
 from skcombine._core.cross_validation import (
     CrossValidation,
@@ -50,10 +51,16 @@ from skcombine._core.splits import (
 from skcombine._core.training import Training
 from skcombine._core.view import View, is_built_in, unwrap
 from skcombine._data.outputs import OutputTable
-from skcombine._parallel import in_threads, run_calls
-from skcombine._sklearn import final_estimator, final_input
-from skcombine._types import Array, Data, Floats, Indices
-from skcombine._wrappers.base import DecidingWrapper, fitted_on, warn_of_seen_rows
+from skcombine._decision import Lead
+from skcombine._parallel import run_calls
+from skcombine._sklearn import cut_params, final_estimator, final_input, labelled_part
+from skcombine._types import Array, Data, Floats, Indices, Mask
+from skcombine._wrappers.base import (
+    DecidingWrapper,
+    fitted_on,
+    refuse_chosen_labels,
+    warn_of_seen_rows,
+)
 from skcombine.rules._base import learns
 
 
@@ -63,6 +70,10 @@ class FoldResult(NamedTuple):
     rows: Indices
     outputs: OutputTable
     support: Any  # in the form that the wrapper decides from
+
+
+#: Some rows' support, in the form that the wrapper decides from, and their weights.
+Trial: TypeAlias = tuple[Any, Floats]
 
 
 class CrossValidatedWrapper(DecidingWrapper):
@@ -91,7 +102,7 @@ class CrossValidatedWrapper(DecidingWrapper):
         X : array-like
             Rows that the members were not trained on.
         y : array-like of shape (n_rows,)
-            Their true labels, all among `classes_`.
+            Their true labels, all among `classes_`, with gaps as in `fit`.
         sample_weight : array-like of shape (n_rows,), default=None
             How many times each row counts.
 
@@ -105,26 +116,35 @@ class CrossValidatedWrapper(DecidingWrapper):
             return self.fit(X, y, sample_weight=sample_weight)
         with self._all_or_nothing():
             self._check_arguments()
-            labels = check_target(self, X, y)[0]
+            labels, is_labelled = self._check_target(X, y)
             seed = draw_seed(self.random_state)
             combiner = self._successor(self._template(X, labels, seed))
             self._check_costs(combiner, labels)
             X = final_input(self.estimator_, X)
             training = Training(combiner, combiner._new_rule(), X)  # noqa: SLF001
-            training.resume(combiner._fitted(), labels, sample_weight)  # noqa: SLF001
+            training.resume(combiner._fitted(), y, sample_weight)  # noqa: SLF001
             validation = training.validate({}, [], {})
             training.learn(validation)
             combiner._store(training.record())  # noqa: SLF001
             self.estimator_ = ending_in(self.estimator_, combiner)
             vars(self).update(training.columns)
-            rows = validation.rows
+            rows = np.flatnonzero(is_labelled)
             folds = [Fold(validation, rows, rows, training.panel.class_counts)]
             if training.learns:
                 cv = _for_new_rows(inherited_cv(self.cv, self.estimator))
-                splits = make_splits(cv, X, labels, {}, seed)
+                splits = make_splits(
+                    cv, labelled_part(X, is_labelled), labels, {}, seed
+                )
+                splits = _among_all_rows(splits, is_labelled)
                 folds = divide([validation] * len(splits), splits, training, {}, seed)
-            self._learn(self._refit_rules(folds), labels, validation.weight)
-            self._adopt(combiner)
+            self._learn(
+                self._refit_rules(folds),
+                training.panel.classes[validation.truth],
+                validation.weight,
+                is_labelled,
+                lambda: validation.table_for(training.rule),
+            )
+            self._adopt()
         return self
 
     def _check_arguments(self) -> None:
@@ -135,34 +155,44 @@ class CrossValidatedWrapper(DecidingWrapper):
         """Refuse costs that do not suit the classes, before any member is fitted."""
 
     @abstractmethod
-    def _learn_decision(
-        self, results: list[FoldResult], y: Array, weight: Floats
-    ) -> None:
-        """Learn from the results, with a label and a weight for each of their rows."""
+    def _learn_decision(self, classes: Array, y: Array, trials: list[Trial]) -> None:
+        """Learn from the first trial, whose labels y are; keep the coverage on all."""
 
     def _inner_view(self) -> View:
         return replace(super()._inner_view(), min_coverage=self.min_coverage)
 
-    def _choose(self, template: Any, data: FitData, seed: int | None) -> None:
+    def _choose(
+        self, template: Any, data: FitData, is_labelled: Mask, seed: int | None
+    ) -> None:
         X, y, params, *_ = data
         routed = route(self, {"estimator": template}, params, len(y))
         data = data._replace(params=routed.members["estimator"])
         weight = check_sample_weight(routed.weight, len(y))
-        self._check_costs(final_estimator(template), y)
+        known = np.flatnonzero(is_labelled)
+        self._check_costs(final_estimator(template), y[known])
         if is_trained(template):
             self.estimator_ = template
             view = unwrap(template)
-            outputs = view.outputs(X)
-            warn_of_seen_rows(template, [outputs], y)
-            result = FoldResult(
-                np.arange(len(y)), outputs, self._support(view, outputs)
-            )
-            return self._learn([result], y, weight)
+            whole = view.outputs(X)
+            outputs = whole if is_labelled.all() else whole.block(known)
+            warn_of_seen_rows(template, [outputs], y[known])
+            result = FoldResult(known, outputs, self._support(view, outputs))
+            return self._learn([result], y, weight, is_labelled, lambda: whole)
         cv = inherited_cv(self.cv, self.estimator)
         check_cv(cv)
-        splits = splits_for(template, cv, X, y, routed.splitter, seed)
+        if lists_rows(cv) and not is_labelled.all():
+            raise ValueError(
+                "cv lists positions in X, but only the rows that y labels are split. "
+                "Give cv='auto' or a splitter, or leave the unlabelled rows out."
+            )
+        splitter = cut_params(routed.splitter, known, len(y))
+        splits = splits_for(
+            template, cv, labelled_part(X, is_labelled), y[known], splitter, seed
+        )
+        can_share = _can_share_folds(template, cv, splits, y[known])
+        splits = _among_all_rows(splits, is_labelled)
         _refuse_weightless(weight[tested_rows(splits)])
-        if _can_share_folds(template, cv) and not give_away_classes(splits, y):
+        if can_share:
             shared = CrossValidation(
                 template, X, y, data.params, splits, routed.splitter, seed, self.n_jobs
             )
@@ -171,36 +201,51 @@ class CrossValidatedWrapper(DecidingWrapper):
             results = self._refit_estimators(template, data, splits)
         if self.min_coverage is not None and steps_of(template):
             # The final rule is run on these too, and knows only its own steps' columns.
-            whole = final_input(self.estimator_, X)
+            given = final_input(self.estimator_, X)
             results = [
                 FoldResult(
-                    rows, replace(outputs, whole_X=whole, rows_of_X=rows), support
+                    rows, replace(outputs, whole_X=given, rows_of_X=rows), support
                 )
                 for rows, outputs, support in results
             ]
-        return self._learn(results, y, weight)
+        read_all = partial(unwrap(self.estimator_).outputs, X)
+        return self._learn(results, y, weight, is_labelled, read_all)
 
-    def _learn(self, results: list[FoldResult], y: Array, weight: Floats) -> None:
+    def _learn(
+        self,
+        results: list[FoldResult],
+        y: Array,
+        weight: Floats,
+        is_labelled: Mask,
+        read_all: Callable[[], OutputTable],
+    ) -> None:
+        """Learn the decision; ``read_all`` gives ``estimator_``'s outputs on all X."""
+        view = unwrap(self.estimator_)
+        if not is_labelled.all():
+            refuse_chosen_labels(read_all(), is_labelled)
+        self._check_costs(view.combiner, y[is_labelled & (weight > 0)])
         rows = np.concatenate([result.rows for result in results])
         _refuse_weightless(weight[rows])
-        self._learn_decision(results, y[rows], weight[rows])
+        trials = [(_joined([result.support for result in results]), weight[rows])]
+        if self.min_coverage is not None:
+            # Many rows may share one support, which each fit moves a little: the final
+            # rule moves equal votes together, and the final members equal rows of X.
+            refit = [self._support(view, result.outputs) for result in results]
+            trials.append((_joined(refit), weight[rows]))
+            trials.append((self._support(view, read_all()), weight))
+        self._learn_decision(view.panel.classes, y[rows], trials)
 
     def _fit_members_once(
         self, shared: CrossValidation, template: Any, data: FitData
     ) -> list[Fold]:
-        """Fit ``estimator_``, on the shared folds if they are the combiner's own."""
+        """Fit ``estimator_``, on the shared folds unless the combiner needs others."""
         self.estimator_, given = fit_steps(template, data)
         combiner = final_estimator(self.estimator_)
         on_folds = copy.copy(combiner)
         on_folds.n_jobs = self.n_jobs or combiner.n_jobs
         training = Training(on_folds, rule_of(combiner), given.X)
         training.prepare(given.y, given.params)
-        # Splitters do not compare equal, but they print their arguments. And groups
-        # that only the combiner was given are not kept apart by these splits.
-        own = final_estimator(self.estimator).cv
-        cv = inherited_cv(self.cv, self.estimator)
-        is_own = str(cv) == str(5 if own is None else own)
-        is_own &= {*training.routed.splitter} <= {*shared.splitter}
+        is_own = self._serves_combiner(shared, training)
         shared.fit_members(training, [training.rule.level], refit=is_own)
         validation = shared.validate(training)
         folds = shared.folds(training, validation)
@@ -210,20 +255,37 @@ class CrossValidatedWrapper(DecidingWrapper):
             return folds
         combiner.fit(given.X, given.y, **given.params)
         # A hold-out leaves the rule few rows, so it is tried on as few.
-        share = len(np.unique(tested_rows(training.own_splits()))) / len(shared.y)
+        share = _share_tested(training.own_splits(), len(shared.y))
         shares = np.full(len(training.panel.classes), share)
         return [fold._replace(shares_kept=shares) for fold in folds]
+
+    def _serves_combiner(self, shared: CrossValidation, training: Training) -> bool:
+        """Tell whether the combiner's rule can learn from the wrapper's splits."""
+        if not (training.learns and needs_fitting(training.members)):
+            return True
+        if not {*training.routed.splitter} <= {*shared.splitter}:
+            return False  # groups that only the combiner was given
+        own = final_estimator(self.estimator).cv
+        if is_word(own, "auto"):
+            return _share_tested(shared.splits, len(shared.y)) > 0.5
+        # Splitters do not compare equal, but they print their arguments.
+        cv = inherited_cv(self.cv, self.estimator)
+        return str(cv) == str(5 if own is None else own)
 
     def _refit_rules(self, folds: list[Fold]) -> list[FoldResult]:
         """Fit only the rule on each fold."""
         view = unwrap(self.estimator_)
-
-        def result_on(fold: Fold) -> FoldResult:
-            rule, outputs = fold.fit(view.rule)
-            support = self._support(replace(view, rule=rule), outputs)
-            return FoldResult(fold.validation.rows[fold.tested], outputs, support)
-
-        return in_threads(result_on, folds, self.n_jobs)
+        # Not in threads, where scikit-learn's checks garble the filters of warnings.
+        calls = [partial(fold.fit, clone(view.rule)) for fold in folds]
+        fits = run_calls(calls, self.n_jobs if learns(view.rule) else None, False)
+        return [
+            FoldResult(
+                fold.validation.rows[fold.tested],
+                outputs,
+                self._support(replace(view, rule=rule), outputs),
+            )
+            for fold, (rule, outputs) in zip(folds, fits, strict=True)
+        ]
 
     def _refit_estimators(
         self, template: Any, data: FitData, splits: list[Split]
@@ -257,20 +319,40 @@ class CrossValidatedWrapper(DecidingWrapper):
         return new.set_params(**dict.fromkeys(dropped, "drop"))
 
 
-def _can_share_folds(estimator: Any, cv: Any) -> bool:
-    """Tell whether fitting the combiner on each fold would nest its members' fits.
+def _can_share_folds(estimator: Any, cv: Any, splits: list[Split], y: Array) -> bool:
+    """Tell whether the members' outputs can be made once, and only the rule refitted.
 
     A subclass's own `fit` has to run. And a rule that learns from the training rows,
     or from a sampler's, is unlike one that learns from the folds' test rows.
     """
     combiner = final_estimator(estimator)
+    fits_members = needs_fitting(active_members(combiner.estimators))
     return (
-        learns(rule_of(combiner))
-        and needs_fitting(active_members(combiner.estimators))
-        and is_built_in(combiner.fit)
-        and not (is_word(cv, "train") or is_word(combiner.cv, "train"))
+        is_built_in(combiner.fit)
+        and not (is_word(cv, "train") or is_word(getattr(combiner, "cv", 0), "train"))
         and not may_change_rows(estimator)
+        and not (fits_members and give_away_classes(splits, y))
     )
+
+
+def _among_all_rows(splits: list[Split], is_labelled: Mask) -> list[Split]:
+    """Place splits of the labelled rows in X, with the others always in training."""
+    if is_labelled.all():
+        return splits
+    known = np.flatnonzero(is_labelled)
+    unknown = np.flatnonzero(~is_labelled)
+    return [(np.union1d(known[train], unknown), known[test]) for train, test in splits]
+
+
+def _share_tested(splits: list[Split], n_rows: int) -> float:
+    return len(np.unique(tested_rows(splits))) / n_rows
+
+
+def _joined(supports: list[Any]) -> Any:
+    """Put the folds' probabilities, or their leads, one after another."""
+    if isinstance(supports[0], Lead):
+        return Lead(*map(np.concatenate, zip(*supports, strict=True)))
+    return np.concatenate(supports)
 
 
 def _for_new_rows(cv: Any) -> Any:

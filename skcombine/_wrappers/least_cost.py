@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skcombine._checks import check_not_negative, is_word, listing, show, warn
+from skcombine._checks import check_not_negative, is_word, listing, show
 from skcombine._core.asking import is_judge
-from skcombine._core.classes import with_declared
+from skcombine._core.classes import refuse_new_classes, with_declared
 from skcombine._core.combiner import Combiner
 from skcombine._core.cost_decision import LeastCost
 from skcombine._core.members import trained_parts
@@ -20,15 +20,13 @@ from skcombine._costs import (
     cost_matrix,
     costs_by_row,
     expected_costs,
-    refuse_stray_costs,
-    warn_of_cost_order,
+    refuse_cost_order,
 )
 from skcombine._decision import TIE_SLACK
 from skcombine._labels import Codec, distinct
 from skcombine._sklearn import final_estimator, index_of
 from skcombine._types import Array, Data, Floats, Seed
-from skcombine._wrappers.cross_validated import CrossValidatedWrapper, FoldResult
-from skcombine.exceptions import QualityWarning
+from skcombine._wrappers.cross_validated import CrossValidatedWrapper, Trial
 
 
 class LeastCostClassifierCV(CrossValidatedWrapper):
@@ -140,9 +138,9 @@ class LeastCostClassifierCV(CrossValidatedWrapper):
         if error_cost is None:
             return proba @ self._costs_
         expected = expected_costs(proba, error_cost, self.classes_)
-        warn_of_cost_order(error_cost, final_estimator(self.estimator).classes)
+        refuse_cost_order(error_cost, final_estimator(self.estimator).classes)
         for key, costs in costs_by_row(error_cost).items():
-            _warn_of_other_order(X, costs, f"error_cost[{show(key)}]")
+            _refuse_other_order(X, costs, f"error_cost[{show(key)}]")
         return expected
 
     def _view(self) -> View:
@@ -166,32 +164,14 @@ class LeastCostClassifierCV(CrossValidatedWrapper):
             check_min_coverage(self.min_coverage)
         super()._check_arguments()
 
-    def _learn_decision(
-        self, results: list[FoldResult], y: Array, weight: Floats
-    ) -> None:
-        view = unwrap(self.estimator_)
-        classes = view.panel.classes
-        self._costs_ = self._cost_matrix(classes)
-
+    def _learn_decision(self, classes: Array, y: Array, trials: list[Trial]) -> None:
+        self._costs_ = cost_matrix(self.error_cost, classes)
         truth = Codec(classes).encode(y).astype(np.intp)
-        # A frozen combiner may lack some of y's classes.
-        is_known = truth < len(classes)
-        if not weight[is_known].any():
-            raise ValueError(
-                f"y has none of the classes {listing(classes)}. Use those labels."
-            )
-        truth, weight = truth[is_known], weight[is_known]
-        proba = np.concatenate([result.support for result in results])[is_known]
-        trials = [proba]
-        if self.min_coverage is not None:
-            # The folds' quantile is not the refit's, least of all if there are few
-            # distinct values, so the budget must be kept under both.
-            refit = np.concatenate([view.proba(result.outputs) for result in results])
-            trials.append(refit[is_known])
+        proba, weight = trials[0]
         goals = LeastCost(
             self._costs_, reject_cost=self.reject_cost, min_coverage=self.min_coverage
         )
-        decision = goals.fitted(proba, truth, weight).with_cut(trials, weight)
+        decision = goals.fitted(proba, truth, weight).with_cut(trials)
         self._offset_ = decision.offset
         self._factor_ = decision.factor
         self._bias_ = decision.bias
@@ -203,18 +183,20 @@ class LeastCostClassifierCV(CrossValidatedWrapper):
         self.expected_cost_ = float(np.average(paid, weights=weight))
 
     def _check_costs(self, combiner: Combiner, y: Array) -> None:
-        warn_of_cost_order(self.error_cost, final_estimator(self.estimator).classes)
+        refuse_cost_order(self.error_cost, final_estimator(self.estimator).classes)
         if combiner.__sklearn_is_fitted__():
-            self._cost_matrix(combiner.classes_)
-            present = set(distinct(y).tolist())
-            known = set(combiner.classes_.tolist())
-            if present < known:  # an unknown class has a message of its own
-                absent = sorted(known - present)
-                warn(
-                    f"y has no row of {listing(absent)}, so the cost model learns that "
-                    "such rows do not occur, and will miss them whatever that costs. "
-                    "Give rows of every class, in their usual shares.",
-                    QualityWarning,
+            panel = unwrap(combiner).panel
+            present = distinct(y)
+            refuse_new_classes(present, None, panel.classes)
+            costs = cost_matrix(self.error_cost, panel.classes)
+            # A class that is only listed, and has no cost of its own, may be absent.
+            is_priced = np.any(costs != 1 - np.eye(len(costs)), axis=1)
+            needed = panel.classes[is_priced | (panel.class_counts > 0)]
+            if absent := sorted({*needed.tolist()} - {*present.tolist()}):
+                raise ValueError(
+                    f"y has no row of {listing(absent)}, so the cost model would learn "
+                    "that such rows do not occur, and miss them whatever that costs. "
+                    "Give rows of every class, in their usual shares."
                 )
         elif (
             combiner.classes is not None
@@ -222,20 +204,16 @@ class LeastCostClassifierCV(CrossValidatedWrapper):
             # A trained model may know more classes, but a judge knows none.
             and all(map(is_judge, trained_parts(combiner)))
         ):
-            self._cost_matrix(with_declared(None, combiner.classes))
-
-    def _cost_matrix(self, classes: Array) -> Floats:
-        refuse_stray_costs(self.error_cost, classes)
-        return cost_matrix(self.error_cost, classes)
+            cost_matrix(self.error_cost, with_declared(None, combiner.classes))
 
 
-def _warn_of_other_order(X: Data, costs: Any, name: str) -> None:
+def _refuse_other_order(X: Data, costs: Any, name: str) -> None:
     rows = getattr(X, "item_ids", index_of(X))
     keys = index_of(costs)
     if rows is None or keys is None:
         return
     if [*keys] != [*rows] and {*keys} == {*rows}:
-        warn(
+        raise ValueError(
             f"{name} is read by position, but its index lists the rows of X in another "
             "order. Reorder it with .loc, or pass .to_numpy() if the order is right."
         )

@@ -11,7 +11,7 @@ from skcombine._checks import (
     check_sample_weight,
     show,
 )
-from skcombine._costs import cost_matrix, refuse_stray_costs
+from skcombine._costs import cost_matrix, refuse_cost_order
 from skcombine._decision import Sweep, curve
 from skcombine._sklearn import final_estimator
 from skcombine._types import Data
@@ -277,13 +277,13 @@ class CostCurveDisplay(Display):
         wrapper = view.wrapper
         if view.plan is not None:  # a cascade, whose costs are those inside it
             wrapper = final_estimator(wrapper.estimator_)
+        refuse_cost_order(error_cost, view.combiner.classes)
         if error_cost is None:
             error_cost = view.decision.costs
         if reject_cost is None:
             reject_cost = getattr(wrapper, "reject_cost", None) or 0.0
         check_not_negative("reject_cost", reject_cost)
         costs = cost_matrix(error_cost, classes)
-        refuse_stray_costs(error_cost, classes)
         weight = check_sample_weight(sample_weight, len(truth))
         weight /= weight.sum()
         # What answering each row costs, beyond reviewing it.

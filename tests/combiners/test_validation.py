@@ -247,9 +247,10 @@ def test_no_class_is_ever_missing_from_training(cv, n_rare, groups, fits):
 
 
 @pytest.mark.parametrize("routing", [False, True])
-def test_a_splitter_that_ignores_groups_gets_a_warning(routing):
-    with (
-        config_context(enable_metadata_routing=routing),
-        pytest.warns(UserWarning, match="ignores groups|groups parameter is ignored"),
-    ):
-        memoriser(cv=KFold(5)).fit(STEPS, Y, groups=Y)
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+def test_a_splitter_that_ignores_groups_is_refused(routing):
+    groups = np.arange(len(Y)) % 5
+    with config_context(enable_metadata_routing=routing):
+        with pytest.raises(ValueError, match=r"KFold.* ignores groups"):
+            memoriser(cv=KFold(5)).fit(STEPS, Y, groups=groups)
+        memoriser(cv=KFold(5)).fit(STEPS, Y, groups=np.sort(groups))  # none is split

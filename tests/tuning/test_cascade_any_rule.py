@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
@@ -248,7 +249,7 @@ def test_the_certificate_is_said_to_be_passed_unless_nothing_changes():
     with pytest.warns(QualityWarning, match="max_error=0.15 does not cover"):
         around(certified, X, budget=1)
     with warnings.catch_warnings(action="error"):
-        exact = around(certified, X, max_changed=0)
+        exact = around(certified, X)
     np.testing.assert_array_equal(exact.predict(X), certified.predict(X))
 
 
@@ -295,3 +296,18 @@ def test_the_warning_of_too_many_abstentions_names_a_method_that_a_cascade_has()
     hard = X[cascade.predict(X) == cascade.reject_label_]
     with pytest.warns(QualityWarning, match="a cascade's fit"):
         cascade.predict(np.resize(hard, (200, 3)))
+
+
+@pytest.mark.parametrize("rule", [rules.LearnedSoftVote(), rules.Auto()], ids=repr)
+def test_a_rare_answer_is_kept_under_both_ways_to_stop(rule):
+    random = np.random.default_rng(0)
+    y = (random.random(30_000) < 0.025) * 1
+    shared = 2.2 * y + random.normal(0, 0.6, len(y))
+    X = special.expit(2 * random.normal(shared[:, None], 1, (len(y), 5)) - 4.6)
+    combiner = Combiner("precomputed_binary", rule).fit(X[:3000], y[:3000])
+    rare = X[combiner.predict(X) == 1]
+    cascades = [
+        around(combiner, X[random.integers(len(y), size=4000)]) for _ in range(10)
+    ]
+    assert np.mean([cascade.predict(rare) != 1 for cascade in cascades]) < 0.07
+    assert np.mean([cascade.cost_share_ for cascade in cascades]) < 0.5

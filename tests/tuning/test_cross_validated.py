@@ -1,9 +1,8 @@
 """The wrappers that learn a decision on folds: their fits, refits and warnings."""
 
-import copy
 import pickle
+import warnings
 from functools import partial
-from pathlib import Path
 
 import joblib
 import numpy as np
@@ -18,6 +17,7 @@ from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import (
+    GridSearchCV,
     GroupKFold,
     KFold,
     RepeatedKFold,
@@ -101,6 +101,9 @@ def test_live_members_decide_as_their_out_of_fold_outputs_do(wrap):
     ("outer", "inner", "n_fits"),
     [
         (None, 5, 6),
+        (5, "auto", 6),
+        (TimeSeriesSplit(3), "auto", 4),
+        (0.3, "auto", 1 + 1 + 5),
         (3, 5, 3 + 1 + 5),
         (KFold(4, shuffle=True), KFold(4, shuffle=True), 5),
         (RepeatedKFold(n_splits=2, n_repeats=2), 2, 4 + 1 + 2),
@@ -244,34 +247,32 @@ def test_a_refit_leaves_a_frozen_combiner_alone(wrap):
 
 
 @pytest.mark.parametrize("method", ["fit", "refit_rule", "partial_fit"])
-@pytest.mark.parametrize("kind", [*WRAPPERS, CertifiedAlphaClassifier])
-def test_a_refit_behind_the_wrappers_back(kind, method, tmp_path):
-    def copies():
-        joblib.dump(model, tmp_path / "model")
-        saved = joblib.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))
-        return model, copy.deepcopy(model), *saved
-
+@pytest.mark.parametrize(
+    "kind", [*WRAPPERS, CertifiedAlphaClassifier, CascadeClassifier]
+)
+def test_a_later_fit_of_the_combiner_leaves_the_wrapper_alone(kind, method):
     vote = WeightedVoteCombiner("precomputed").fit(*VOTES)
-    goal = {"min_coverage": 0.5} if kind in WRAPPERS else {"max_error": 0.2}
-    model = kind(FrozenEstimator(vote), **goal).fit(*VOTES)
-    for each in copies():
-        each.predict(LATER[0])
-    getattr(vote, method)(*LATER)
-    for each in copies():
-        with pytest.warns(QualityWarning, match="was refitted after"):
-            each.predict(LATER[0])
-    getattr(model, "refit_rule", model.fit)(*LATER).predict(LATER[0])
+    goals = {CertifiedAlphaClassifier: {"max_error": 0.1}, CascadeClassifier: {}}
+    goal = goals.get(kind, {"min_coverage": 0.5})
+    frozen = kind(FrozenEstimator(vote), **goal).fit(*VOTES)
+    plain = kind(vote, random_state=0, **goal).fit(*VOTES)
+    for model, inner in (frozen, vote), (plain, plain.estimator_):
+        answers, proba = model.predict(LATER[0]), inner.predict_proba(LATER[0])
+        getattr(inner, method)(*LATER)
+        assert not np.allclose(inner.predict_proba(LATER[0]), proba)
+        for each in model, pickle.loads(pickle.dumps(model)):
+            assert_array_equal(each.predict(LATER[0]), answers)
 
 
-@pytest.mark.parametrize("name", ["1/tuned", "2/least-cost", "2/certified"])
-def test_an_old_pickle_notices_a_refit(name):
-    path = Path(__file__).parents[1] / f"pickles/format_{name}.pickle"
-    model, _ = pickle.loads(path.read_bytes())
-    stored = pd.read_json(path.with_suffix(".json"), typ="series")
-    rows = np.array(stored["X"])
-    model.predict(rows)
-    with pytest.warns(QualityWarning, match="was refitted after"):
-        model.estimator_.refit_rule(rows, stored["y"]), model.predict(rows)
+@pytest.mark.parametrize("search", [False, True])
+def test_a_later_fit_of_a_pipelines_steps_leaves_the_wrapper_alone(search):
+    given = make_pipeline(StandardScaler(), SoftVoteCombiner(members()))
+    given = (GridSearchCV(given, {}, cv=2) if search else given).fit(*OLD)
+    model = CertifiedAlphaClassifier(FrozenEstimator(given), max_error=0.3).fit(*NEW)
+    before = model.predict_proba(X)
+    (given.best_estimator_ if search else given).fit(5 * X + 3, 1 - Y)
+    assert_array_equal(model.predict_proba(X), before)
+    assert_array_equal(model.estimator_.predict_proba(X), before)
 
 
 @pytest.mark.parametrize("kind", WRAPPERS)
@@ -305,25 +306,22 @@ def test_frozen_steps_transform_the_rows_of_fit(kind):
     assert_array_equal(inside.predict_proba(rows), outside.predict_proba(scaled))
 
 
-def test_a_cascade_notices_a_refit_inside_its_wrapper():
-    wrapper = LeastCostClassifierCV(WeightedVoteCombiner("precomputed"))
-    cascade = CascadeClassifier(wrapper, random_state=0).fit(*VOTES)
-    pickle.loads(pickle.dumps(cascade)).predict(LATER[0])
-    cascade.estimator_.estimator_.refit_rule(*LATER)
-    with pytest.warns(QualityWarning, match="was refitted after"):
-        cascade.predict(LATER[0])
-
-
 @pytest.mark.parametrize("freeze", [False, True])
-def test_a_cost_model_warns_when_the_new_rows_lack_a_class(freeze):
+def test_a_cost_model_refuses_rows_that_lack_a_class(freeze):
     X, y = make_classification(600, n_informative=5, n_classes=3, random_state=0)
     vote = SoftVoteCombiner([("bayes", GaussianNB())]).fit(X[:200], y[:200])
-    model = LeastCostClassifierCV(
-        FrozenEstimator(vote) if freeze else vote, error_cost={2: 3}
-    ).fit(X[200:400], y[200:400])
+    model = LeastCostClassifierCV(FrozenEstimator(vote) if freeze else vote)
+    model.fit(X[200:400], y[200:400])
     common = 400 + np.flatnonzero(y[400:] != 2)
-    with pytest.warns(QualityWarning, match="y has no row of 2"):
+    with pytest.raises(ValueError, match="y has no row of 2"):
         model.refit_rule(X[common], y[common])
+
+
+def test_a_listed_class_may_be_absent_unless_it_has_a_cost():
+    model = LeastCostClassifierCV(VotingCombiner("precomputed", classes=[0, 1, 2]))
+    assert model.set_params(error_cost={1: 3}).fit(*VOTES).classes_.size == 3
+    with pytest.raises(ValueError, match="y has no row of 2"):
+        model.set_params(error_cost={2: 3}).fit(*VOTES)
 
 
 def test_a_tuned_combiner_inside_another_asks_its_members_once():
@@ -343,14 +341,12 @@ def test_a_tuned_combiner_inside_another_asks_its_members_once():
     assert asked == [50]
 
 
-@pytest.mark.parametrize("dropped", ["bayes", "linear"])
-def test_a_cascade_refuses_a_frozen_wrapper_that_has_dropped_a_member(dropped):
+def test_a_cascade_keeps_a_member_that_its_frozen_wrapper_drops():
     wrapper = LeastCostClassifierCV(Combiner(members(), rules.Auto())).fit(*OLD)
     cascade = CascadeClassifier(FrozenEstimator(wrapper), random_state=0).fit(*NEW)
-    wrapper.set_params(**{f"estimator__{dropped}": "drop"}).refit_rule(*NEW)
-    with pytest.raises(ValueError, match="Fit the cascade again"):
-        cascade.predict(X)
-    assert np.mean(cascade.fit(*NEW).predict(X) == wrapper.predict(X)) > 0.95
+    before = cascade.predict(X)
+    wrapper.set_params(estimator__bayes="drop").refit_rule(*NEW)
+    assert_array_equal(cascade.predict(X), before)
 
 
 def test_memory_tells_apart_what_other_steps_make(tmp_path):
@@ -365,3 +361,25 @@ def test_memory_tells_apart_what_other_steps_make(tmp_path):
     assert cost(1, None) != cost(10, None)
     for n_components in 1, 10, 1:
         assert cost(n_components, tmp_path) == cost(n_components, None)
+
+
+@pytest.mark.parametrize("kind", WRAPPERS)
+def test_the_coverage_holds_when_x_has_few_distinct_rows(kind):
+    # Each fold's members give the big, doubtful group of rows another support.
+    random = np.random.default_rng(0)
+    kinds = np.repeat([0, 1, 2], [250, 375, 375])
+    rows = np.eye(3)[kinds]
+    soft = SoftVoteCombiner([("tree", DecisionTreeClassifier())])
+    for _ in range(10):
+        y = random.random(1000) < np.array([0.4, 0.05, 0.95])[kinds]
+        model = kind(soft, min_coverage=0.85).fit(rows, y * 1)
+        assert np.mean(model.predict(rows) == -1) <= 0.15
+
+
+@pytest.mark.parametrize("rule", [rules.BehaviorKnowledgeSpace(), rules.Stack()])
+def test_workers_leave_the_filters_of_warnings_alone(rule):
+    before = list(warnings.filters)
+    tuned = TunedAlphaClassifierCV(Combiner(members(), rule), reject_cost=0.2, n_jobs=2)
+    for _ in range(3):
+        tuned.fit(*OLD)
+        assert warnings.filters == before

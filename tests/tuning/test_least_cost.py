@@ -109,7 +109,7 @@ def test_weights_are_frequencies_around_a_frozen_combiner():
     assert_allclose(weighted[1], model.expected_cost_)
     with (
         pytest.warns(UserWarning, match="knows only"),
-        pytest.raises(ValueError, match="none of the classes"),
+        pytest.raises(ValueError, match="classes 5, 6, 7 are new"),
     ):
         model.fit(scores, y + 5)
 
@@ -163,10 +163,11 @@ def test_costs_in_the_order_of_the_declared_classes():
     model = LeastCostClassifierCV(
         VotingCombiner("precomputed", classes=classes), error_cost=costs
     )
-    with pytest.warns(
-        UserWarning, match="read with the classes in sorted order, but classes="
-    ):
+    with pytest.raises(ValueError, match="in sorted order, but classes="):
         model.fit(votes, y)
+    scorer = make_reject_scorer(reject_cost=0, error_cost=costs)
+    with pytest.raises(ValueError, match="in sorted order, but classes="):
+        scorer(model.estimator.fit(votes, y), votes, y)
     for frame in (
         pd.DataFrame(costs, columns=classes),
         pl.DataFrame(costs, classes, orient="row"),
@@ -196,7 +197,7 @@ def test_each_row_may_have_its_own_costs(priced):
     tables = [[[j, 1, 1], [i, 0, 4], [1, i, 0]] for i, j in zip(a, b, strict=True)]
     literal = np.einsum("rt,rta->ra", model.predict_proba(X), tables)
     assert_allclose(model.expected_costs(X, error_cost=costs), literal)
-    with pytest.warns(UserWarning, match="rows of X in another order"):
+    with pytest.raises(ValueError, match="rows of X in another order"):
         model.expected_costs(pd.DataFrame(X), error_cost={1: pd.Series(a)[::-1]})
 
 
