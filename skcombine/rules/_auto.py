@@ -131,6 +131,44 @@ class Auto(LearningRule):
         its confusions may tell something, and it stands in for the missing. What
         agreement shows of a rater is not in it: see `inspection.member_table`.
 
+    Notes
+    -----
+    The manual's page on theory gives the terms and their penalties, in these symbols:
+    c classes, v votes on the average row, m0 = 1.5 / sqrt(v), and the trust r.
+
+    A member's scores are centred and scaled on at most 10,000 rows. 1, 4, 9 or 13
+    thirtieths are first clipped at each end, if that raises their correlation with the
+    labels by over 0.05 + 1 / sqrt(rows). A confidence is ranked among 31 quantiles,
+    and one that never varied in `fit` is not read.
+
+    The prior is the classes' smoothed share of the labels, mixed with even shares of
+    the weight 3 (c - 1) / chi-square, up to 1. A class with no label counts as the
+    rarest class that has one, so that the members can still give it.
+
+    The classes are grades if wrong votes are next to the truth more often than by
+    chance, by a tenth of those votes and by 2.5 standard errors. Give grades as
+    numbers, so that they sort. Each member then has three more factors o: on the class
+    above its vote, on the one below, and on -2 |class - vote| / (c - 1). Each has the
+    penalty v sum of (o - mean o)^2 + (mean o / m0)^2.
+
+    A missing member's term is the mean of that kind of term over the members present,
+    times the share of validation rows on which it voted. If its silence is evidence,
+    its terms are zero. A keyword rule is a member with gaps whose votes all name one
+    class, when that has a chance under 0.001 for one that votes as the labels fall.
+
+    Independent members are counted among the 100 busiest. Each pair's Cohen's kappa K
+    is fitted by a product of two skills, a b. Their copying is (K - a b) / sqrt((1 -
+    a^2) (1 - b^2)) - 2 / sqrt(their shared rows), clipped to lie from 0 to 1, and a
+    member counts as 1 / (1 + its summed copying). r is 0 past 5 million members x c^2,
+    or 50 million rows x c. With labels, the factor on agreement has the penalty (factor
+    - r)^2 / 2. The penalty on the members' differences is multiplied by 1 + 3 r, and
+    all the others by 1 + 100 r^2.
+
+    With no labels, the ties of keyword rules go to the least-voted class. Scores get
+    Borda's count, but with two classes a stored score is ranked among that member's
+    other scores for the same class, and the signed ranks are averaged. A lone column of
+    scores turns to the second class at 0 if it has both signs, and else at its median.
+
     Examples
     --------
     Two members repeat each other's mistakes, and the third is always right:

@@ -55,9 +55,19 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
 
     As in scikit-learn, a rule's constructor only stores its arguments, and `fit` sets
     attributes whose names end in an underscore. Leave `fit` out if the rule learns
-    nothing; the combiner then skips cross-validation. A rule that also defines
-    `partial_fit(outputs, y, sample_weight=None)` gives its combiner `partial_fit`.
-    Ties, `alpha`, the wrappers, the report and pickling work with any rule.
+    nothing; the combiner then skips cross-validation. Ties, `alpha`, the wrappers, the
+    report and pickling work with any rule.
+
+    A rule that defines `partial_fit(outputs, y, sample_weight=None)` gives its combiner
+    `partial_fit`, if each member is trained, precomputed or has `partial_fit` itself.
+    If such a rule has no `fit`, a fresh copy of it gets all validation rows as one
+    batch. If a batch fails, the combiner stays as it was. A later `VoteTable` may bring
+    new members, which come last in `outputs.member_names`.
+
+    You can also subclass a built-in rule, and your methods are never skipped. With your
+    own `fit`, the combiner has `partial_fit` only if you write that too. With your own
+    `support`, `early_exit` asks every member, `prune` keeps them all, and the rule
+    cannot be exported.
 
     Attributes
     ----------
@@ -83,6 +93,28 @@ class Rule(VersionedMixin, BaseEstimator, ABC):
     >>> combiner = Combiner("precomputed", FirstVote(), classes=["a", "b"]).fit(votes)
     >>> combiner.predict(votes).tolist()
     ['a', 'b']
+
+    This one counts each vote by its member's right votes so far. `outputs.values` takes
+    much memory on a sparse `VoteTable`, so it lists only the votes that were cast:
+
+    >>> class RightSoFar(rules.Rule):
+    ...     def partial_fit(self, outputs, y, sample_weight=None):
+    ...         rows, voters, codes = outputs.to_long()
+    ...         weight = 1 if sample_weight is None else sample_weight[rows]
+    ...         before = getattr(self, "trust_", [])
+    ...         self.trust_ = np.ones(len(outputs.member_names))
+    ...         self.trust_[: len(before)] = before
+    ...         np.add.at(self.trust_, voters, weight * (codes == y[rows]))
+    ...         return self
+    ...     def support(self, outputs):
+    ...         rows, voters, codes = outputs.to_long()
+    ...         totals = np.zeros((len(outputs), outputs.n_classes))
+    ...         np.add.at(totals, (rows, codes), self.trust_[voters])
+    ...         return totals / self.trust_.sum()
+    >>> stream = Combiner("precomputed", RightSoFar())
+    >>> stream = stream.partial_fit([["a", "b"], ["b", None]], ["a", "b"])
+    >>> stream.partial_fit([["b", "a"]], ["b"]).predict_support([["a", "b"]])
+    array([[0.8, 0.2]])
     """
 
     level: str = "label"

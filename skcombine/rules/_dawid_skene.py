@@ -115,6 +115,23 @@ class DawidSkene(LearningRule):
     n_iter_ : int
         The number of rounds run for the model that was kept, or 0 for the plain vote.
 
+    Notes
+    -----
+    Each class starts split among its kinds by softmax(z t), where z is the row's
+    standardised share of votes for that class, and t runs evenly from -0.1 to 0.1.
+
+    With labels, the fit starts from the labelled rows. They count as chosen if their
+    mean share of votes for some class, or their mean top share, is too far from that of
+    all rows for a random sample. If the top share differs, a second fit starts from the
+    vote shares, and is kept. Its kinds are dropped if they change the class of over a
+    third of the rows. `fit` warns if the first fit differs from it on over a tenth of
+    the rows, and is 100 times as likely.
+
+    Where the model only breaks ties, one of c classes with n of a row's v votes and the
+    posterior p has the support (n + p / 2 + 1.5 / c) / (v + 2). Among keyword rules it
+    has (n + 1) / (v + c). A member is one if its m votes all name one class, whose
+    share s of all votes has s^m < 0.001.
+
     Examples
     --------
     Two careful raters and three careless ones vote on 1,000 items. The rule tells them

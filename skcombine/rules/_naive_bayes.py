@@ -56,7 +56,8 @@ class NaiveBayes(PosteriorRule):
         Whether a missing vote says something about the class, as it does from a keyword
         rule that gives "spam" or nothing. With "evidence", "no vote" is one more
         outcome of each member that was ever silent, and a row with no vote has a
-        posterior.
+        posterior. With "ignore", `fit` warns if a member's silence in some class has a
+        chance under 0.005 / (members x classes), by Chernoff's bound.
 
     Attributes
     ----------

@@ -48,7 +48,9 @@ class WeightedVote(PosteriorRule):
         classes are clearly uneven and `priors` states no others, the support also
         gets a bias for each class, so the answer need not be the likeliest class.
         "discount" fits one factor per member and one bias per class, which do change
-        answers: three copies of a model together count as much as one.
+        answers: three copies of a model together count as much as one. That bias
+        counts on the members that voted on over 99% of the rows, so where one of them
+        is missing, its mean vote on the doubtful validation rows stands in.
     shrink_to : {"auto", "chance", "average"}, default="auto"
         What a member with few validation votes, or a new one, is taken to be: a random
         guesser, or the average member. "auto" is "average" if `fit` was given a
