@@ -55,7 +55,7 @@ def is_missing(value: Any) -> bool:
     """Recognise None, NaN, pandas' nulls and blank text."""
     if isinstance(value, str):
         return not value.strip()
-    if isinstance(value, Real):
+    if isinstance(value, (float, int, Real)):  # Real alone is slow
         return value != value
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 

@@ -2,10 +2,12 @@
 
 import operator
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar, copy_context
 from queue import SimpleQueue
-from threading import Thread
+from threading import Thread, current_thread, main_thread
 from typing import Any
 
 from joblib import cpu_count
@@ -62,10 +64,11 @@ def in_threads(
                 finished.put(position)
 
     try:
-        for _ in range(n_threads):
-            context = copy_context()
-            Thread(target=context.run, args=[work_through_items], daemon=True).start()
-        list(_with_progress((finished.get() for _ in items), len(items), verbose))
+        with _keeping_filters():
+            for _ in range(n_threads):
+                run = copy_context().run
+                Thread(target=run, args=[work_through_items], daemon=True).start()
+            list(_with_progress((finished.get() for _ in items), len(items), verbose))
     except BaseException as interrupt:
         errors.append(interrupt)
         raise
@@ -94,8 +97,19 @@ def run_calls(
         parallel = Parallel(n_jobs, return_as="generator" if verbose else "list")
     except ValueError:  # this backend only reports at the end
         parallel = Parallel(n_jobs)
-    results = parallel([delayed(call)() for call in work])
-    return list(_with_progress(results, len(work), verbose))
+    with _keeping_filters():
+        results = parallel([delayed(call)() for call in work])
+        return list(_with_progress(results, len(work), verbose))
+
+
+def _keeping_filters() -> AbstractContextManager[Any]:
+    """Put the filters of warnings back once the threads are done.
+
+    scikit-learn swaps them in its checks and around each job, and threads that do so
+    at once restore each other's. Off the main thread, we would be one more of those.
+    """
+    is_main = current_thread() is main_thread()
+    return warnings.catch_warnings() if is_main else nullcontext()
 
 
 def _with_progress(results: Iterable[Any], total: int, verbose: bool) -> Iterator[Any]:

@@ -64,6 +64,8 @@ def as_array(values: Any) -> Array:
 
 def as_frame(X: Data) -> nw.DataFrame[Any] | None:
     """Give a pandas, polars or Arrow table one interface; None for anything else."""
+    if isinstance(X, np.ndarray):
+        return None
     if nw.dependencies.is_polars_lazyframe(X):
         raise TypeError("X is a LazyFrame, which has no rows yet. Pass X.collect().")
     try:
@@ -347,6 +349,14 @@ def final_estimator(estimator: Any) -> Any:
     while (inner := _inside(estimator)) is not None:
         estimator = inner
     return estimator
+
+
+def innermost(estimator: Any) -> Any:
+    """Go on from there through wrappers that hand on what one fitted part gives."""
+    final = final_estimator(estimator)
+    fitted = getattr(final, "__dict__", {})
+    inner = fitted.get("final_estimator_", fitted.get("estimator_"))
+    return final if inner is None or is_ensemble(final) else innermost(inner)
 
 
 def steps_before(estimator: Any) -> Iterator[Any]:

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import warnings
 
 import dask.array as da
 import dask.dataframe as dd
@@ -124,3 +125,42 @@ def test_plain_lines_without_tqdm(monkeypatch, capsys):
     assert capsys.readouterr().err.splitlines() == [
         f"Fitting members: {n}/3" for n in (1, 2, 3)
     ]
+
+
+class Swapper(GaussianNB):
+    """Silences warnings as scikit-learn's checks do. The first in is the first out."""
+
+    def __init__(self, turn=0):
+        super().__init__()
+        self.turn = turn
+
+    def swap(self):
+        STEPS_DONE[self.turn].wait(60)
+        with warnings.catch_warnings(action="ignore"):
+            STEPS_DONE[self.turn + 1].set()
+            STEPS_DONE[self.turn + 2].wait(60)
+        STEPS_DONE[self.turn + 3].set()
+
+    def fit(self, X, y):
+        self.swap()
+        return super().fit(X, y)
+
+    def predict(self, X):
+        self.swap()
+        return super().predict(X)
+
+
+STEPS_DONE = [threading.Event() for _ in range(5)]
+
+
+def test_members_in_threads_do_not_leave_warnings_silenced():
+    X, y = noisy_data()
+    vote = VotingCombiner([("a", Swapper(0)), ("b", Swapper(1))], n_jobs=2)
+    before = list(warnings.filters)
+    for call in lambda: vote.fit(X, y), lambda: vote.predict(X):
+        for step in STEPS_DONE:
+            step.clear()
+        STEPS_DONE[0].set()
+        with joblib.parallel_config(backend="threading"):
+            call()
+        assert warnings.filters == before

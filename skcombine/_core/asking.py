@@ -30,6 +30,7 @@ from skcombine._sklearn import (
     count_rows,
     final_estimator,
     final_input,
+    innermost,
     is_ensemble,
     take_rows,
 )
@@ -241,9 +242,10 @@ def ask(
     method = choose_method(name, member, level)
     owner = getattr(member, "__self__", member)
     final = final_estimator(owner)
+    inner = innermost(final)
     if (
         method == "decision_function"
-        and getattr(final, "decision_function_shape", None) == "ovo"
+        and getattr(inner, "decision_function_shape", None) == "ovo"
         and len(final.classes_) > 2
     ):
         raise ValueError(
@@ -264,7 +266,7 @@ def ask(
             raise MemberError(name, error) from error
         raise
     if own_level(member, level) == "label":
-        return Prediction(values, method, None, getattr(final, "reject_label_", None))
+        return Prediction(values, method, None, getattr(inner, "reject_label_", None))
     classes = getattr(owner, "classes_", None)
     return Prediction(values, method, classes, None, score_header(given))
 

@@ -13,9 +13,9 @@ from skcombine._checks import add_note, check_sample_weight, listing, warn
 from skcombine._core.asking import MemberError, ask, choose_method, cut_from, own_level
 from skcombine._core.cache import check_memory, environment, fingerprint, remembered
 from skcombine._core.label_encoded import (
-    LabelEncodedClassifier,
     are_codes,
     holds_xgboost,
+    with_xgboost_recoded,
 )
 from skcombine._core.members import (
     Members,
@@ -207,8 +207,8 @@ def _fitted_copy(name: str, member: Any, data: FitData) -> Any:
     member = fresh_copy(member)
     fit = member.fit
     if holds_xgboost(member) and not are_codes(data.y):
-        member = LabelEncodedClassifier(member)
-        fit = member._fit_codes  # noqa: SLF001
+        member = with_xgboost_recoded(member)
+        fit = getattr(member, "_fit_codes", fit)  # the parameters are routed already
     try:
         fit(data.X, plain_copy(data.y), **params)
     except Exception as error:

@@ -6,9 +6,11 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.utils import Tags
-from sklearn.utils.metadata_routing import MetadataRouter, process_routing
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, process_routing
 from sklearn.utils.metaestimators import available_if
 
 from skcombine._checks import show
@@ -37,8 +39,8 @@ def _if_inner_has(method: str) -> Callable[[_Method], _Method]:
 class LabelEncodedClassifier(ClassifierMixin, Estimator):
     """Fit a classifier on the codes 0..c-1, and answer in the real labels.
 
-    The combiners put this around any member that holds an XGBoost classifier, when
-    it is needed. Use it yourself for other classifiers with the same demand.
+    The combiners put this around each XGBoost classifier in a member, when it is
+    needed. Use it yourself for other classifiers with the same demand.
 
     A `class_weight` dict, at any depth, and an `eval_set` are given in the real
     labels. Once fitted, attributes such as `feature_importances_` are forwarded.
@@ -161,6 +163,30 @@ class LabelEncodedClassifier(ClassifierMixin, Estimator):
                 part.set_params(class_weight=by_code or weights)
 
 
+class LabelEncodedStep(LabelEncodedClassifier):
+    """Takes an XGBoost classifier's place in an estimator that expects the bare one."""
+
+    __metadata_request__fit = {"sample_weight": UNUSED}  # noqa: RUF012
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the parameters; with `deep`, the classifier's by their own names."""
+        own = BaseEstimator.get_params(self, deep)
+        return {name.removeprefix("estimator__"): own[name] for name in own}
+
+    def set_params(self, **params: Any) -> Self:
+        """Set the classifier's parameters, as a search's grid names them."""
+        self.estimator.set_params(**params)
+        return self
+
+    def fit(
+        self, X: Data, y: ArrayLike, sample_weight: Any = None, **fit_params: Any
+    ) -> Self:
+        """Fit, with the weights in the signature, where a calibrator looks for them."""
+        if sample_weight is not None:
+            fit_params["sample_weight"] = sample_weight
+        return super().fit(X, y, **fit_params)
+
+
 def are_codes(y: Array) -> bool:
     """Tell whether the labels are 0, 1, 2 and so on."""
     classes = distinct(y).tolist()
@@ -172,9 +198,36 @@ def holds_xgboost(member: Any) -> bool:
     xgboost = sys.modules.get("xgboost")  # a member cannot hold one without the import
     return xgboost is not None and any(
         isinstance(part, xgboost.XGBClassifier)
-        for part in parts_of(member, _keeps_its_labels)
+        for part in parts_of(member, _needs_no_recoding)
     )
 
 
-def _keeps_its_labels(part: Any) -> bool:
-    return is_frozen(part) or isinstance(part, Estimator)
+def with_xgboost_recoded(member: Any) -> Any:
+    """Wrap a fresh copy of a member if it is XGBoost, or else each such part of it.
+
+    The estimators around XGBoost keep the real labels, which a `pos_label`, a scorer
+    or a sampler may name.
+    """
+    # The two ensembles hand on codes anyway; the wrapper translates class weights.
+    kinds = sys.modules["xgboost"].XGBClassifier, VotingClassifier, StackingClassifier
+    if isinstance(member, kinds):
+        return LabelEncodedClassifier(member)
+
+    def recoded(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(recoded, value))
+        if type(value) is dict:
+            return {key: recoded(value[key]) for key in value}
+        is_wrapped = isinstance(value, kinds) and holds_xgboost(value)
+        return LabelEncodedStep(value) if is_wrapped else value
+
+    for part in parts_of(member, _needs_no_recoding):
+        if hasattr(part, "fit") and holds_xgboost(part):
+            vars(part).update(recoded(vars(part)))
+    return member
+
+
+def _needs_no_recoding(part: Any) -> bool:
+    return is_frozen(part) or isinstance(
+        part, Estimator | BaggingClassifier | OneVsRestClassifier
+    )

@@ -82,6 +82,13 @@ def holds_trained(estimator: Any) -> bool:
     return bool(trained_parts(estimator))
 
 
+def answers_from_trained(member: Any) -> bool:
+    """Tell a member that is trained, or is fitted around a classifier that is."""
+    frozen = filter(is_frozen, parts_of(member))
+    holds_frozen = any(hasattr(part, "classes_") for part in frozen)
+    return is_trained(member) or holds_frozen or holds_trained(member)
+
+
 def reads_stored_outputs(estimator: Any) -> bool:
     """Tell whether there is a combiner of stored outputs, at any depth."""
     return any(

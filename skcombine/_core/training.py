@@ -52,6 +52,7 @@ from skcombine._core.members import (
     Members,
     Params,
     active_members,
+    answers_from_trained,
     check_estimators,
     draw_seed,
     dropped_names,
@@ -622,7 +623,8 @@ class Training:
         if not self.members:
             self._stored(self.panel.level(self.rule.level)).check_reading(table, truth)
         warn_of_silent_members(table)
-        warn_of_leaks(table, truth, validation.weight, {*table.member_names} - fitted)
+        new = {name for name in fitted if not answers_from_trained(self.members[name])}
+        warn_of_leaks(table, truth, validation.weight, {*table.member_names} - new)
         if fitted:  # such a member names its columns, and splitting warns of rare ones
             return
         if not table.holds_votes:

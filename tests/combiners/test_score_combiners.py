@@ -4,15 +4,18 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.ensemble import VotingClassifier
+from sklearn.ensemble import StackingClassifier, VotingClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import log_loss
-from sklearn.model_selection import cross_val_predict
+from sklearn.model_selection import GridSearchCV, cross_val_predict
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.svm import SVC
 
-from skcombine import BordaCombiner, SoftVoteCombiner
+from skcombine import BordaCombiner, LabelEncodedClassifier, SoftVoteCombiner
 from tests.pools import STEPS, each_score_combiner, noisy_data, pool
 
 Y = STEPS.ravel()
@@ -153,10 +156,30 @@ def test_bad_scores(combiner, member, message):
         combiner([("bad", member)], classes=[0, 1]).fit([[0]]).predict([[0]])
 
 
-def test_scores_of_class_pairs_are_refused():
-    borda = BordaCombiner([("svc", SVC(decision_function_shape="ovo"))]).fit(STEPS, Y)
+PAIRS = SVC(kernel="linear", decision_function_shape="ovo")
+
+
+@pytest.mark.filterwarnings("ignore:y contains no unlabeled")
+@pytest.mark.parametrize(
+    "member",
+    [
+        PAIRS,
+        GridSearchCV(make_pipeline(SelfTrainingClassifier(PAIRS)), {}),
+        LabelEncodedClassifier(make_pipeline(PAIRS)),
+        StackingClassifier([("svc", SVC())], PAIRS),
+    ],
+    ids=lambda member: type(member).__name__,
+)
+def test_scores_of_class_pairs_are_refused(member):
+    borda = BordaCombiner([("svc", member)]).fit(STEPS, Y)
     with pytest.raises(ValueError, match="'svc' scores pairs"):
         borda.predict(STEPS)
+
+
+def test_a_wrapper_that_scores_classes_may_hold_scores_of_pairs():
+    member = OneVsRestClassifier(PAIRS)
+    borda = BordaCombiner([("svc", member)]).fit(STEPS, Y)
+    assert_array_equal(borda.predict(STEPS), member.fit(STEPS, Y).predict(STEPS))
 
 
 @each_score_combiner

@@ -1,16 +1,31 @@
 import numpy as np
 import pytest
+from imblearn.pipeline import Pipeline as SamplingPipeline
+from imblearn.under_sampling import RandomUnderSampler
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
-from sklearn.ensemble import VotingClassifier
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import make_classification
+from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier, VotingClassifier
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.metrics import f1_score, make_scorer
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    HalvingGridSearchCV,
+    TunedThresholdClassifierCV,
+)
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.semi_supervised import SelfTrainingClassifier
 from xgboost import XGBClassifier
 
-from skcombine import LabelEncodedClassifier, VotingCombiner
+from skcombine import LabelEncodedClassifier, SoftVoteCombiner, VotingCombiner
 from tests.pools import STEPS, Spy, each_combiner, each_learned
 
 Y = STEPS.ravel()
@@ -58,6 +73,75 @@ def test_xgboost_with_a_middle_class_of_one_row(combiner, cv, recwarn):
     assert model.classes_.tolist() == [0, 1, 2]
     assert model.predict([[0]]).tolist() == [0]
     assert_array_equal(model.transform([[0], [2]]), [[0], [2]])
+
+
+ROWS, CODES = make_classification(200, 6, weights=[0.3], flip_y=0.3, random_state=0)
+DEPTHS = {"max_depth": [1, 2, 6]}
+
+
+def f1_of(label):
+    return make_scorer(f1_score, pos_label=label)
+
+
+def undersampled(label):
+    cut = RandomUnderSampler(sampling_strategy={label: 20}, random_state=0)
+    return SamplingPipeline([("cut", cut), ("xgb", booster())])
+
+
+#: Each builds a member around XGBoost, given the label of the first class.
+AROUND = {
+    "fixed": lambda c: FixedThresholdClassifier(booster(), threshold=0.3, pos_label=c),
+    "tuned": lambda c: TunedThresholdClassifierCV(booster(), scoring=f1_of(c), cv=2),
+    "sampler": undersampled,
+    "search": lambda c: GridSearchCV(booster(), DEPTHS, scoring=f1_of(c), cv=2),
+    "steps": lambda c: GridSearchCV(
+        make_pipeline(booster()), {"xgbclassifier__max_depth": [1, 6]}, cv=2
+    ),
+    "halving": lambda c: HalvingGridSearchCV(
+        booster(), DEPTHS, resource="n_estimators", max_resources=3, cv=2
+    ),
+    "calibrated": lambda c: CalibratedClassifierCV(booster(), cv=2),
+    "selector": lambda c: make_pipeline(SelectFromModel(booster()), booster()),
+    "rfe": lambda c: RFE(booster()),
+    "bagging": lambda c: BaggingClassifier(booster(), 2, random_state=0),
+    "boosting": lambda c: AdaBoostClassifier(booster(), n_estimators=2, random_state=0),
+    "one against the rest": lambda c: OneVsRestClassifier(booster()),
+}
+
+
+@pytest.mark.parametrize("labels", [[1, 2], ["a", "b"]], ids=str)
+@pytest.mark.parametrize("name", AROUND)
+def test_what_is_around_xgboost_keeps_the_real_labels(name, labels):
+    labels = np.array(labels)
+    member = AROUND[name](labels[0])
+    before = repr(member)
+    alone = AROUND[name](0).fit(ROWS, CODES)
+    fitted = VotingCombiner([("m", member)]).fit(ROWS, labels[CODES]).estimators_[0]
+    assert_array_equal(fitted.predict(ROWS), labels[alone.predict(ROWS)])
+    assert_allclose(fitted.predict_proba(ROWS), alone.predict_proba(ROWS))
+    assert type(fitted) is type(member)
+    assert repr(member) == before
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_weights_reach_xgboost_in_a_calibrator(routing):
+    weight = 1.0 + 5 * (ROWS[:, 0] > 0)
+    with config_context(enable_metadata_routing=routing):
+        inner = booster().set_fit_request(sample_weight=True) if routing else booster()
+        member = CalibratedClassifierCV(inner, cv=2)
+        if routing:
+            member.set_fit_request(sample_weight=True)
+        alone = clone(member).fit(ROWS, CODES, sample_weight=weight)
+        soft = SoftVoteCombiner([("m", member)])
+        soft.fit(ROWS, CODES + 1, sample_weight=weight)
+    assert_allclose(soft.predict_proba(ROWS), alone.predict_proba(ROWS), atol=1e-6)
+
+
+def test_self_training_around_xgboost_knows_its_unlabelled_rows():
+    partly = np.where(np.arange(200) % 2, CODES, -1)
+    member = SelfTrainingClassifier(booster())
+    vote = VotingCombiner([("m", member)]).fit(ROWS, partly)
+    assert_array_equal(vote.predict(ROWS), member.fit(ROWS, partly).predict(ROWS))
 
 
 def test_class_weight_beside_xgboost_keeps_its_meaning():
