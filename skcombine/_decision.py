@@ -195,7 +195,8 @@ class Threshold:
 
     def answers(self, engine: Any, table: Any, n_jobs: int | None) -> Codes:
         """Decide each row as cheaply as possible."""
-        return self.decide(engine.lead(table, n_jobs))
+        find_lead = engine.lead if self.may_abstain else engine.rough_lead
+        return self.decide(find_lead(table, n_jobs))
 
     def ranking(self, lead: Lead, proba: Callable[[], Floats]) -> Lead:
         """Give each row's best guess, with a support that is lowest where it abstains.

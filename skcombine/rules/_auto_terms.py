@@ -21,9 +21,10 @@ from scipy import sparse, special
 from skcombine._checks import listing, warn
 from skcombine._data.outputs import OutputTable
 from skcombine._types import Array, Floats, Indices, Mask
+from skcombine.rules._base import classes_first
 from skcombine.rules._dawid_skene import log_support
 from skcombine.rules._fitter import Design, Named, sample_of
-from skcombine.rules._linear import SoftmaxForm, by_rows, vote_term
+from skcombine.rules._linear import TINY, SoftmaxForm, by_rows, vote_term
 from skcombine.rules._soft_vote import softened_log
 
 _POOL_ADDEND = 0.001  # it is rare that all members make a confident mistake
@@ -32,6 +33,7 @@ TIED_PROBABILITY = 1e-6  # wider than single precision's rounding
 _N_QUANTILES = 31  # one less than a power of two, for the search in `_ranks`
 _TRIMS = np.array([1, 4, 9, 13]) / 30  # the shares of scores to clip, at each end
 _SCALE_ROWS = 10_000
+_FEW_CLASSES = 16
 _CLEAR_GAIN = 0.05  # in correlation with the truth
 _AS_IN_FIT = "Give them as in fit, or call refit_rule on outputs like these."
 _MANY_VOTES = 20
@@ -98,8 +100,9 @@ def designs_of(
         return mean
 
     mean = add_votes("vote", values, np.ones(len(scales["share"]), bool))
-    if has_tables:  # sparse, since a row votes for few of many classes
-        designs["panel table"] = _tables_on(sparse.csr_array(mean.T), square)
+    if has_tables:  # a row votes for few of many classes
+        shares = mean.T if table.n_classes <= _FEW_CLASSES else sparse.csr_array(mean.T)
+        designs["panel table"] = _tables_on(shares, square)
     if "evidence" in scales:
         scores = log_support(table, scales["evidence"], scales["kinds"])
         designs["agreement"] = Design.times(scores)
@@ -364,6 +367,11 @@ class AutoForm(SoftmaxForm):
         self.rounding = 0
 
     def totals(self, block: OutputTable) -> Floats:
+        is_plain = "rank" not in self.fitted and "offset" not in self.scales
+        if is_plain and not self.holds_votes and block.is_cast().all():
+            scores = _rows_last(block)
+            votes = _alone_on_top(scores, self.scales)
+            return classes_first(self._of_outputs(scores, votes, slice(None)))
         if block.is_sparse or not self.is_bounded:
             return self._by_kind(block)
         totals = super().totals(block)
@@ -391,22 +399,26 @@ class AutoForm(SoftmaxForm):
 
     def trace(self, outputs: Any, is_active: Mask) -> Any:
         """Give the totals in operations that export can follow; no score is missing."""
-        fitted = self.fitted
-        scales = self.scales
-        votes = outputs if self.holds_votes else _alone_on_top(outputs, scales)
-        has_scores = _each(scales["probability"] | scales["score"])
-        is_cast = outputs.max(axis=2, keepdims=True)
-        is_cast = np.minimum(np.maximum(is_cast, has_scores), 1.0)
+        votes = outputs if self.holds_votes else _alone_on_top(outputs, self.scales)
+        has_scores = _each(self.scales["probability"] | self.scales["score"])
+        is_cast = (outputs * outputs + has_scores).max(axis=2, keepdims=True) >= TINY
+        is_cast = is_cast.astype(float)
         mean = votes.sum(axis=0) / np.maximum(is_cast.sum(axis=0), 1.0)
-        added = self.stand_in.trace(mean, is_active) * (1.0 - is_cast)
-        for name, features in _features(outputs, scales, self.n_classes).items():
-            added = added + features * _each(fitted[name])
+        of_gaps = self.stand_in.trace(mean, is_active) * (1.0 - is_cast)
+        return self._of_outputs(outputs, votes, is_active) + of_gaps.sum(axis=0)
+
+    def _of_outputs(self, outputs: Any, votes: Any, is_active: Any) -> Any:
+        """Give the (rows, classes) totals, with nothing in place of a missing vote."""
+        fitted = self.fitted
+        totals = super().trace(votes, is_active)
+        for name, features in _features(outputs, self.scales, self.n_classes).items():
+            totals = totals + (features * _each(fitted[name])).sum(axis=0)
         if "probability table" in fitted:
-            added = added + (outputs - 1 / self.n_classes) @ fitted["probability table"]
-        totals = super().trace(votes, is_active) + added.sum(axis=0)
+            centred = outputs - 1 / self.n_classes
+            totals = totals + (centred @ fitted["probability table"]).sum(axis=0)
         if "pool" not in fitted:
             return totals
-        owners = scales["probability"]
+        owners = self.scales["probability"]
         mean = (outputs * _each(owners / owners.sum())).sum(axis=0)
         return totals + _pooled_log(mean, self.n_classes) * fitted["pool"]
 

@@ -28,6 +28,7 @@ from skcombine._types import Array, Codes, Floats, Indices, Mask
 from skcombine.rules._outputs import Outputs, as_outputs, table_in
 
 ANOTHER_RULE = "Try rules.Auto, or use that member alone."
+NARROW = 48  # up to this many classes, a pass over the rows for each is the fastest way
 _BLOCK_CELLS = 1 << 17  # small enough for the cache, large enough to repay each call
 
 #: From some tied rows and their (candidates, rows) leaders to the class that wins each.
@@ -375,6 +376,11 @@ def rows_in_block(cells_per_row: int) -> int:
     return max(16, _BLOCK_CELLS // cells_per_row)
 
 
+def classes_first(values: Floats) -> Floats:
+    """Turn (rows, classes) into (classes, rows), laid out for sums over the classes."""
+    return np.ascontiguousarray(values.T) if values.shape[1] <= NARROW else values.T
+
+
 class Bounds(NamedTuple):
     """The (classes, rows) range of final scores, to which supports are proportional."""
 
@@ -466,6 +472,10 @@ class Engine(ABC):
     def lead(self, table: OutputTable, n_jobs: int | None = None) -> Lead:
         """Find each row's lead, without holding every class's support."""
         return self._gathered(self.block_lead, table, self.block_rows, n_jobs)
+
+    def rough_lead(self, table: OutputTable, n_jobs: int | None = None) -> Lead:
+        """Find each row's lead, with a support that only has to be 0 where it is."""
+        return self.lead(table, n_jobs)
 
     def _gathered(
         self,
@@ -564,6 +574,10 @@ class Engine(ABC):
         assert self.tie_breakers is not None
         dtype = np.min_scalar_type(self.n_members + 1)
         order = np.arange(self.n_members, 0, -1, dtype=dtype)
+        is_plain = after is None and self.tie_breakers.all()
+        if is_plain and self.n_classes <= NARROW and not block.is_sparse:
+            cells = np.ascontiguousarray(block.by_member)
+            return np.array([((cells == k).T * order).max(axis=1) for k in self.codes])
         rows, members, votes = block.triples()
         is_spoken_for = block.sum_cast(1.0 * self.tie_breakers) > 0
         ranks = order[members] * (self.tie_breakers[members] | ~is_spoken_for[rows])
@@ -612,7 +626,7 @@ class SupportEngine(Engine):
         self.support_rows = self.block_rows
 
     def block_support(self, block: OutputTable) -> Floats:
-        return self.support_of(block).T
+        return classes_first(self.support_of(block))
 
 
 def _each_block(

@@ -83,6 +83,8 @@ class BehaviorKnowledgeSpace(WholeTableRule):
 
     def _support(self, table: OutputTable) -> Floats:
         """Give the smoothed class shares, or zeros on a row with no vote."""
+        _, firsts, pattern, _ = np.unique_all(pattern_keys(table))
+        table = table.block(firsts)
         support = self._bayes_.support(as_outputs(table))
         for rows in gen_batches(len(table), _BLOCK_ROWS):
             votes = one_hot(table.block(rows), table.n_classes).sorted_indices()
@@ -91,7 +93,7 @@ class BehaviorKnowledgeSpace(WholeTableRule):
             counts = self._matching_counts(votes) + self.smoothing * support[rows]
             totals = counts.sum(axis=1, keepdims=True)
             np.divide(counts, totals, out=support[rows], where=totals > 0)
-        return support
+        return support.take(pattern, axis=0)
 
     def _check_arguments(self, panel: Panel) -> None:
         check_not_negative("smoothing", self.smoothing)

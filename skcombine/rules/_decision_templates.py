@@ -50,7 +50,7 @@ class DecisionTemplates(LearningRule):
         rows = np.flatnonzero(table.shared_rows() & (weight > 0))
         truth, weight = truth[rows], weight[rows]
         block = table.block(rows)
-        scores = np.nan_to_num(block.by_member)
+        scores = np.fmax(block.by_member, 0)
         is_cast = block.is_cast()
         n_members, _, n_classes = scores.shape
 
@@ -64,12 +64,12 @@ class DecisionTemplates(LearningRule):
         # The warmest fit allowed reads the members as independent and Gaussian around
         # the templates. One pseudo-row at a typical distance keeps few rows modest.
         distances = self._distances(block)
-        typical = weight @ distances.mean(axis=1) / weight.sum() if len(rows) else 1
-        spread = weight @ distances[np.arange(len(rows)), truth] + typical
+        typical = weight @ distances.mean(axis=0) / weight.sum() if len(rows) else 1
+        spread = weight @ distances[truth, np.arange(len(rows))] + typical
         variance = max(spread / (weight.sum() + 1), _LEAST_VARIANCE) / n_classes
         sharpness = float(n_members / (2 * variance))
         self._sharpness_ = sharpness * fit_temperature(
-            -sharpness * distances.T, truth, weight, n_members
+            -sharpness * distances, truth, weight, n_members
         )
 
     def _check_arguments(self, panel: Panel) -> None:
@@ -85,14 +85,14 @@ class DecisionTemplates(LearningRule):
         return engine
 
     def _nearness(self, block: OutputTable) -> Floats:
-        return special.softmax(-self._sharpness_ * self._distances(block).T, axis=0)
+        return special.softmax(-self._sharpness_ * self._distances(block), axis=0)
 
     def _distances(self, block: OutputTable) -> Floats:
-        """Give the (rows, classes) squared distances, averaged over present members."""
+        """Give the (classes, rows) squared distances, averaged over present members."""
         templates = self.templates_
-        scores = np.nan_to_num(block.by_member)
+        scores = np.fmax(block.by_member, 0)  # which also makes NaN 0
         is_cast = block.is_cast()
-        squares = is_cast.T @ np.einsum("tmk,tmk->mt", templates, templates)
-        squares += np.einsum("mrk,mrk->r", scores, scores)[:, None]
-        squares -= 2 * np.tensordot(scores, templates, ([0, 2], [1, 2]))
-        return squares / is_cast.sum(axis=0).clip(1)[:, None]
+        squares = np.einsum("tmk,tmk->tm", templates, templates) @ is_cast
+        squares += np.einsum("mrk,mrk->r", scores, scores)
+        squares -= 2 * np.tensordot(templates, scores, ([1, 2], [0, 2]))
+        return squares / is_cast.sum(axis=0).clip(1)

@@ -80,7 +80,7 @@ class GreedySelection(LearningRule):
         """Add members one at a time, keep the best step's weights."""
         rows = self._rows_to_learn_from(table, weight)
         score_of = self._metric(table, rows, truth[rows], weight[rows])
-        scores = np.nan_to_num(table.by_member[:, rows], copy=False)
+        scores = np.nan_to_num(table.by_member.mT.take(rows, axis=2), copy=False)
         counts = np.zeros(len(scores))
         total = np.zeros_like(scores[0])
         steps = []
@@ -114,21 +114,27 @@ class GreedySelection(LearningRule):
     def _metric(
         self, table: OutputTable, rows: Indices, truth: Indices, weight: Floats
     ) -> Callable[[Floats], tuple[float, float]]:
-        """Map summed (rows, classes) probabilities to the score and log likelihood."""
+        """Map summed (classes, rows) probabilities to the score and log likelihood.
+
+        The sum is overwritten on the rows that have no vote.
+        """
         scorer = check_scoring(scoring=self.scoring)
         X = take_rows(table.by_row if table.X is None else table.X, rows)
         classes = table.classes
         params = weight_argument(None if (weight == 1).all() else weight)
+        true_cells = truth * len(truth) + np.arange(len(truth))
 
         def score_of(total: Floats) -> tuple[float, float]:
-            sums = total.sum(axis=1, keepdims=True)
-            proba = np.tile(table.panel.frequencies, (len(total), 1))  # with no vote
-            np.divide(total, sums, out=proba, where=sums > 0)
-            of_truth = np.maximum(proba[np.arange(len(proba)), truth], _EPSILON)
+            sums = total.sum(axis=0)
+            (silent,) = np.nonzero(sums <= 0)
+            total[:, silent] = table.panel.frequencies[:, None]
+            sums[silent] = 1
+            of_truth = np.maximum(total.take(true_cells) / sums, _EPSILON)
             likelihood = np.average(np.log(of_truth), weights=weight)
             # Unlike scikit-learn's, this log loss is defined when y lacks a class.
             if is_word(self.scoring, "neg_log_loss"):
                 return likelihood, likelihood
+            proba = (total / sums).T
             if is_word(self.scoring, "roc_auc") and len(classes) == 2 and np.ptp(truth):
                 return _roc_auc(proba[:, 1], truth == 1, weight), likelihood
             blend = _Blend(

@@ -20,10 +20,16 @@ from scipy import sparse
 from skcombine._data.outputs import OutputTable
 from skcombine._decision import TIE_SLACK, Lead
 from skcombine._types import Array, Codes, Floats, Indices, Mask
-from skcombine.rules._base import Bounds, Engine, Omissions, rows_in_block
+from skcombine.rules._base import (
+    NARROW,
+    Bounds,
+    Engine,
+    Omissions,
+    classes_first,
+    rows_in_block,
+)
 
 TINY = 1e-15  # stands in for a probability of zero, which would wipe out a product
-NARROW = 48  # up to this many classes, a pass over the rows for each is the fastest way
 _WIDE = 16  # classes for each vote on a row, past which sorting the votes is faster
 _MERGED_CELLS = 1 << 14  # a merged table should stay in cache
 _CLEAR_LEAD = 1e-6  # in log odds; far from a tie
@@ -52,7 +58,7 @@ class ScoreTerm:
         is_cast = block.is_cast()
         if not is_cast.all():
             features = np.where(is_cast[:, :, None], features, 0)
-        return np.einsum("m,mrk->rk", self.coef, features).T
+        return classes_first(np.einsum("m,mrk->rk", self.coef, features))
 
     def of(self, members: Any, outputs: Array) -> Floats:
         """Give the (classes, n) terms of n outputs, from one member or one each."""
@@ -151,7 +157,7 @@ class TableTerm(ScoreTerm):
         else:
             lookups = map(partial(self._look_up, block.by_member), self.merged)
             sums = reduce(operator.iadd, lookups)
-        return np.ascontiguousarray(sums.T) if self.n_classes <= NARROW else sums.T
+        return classes_first(sums)
 
     def of(self, members: Any, outputs: Array) -> Floats:
         return self.coef[members, outputs].T
@@ -294,7 +300,9 @@ class LinearForm(Engine):
     def presence_in(self, block: OutputTable) -> Floats:
         """Give each row's presence, or one number that serves them all."""
         base = np.array([self.base_presence])
-        return base + block.sum_cast(self.presence) if self.presence.any() else base
+        if self.presence.any() and (block.is_sparse or not block.is_cast().all()):
+            return base + block.sum_cast(self.presence)
+        return base + self.presence.sum()
 
     def block_support(self, block: OutputTable) -> Floats:
         support = self.link(self.totals(block), self.presence_in(block))
@@ -410,6 +418,21 @@ class SoftmaxForm(LinearForm):
             for whole, part in zip(lead, super().lead(table.block(rest)), strict=True):
                 whole[rest] = part
         return lead
+
+    def rough_lead(self, table: OutputTable, n_jobs: int | None = None) -> Lead:
+        if self.is_wide:
+            return self.lead(table, n_jobs)
+        return self._gathered(self._lead_in_logs, table, self.block_rows, n_jobs)
+
+    def _lead_in_logs(self, block: OutputTable) -> Lead:
+        """Find the lead with no exponential, which near a tie is 1 plus the gap."""
+        odds = self.totals(block)
+        odds += self.bias
+        odds -= odds.max(axis=0)
+        odds += 1
+        odds[:, np.broadcast_to(self.presence_in(block) <= 0, len(block))] = 0
+        tie_winner = partial(self._earliest_leader, block)
+        return self._lead_among(self.codes, self._with_near_ties(odds), tie_winner)
 
     def _voted_lead(self, block: OutputTable) -> Lead:
         """Find the lead among the voted classes, or "no class" if another may win."""

@@ -300,9 +300,9 @@ def _kriged_shares(offsets: Floats, counts: Floats) -> Floats:
 
 def _closeness(offsets: Floats, counts: Floats) -> Floats:
     """Give minus the log distance to each class's nearest row, against the farthest."""
-    distances = np.linalg.norm(offsets, axis=2, keepdims=True) + _NEGLIGIBLE
-    relative = distances / distances[:, -1:]
-    return -np.log(np.where(counts > 0, relative, 1).min(axis=1) + 0.05)
+    distances = np.sqrt(np.einsum("rsc,rsc->rs", offsets, offsets)) + _NEGLIGIBLE
+    nearest = np.take_along_axis(distances, (counts > 0).argmax(axis=1), axis=1)
+    return -np.log(np.where(counts.any(axis=1), nearest / distances[:, -1:], 1) + 0.05)
 
 
 def _relevance(sites: Floats, sums: Floats, sizes: Floats) -> Floats:

@@ -142,11 +142,13 @@ class Stack(WholeTableRule):
         """Lay out some rows as the final estimator's X."""
         scores = table.by_member[:, rows]
         if self._means_ is not None:
-            scores = np.where(np.isnan(scores), self._means_[:, None], scores)
+            np.copyto(scores, self._means_[:, None], where=np.isnan(scores))
         is_used = np.ones(scores.shape[::2], dtype=bool)
         if table.n_classes == 2:
             is_used &= [False, True] if self._is_used_ is None else self._is_used_
-        stacked = np.hstack(list(fill_gaps(scores))).compress(is_used.ravel(), axis=1)
+        stacked = fill_gaps(scores).swapaxes(0, 1).reshape(len(rows), -1)
+        if not is_used.all():
+            stacked = stacked.compress(is_used.ravel(), axis=1)
         if not self.passthrough:
             return stacked
         if table.X is None:

@@ -8,8 +8,8 @@ from skcombine._data.outputs import OutputTable, Panel
 from skcombine._decision import NAMED_FLOORS, Lead, lead_in
 from skcombine._labels import Codec, check_labels, distinct
 from skcombine._types import Array, Codes, Floats, Indices
-from skcombine.rules._base import Abilities, BuiltInRule, Engine, rows_in_block
-from skcombine.rules._linear import NARROW, ShareForm, WeightTerm, count_votes, on_grid
+from skcombine.rules._base import NARROW, Abilities, BuiltInRule, Engine, rows_in_block
+from skcombine.rules._linear import ShareForm, WeightTerm, count_votes, on_grid
 
 _TIE_BREAKS = "member", "first", "prior"
 _SHARES = "auto", "all", "cast"
@@ -221,4 +221,5 @@ class _MedianEngine(Engine):
         """Give the classes of the lower and the upper middle vote, as (2, rows)."""
         so_far = counts[self.rising].cumsum(axis=0)
         half = so_far[-1] / 2
-        return self.rising[np.argmax([so_far >= half, so_far > half], axis=1)]
+        places = np.sum([so_far < half, so_far <= half], axis=1)
+        return self.rising.take(places, mode="clip")

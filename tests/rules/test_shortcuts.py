@@ -77,6 +77,27 @@ def test_a_cascade_of_auto_keeps_its_bound(alpha, silence, panel):
     assert sum(asked) < votes[1500:].size
 
 
+@pytest.mark.parametrize("level", ["probability", "score"])
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_a_gap_on_one_row_moves_no_other_rows_support(level, n_classes):
+    scores, y = noisy_scores(n_classes=n_classes)
+    model = stored(rules.Auto(level=level)).fit(scores, y)
+    expected = model.predict_support(scores)[1:]
+    scores[0, 0] = np.nan
+    assert_allclose(model.predict_support(scores)[1:], expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("n_classes", [2, 5, 60])
+@pytest.mark.parametrize(
+    "rule", [rules.Vote(), rules.WeightedVote(), rules.NaiveBayes()], ids=str
+)
+def test_the_earliest_vote_wins_a_tie_of_equal_members(rule, n_classes):
+    y = np.arange(n_classes).repeat(5)
+    model = stored(rule).fit(np.c_[y, y, y, y], y)
+    votes = np.random.default_rng(0).integers(n_classes, size=(300, 4)).tolist()
+    assert model.predict(votes).tolist() == [max(row, key=row.count) for row in votes]
+
+
 @pytest.mark.parametrize("ratio", [1, 9e3, 1e9, 1e20])
 @pytest.mark.parametrize(
     "rule", [rules.SoftVote(), rules.SoftVote("product"), rules.Borda()], ids=str
