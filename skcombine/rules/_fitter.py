@@ -71,7 +71,7 @@ def softmax_loss(
 
     The first coefficients that it is called with must score every class of every row.
     """
-    true_cells = truth, np.arange(len(truth))
+    true_cells = truth.astype(np.intp) * len(truth) + np.arange(len(truth))
 
     def log_loss(fitted: Named) -> tuple[float, Named]:
         totals = (designs[name].total(own) for name, own in fitted.items())
@@ -79,11 +79,11 @@ def softmax_loss(
         for added in totals:
             scores += added
         scores -= scores.max(axis=0)
-        true_scores = scores[true_cells]
+        true_scores = scores.take(true_cells)
         residual = np.exp(scores, out=scores)
         total = residual.sum(axis=0)
         residual *= weight / total
-        residual[true_cells] -= weight
+        np.subtract.at(residual.ravel(), true_cells, weight)
         gradient = {name: designs[name].gradient(residual) for name in fitted}
         return _dot(weight, np.log(total) - true_scores), gradient
 
