@@ -709,6 +709,7 @@ def once_slow(scale):
         10,
         partial(model.fit(votes, y).predict, votes[: 5000 // scale]),
     )
+    yield "the same: fit", np.nan, partial(clone(model).fit, votes, y)
     answers = loader.simulate_answers(20_000 // scale, 10)
     yield (
         "free-form answers",
