@@ -142,13 +142,21 @@ def _is_dictionary(column: Any) -> bool:
 
 def _coded_by_polars(column: Any) -> tuple[Array, Array]:
     pl = nw.dependencies.get_polars()
-    is_enum = column.dtype == pl.Enum
-    found = column.dtype.categories if is_enum else column.unique().drop_nulls()
-    if column.dtype == pl.String:
-        column = column.cast(pl.Enum(found))
-    codes = found.cast(column.dtype).to_physical().to_numpy()
-    labels = np.full(int(codes.max(initial=0)) + 2, None)
-    labels[codes] = found.to_list()
+    dtype = column.dtype  # which polars builds anew at each look
+    if dtype == pl.String:
+        text = column
+        for rows in text.head(1000), text:  # the first rows mostly hold every label
+            dtype = pl.Enum(rows.unique().drop_nulls())
+            column = text.cast(dtype, strict=False)
+            if column.null_count() == text.null_count():
+                break
+    if isinstance(dtype, pl.Enum):
+        labels = np.array([*dtype.categories.to_list(), None], object)
+    else:
+        found = column.unique().drop_nulls()
+        codes = found.to_physical().to_numpy()
+        labels = np.full(int(codes.max(initial=0)) + 2, None)
+        labels[codes] = found.to_list()
     places = column.to_physical()
     if places.null_count():
         places = places.fill_null(len(labels) - 1)

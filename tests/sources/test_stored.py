@@ -346,3 +346,10 @@ def test_a_lazy_frame_is_to_be_collected():
     ):
         with pytest.raises(TypeError, match=r"collect\(\)"):
             call(lazy)
+
+
+def test_a_label_that_first_comes_late_in_a_polars_column_is_read():
+    late = ["a"] * 1500 + ["b", None]
+    frame = pl.DataFrame({"late": late, "silent": [None] * 1500 + ["b", "b"]})
+    model = VotingCombiner("precomputed", classes=["a", "b"]).fit(frame)
+    assert model.transform(frame).tolist() == [list(row) for row in frame.rows()]
