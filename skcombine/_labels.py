@@ -135,6 +135,22 @@ def order_objection(declared: Any) -> str:
     return ""
 
 
+def renumbering(classes: Array, name: str, labels: Iterable[Any]) -> str:
+    """Say so if the classes of y may be the codes of as many other labels; else ""."""
+    codes = list(range(len(classes)))
+    own = {*labels}
+    if classes.tolist() != codes or not 1 < len(own) == len(codes) or own == {*codes}:
+        return ""
+    return (
+        f"y has the labels {listing(classes)}, but {name} has "
+        f"{listing(sorted(own, key=str))}. An estimator around the combiner may have "
+        "renumbered y, as StackingClassifier, VotingClassifier, BaggingClassifier, "
+        "CalibratedClassifierCV and cross_val_predict can. Then fit the combiner "
+        "yourself on other rows and pass FrozenEstimator(combiner), or number the "
+        "labels from 0 everywhere. If nothing renumbered y, read on. "
+    )
+
+
 def check_same_kind(name: str, label: object, other_name: str, other: object) -> None:
     """Refuse to compare text with numbers, which would never be equal."""
     if kind_of(label) != kind_of(other):

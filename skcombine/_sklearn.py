@@ -6,7 +6,7 @@ The only uses of its private API are here.
 import copy
 import inspect
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from numbers import Real
 from typing import Any
@@ -216,6 +216,20 @@ def count_rows(X: Data) -> int:
     if not n_rows:
         raise ValueError("X has no rows (0 samples); at least one is needed.")
     return n_rows
+
+
+def hides_its_rows(X: Data, y: Any, members_check: bool) -> bool:
+    """Tell an X whose length is not its number of rows, such as a dict of arrays.
+
+    Another length than y's may be a mistake. It passes in a pandas panel of time
+    series or, unless X is an array, if ``members_check`` it when they are fitted.
+    """
+    if isinstance(X, Mapping):
+        return True
+    if isinstance(X, np.ndarray) or sparse.issparse(X):
+        return False
+    is_panel = getattr(getattr(X, "index", None), "nlevels", 1) > 1
+    return (members_check or is_panel) and _length(y) not in (None, 0, count_rows(X))
 
 
 def check_same_length(n_rows: int, n_labels: int) -> None:

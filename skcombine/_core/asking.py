@@ -97,12 +97,12 @@ ORIGINS: ContextVar[Mapping[int, _Origin]] = ContextVar(
 
 
 @contextmanager
-def asking_once(X: Data) -> Iterator[None]:
+def asking_once(X: Data, n_rows: int | None = None) -> Iterator[None]:
     """Within this block, ask no trained member twice about a row of X.
 
     The votes that judges lose are reported when the outermost such block ends.
     """
-    n_rows = count_rows(X)
+    n_rows = n_rows or count_rows(X)
     new = _Origin(np.arange(n_rows), n_rows, {}, {})
     try:
         with _noted(X, ORIGINS.get().get(id(X), new)):
@@ -303,6 +303,11 @@ def check_cache_keys(members: Members) -> None:
                 )
 
 
+def has_opaque_input(combiner: Any) -> bool:
+    """Tell a combiner that was fitted on an X whose rows only its members can count."""
+    return "_has_opaque_input_" in vars(combiner)
+
+
 class Poll:
     """The outputs of live members on X so far. One never asked for stays missing.
 
@@ -321,7 +326,20 @@ class Poll:
         self.readers = {
             own: ScoreReader(panel, own) for own in set(self.levels) - {"label"}
         }
-        shape = len(members), count_rows(X)
+        self.is_opaque = has_opaque_input(combiner)
+        self.batches = {}  # of the members that are judges
+        for index, (name, member) in enumerate(members.items()):
+            if batch := batch_for(member, combiner.on_error):
+                key = id(batch.judge), name
+                self.batches[index] = batches_on(X).setdefault(key, batch)
+        replies = []
+        if self.is_opaque:  # it cannot be cut, so all are asked about all of it now
+            work = partial(self._reply, X)
+            replies = in_threads(work, range(len(members)), combiner.n_jobs)
+            given = (own.values for own in replies if isinstance(own, Prediction))
+            shape = len(members), len(np.atleast_1d(next(given, 0)))
+        else:
+            shape = len(members), count_rows(X)
         if self.readers:
             self.by_member = np.full((*shape, len(panel.classes)), np.nan)
         else:
@@ -330,17 +348,16 @@ class Poll:
         self.errors: dict[str, Exception] = {}  # of the members that have failed
         self.has_answer = False
         self.last_cut: tuple[Indices | None, Data] = None, X
-        self.batches = {}  # of the members that are judges
-        for index, (name, member) in enumerate(members.items()):
-            if batch := batch_for(member, combiner.on_error):
-                key = id(batch.judge), name
-                self.batches[index] = batches_on(X).setdefault(key, batch)
+        for index, reply in enumerate(replies):
+            self.write(index, reply, slice(None))
 
     def __len__(self) -> int:
         return self.by_member.shape[1]
 
     def ask(self, members: Sequence[int], rows: Indices | None = None) -> None:
         """Ask the members at these positions, side by side, about some or all rows."""
+        if self.is_opaque:
+            return
         if rows is None or len(rows) == len(self):
             self._ask_about(self.X, slice(None), members)
             return
@@ -401,16 +418,7 @@ class Poll:
         self, X: Data, rows: Indices | slice, members: Sequence[int]
     ) -> None:
         def fill(index: int) -> None:
-            batch = self.batches.get(index)
-            call = partial(self._call, index)
-            role = self.panel.names[index], self.levels[index]
-            given: Prediction | MemberError
-            try:
-                with batch.in_force() if batch else nullcontext():
-                    given = ask_once(self.members[index], role, X, call)
-            except MemberError as failure:
-                given = failure
-            self.write(index, given, rows)
+            self.write(index, self._reply(X, index), rows)
 
         self.try_judges(members, X)
         if self.combiner.n_jobs is None:
@@ -418,6 +426,16 @@ class Poll:
                 fill(index)
         else:
             in_threads(fill, members, self.combiner.n_jobs)
+
+    def _reply(self, X: Data, index: int) -> Prediction | MemberError:
+        batch = self.batches.get(index)
+        call = partial(self._call, index)
+        role = self.panel.names[index], self.levels[index]
+        try:
+            with batch.in_force() if batch else nullcontext():
+                return ask_once(self.members[index], role, X, call)
+        except MemberError as failure:
+            return failure
 
     def _call(self, index: int, X: Data) -> Prediction:
         name, member = self.panel.names[index], self.members[index]

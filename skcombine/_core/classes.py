@@ -7,9 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from skcombine._checks import NO_MULTILABEL, is_word, listing, show, warn
-from skcombine._core.diagnostics import refuse_unaligned, warn_of_unlabelled
+from skcombine._core.diagnostics import refuse_unaligned, refuse_unlabelled
 from skcombine._core.members import (
     Members,
+    active_members,
     is_trained,
     needs_fitting,
     reads_stored_outputs,
@@ -23,10 +24,13 @@ from skcombine._labels import (
     distinct,
     merge_classes,
     refuse_placeholders,
+    renumbering,
 )
 from skcombine._sklearn import as_array, check_same_length, count_rows, index_of
 from skcombine._types import Array, Data, Mask
-from skcombine.rules._base import Rule, abilities_of
+from skcombine.rules._base import Rule, abilities_of, learns
+
+_IN_EVERY_FOLD = 10  # rows of a class
 
 
 def settle_classes(
@@ -64,13 +68,19 @@ def settle_classes(
             known["classes="] = with_declared(None, declared)
         classes = merge_classes(known)
         if all(len(own) < len(classes) for own in known.values()):
-            _warn_of_other_labels(known)
+            _refuse_other_labels(known)
         return classes
     classes = with_declared(y, declared)
     refuse_placeholders_in_y(y, declared, members)
-    is_unknown = all(-1 not in own.tolist() for own in known.values())
-    if 0 < len(known) == len(members) and is_unknown and -1 in classes.tolist():
-        warn_of_unlabelled("no member knows it")
+    if 0 < len(known) == len(members) and may_be_unlabelled(classes, declared, members):
+        refuse_unlabelled()
+    is_left_out = declared is not None and may_be_unlabelled(classes, declared, {})
+    if is_left_out and needs_fitting(members):
+        warn(
+            "y has the label -1, but classes= leaves it out, so it may mean "
+            "'unlabelled'. Here the members learn it as a class. Leave those rows "
+            "out, or list it in classes=."
+        )
     if may_read_labels and is_word(combiner.handle_unknown, "missing"):
         return classes
     # A member that knows all of these classes and more has merely seen more rows. One
@@ -82,7 +92,8 @@ def settle_classes(
         strays = own[codec.encode(own) == codec.unknown]
         if len(strays):
             raise ValueError(
-                f"{name} was trained on {listing(strays)}, which the classes "
+                renumbering(classes, name.replace("M", "m", 1), own.tolist())
+                + f"{name} was trained on {listing(strays)}, which the classes "
                 f"({listing(codec.classes)}) do not include. If its labels are shifted "
                 "or coded, wrap it in a function that translates them. If these are "
                 "more classes, declare them with classes=."
@@ -90,13 +101,47 @@ def settle_classes(
     return codec.classes
 
 
+def _named_classes(declared: Any, members: Members) -> list[Any]:
+    """List the labels in ``classes=`` and in the members' ``classes_``."""
+    known = [] if declared is None else [*declared]
+    for member in members.values():
+        known.extend(getattr(member, "classes_", ()))
+    return known
+
+
 def refuse_placeholders_in_y(y: Array, declared: Any, members: Members) -> None:
     """Refuse a label such as "N/A" that is not listed, and that no member learns."""
     if y.dtype.kind in "UO" and not needs_fitting(members):
-        known = [] if declared is None else [*declared]
-        for member in members.values():
-            known.extend(getattr(member, "classes_", ()))
+        known = _named_classes(declared, members)
         refuse_placeholders("y", set(y.tolist()), LIST_THE_CLASSES, known)
+
+
+def may_be_unlabelled(classes: Array, declared: Any, members: Members) -> bool:
+    """Tell a -1 beside two other classes that only a member's vote can bear out.
+
+    ``members`` are as the user gave them: one that is fitted here learns the -1.
+    """
+    if len(classes) < 3 or -1 not in classes.tolist() or needs_fitting(members):
+        return False
+    return -1 not in _named_classes(declared, members)
+
+
+def sure_classes(classes: Array, y: Any, declared: Any, members: Members) -> Array:
+    """Leave out such a -1 of y, so that a wrapper does not declare it for the user.
+
+    One on only a few rows stays, since a fold may lack it or the votes for it.
+    """
+    is_doubtful = may_be_unlabelled(classes, declared, members)
+    is_common = is_doubtful and np.sum(y == -1) >= _IN_EVERY_FOLD
+    return classes[classes != -1] if is_common else classes
+
+
+def has_unchecked_minus_one(combiner: Any, rule: Rule) -> bool:
+    """Tell a fitted combiner that made a class of such a -1 and asked no member."""
+    members = active_members(combiner.estimators)
+    declared = declared_classes(combiner.classes, rule)
+    asked_nobody = bool(members) and not learns(rule)
+    return asked_nobody and may_be_unlabelled(combiner.classes_, declared, members)
 
 
 def declared_classes(declared: Any, rule: Rule) -> Any:
@@ -113,6 +158,8 @@ def refuse_new_classes(y: Array | None, declared: Any, classes: Array) -> None:
     """Refuse labels that the first fit did not know."""
     given = [] if y is None else with_declared(y, declared).tolist()
     if new := sorted(set(given) - set(classes.tolist())):
+        if new == [-1] and len(classes) > 1:
+            refuse_unlabelled()
         raise ValueError(
             f"The classes {listing(new)} are new: this combiner knows only "
             f"{listing(classes)}. Fit a new one, or list every class in classes= on "
@@ -120,13 +167,13 @@ def refuse_new_classes(y: Array | None, declared: Any, classes: Array) -> None:
         )
 
 
-def _warn_of_other_labels(known: dict[str, Array]) -> None:
+def _refuse_other_labels(known: dict[str, Array]) -> None:
     """Name one source of each set of labels, since some may be shifted or coded."""
     sources: dict[str, str] = {}
     for name, own in known.items():
         sources.setdefault(listing(distinct(own)), name)
     sets = [f"{name} has {labels}" for labels, name in sources.items()]
-    warn(
+    raise ValueError(
         f"The members may not mean the same by their labels. {'. '.join(sets[:5])}. If "
         "a member's labels are shifted or coded, as those of a forest's own trees are, "
         "wrap it in a function that translates them. If these are all different "
@@ -141,16 +188,21 @@ def with_declared(y: Array | None, declared: Any) -> Array:
         is_collection = isinstance(declared, set | frozenset | EnumType)
         listed = check_labels([*declared] if is_collection else declared, "classes")
         sources["classes"] = listed
-        if y is not None and -1 in distinct(y).tolist() and -1 not in listed.tolist():
-            warn_of_unlabelled("classes= leaves it out")
+        if y is not None and (cause := renumbering(distinct(y), "classes=", listed)):
+            raise ValueError(
+                f"{cause}Spell the classes as in y, and list every one in classes=."
+            )
     return merge_classes(sources)
 
 
 def check_target(
-    estimator: Any, X: Data, y: Any, allow_gaps: bool = False
+    estimator: Any, X: Data, y: Any, allow_gaps: bool = False, is_opaque: bool = False
 ) -> tuple[Any, Mask]:
-    """Give the true labels that there are, or None, and mark the rows that have one."""
-    n_rows = count_rows(X)
+    """Give the true labels that there are, or None, and mark the rows that have one.
+
+    If X ``is_opaque``, only the members can count its rows, so y is taken at its word.
+    """
+    n_rows = count_rows(X) if not is_opaque else 1 if y is None else count_rows(y)
     if y is None and allow_gaps:
         return None, np.zeros(n_rows, dtype=bool)
     if index_of(y) is not None and reads_stored_outputs(estimator):

@@ -105,7 +105,11 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
         once the folds so far hold 4,000 rows, and 200 of each class. Otherwise give a
         number of stratified folds, the share of one hold-out, the splits, or "train"
         for the training rows themselves. The members are then refitted on all rows.
-        Trained and precomputed members are judged on all rows.
+        Trained and precomputed members are judged on all rows. A count is not shuffled,
+        and is capped at the size of the largest class. A class's only row or group
+        stays in training. Given splits may overlap or leave rows out, but are refused
+        if most test rows have a class that their training rows lack. A list of splits
+        is refused where a wrapper fits the combiner on only some rows.
     alpha : float, dict or None, default=None
         Answer only where one class leads alone with at least this much support, from 0
         to 1 or infinite. A dict sets it by winning class. None answers even a tie. It
@@ -266,7 +270,11 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
             stay in one fold). Weights reach a Pipeline member's last step.
             `name__param` goes to the `fit` of the member of that name, in place of what
             all get, so `name__sample_weight=None` fits it without weights. With
-            metadata routing, each member gets what it requests.
+            metadata routing, each member gets what it requests, in `partial_fit` too,
+            and one that could take weights must request or decline them. Groups that
+            are addressed to a part, as in `step__groups`, also shape the folds.
+            Weights that are shares are scaled up for the rule, but not for the members
+            or in `partial_fit`, to `sum(w)**2 / sum(w**2)` rows.
 
         Returns
         -------

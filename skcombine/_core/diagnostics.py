@@ -3,7 +3,7 @@
 import itertools
 import zlib
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy import optimize, sparse, special
@@ -363,9 +363,12 @@ def _association(cells: Floats, labels: Floats) -> float:
 
 
 def warn_of_unvoted_classes(
-    outputs: OutputTable, truth: Indices, reads_silence: bool
+    outputs: OutputTable, truth: Indices, reads_silence: bool, may_be_unlabelled: bool
 ) -> None:
-    """Warn about a class that has no votes, unless silence may stand for it."""
+    """Warn about a class that has no votes, unless silence may stand for it.
+
+    Refuse it if it is a -1 that ``may_be_unlabelled``.
+    """
     if outputs.holds_votes:
         n_votes = outputs.votes_per_class()
         is_unvoted = n_votes == 0
@@ -379,8 +382,8 @@ def warn_of_unvoted_classes(
     unvoted = dict(
         zip(outputs.classes[is_unvoted].tolist(), n_rows[is_unvoted], strict=True)
     )
-    if truth.max() >= 0 and unvoted.pop(-1, None):
-        warn_of_unlabelled("no member ever votes it")
+    if may_be_unlabelled and -1 in unvoted:
+        refuse_unlabelled()
     if suspects := [
         label
         for label, count in unvoted.items()
@@ -395,12 +398,12 @@ def warn_of_unvoted_classes(
         )
 
 
-def warn_of_unlabelled(reason: str) -> None:
-    """Warn that -1 in y is a class here, though it may stand for "unlabelled"."""
-    warn(
-        f"y has the label -1, but {reason}, so it may mean 'unlabelled'. Here it "
-        "becomes a class. Leave those rows out or, if no member has to be "
-        "fitted, mark them with None or NaN."
+def refuse_unlabelled() -> NoReturn:
+    """Refuse a -1 in y that stands for "unlabelled", as it does in scikit-learn."""
+    raise ValueError(
+        "y has the label -1, but no member votes it, so it seems to mean 'unlabelled'. "
+        "Put None or NaN there, as with np.where(y == -1, np.nan, y), or leave those "
+        "rows out. If it is a class, fit with every class listed in classes=."
     )
 
 

@@ -23,12 +23,16 @@ from skcombine._core.asking import (
     check_cache_keys,
     choose_method,
     fallible_members,
+    has_opaque_input,
     may_gain_method,
     own_level,
     refuse_reading_silence,
 )
 from skcombine._core.classes import (
     check_target,
+    declared_classes,
+    has_unchecked_minus_one,
+    may_be_unlabelled,
     refuse_new_classes,
     settle_classes,
     with_declared,
@@ -81,9 +85,11 @@ from skcombine._labels import Codec, check_labels, choose_reject_label, order_ob
 from skcombine._sklearn import (
     as_array,
     check_columns,
+    check_same_length,
     count_rows,
     cut_params,
     describe_columns,
+    hides_its_rows,
     take_rows,
 )
 from skcombine._types import Array, Data, Floats, Indices, Mask
@@ -218,7 +224,7 @@ class Fitted(NamedTuple):
     members: Members  # none if their outputs are stored
     rule: Rule
     reject_label: Any
-    columns: dict[str, Any]  # n_features_in_ and feature_names_in_, if they are new
+    columns: dict[str, Any]  # what is known of X, such as n_features_in_, if it is new
 
 
 class Training:
@@ -232,10 +238,11 @@ class Training:
         self.combiner = combiner
         self.rule = rule
         self.X = X
-        self.n_rows = count_rows(X)
         self.learns = learns(rule)
         # Asking live members for a rule that learns nothing would only cost money.
         self.reads_outputs = self.learns or is_precomputed(combiner.estimators)
+        self.is_opaque = False  # whether only the members can count the rows of X
+        self.doubts_minus_one = False  # whether it takes a vote to make it a class
         self.routed = Routed(None, {}, {})
         self.splits: list[Split] = []  # that `fit` validated the members on
         self.predictions: OutOfFold = {}
@@ -319,7 +326,7 @@ class Training:
             fits.insert(0, whole)
         # After steps that are fitted, even a trained member gets other rows each time.
         members = (self.members if inputs else {}) | self._copies()
-        with asking_once(self.X):
+        with asking_once(self.X, self.n_rows):
             return fit_members(self.combiner, members, fits, levels)
 
     def validate(
@@ -405,7 +412,7 @@ class Training:
             self._continue(before, y, needs_fitting(before.members), classes)
             self._count_classes(own_weight, earlier=before.panel.class_counts)
             check_rule(self.rule, self.panel)
-            if not self.reads_outputs:  # nobody is asked, but X is checked
+            if not (self.reads_outputs or self.is_opaque):  # X is still checked
                 check_columns(self.combiner, self.X)
         if self.reads_outputs:
             batch = self._validation([], {name: [] for name in new})
@@ -424,6 +431,7 @@ class Training:
         return self.record()
 
     def _split(self, cv: Any, stop_by: Any = None) -> list[Split]:
+        check_same_length(count_rows(self.X), self.n_rows)  # an opaque X cannot be cut
         params = self.routed.splitter
         return make_splits(
             cv, self.X, self.labels, params, self.seed, fits_on_X=True, stop_by=stop_by
@@ -443,9 +451,15 @@ class Training:
             self.members = check_estimators(combiner.estimators, reserved)
         self._check_methods(before_fit=True)
         check_cache_keys(self.members)
-        self._check_target(y, needs_fitting(self.members))
+        fits_members = needs_fitting(self.members)
+        if not self.reads_outputs:
+            self.is_opaque = hides_its_rows(self.X, y, fits_members)
+        self._check_target(y, fits_members)
         classes = settle_classes(
             combiner, self.rule, self.members, self.X, self.labels, declared
+        )
+        self.doubts_minus_one = self.labels is not None and may_be_unlabelled(
+            classes, declared_classes(declared, self.rule), self.members
         )
         warn_of_lookalikes(classes)
         self.reject_label = choose_reject_label(combiner.reject_label, classes)
@@ -454,7 +468,9 @@ class Training:
         self.panel = Panel(
             classes, [*self.members], listed, np.empty(0), is_unsorted=is_unsorted
         )
-        if self.members:
+        if self.is_opaque:
+            self.columns = {"_has_opaque_input_": True}
+        elif self.members:
             self.columns = describe_columns(self.X)
         else:
             stored = self._stored(self.rule.level)
@@ -471,7 +487,9 @@ class Training:
     ) -> None:
         """Go on from an earlier call, with any new members of a VoteTable."""
         self.panel, self.members, _, self.reject_label, self.columns = before
+        self.is_opaque = has_opaque_input(self.combiner) and not self.reads_outputs
         self._check_target(y, fits_members)
+        self.doubts_minus_one = has_unchecked_minus_one(self.combiner, before.rule)
         refuse_new_classes(self.labels, declared, self.panel.classes)
         if isinstance(self.X, VoteTable):
             self.panel = self.panel._replace(is_crowd=True)
@@ -505,8 +523,9 @@ class Training:
     def _check_target(self, y: Any, fits_members: bool) -> None:
         allow_gaps = y is None or not fits_members
         self.labels, self.is_labelled = check_target(
-            self.combiner, self.X, y, allow_gaps
+            self.combiner, self.X, y, allow_gaps, self.is_opaque
         )
+        self.n_rows = len(self.is_labelled)
         needs_labels = fits_members or (self.learns and self.rule.requires_y)
         if needs_labels and self.labels is None:
             raise ValueError(
@@ -637,7 +656,9 @@ class Training:
         table = validation.table_for(self.rule)
         if table.covers_y and not self._asks_nobody:
             reads_silence = abilities_of(self.rule).reads_silence
-            warn_of_unvoted_classes(table, validation.truth, reads_silence)
+            warn_of_unvoted_classes(
+                table, validation.truth, reads_silence, self.doubts_minus_one
+            )
 
 
 def _refuse_one_class(classes: Array, truth: Indices, weight: Floats) -> None:

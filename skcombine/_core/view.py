@@ -11,9 +11,15 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from skcombine._checks import check_sample_weight, listing, show, warn
-from skcombine._core.asking import Poll, refuse_reading_silence
-from skcombine._core.classes import check_target
+from skcombine._core.asking import (
+    Poll,
+    asking_once,
+    has_opaque_input,
+    refuse_reading_silence,
+)
+from skcombine._core.classes import check_target, has_unchecked_minus_one
 from skcombine._core.cost_decision import Decision
+from skcombine._core.diagnostics import refuse_unlabelled
 from skcombine._core.in_turn import UNSETTLED, ask_in_turn, early_exit
 from skcombine._core.members import Members, tags_of
 from skcombine._data.outputs import OutputTable, Panel
@@ -32,6 +38,7 @@ from skcombine._labels import (
 from skcombine._sklearn import (
     as_array,
     check_columns,
+    check_same_length,
     count_rows,
     final_estimator,
     labelled_part,
@@ -161,7 +168,7 @@ class View:
         if level not in (None, self.level):  # one level for all
             panel = panel._replace(levels=None, midpoints=None)
         poll = Poll(combiner, self.members, panel, X, level or self.level)
-        if hasattr(combiner, "classes_"):
+        if hasattr(combiner, "classes_") and not poll.is_opaque:
             check_columns(combiner, X)
         if combiner.on_error == "missing":  # it can be set after fit
             refuse_reading_silence(self.rule)
@@ -349,9 +356,7 @@ class EnsembleMixin(ClassifierMixin, ABC):
             and u the share that got none.
         """
         self._check_fitted()
-        truth, is_labelled = check_target(
-            self, X, y, allow_gaps=True
-        )  # before any call
+        truth, is_labelled = check_target(self, X, y, True, has_opaque_input(self))
         if truth is None:
             raise ValueError("score needs true labels, but y has no label.")
         check_same_kind("y", truth[0], "classes_", self.classes_[0])
@@ -359,9 +364,25 @@ class EnsembleMixin(ClassifierMixin, ABC):
         weight = check_sample_weight(
             labelled_part(sample_weight, is_labelled), len(truth)
         )
-        answers = self.predict(labelled_part(X, is_labelled))
+        answers = self._predict_for(labelled_part(X, is_labelled), truth)
+        check_same_length(len(answers), len(truth))
         abstains = is_rejected(answers, self.reject_label_)
         return c_at_1((answers == truth) & ~abstains, abstains, weight)
+
+    def _predict_for(self: Any, X: Data, truth: Array) -> Array:
+        """Predict, and refuse a -1 among the true labels that means "unlabelled"."""
+        if len(self.classes_) < 2 or -1 not in distinct(truth).tolist():
+            return self.predict(X)
+        if -1 not in self.classes_:
+            refuse_unlabelled()
+        view = self._view()
+        if not has_unchecked_minus_one(view.combiner, view.rule):
+            return self.predict(X)
+        with asking_once(X, len(truth)):
+            n_votes = view.outputs(X).as_votes().votes_per_class()
+            if not n_votes[self.classes_ == -1].any():
+                refuse_unlabelled()
+            return self.predict(X)
 
     def _answered_proba(self: Any, X: Data) -> Floats:
         """Answer as another combiner's member, with NaN on the rows of abstention."""

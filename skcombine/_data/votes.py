@@ -20,6 +20,7 @@ from skcombine._labels import (
     meaning_of,
     placeholders,
     refuse_placeholders,
+    renumbering,
 )
 from skcombine._types import Array, Codes
 from skcombine.exceptions import MemberWarning
@@ -72,10 +73,12 @@ def settle_unknown(
             place = f"at position {rows[0]}"
             if items is not None:
                 place = f"on the item {show(items[rows[0]])}"
+            cast = filter(kind_of, labels[codes != codec.missing].tolist())
+            cause = renumbering(codec.classes, f"member {name!r}", cast)
             raise ValueError(
-                f"Member {name!r} voted {show(labels[rows[0]])} {place}, which is none "
-                f"of the classes ({listing(codec.classes)}); {len(rows)} of its "
-                f"{len(codes)} votes cannot be read. "
+                f"{cause}Member {name!r} voted {show(labels[rows[0]])} {place}, which "
+                f"is none of the classes ({listing(codec.classes)}); {len(rows)} of "
+                f"its {len(codes)} votes cannot be read. "
                 + _advice(codec, labels[rows[:_ENOUGH]].tolist(), share)
             )
         if share >= _REAL_SHARE:

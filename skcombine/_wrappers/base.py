@@ -21,11 +21,12 @@ from skcombine._core.classes import (
     check_target,
     declared_classes,
     refuse_placeholders_in_y,
+    sure_classes,
     with_declared,
 )
 from skcombine._core.combiner import Combiner, rule_of
 from skcombine._core.cross_validation import ending_in, skip_frozen_steps, steps_of
-from skcombine._core.diagnostics import warn_of_leaks
+from skcombine._core.diagnostics import refuse_unlabelled, warn_of_leaks
 from skcombine._core.fitting import FitData
 from skcombine._core.members import (
     Params,
@@ -171,15 +172,17 @@ class Wrapper(EnsembleMixin, Estimator):
         _, combiner = last_step(getattr(inner, "estimator", inner))
         if not isinstance(combiner, Combiner):
             return template  # the wrapper around it says what is wrong, if anything is
+        members = active_members(combiner.estimators)
         if is_word(combiner.classes, "votes"):
             if combiner is template and is_word(combiner.estimators, "precomputed"):
-                combiner.classes = classes_in_votes(stored_labels(X), y)
+                classes = classes_in_votes(stored_labels(X), y)
+                combiner.classes = sure_classes(classes, y, None, members)
         elif y is not None:
             declared = declared_classes(combiner.classes, rule_of(combiner))
             classes = with_declared(y, declared)
-            refuse_placeholders_in_y(y, declared, active_members(combiner.estimators))
+            refuse_placeholders_in_y(y, declared, members)
             if declared is None or len(classes) > len(declared):
-                combiner.classes = classes
+                combiner.classes = sure_classes(classes, y, declared, members)
         return template
 
 
@@ -209,6 +212,8 @@ def snapshot(fitted: Any) -> Any:
 def _compare_classes(y: Array, classes: Array) -> None:
     check_same_kind("y", y[0], "estimator", classes[0])
     if strangers := set(distinct(y).tolist()) - set(classes.tolist()):
+        if -1 in strangers and len(classes) > 1:
+            refuse_unlabelled()
         warn(
             f"y has {listing(sorted(strangers))}, but the frozen estimator knows only "
             f"{listing(classes)}. Those rows are errors."

@@ -67,5 +67,6 @@ def test_a_label_that_is_a_class_or_of_another_kind(classes, label):
 
 
 def test_an_abstention_is_not_right_even_if_y_holds_the_label():
-    vote = VotingCombiner("precomputed", alpha=1, classes=[0, 1]).fit([[0, 1]])
-    assert vote.score([[0, 1], [1, 1]], [-1, 1], sample_weight=[3, 1]) == 0.25 * 1.75
+    vote = VotingCombiner("precomputed", alpha=1, classes=[0, 1], reject_label=9)
+    vote.fit([[0, 1]])
+    assert vote.score([[0, 1], [1, 1]], [9, 1], sample_weight=[3, 1]) == 0.25 * 1.75

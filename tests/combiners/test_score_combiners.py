@@ -106,7 +106,7 @@ def test_members_that_know_different_classes_are_aligned():
         GaussianNB().fit(STEPS[rows], words[rows]) for rows in (Y < 2, Y > 0)
     )
     members = [("first", FrozenEstimator(first)), ("last", FrozenEstimator(last))]
-    soft = SoftVoteCombiner(members).fit(STEPS)
+    soft = SoftVoteCombiner(members, classes=["a", "b", "c"]).fit(STEPS)
     assert_allclose(
         soft.predict_support([[0], [1], [2]]), [[0.5, 0.5, 0], [0, 1, 0], [0, 0.5, 0.5]]
     )

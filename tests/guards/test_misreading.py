@@ -43,7 +43,7 @@ def test_a_forests_trees_answer_in_other_labels(combiner, classes):
     bayes = "bayes", FrozenEstimator(GaussianNB().fit(X, y + 1))
     trees = dict(zip(["t0", "t1"], forest.estimators_, strict=True))
     frozen = [(name, FrozenEstimator(tree)) for name, tree in trees.items()]
-    with pytest.warns(UserWarning, match=r"'t0' has 0.*'bayes' has 1, 2"):
+    with pytest.raises(ValueError, match=r"'t0' has 0.*'bayes' has 1, 2"):
         combiner([*frozen, bayes], classes=classes).fit(X)
 
     def translated(tree):
@@ -101,7 +101,7 @@ def test_minus_one_may_mean_unlabelled(combiner):
         UserWarning, match="-1, but classes= leaves it out.*'unlabelled'"
     ):
         combiner(pool(), classes=[0, 1]).fit(X, partly)
-    with pytest.warns(UserWarning, match="-1, but no member"):
+    with pytest.raises(ValueError, match="-1, but no member"):
         combiner(frozen).fit(X, partly)
     combiner(pool()).fit(X, 2 * y - 1)
 
@@ -109,7 +109,7 @@ def test_minus_one_may_mean_unlabelled(combiner):
 @each_label_combiner
 def test_minus_one_that_no_stored_vote_names(combiner):
     votes, y = simulate_votes([0.8] * 3, 30, random_state=0)
-    with pytest.warns(UserWarning, match="-1, but no member ever votes it"):
+    with pytest.raises(ValueError, match="-1, but no member votes it"):
         combiner("precomputed").fit(votes, np.where(np.arange(30) < 10, -1, y))
 
 
@@ -119,10 +119,10 @@ def test_minus_one_beside_stored_scores(combiner):
         combiner("precomputed").fit(np.full((3, 4), 0.5), [-1, 0, 1])
 
 
-def test_minus_one_is_reported_when_silence_is_evidence():
+def test_minus_one_is_refused_when_silence_is_evidence():
     votes, y = simulate_votes([0.8] * 3, 30, random_state=0)
     bayes = NaiveBayesCombiner("precomputed", silence="evidence")
-    with pytest.warns(UserWarning, match="-1, but no member ever votes it"):
+    with pytest.raises(ValueError, match="-1, but no member votes it"):
         bayes.fit(votes, np.where(np.arange(30) < 10, -1, y))
 
 

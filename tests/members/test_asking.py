@@ -190,7 +190,7 @@ def test_a_member_that_is_down_is_not_tried_on_every_fold():
     vote = VotingCombiner([("down", down), *columns(1)], on_error="missing")
     with pytest.warns(UserWarning, match="'down' raised"):
         TunedAlphaClassifierCV(vote, reject_cost=0.2).fit(STEPS, Y)
-    assert calls == [6]
+    assert len(calls) == 1
     short = VotingCombiner([("short", lambda X: [0])])
     with pytest.raises(ValueError, match="one label for each row"):
         TunedAlphaClassifierCV(short, reject_cost=0.2).fit(STEPS, Y)

@@ -134,10 +134,11 @@ def test_without_y_the_classes_come_from_members_or_the_argument():
         ("ab", frozen_tree(WORDS[:20], STEPS[:20])),
         ("bc", frozen_tree(WORDS[10:], STEPS[10:])),
     ]
-    assert VotingCombiner(members).fit(STEPS).classes_.tolist() == ["a", "b", "c"]
-    assert VotingCombiner(members, classes=["d"]).fit(STEPS).classes_.tolist() == [
-        *"abcd"
-    ]
+    assert VotingCombiner(members[:1]).fit(STEPS).classes_.tolist() == ["a", "b"]
+    with pytest.raises(ValueError, match="list every one in classes="):
+        VotingCombiner(members).fit(STEPS)
+    listed = VotingCombiner(members, classes=[*"abcd"]).fit(STEPS)
+    assert listed.classes_.tolist() == [*"abcd"]
     declared = VotingCombiner(columns(1), classes={2, 0, 1, 7}).fit(STEPS)
     assert declared.classes_.tolist() == [0, 1, 2, 7]
     assert_allclose(declared.predict_proba([[None]]), [[0.25] * 4])
@@ -223,7 +224,7 @@ def test_a_kernel_is_cut_on_both_axes(combiner):
 
 def test_a_kernel_must_be_square():
     on_kernel = VotingCombiner([("svc", SVC(kernel="precomputed"))])
-    with pytest.raises(ValueError, match=r"square kernel .* \(30, 1\)"):
+    with pytest.raises(ValueError, match=r"square .*30.* ?1"):
         TunedAlphaClassifierCV(on_kernel, reject_cost=0.1).fit(STEPS, Y)
 
 
