@@ -14,7 +14,7 @@ from skcombine._decision import TIE_SLACK, Lead, Outcome, Threshold
 from skcombine._labels import code_type
 from skcombine._types import Codes, Floats, Indices, Mask
 from skcombine.metrics import make_reject_scorer
-from skcombine.rules._base import Engine
+from skcombine.rules._base import Engine, classes_first
 from skcombine.rules._fitter import (
     fit_factors,
     merged_weight,
@@ -57,14 +57,14 @@ class LeastCost:
         return int(self.outcome(None, engine.frequencies[None]).answers[0])
 
     def recalibrated(self, proba: Floats) -> Floats:
-        logits = self.factor * np.log(proba + self.offset) + self.bias
-        return special.softmax(logits, axis=1)
+        logs = np.log(classes_first(proba) + self.offset).T
+        return special.softmax(self.factor * logs + self.bias, axis=1)
 
     def cheapest(self, proba: Floats) -> tuple[Codes, Floats]:
         """Give each row's cheapest answer and its cost, from recalibrated ones."""
-        expected = proba @ self.costs
-        answers = expected.argmin(axis=1).astype(code_type(len(self.costs)))
-        return answers, expected.min(axis=1)
+        expected = self.costs.T @ proba.T
+        answers = expected.argmin(axis=0).astype(code_type(len(self.costs)))
+        return answers, expected.min(axis=0)
 
     def is_reviewed(self, expected: Floats) -> Mask:
         """Mark the rows whose cheapest answer costs too much."""

@@ -456,8 +456,9 @@ class Engine(ABC):
 
         def fill(rows: slice, block: OutputTable) -> None:
             support = self.block_support(block)
-            proba[rows] = support.T
-            self.normalize(proba[rows], self.lead_in(support, block).winner)
+            shares = support.T.astype(float)  # which keeps the rows contiguous
+            self.normalize(shares, self.lead_in(support, block).winner)
+            proba[rows] = shares
 
         _each_block(fill, table, self.support_rows, n_jobs)
         return proba
