@@ -315,8 +315,10 @@ class OutputTable:
 
     def as_votes(self) -> Self:
         """Reduce scores to the class that each favours; votes stay as they are."""
-        if self.holds_votes:
-            return self
+        return self if self.holds_votes else self._favourites
+
+    @cached_property
+    def _favourites(self) -> Self:
         votes = np.where(self.is_cast(), self.cells.argmax(-1), self.n_classes)
         return replace(self, cells=votes.astype(code_type(self.n_classes)))
 

@@ -83,8 +83,10 @@ class StoredOutputs:
         self.combiner = combiner
         self.classes = panel.classes
         self.is_binary = combiner.estimators == "precomputed_binary"
-        if header_of(X) not in (None, panel.listed_names):
+        header = header_of(X)
+        if header not in (None, panel.listed_names):
             X = without_blank_columns(X, panel.listed_names)
+            header = header_of(X)
         if level == "auto":
             holds_scores = self.is_binary or _holds_scores(X, self.classes)
             level = "score" if holds_scores else "label"
@@ -98,7 +100,7 @@ class StoredOutputs:
             self.names = list(X.member_names)
         elif self.holds_votes or self.is_binary:
             self.table = self._as_scores(X) if self.is_binary else as_label_table(X)
-            self.names = header_of(self.table) or numbered_names(self.table.shape[1])
+            self.names = header or numbered_names(self.table.shape[1])
         else:
             self.table = self._as_scores(X)
             width = self.table.shape[1]
