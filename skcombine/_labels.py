@@ -145,9 +145,9 @@ def renumbering(classes: Array, name: str, labels: Iterable[Any]) -> str:
         f"y has the labels {listing(classes)}, but {name} has "
         f"{listing(sorted(own, key=str))}. An estimator around the combiner may have "
         "renumbered y, as StackingClassifier, VotingClassifier, BaggingClassifier, "
-        "CalibratedClassifierCV and cross_val_predict can. Then fit the combiner "
-        "yourself on other rows and pass FrozenEstimator(combiner), or number the "
-        "labels from 0 everywhere. If nothing renumbered y, read on. "
+        "CalibratedClassifierCV and cross_val_predict can. Then number the labels from "
+        "0 everywhere or, to stack or calibrate, fit the combiner on other rows and "
+        "pass FrozenEstimator(combiner). If nothing renumbered y, read on. "
     )
 
 
