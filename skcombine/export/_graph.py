@@ -1,15 +1,32 @@
 """Building an ONNX graph, with the models that skl2onnx converts inside it."""
 
+import copy
 import itertools
 import sys
 import textwrap
+from contextlib import suppress
+from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    RandomForestClassifier,
+    StackingClassifier,
+    VotingClassifier,
+)
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import OrdinalEncoder, PowerTransformer, StandardScaler
+from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
 from skcombine._checks import listing
+from skcombine._core.label_encoded import LabelEncodedClassifier
+from skcombine._core.members import tags_of
 from skcombine._estimator import __version__
 from skcombine._labels import kind_of
 from skcombine._sklearn import as_array, as_frame, count_rows
@@ -32,6 +49,26 @@ _OPERATORS = {
     "greater_equal": "GreaterOrEqual",
     "bitwise_and": "And",
     "invert": "Not",
+}
+_TREES = (
+    DecisionTreeClassifier,
+    ExtraTreeClassifier,
+    RandomForestClassifier,
+    ExtraTreesClassifier,
+)
+#: These leave a NaN to the steps inside them.
+_HOLDERS = (
+    CalibratedClassifierCV,
+    OneVsRestClassifier,
+    Pipeline,
+    StackingClassifier,
+    VotingClassifier,
+)
+_MISTAKE_NAN = OrdinalEncoder, PowerTransformer
+#: For each library, its classifier and the module of onnxmltools that converts it.
+_BOOSTERS = {
+    "xgboost": ("XGBClassifier", "XGBoost"),
+    "lightgbm": ("LGBMClassifier", "LightGbm"),
 }
 
 
@@ -94,12 +131,12 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
 
         return self.graph.op("Cast", self, to=np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
-    def in_single_precision(self) -> "Value":
-        """Cast numbers to the type that every converter takes, and leave text alone."""
-        if self.sample.dtype == object:
+    def as_float(self, widest: type) -> "Value":
+        """Cast numbers to a type that converters take, and leave text alone."""
+        if self.sample.dtype in (object, np.float32):
             return self
-        cast = self.astype(np.float32)
-        cast.sample = self.sample.astype(np.float32)
+        cast = self.astype(widest)
+        cast.sample = self.sample.astype(widest)
         return cast
 
 
@@ -114,14 +151,13 @@ class Graph:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.opsets = dict(_OPSETS)
+        #: The values that go into a step which cannot take a NaN.
+        self.need_numbers: list[Value] = []
         self.names = (f"skcombine/{number}" for number in itertools.count())
 
     def columns(self) -> Columns:
-        """Give the inputs, as the converters take them."""
-        return {
-            name: Value(self, name, sample).in_single_precision()
-            for name, sample in self.inputs.items()
-        }
+        """Give the inputs, by name."""
+        return {name: Value(self, name, sample) for name, sample in self.inputs.items()}
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> Any:
         """Add an operator on values of the graph or on numbers, and give its value."""
@@ -134,35 +170,61 @@ class Graph:
 
     def embed(self, estimator: Any, columns: Columns, place: str) -> list[Value]:
         """Add one scikit-learn estimator as skl2onnx converts it; give its outputs."""
-        from onnx.compose import add_prefix
-
-        parts = list(columns.values())
-        is_alike = len({part.sample.dtype for part in parts}) == 1
-        if parts[1:] and is_alike and not isinstance(estimator, ColumnTransformer):
-            joined = self.op("Concat", *parts, axis=1)
-            joined.sample = np.hstack([part.sample for part in parts])
-            columns = {"X": joined}
+        # Trees split on exact values, so the steps before them should round as Python
+        # does. Not every converter can, and no booster's does.
+        if not is_classifier(estimator):
+            with suppress(Exception):
+                return self._embed(estimator, columns, np.float64)
         try:
-            model = _convert(estimator, columns)
-            pairs = zip(model.graph.input, columns.values(), strict=True)
-            fed = {to.name: part for to, part in pairs}
-            samples = run_model(model, {to: part.sample for to, part in fed.items()})
+            return self._embed(estimator, columns, np.float32)
         except Exception as error:  # converters raise errors of every kind
             raise ValueError(
                 f"{type(estimator).__name__}, in {place}, cannot be converted to ONNX. "
-                "Replace the step at fault, or if skl2onnx has no converter for it, "
-                "register one with skl2onnx.update_registered_converter. "
+                "Replace the step at fault. If skl2onnx has no converter for it, "
+                "install onnxmltools for XGBoost and LightGBM, or register one with "
+                "skl2onnx.update_registered_converter. "
                 f"{type(error).__name__}: {textwrap.shorten(str(error), 300)}"
             ) from error
+
+    def _embed(self, estimator: Any, columns: Columns, widest: type) -> list[Value]:
+        from onnx.compose import add_prefix
+
+        columns = {name: part.as_float(widest) for name, part in columns.items()}
+        parts = list(columns.values())
+        is_alike = len({part.sample.dtype == object for part in parts}) == 1
+        if parts[1:] and is_alike and not isinstance(estimator, ColumnTransformer):
+            sample = np.hstack([part.sample for part in parts])
+            alike = [part.astype(sample.dtype.type) for part in parts]
+            columns = {"X": self.op("Concat", *alike, axis=1)}
+            columns["X"].sample = sample
+        model, operators = _convert(estimator, columns)
         prefix = f"{next(self.names)}/"
         model = add_prefix(model, prefix)
+        pairs = zip(model.graph.input, columns.values(), strict=True)
+        fed = {to.name: part for to, part in pairs}
+        samples = run_model(model, {to: part.sample for to, part in fed.items()})
         for to, part in fed.items():
-            self.alias(part, prefix + to)
+            self.alias(part, to)
+        self.need_numbers += [
+            Value(self, prefix + given.onnx_name)
+            for operator in operators
+            if _needs_numbers(operator.raw_operator)
+            for given in operator.inputs
+            if type(given.type).__name__.startswith(("Float", "Double"))
+        ]
         self.nodes += model.graph.node
         self.constants += model.graph.initializer
         self.opsets = {o.domain: o.version for o in model.opset_import} | self.opsets
         outputs = zip(model.graph.output, samples, strict=True)
         return [Value(self, output.name, sample) for output, sample in outputs]
+
+    def has_refused_nan(self) -> Any:
+        """Mark the rows in which a NaN reaches a step that cannot take it."""
+        flags = [
+            self.op("Flatten", self.op("IsNaN", value)).astype(np.float32).sum(1, True)
+            for value in self.need_numbers
+        ]
+        return self.op("Sum", *flags) > np.float32(0)
 
     def model(self, outputs: dict[str, Array]) -> Any:
         """Give a model of the named values, each with its example's type and width."""
@@ -211,16 +273,86 @@ class Graph:
         return self.constants[-1].name
 
 
-def _convert(estimator: Any, columns: Columns) -> Any:
+def register_boosters() -> None:
+    """Give skl2onnx the converters of onnxmltools, unless it has others already."""
+    from skl2onnx import get_model_alias, update_registered_converter
+    from skl2onnx.common import shape_calculator
+
+    for library in _BOOSTERS.keys() & sys.modules.keys():
+        name, module = _BOOSTERS[library]
+        booster = getattr(sys.modules[library], name)
+        path = f"onnxmltools.convert.{library}.operator_converters.{module}"
+        try:
+            get_model_alias(booster)
+        except RuntimeError:
+            with suppress(ImportError):  # a member that needs it will say so
+                update_registered_converter(
+                    booster,
+                    name,
+                    shape_calculator.calculate_linear_classifier_output_shapes,
+                    getattr(import_module(path), f"convert_{library}"),
+                    options={"nocl": [True, False], "zipmap": [True, False]},
+                )
+
+
+def _with_bare_xgboost(estimator: Any) -> Any:
+    """Copy an estimator, with each XGBoost in it free of column names and recoding."""
+    if "xgboost" not in sys.modules:
+        return estimator
+    copies: dict[int, Any] = {}  # every part, at any depth
+    twin = copy.deepcopy(estimator, copies)
+    unwrapped = {}
+    for part in copies.values():
+        if isinstance(part, sys.modules["xgboost"].Booster) and part.feature_names:
+            part.feature_names = part.feature_types = None
+        elif isinstance(part, LabelEncodedClassifier):
+            unwrapped[id(part)] = vars(part).get("estimator_", part.estimator)
+    return copy.deepcopy(twin, unwrapped) if unwrapped else twin
+
+
+def _needs_numbers(step: Any) -> bool:
+    """Tell a step that refuses NaN in Python, or whose converter mistakes it."""
+    tags = tags_of(step)
+    if tags is None or tags.no_validation or isinstance(step, _HOLDERS):
+        return False
+    return not tags.input_tags.allow_nan or isinstance(step, _MISTAKE_NAN)
+
+
+def _route_nan(node: Any, estimator: Any) -> None:
+    """Send a NaN down the branches that scikit-learn does, which skl2onnx does not."""
+    trees = [tree.tree_ for tree in getattr(estimator, "estimators_", [estimator])]
+    goes_left = [tree.missing_go_to_left.tolist() for tree in trees]
+    table = {attribute.name: attribute.ints for attribute in node.attribute}
+    places = zip(table["nodes_treeids"], table["nodes_nodeids"], strict=True)
+    table["nodes_missing_value_tracks_true"][:] = [goes_left[t][n] for t, n in places]
+
+
+def _convert(estimator: Any, columns: Columns) -> tuple[Any, list[Any]]:
+    """Give the model, and skl2onnx's operator for each step in it, at any depth."""
     from onnx.helper import make_attribute
     from skl2onnx import convert_sklearn
-    from skl2onnx.common.data_types import FloatTensorType, StringTensorType
+    from skl2onnx.common import data_types
 
-    types = []
-    for name, column in columns.items():
-        kind = StringTensorType if column.sample.dtype == object else FloatTensorType
-        types.append((name, kind([None, *column.sample.shape[1:]])))
-    model = convert_sklearn(estimator, initial_types=types, target_opset=dict(_OPSETS))
+    kinds = {
+        "object": data_types.StringTensorType,
+        "float32": data_types.FloatTensorType,
+        "float64": data_types.DoubleTensorType,
+    }
+    model, topology = convert_sklearn(
+        _with_bare_xgboost(estimator),
+        initial_types=[
+            (name, kinds[column.sample.dtype.name]([None, *column.sample.shape[1:]]))
+            for name, column in columns.items()
+        ],
+        target_opset=dict(_OPSETS),
+        options={StandardScaler: {"div": "div"}},  # as in Python; not times 1 / scale
+        intermediate=True,
+    )
+    operators = list(topology.unordered_operator_iterator())
+    makers = {node.output[-1]: node for node in model.graph.node}
+    for operator in operators:
+        if type(operator.raw_operator) in _TREES:
+            _route_nan(makers[operator.outputs[1].onnx_name], operator.raw_operator)
     # ZipMap turns probabilities into dicts, and not every converter can be told not to.
     for node in model.graph.node:
         if node.op_type == "ZipMap":
@@ -232,7 +364,7 @@ def _convert(estimator: Any, columns: Columns) -> Any:
             node.attribute.append(make_attribute("locale", "C.UTF-8"))
     for output in model.graph.output:
         output.ClearField("type")
-    return model
+    return model, operators
 
 
 def run_model(model: Any, inputs: dict[str, Array]) -> list[Array]:

@@ -1,7 +1,8 @@
 """Putting the members, the rule and the decision in one model, and checking it."""
 
 import itertools
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import version
@@ -15,7 +16,7 @@ from skcombine._core.view import View, unwrap
 from skcombine._data.outputs import OutputTable
 from skcombine._decision import Threshold
 from skcombine._estimator import refuse_free_form
-from skcombine._labels import Codec, kind_of
+from skcombine._labels import Codec, kind_of, with_reject_label
 from skcombine._sklearn import (
     as_array,
     final_estimator,
@@ -26,7 +27,14 @@ from skcombine._sklearn import (
 from skcombine._types import Array, Data, Floats, Mask
 from skcombine.exceptions import QualityWarning
 from skcombine.export._formula import add_answers
-from skcombine.export._graph import Columns, Graph, Value, graph_inputs, run_model
+from skcombine.export._graph import (
+    Columns,
+    Graph,
+    Value,
+    graph_inputs,
+    register_boosters,
+    run_model,
+)
 from skcombine.rules._linear import LinearForm
 
 if TYPE_CHECKING:
@@ -51,12 +59,22 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
     The rule must be `Auto`, `Vote`, `WeightedVote`, `NaiveBayes`, `SoftVote` by the
     mean or the product, `LearnedSoftVote` or `GreedySelection`. Members that have no
     say are left out, and skl2onnx must be able to convert the others. This needs the
-    `onnx` extra.
+    `onnx` extra. For XGBoost and LightGBM, install onnxmltools too; its converters are
+    then registered with skl2onnx, unless you have registered others.
 
-    The members run in single precision, so a row that is within rounding of `alpha`,
-    of a tie or of a member's own threshold may get another answer. The model is run
-    on `X` and compared with the estimator. A difference gives a warning, or an error
-    if it affects more than a tenth of the rows.
+    A row with a NaN gets the answer of `predict`. If it reaches a step that refuses
+    NaN, a `PowerTransformer` or an `OrdinalEncoder`, the row gets the reject label, and
+    NaN for its probabilities. Infinities are not checked.
+
+    The classifiers run in single precision, as do the steps whose converters know no
+    other. So a row that is within rounding of `alpha`, of a tie or of a member's own
+    threshold may get another answer. The model is run on `X` and compared with the
+    estimator. Another label, or a probability that moves by over 0.001, gives a
+    warning, or an error if it affects more than a tenth of the rows.
+
+    A text vectorizer needs a locale where the model runs: `C.UTF-8` if it was exported
+    on Linux, and otherwise `en_US.UTF-8`. With the default `token_pattern`, ONNX splits
+    words at letters outside ASCII, so fit such text with a pattern like `"[^ ]+"`.
 
     Parameters
     ----------
@@ -72,7 +90,8 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
     -------
     onnx.ModelProto
         Its output "label" is what `predict` gives, and "probabilities" is what
-        `predict_proba` gives.
+        `predict_proba` gives. Boolean labels come as 0 and 1 if a row can be rejected.
+        The metadata "classes" and "reject_label" hold JSON.
 
     Examples
     --------
@@ -95,7 +114,8 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
     """
     _check_packages()
     view = _exportable_view(estimator)
-    labels = _labels(view)
+    register_boosters()
+    _as_tensor(view.labels)  # before a member is blamed for such labels
     for name, member in itertools.compress(view.members.items(), view.is_active):
         _refuse_python(name, member)  # before it is asked, which may cost money
 
@@ -110,16 +130,29 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
             "LearnedSoftVote, GreedySelection, and not a subclass with its own support."
         )
     columns = _add_transformers(graph, view.steps, graph.columns(), "the Pipeline")
-    by_member = _add_members(graph, view, columns, outputs)
+    by_member, cause = _add_members(graph, view, columns, outputs)
     answer, proba = add_answers(
         by_member, form, view.is_active, view.decision, outputs.holds_votes
     )
+    classes = view.panel.classes
+    reject_label = view.combiner.reject_label_
+    labels = view.labels
+    if graph.need_numbers:
+        labels = with_reject_label(classes, reject_label)
+        is_refused = graph.has_refused_nan()
+        rows = graph.op("Squeeze", is_refused, [1])
+        answer = graph.op("Where", rows, len(classes), answer)
+        proba = graph.op("Where", is_refused, np.nan, proba)
+    labels = _as_tensor(labels)
     graph.alias(graph.op("Gather", labels, answer), "label")
     graph.alias(proba, "probabilities")
     model = graph.model(
         {"label": labels, "probabilities": view.panel.frequencies[None]}
     )
-    _check_model(model, graph.inputs, estimator, X)
+    *names, reject_label = with_reject_label(classes, reject_label).tolist()
+    model.metadata_props.add(key="classes", value=json.dumps(names))
+    model.metadata_props.add(key="reject_label", value=json.dumps(reject_label))
+    _check_model(model, graph.inputs, estimator, X, cause)
     return model
 
 
@@ -160,8 +193,7 @@ def _exportable_view(estimator: Any) -> View:
     return view
 
 
-def _labels(view: View) -> Array:
-    labels = view.labels
+def _as_tensor(labels: Array) -> Array:
     if kind_of(labels[0]) == "text":
         return labels.astype(object)
     if labels.dtype == object:
@@ -192,23 +224,30 @@ def _check_changes(owner: str, is_changed: Mask, way_out: str) -> str:
     return message
 
 
-def _check_model(model: Any, inputs: dict[str, Array], estimator: Any, X: Data) -> None:
+def _check_model(
+    model: Any, inputs: dict[str, Array], estimator: Any, X: Data, cause: str
+) -> None:
     label, proba = run_model(model, inputs)
     is_changed = _are_changed(label, estimator.predict(X))
     is_changed |= _are_changed(proba, estimator.predict_proba(X))
-    message = _check_changes("The estimator", is_changed, _SINGLE_PRECISION)
+    message = _check_changes("The estimator", is_changed, cause)
     if is_changed.any():
         warn(message, QualityWarning)
+
+
+def _flattened(steps: Iterable[Any]) -> Iterator[Any]:
+    """List the transformers in some steps, which may be Pipelines."""
+    for step in steps:
+        yield from _flattened(steps_before(step))
+        if is_transformer(last := final_estimator(step)):
+            yield last
 
 
 def _add_transformers(
     graph: Graph, steps: Iterable[Any], X: Columns, place: str
 ) -> Columns:
-    """Pass X through some steps, which may be Pipelines, and give the last's output."""
-    for step in steps:
-        X = _add_transformers(graph, steps_before(step), X, place)
-        if is_transformer(last := final_estimator(step)):
-            X = {"X": graph.embed(last, X, place)[0].in_single_precision()}
+    for step in _flattened(steps):
+        X = {"X": graph.embed(step, X, place)[0]}
     return X
 
 
@@ -221,47 +260,85 @@ def _refuse_python(name: str, member: Any) -> None:
         )
 
 
-def _add_members(graph: Graph, view: View, X: Columns, outputs: OutputTable) -> Value:
-    """Give the active members' (members, rows, classes) outputs, if they are right."""
-    expected = {}
+def _add_members(
+    graph: Graph, view: View, X: Columns, outputs: OutputTable
+) -> tuple[Value, str]:
+    """Give the active members' (members, rows, classes) outputs, if they are right.
+
+    With them comes the likeliest cause of any answer that differs in the end.
+    """
     parts = []
+    cause = _SINGLE_PRECISION
     for member in np.flatnonzero(view.is_active).tolist():
-        own = outputs.by_member[member]
+        name = view.panel.names[member]
+        place = f"member {name!r}"
+        expected = outputs.by_member[member]
         if outputs.holds_votes:
-            own = 1.0 * (own[:, None] == np.arange(outputs.n_classes))
-        added = _add_member(graph, view, member, X, own)
-        expected[added.name] = own
+            expected = 1.0 * (expected[:, None] == np.arange(outputs.n_classes))
+        steps, final = _taken_apart(view.members[name])
+        given = _add_transformers(graph, steps, X, place)
+        label, scores, *_ = graph.embed(final, given, place)
+        added = _as_output(view, member, final.classes_, label, scores, expected)
         parts.append(graph.op("Unsqueeze", added, [0]))
-    names = itertools.compress(view.members, view.is_active)
-    found = run_model(graph.model(expected), graph.inputs)
-    for name, is_changed in zip(
-        names, map(_are_changed, found, expected.values()), strict=True
-    ):
-        _check_changes(f"Member {name!r}", is_changed, _BAD_CONVERTER)
-    return graph.op("Concat", *parts, axis=0)
+
+        (found,) = run_model(graph.model({added.name: expected}), graph.inputs)
+        is_changed = _are_changed(found, expected)
+        if is_changed.any():
+            cause = _blame([*view.steps, *steps], final, given, label, scores)
+            _check_changes(f"Member {name!r}", is_changed, cause)
+            cause = f"Member {name!r} differs. {cause}"
+    return graph.op("Concat", *parts, axis=0), cause
 
 
-def _add_member(
-    graph: Graph, view: View, member: int, X: Columns, expected: Floats
-) -> Value:
-    """Give one member's (rows, classes) scores, or its votes as ones."""
+def _taken_apart(member: Any) -> tuple[list[Any], Any]:
+    """Give a member's steps, and the classifier that they lead to."""
+    steps = list(steps_before(member))
+    final = final_estimator(member)
+    if isinstance(final, LabelEncodedClassifier):
+        later, final = _taken_apart(final.estimator_)
+        steps += later
+    return steps, final
+
+
+def _blame(
+    steps: list[Any], final: Any, X: Columns, label: Value, scores: Value
+) -> str:
+    """Tell whether a member differs by its own converter, or by what it is given."""
+    if not steps:
+        return _BAD_CONVERTER
+    if hasattr(final, "predict_proba"):
+        is_changed = _are_changed(scores.sample, final.predict_proba(X["X"].sample))
+    else:
+        is_changed = _are_changed(label.sample, final.predict(X["X"].sample))
+    if is_changed.any():
+        return _BAD_CONVERTER
+    names = ", ".join(type(step).__name__ for step in _flattened(steps))
+    return (
+        f"{type(final).__name__} itself converts exactly, but the steps before it "
+        f"({names}) give other values in ONNX. Mostly they ran in single precision, "
+        "which moves rows across a tree's splits. Trees need no scaler, so put it in a "
+        "Pipeline with only the members that do, and fit again. Or apply the steps "
+        "yourself, and export what follows them."
+    )
+
+
+def _as_output(
+    view: View, member: int, own: Array, label: Any, scores: Any, expected: Floats
+) -> Any:
+    """Give a member's (rows, classes) scores, or its votes as ones.
+
+    Its converter answers in the classes ``own``, which may be codes.
+    """
+    graph = label.graph
     panel = view.panel
-    name = panel.names[member]
     level = panel.levels[member] if panel.levels else view.rule.level
-    place = f"member {name!r}"
-    X = _add_transformers(graph, steps_before(view.members[name]), X, place)
-    final = final_estimator(view.members[name])
+    final = final_estimator(view.members[panel.names[member]])
     # A class that the combiner does not know has no column, and so is a missing vote.
     codes = Codec(panel.classes).encode(as_array(final.classes_))
     columns = np.arange(len(panel.classes))
-    while isinstance(final, LabelEncodedClassifier):
-        X = _add_transformers(graph, steps_before(final.estimator_), X, place)
-        final = final_estimator(final.estimator_)
-    label, scores, *_ = graph.embed(final, X, place)
-
     if level == "label":
         is_text = label.sample.dtype == object
-        keys = as_array(final.classes_).astype(object if is_text else np.int64).tolist()
+        keys = as_array(own).astype(object if is_text else np.int64).tolist()
         votes = graph.op(
             "LabelEncoder",
             graph.op("Reshape", label, [-1, 1]),

@@ -1,6 +1,7 @@
 """An exported model, run in onnxruntime, answers as the estimator does."""
 
 import itertools
+import json
 
 import pytest
 
@@ -13,8 +14,6 @@ import polars as pl
 import pyarrow as pa
 from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose, assert_array_equal
-from onnxmltools.convert.lightgbm.operator_converters.LightGbm import convert_lightgbm
-from onnxmltools.convert.xgboost.operator_converters.XGBoost import convert_xgboost
 from onnxruntime import InferenceSession
 from scipy import sparse
 from skl2onnx import update_registered_converter
@@ -25,17 +24,36 @@ from skl2onnx.operator_converters.linear_classifier import (
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import BaggingClassifier, RandomForestClassifier, VotingClassifier
+from sklearn.ensemble import (
+    AdaBoostClassifier,
+    BaggingClassifier,
+    ExtraTreesClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    VotingClassifier,
+)
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
-from sklearn.impute import SimpleImputer
+from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import LogisticRegression, Perceptron, RidgeClassifier
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline, make_union
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import (
+    Binarizer,
+    FunctionTransformer,
+    MaxAbsScaler,
+    MinMaxScaler,
+    OneHotEncoder,
+    PowerTransformer,
+    RobustScaler,
+    StandardScaler,
+)
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
@@ -91,7 +109,7 @@ def assert_exports(estimator, sample=X[:20], rows=X_NEW, inputs=None, atol=1e-5)
     label, proba = run(to_onnx(estimator, sample), inputs or {"X": rows})
     expected = estimator.predict(rows)
     assert_array_equal(label, expected)
-    assert label.dtype == (object if expected.dtype.kind == "U" else expected.dtype)
+    assert (label.dtype == object) == (expected.dtype.kind in "UO")
     assert_allclose(proba, estimator.predict_proba(rows), rtol=0, atol=atol)
     assert_array_equal(proba.argmax(1), estimator.predict_proba(rows).argmax(1))
     return label
@@ -204,7 +222,8 @@ def test_labels_come_out_as_predict_gives_them(labels, reject_label):
     members = [("logistic", LogisticRegression()), ("forest", forest(5))]
     combiner = VotingCombiner(members, reject_label=reject_label)
     assert_exports(combiner.fit(X, np.asarray(labels)[Y]))
-    assert_exports(combiner.set_params(alpha="unanimity"))
+    label = assert_exports(combiner.set_params(alpha="unanimity"))
+    assert label.dtype in (object, combiner.predict(X_NEW).dtype)
 
 
 def forest(n_trees, seed=0):
@@ -288,15 +307,153 @@ def register(classifier, converter):
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("combiner", [VotingCombiner, SoftVoteCombiner])
-def test_boosters_with_their_converters_registered(combiner, n_classes):
-    register(XGBClassifier, convert_xgboost)
-    register(LGBMClassifier, convert_lightgbm)
+def test_boosters_need_no_registering(combiner, n_classes):
     members = [
         ("xgboost", XGBClassifier(n_estimators=5, n_jobs=1)),
         ("lightgbm", LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1)),
         *pool()[:1],
     ]
     assert_exports(combiner(members).fit(X, WORDS[Y % n_classes]))
+
+
+def xgboost():
+    return XGBClassifier(n_estimators=10, n_jobs=1)
+
+
+@pytest.mark.parametrize("names", [["size (cm)", "legs", "tame"], ["f2", "f0", "f1"]])
+@pytest.mark.parametrize("member", [xgboost(), CalibratedClassifierCV(xgboost(), cv=2)])
+@pytest.mark.parametrize("labels", [np.arange(3), WORDS], ids=["codes", "words"])
+def test_xgboost_fitted_on_a_frame(member, names, labels):
+    columns = X[:, 0], X[:, 1].round().astype(int), X[:, 2] > 0
+    frame = pd.DataFrame(dict(zip(names, columns, strict=True)))
+    inputs = {name: frame[[name]].to_numpy() for name in frame}
+    combiner = SoftVoteCombiner([("xgboost", member)]).fit(frame, labels[Y])
+    assert_exports(combiner, frame, frame, inputs)
+    assert combiner.estimators_[0].feature_names_in_.tolist() == names
+
+
+GRID = (X * 3).round() / 10  # values repeat, so XGBoost's splits fall right on them
+
+
+@pytest.mark.parametrize(
+    ("scaler", "rows"),
+    [
+        (StandardScaler(), GRID),
+        (StandardScaler(), GRID.astype(np.float32)),
+        (StandardScaler(), (GRID * 10).astype(int)),
+        (MinMaxScaler(), GRID),
+        (MaxAbsScaler(), GRID),
+        (RobustScaler(), GRID),
+        (make_column_transformer((StandardScaler(), [0, 1]), (PCA(), [2, 3])), GRID),
+    ],
+)
+def test_a_scaler_before_xgboost_moves_no_row_across_a_split(scaler, rows):
+    combiner = SoftVoteCombiner([("xgboost", xgboost()), *pool()[:1]])
+    assert_exports(make_pipeline(scaler, combiner).fit(rows, Y), rows, rows)
+
+
+def test_steps_that_round_are_blamed_and_both_ways_out_work():
+    steps = make_pipeline(SimpleImputer(), StandardScaler())  # ONNX imputes in float32
+    members = [("xgboost", xgboost()), ("logistic", LogisticRegression())]
+    around = make_pipeline(steps, SoftVoteCombiner(members)).fit(GRID, Y)
+    message = r"XGBClassifier itself .*\(SimpleImputer, StandardScaler\).*single prec"
+    with pytest.raises(ValueError, match=message):
+        to_onnx(around, GRID)
+    prepared = steps.transform(GRID)
+    assert_exports(around[1], prepared, prepared)
+    members[1] = "logistic", scaled(LogisticRegression())
+    inside = make_pipeline(SimpleImputer(), SoftVoteCombiner(members))
+    assert_exports(inside.fit(GRID, Y), GRID, GRID)
+
+
+def test_a_scaler_is_not_blamed_for_a_wrong_converter():
+    combiner = scaled(SoftVoteCombiner([("lda", LinearDiscriminantAnalysis())]))
+    with pytest.raises(ValueError, match=r"'lda'.*Its converter is at fault"):
+        to_onnx(combiner.fit(X, Y % 2), X)
+
+
+def with_gaps(rows):
+    return np.where(np.random.default_rng(0).random(rows.shape) < 0.1, np.nan, rows)
+
+
+@pytest.mark.parametrize("train", [X, with_gaps(X)], ids=["clean", "gaps"])
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    "member",
+    [
+        forest(5),
+        scaled(DecisionTreeClassifier(random_state=0)),
+        ExtraTreesClassifier(5, random_state=0),
+        BaggingClassifier(n_estimators=3, random_state=0),
+        CalibratedClassifierCV(forest(3), cv=2),
+        CalibratedClassifierCV(make_pipeline(SimpleImputer(), GaussianNB()), cv=2),
+        HistGradientBoostingClassifier(max_iter=3),
+        xgboost(),
+        make_pipeline(SimpleImputer(), LogisticRegression()),
+        OneVsRestClassifier(RandomForestClassifier(5, max_depth=3, random_state=0)),
+    ],
+    ids=lambda member: type(member).__name__,
+)
+def test_a_row_with_a_nan_gets_the_answer_of_predict(member, n_classes, train):
+    combiner = SoftVoteCombiner([("member", member)]).fit(train, Y % n_classes)
+    assert_exports(combiner, X[:20], with_gaps(X_NEW))
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        LogisticRegression(),
+        scaled(KNeighborsClassifier()),
+        make_pipeline(Binarizer(), forest(3)),
+        make_pipeline(make_union(PCA(2), SimpleImputer()), forest(3)),
+        CalibratedClassifierCV(GaussianNB(), cv=2),
+        AdaBoostClassifier(DecisionTreeClassifier(max_depth=2), n_estimators=2),
+    ],
+    ids=["logistic", "neighbours", "binarizer", "union", "calibrated", "boosted"],
+)
+@pytest.mark.parametrize("labels", [WORDS, np.array([0, 1, 1])])
+def test_a_row_that_predict_refuses_gets_the_reject_label(member, labels):
+    combiner = VotingCombiner([("forest", forest(3)), ("member", member)])
+    rows = with_gaps(X_NEW)
+    is_whole = ~np.isnan(rows).any(axis=1)
+    with pytest.raises(ValueError, match="NaN"):
+        combiner.fit(X, labels[Y]).predict(rows)
+    label, proba = run(to_onnx(combiner, X[:20]), {"X": rows})
+    assert_array_equal(label[is_whole], combiner.predict(rows[is_whole]))
+    assert set(label[~is_whole]) == {combiner.reject_label_}
+    assert_array_equal(np.isnan(proba).all(axis=1), ~is_whole)
+
+
+def test_a_nan_that_a_converter_would_turn_into_zero_is_rejected():
+    model = make_pipeline(PowerTransformer(), VotingCombiner([("forest", forest(3))]))
+    rows = with_gaps(X_NEW)
+    label, _ = run(to_onnx(model.fit(X, Y), X[:20]), {"X": rows})
+    is_whole = ~np.isnan(rows).any(axis=1)
+    assert_array_equal(label, np.where(is_whole, model.predict(rows), -1))
+
+
+def test_only_a_nan_that_no_step_fills_is_rejected():
+    prepare = make_column_transformer((SimpleImputer(), [0]), (StandardScaler(), [1]))
+    model = make_pipeline(prepare, VotingCombiner(pool())).fit(X, Y)
+    rows = np.where(np.eye(3, 6), np.nan, X[:3])  # filled, passed on, and dropped
+    label, _ = run(to_onnx(model, X), {"X": rows})
+    filled, dropped = model.predict(rows[::2])
+    assert label.tolist() == [filled, -1, dropped]
+
+
+@pytest.mark.parametrize(
+    ("labels", "reject_label"), [(WORDS, "ask"), ([3, 5, 8], -1), ([0, 1, 2], 0.5)]
+)
+def test_the_metadata_holds_the_classes_and_the_reject_label(labels, reject_label):
+    combiner = VotingCombiner(pool(), reject_label=reject_label)
+    model = to_onnx(combiner.fit(X, np.asarray(labels)[Y]), X[:20])
+    stored = InferenceSession(model.SerializeToString()).get_modelmeta()
+    assert {
+        key: json.loads(text) for key, text in stored.custom_metadata_map.items()
+    } == {
+        "classes": list(labels),
+        "reject_label": reject_label,
+    }
 
 
 @pytest.mark.parametrize("make_frame", [pd.DataFrame, pl.DataFrame, pa.table])
@@ -357,7 +514,9 @@ def test_a_member_with_no_say_is_left_out(rule):
 
     def wrong(rows):  # a function could not be converted
         assert not is_fitted
-        return np.roll(np.eye(3)[Y], 1, axis=1) * 0.7 + 0.1
+        proba = good.predict_proba(rows)
+        is_doubtful = proba[np.arange(len(Y)), Y, None] < 0.4
+        return np.where(is_doubtful, np.eye(3)[(Y + 1) % 3], proba)
 
     is_fitted = False
     combiner = Combiner([("wrong", wrong), ("good", good)], rule)
@@ -394,6 +553,7 @@ def with_member(member):
         (with_member(lambda rows: np.zeros(len(rows), int)), "'odd'.*no Python code"),
         (with_member(Judge(lambda row: 0)), "'odd' .Judge.*no Python code"),
         (with_member(DummyClassifier()), "DummyClassifier, in member 'odd', cannot"),
+        (make_pipeline(KNNImputer(), VotingCombiner(pool())), "KNNImputer, in the"),
         (with_member(VotingCombiner(pool())), "VotingCombiner, in member 'odd'"),
         (
             make_pipeline(FunctionTransformer(np.tanh), VotingCombiner(pool())),
