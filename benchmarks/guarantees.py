@@ -22,9 +22,11 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeClassifier
 
 from skcombine import (
+    CascadeClassifier,
     CertifiedAlphaClassifier,
     Combiner,
     Judge,
+    LeastCostClassifierCV,
     VoteTable,
     VotingCombiner,
     WeightedVoteCombiner,
@@ -77,6 +79,93 @@ def certificate(run):
         ]
     title = f"The lowest alpha errs on {error[0]:.1%}; the limit is {MAX_ERROR:.0%}"
     show(title, rows, ["% of trials over it", "mean coverage", "most possible"])
+
+
+def probabilities(n_rows, rng, mix=(0.5, 0.5)):
+    """Draw seven members who see the true class through noise that they half share."""
+    truth = rng.choice(len(mix), n_rows, p=mix)
+    noise = 0.5 * rng.normal(size=(n_rows, 1, len(mix)))
+    noise = noise + 0.87 * rng.normal(size=(n_rows, 7, len(mix)))
+    skill = np.linspace(1.4, 2.2, 7)[:, None]
+    scores = skill * (skill * np.eye(len(mix))[truth, None] + noise) + np.log(mix)
+    return softmax(scores, axis=2), truth
+
+
+def wrapped_certificate(run):
+    """Certify 1% on 10,000 rows, then wrap a cascade around it, or refit its combiner.
+
+    The refit is with a far surer rule. The errors are read from 50,000 other rows.
+    """
+    rng, found = np.random.default_rng(0), []
+    X, y = probabilities(run.size(50_000, 500), rng)
+    for _ in range(run.size(100, 1)):
+        train, truth = probabilities(1000, rng)
+        combiner = Combiner("precomputed", rules.LearnedSoftVote()).fit(train, truth)
+        certified = CertifiedAlphaClassifier(FrozenEstimator(combiner), max_error=0.01)
+        before = certified.fit(*probabilities(10_000, rng)).predict(X)
+        cascade = partial(CascadeClassifier, FrozenEstimator(certified), random_state=0)
+        held_out, _ = probabilities(2000, rng)
+        answers = [
+            before,
+            cascade().fit(held_out).predict(X),
+            cascade(max_changed=0.01).fit(held_out).predict(X),
+        ]
+        combiner.set_params(rule=rules.SoftVote("product")).fit(train, truth)
+        answers.append(certified.predict(X))
+        errors = [np.mean((own != y)[own != -1]) for own in answers]
+        changed = np.mean(np.not_equal(answers, before), axis=1)
+        found.append([errors, np.greater(errors, 0.01), changed])
+    cases = "alone", "in a cascade", "with max_changed=0.01", "after a refit"
+    rows = dict(zip(cases, 100 * np.mean(found, axis=0).T, strict=True))
+    table = show("In percent", rows, ["error", "trials over 1%", "changed"], 2)
+    by_default = table.drop(cases[2]).max()
+    target("% of trials over the limit", by_default["trials over 1%"], at_most=5)
+    target("% of answers changed", by_default["changed"], at_most=0)
+
+
+# The cascade
+
+
+def rare_class(run):
+    """Count the answers of a class at 2% that a cascade changes, at max_changed=0.01.
+
+    Each trial fits the cascade on new rows, and runs it on 20,000 others. Stacking and
+    the cost model stop by imitation, and the others by a forecast.
+    """
+    rng, rows = np.random.default_rng(0), {}
+
+    def draw(n_rows):
+        proba, truth = probabilities(n_rows, rng, mix=(0.98, 0.02))
+        return proba.argmax(axis=2) if name in ("vote", "naive Bayes") else proba, truth
+
+    stored = partial(Combiner, "precomputed")
+    for name, model in {
+        "vote": stored(rules.Vote()),
+        "naive Bayes": stored(rules.NaiveBayes()),
+        "soft vote": stored(rules.SoftVote()),
+        "stacking": stored(rules.Stack()),
+        "cost model": LeastCostClassifierCV(stored(), error_cost={1: 5}),
+    }.items():
+        cascade = CascadeClassifier(FrozenEstimator(model.fit(*draw(5000))))
+        X, _ = draw(run.size(20_000, 500))
+        full = model.predict(X)
+        for n_rows in run.size([300, 2000, 10_000], [300]):
+            found = []
+            for seed in range(run.size(40, 1)):
+                with warnings.catch_warnings(record=True, action="always") as caught:
+                    cascade.set_params(random_state=seed).fit(draw(n_rows)[0])
+                is_changed = cascade.predict(X) != full
+                lost = is_changed[full == 1].mean()
+                found.append(
+                    [cascade.cost_share_, is_changed.mean(), lost, bool(caught)]
+                )
+            rows[f"{name}, {n_rows} rows"] = 100 * np.mean(found, axis=0)
+    columns = ["asked", "changed", "of the rare answers", "warned"]
+    table = show("In percent", rows, columns, 2)
+    target("% of all answers changed", table["changed"].max(), at_most=1)
+    target("% of the rare ones", table["of the rare answers"].max(), at_most=5)
+    unwarned = table.loc[table["warned"] < 50, "of the rare answers"]
+    target("the same, where most fits give no warning", unwarned.max(), at_most=5)
 
 
 # Claims of a gain
@@ -499,11 +588,14 @@ def replies(run):
     rows = [row for log in folder.glob("*.log") for row in log.read_text().splitlines()]
     judge = Judge(str, memory=folder, cache_key="echo")
     assert judge.predict(rows).tolist() == rows
-    print(f"{2 * n_pairs} kills, {len(rows):,} replies, {judge.usage['calls']} lost")
+    counts = {f"{2 * n_pairs} kills": [len(rows), judge.usage["calls"]]}
+    show("Replies", counts, ["stored", "lost"])
 
 
 PARTS = [
     certificate,
+    wrapped_certificate,
+    rare_class,
     claims,
     drift,
     real_drift,

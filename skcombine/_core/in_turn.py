@@ -145,9 +145,8 @@ def settled(
 
 SLACK = 1e-6
 MOST_ROWS_TO_LEARN = 5000
-_WITHIN_ANSWER = (
-    5  # times `max_changed`, the share of one answer's rows that may change
-)
+#: Times `max_changed`, the share of one answer's rows that may change.
+WITHIN_ANSWER = 5
 
 
 def rows_to_bound(max_changed: float) -> float:
@@ -180,23 +179,42 @@ def guesses(guess: Guess, n_stages: int, block: OutputTable) -> Floats:
 
 
 def threshold_for(
-    schedule: Schedule, outputs: OutputTable, answers: Array, max_changed: float
+    schedule: Schedule,
+    outputs: OutputTable,
+    answers: Array,
+    held: Indices,
+    max_changed: float,
 ) -> float:
     """Give the lowest threshold that bounds the changes, in all and within each answer.
 
-    The answers that have too few rows for a bound of their own share one.
+    It rests on the ``held`` rows. The answers that have too few of those for a bound of
+    their own share one. If even that pool is too small, none of its rows may change,
+    held or not.
     """
+    within = WITHIN_ANSWER * max_changed
+    counts = np.bincount(answers[held], minlength=answers.max() + 1)
+    groups = np.where(counts[answers] + 1 >= rows_to_bound(within), answers, -1)
+    risks = _risks(schedule, outputs.block(held), answers[held])
+    highest = [_conformal(risks, max_changed)]
+    for group in np.unique(groups):
+        own = risks[groups[held] == group]
+        if len(own) + 1 >= rows_to_bound(within):
+            highest.append(_conformal(own, within))
+        else:
+            rows = np.flatnonzero(groups == group)
+            highest.append(_risks(schedule, outputs.block(rows), answers[rows]).max())
+    return just_above(max(highest))
+
+
+def _risks(schedule: Schedule, outputs: OutputTable, answers: Array) -> Floats:
+    """Give each row's highest clearance at a stage whose guess is wrong."""
     assert schedule.guess is not None
     risks = np.empty(len(outputs))
     for rows in gen_batches(len(outputs), schedule.most_rows):
         n_stages = len(schedule.can_settle)
         likely, clearance = guesses(schedule.guess, n_stages, outputs.block(rows))
         risks[rows] = clearance.max(axis=0, where=likely != answers[rows], initial=0)
-    within = _WITHIN_ANSWER * max_changed
-    is_common = np.bincount(answers)[answers] + 1 >= rows_to_bound(within)
-    groups = np.where(is_common, answers, -1)
-    highest = [_conformal(risks[groups == own], within) for own in np.unique(groups)]
-    return just_above(max(_conformal(risks, max_changed), *highest))
+    return risks
 
 
 def _conformal(risks: Floats, share: float) -> float:

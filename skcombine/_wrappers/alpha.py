@@ -59,6 +59,11 @@ class TunedAlphaClassifierCV(AlphaMixin, CrossValidatedWrapper):
     judged on the pooled test rows, and among equals the most coverage wins. `fit` takes
     `sample_weight` and `groups`, and passes them on.
 
+    Nested folds decide no better, as `python benchmarks/accuracy.py nesting` shows. The
+    whole estimator is still fitted on each fold under `cv="train"`, if it is a subclass
+    with its own `fit` such as imbalanced-learn's Pipeline, or if the folds differ so in
+    their classes that a rule could tell a row's class from its fold.
+
     Parameters
     ----------
     estimator : combiner, Pipeline ending in one, or FrozenEstimator of either

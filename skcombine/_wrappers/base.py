@@ -58,6 +58,7 @@ from skcombine._sklearn import (
     final_estimator,
     is_ensemble,
     last_step,
+    row_hashes,
 )
 from skcombine._types import Array, Data, Floats, Indices, Mask, Seed
 from skcombine.rules._base import learns
@@ -307,7 +308,11 @@ def holding_out(
 def _refuse_copies(X: Data, y: Array) -> None:
     """Refuse rows that have been through a random oversampler."""
     is_copy = find_originals(X, y) != np.arange(len(y))
-    if is_copy.any():
+    if not is_copy.any():
+        return
+    # Where the other classes' rows repeat too, these may well do so by nature.
+    others = row_hashes(X)[~np.isin(y, y[is_copy])]
+    if len(np.unique(others)) > 0.95 * len(others):
         raise ValueError(
             f"{is_copy.sum():,} rows of {listing(distinct(y[is_copy]))} are copies of "
             "others, as after oversampling, and the guarantee needs independent rows "

@@ -26,6 +26,7 @@ from skcombine._core.combiner import Combiner
 from skcombine._core.fitting import FitData
 from skcombine._core.in_turn import (
     MOST_ROWS_TO_LEARN,
+    WITHIN_ANSWER,
     Prices,
     rows_to_bound,
     split_rows,
@@ -65,8 +66,12 @@ class CascadeClassifier(Wrapper):
     On new rows like those given to `fit`, the expected share of answers that differ
     from the full ensemble's is at most `max_changed`. An abstention counts as an
     answer. The expectation is over the held-out rows too, so one fitted cascade can be
-    somewhat over or under, and less so the more rows it had. The bound is about all
-    rows together: the changes may fall mostly on a rare class.
+    somewhat over or under, and less so the more rows it had.
+
+    Within each answer, the share is at most about five times `max_changed`, so a rare
+    class is kept. At the default, that takes about 20 held-out rows with the answer,
+    and rarer answers share one bound. If there are too few even for that, `fit` warns.
+    A `budget` gives no such protection.
 
     With a `budget`, it keeps to that mean cost of a row instead, and the answers stay
     as close to the full ensemble's as that allows.
@@ -98,11 +103,13 @@ class CascadeClassifier(Wrapper):
         None is equal costs. "time" measures them in `fit`, as the mean of a member's
         share of the time on a batch and its share on single rows, so the order can
         differ from one fit to the next.
-    max_changed : float in [0, 1), default=0.01
-        The share of answers that may differ from the full ensemble's. With 0, a row
-        stops only where its answer cannot change, which is known only for the rules
-        just listed. The same happens, with a warning, if fewer than 1 / `max_changed`
-        rows are held out. Give three times as many or more to save the most.
+    max_changed : float in [0, 1) or "auto", default="auto"
+        The share of answers that may differ from the full ensemble's. "auto" is 0
+        around a `CertifiedAlphaClassifier`, whose error rate then still holds, and 0.01
+        otherwise. With 0, a row stops only where its answer cannot change, which is
+        known only for the rules just listed. The same happens, with a warning, if fewer
+        than 1 / `max_changed` rows are held out. Give three times as many or more to
+        save the most.
     budget : float or None, default=None
         The mean cost of a row, in the units of `member_costs`, or in members if that is
         None. It must cover the cheapest member, and it takes the place of
@@ -190,9 +197,8 @@ class CascadeClassifier(Wrapper):
         return self._fit(X, y, fit_params)
 
     def _check_target(self, X: Data, y: Any) -> tuple[Any, Mask]:
-        return check_target(
-            self, X, y, allow_gaps=True
-        )  # the estimator may refuse them
+        # The estimator may still refuse gaps.
+        return check_target(self, X, y, allow_gaps=True)
 
     def _view(self) -> View:
         view = self._inner_view()
@@ -361,8 +367,9 @@ def _plan(
         plan, _ = fit_imitation(outputs, answers, taught, prices)
     if not len(held):
         return plan
+    _warn_of_rare_answers(view.panel, answers, max_changed)
     schedule = plan.schedule(engine, floors)
-    threshold = threshold_for(schedule, outputs.block(held), answers[held], max_changed)
+    threshold = threshold_for(schedule, outputs, answers, held, max_changed)
     return plan._replace(threshold=threshold)
 
 
@@ -373,6 +380,24 @@ def _warn_of_few_rows(n_rows: int, needed: float) -> None:
             "Under max_changed, a row will stop only where its answer cannot "
             "change; a budget and changed_share_ may be far off. Give more rows, "
             "or raise holdout or max_changed.",
+            QualityWarning,
+        )
+
+
+def _warn_of_rare_answers(panel: Panel, answers: Indices, max_changed: float) -> None:
+    classes = panel.classes
+    within = WITHIN_ANSWER * max_changed
+    needed = rows_to_bound(within) - 1
+    counts = np.bincount(answers, minlength=len(classes))[: len(classes)]
+    can_occur = counts + panel.class_counts > 0
+    is_rare = can_occur & (counts < needed)
+    if is_rare.any() and (n_rare := counts[is_rare].sum()) < needed:
+        warn(
+            f"Only {n_rare} of the {len(answers):,} held-out rows are answered "
+            f"{listing(classes[is_rare])}, and it takes {needed:,.0f} to show that at "
+            f"most {within:.1%} of such answers change. The cascade may lose many of "
+            "them. Give more rows, which need no labels around a FrozenEstimator, or "
+            "set max_changed=0.",
             QualityWarning,
         )
 

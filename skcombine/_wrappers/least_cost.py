@@ -37,7 +37,7 @@ class LeastCostClassifierCV(CrossValidatedWrapper):
     will do. A row is sent for review, and gets `reject_label_`, where that is cheaper
     than the best answer. With neither `reject_cost` nor `min_coverage`, every row is
     answered. `fit` takes `sample_weight` and `groups`, and passes them on. The limit is
-    2,000 classes.
+    2,000 classes. The folds are used as in `TunedAlphaClassifierCV`.
 
     Parameters
     ----------

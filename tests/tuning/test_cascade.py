@@ -287,7 +287,8 @@ def test_the_held_out_rows_are_not_fitted_on():
     trained = Lookup(np.eye(2)[y])
     members = [("spy", Spy()), ("trained", trained)]
     Spy.fits.clear()
-    CascadeClassifier(VotingCombiner(members)).fit(X, y, spy__hint=2 * X.ravel())
+    cascade = CascadeClassifier(VotingCombiner(members), max_changed=0)
+    cascade.fit(X, y, spy__hint=2 * X.ravel())
     (fit,) = Spy.fits
     assert len(trained.asked) == 120
     assert sorted([*fit["X"].ravel(), *trained.asked]) == list(range(400))

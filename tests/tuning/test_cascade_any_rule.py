@@ -311,3 +311,19 @@ def test_a_rare_answer_is_kept_under_both_ways_to_stop(rule):
     ]
     assert np.mean([cascade.predict(rare) != 1 for cascade in cascades]) < 0.07
     assert np.mean([cascade.cost_share_ for cascade in cascades]) < 0.5
+
+
+@pytest.mark.parametrize("rule", [rules.LearnedSoftVote(), rules.Auto()], ids=repr)
+def test_an_answer_too_rare_for_a_bound_keeps_its_rows_and_is_warned_of(rule):
+    random = np.random.default_rng(0)
+    y = (random.random(3000) < 0.025) * 1
+    X = special.expit(2 * random.normal(2.2 * y[:, None], 1.2, (len(y), 5)) - 4.6)
+    combiner = Combiner("precomputed_binary", rule).fit(X, y)
+    for rows in np.split(X, 10):
+        rare = rows[combiner.predict(rows) == 1]
+        with pytest.warns(QualityWarning, match=f"Only {len(rare)} of the 300 .* 19"):
+            cascade = around(combiner, rows)
+        assert set(cascade.predict(rare)) == {1}
+    with warnings.catch_warnings(action="error"):
+        around(combiner, X)
+        around(combiner, X[:300], max_changed=0)

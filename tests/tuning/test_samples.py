@@ -121,3 +121,12 @@ def test_a_guarantee_refuses_an_oversamplers_copies(kind):
         model.fit(X[rows], y[rows])
     model.fit(X, y)
     model.fit(X[:, :3].round(), y)  # rows that repeat by nature
+
+
+@pytest.mark.parametrize("kind", [CertifiedAlphaClassifier, CascadeClassifier])
+def test_a_class_whose_rows_repeat_more_by_nature_is_no_oversampling(kind):
+    random = np.random.default_rng(0)
+    y = (random.random(3000) < 0.3) * 1
+    X = random.poisson(np.where(y, 0.2, 1.5)[:, None], (3000, 6))
+    model = kind(SoftVoteCombiner([("bayes", GaussianNB())]), random_state=0)
+    assert model.fit(X, y).score(X, y) > 0.9
