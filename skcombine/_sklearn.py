@@ -120,7 +120,11 @@ def coded(column: Any) -> tuple[Array, Any]:
     if column.implementation.is_polars():
         return _coded_by_polars(native)
     if column.implementation.is_pyarrow():
-        encoded = native.dictionary_encode().combine_chunks()
+        encoded = native.dictionary_encode()
+        if any(chunk.dictionary.null_count for chunk in encoded.chunks):
+            # Arrow cannot join dictionaries that list a null.
+            encoded = encoded.cast(encoded.type.value_type).dictionary_encode()
+        encoded = encoded.combine_chunks()
         found = encoded.dictionary.to_pylist()
         places = encoded.indices.cast("int32").fill_null(-1).to_numpy()
     elif hasattr(native, "cat"):

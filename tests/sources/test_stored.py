@@ -291,6 +291,13 @@ def frame_of(column, times):
     return pa.table({"none": pa.nulls(len(long)), "ann": long})
 
 
+def test_chunks_whose_categories_list_a_null():
+    chunks = [pa.array(own).dictionary_encode("encode") for own in (WORDS, WORDS[::-1])]
+    votes = VoteTable.from_wide(pa.table({"ann": pa.chunked_array(chunks)}))
+    vote = VotingCombiner("precomputed", classes="votes", alpha=0).fit(votes)
+    assert vote.predict(votes).tolist() == ["b", "reject", "a", "a", "reject", "b"]
+
+
 @pytest.mark.parametrize("times", [1, 200])
 @pytest.mark.parametrize("column", COLUMNS, ids=lambda c: str(getattr(c, "dtype", "")))
 def test_every_ordinary_type_of_column(column, times):
