@@ -249,11 +249,11 @@ class Auto(LearningRule):
         """Measure the scales of the terms, and give their fitted coefficients."""
         levels = np.array(self.levels_)
         votes = table.as_votes()
-        self._rows_to_learn_from(table, weight * (truth >= 0))  # refuses none
         is_telling = self._telling_members(votes, truth, weight)
         truth, weight = with_clear_rows(votes, truth, weight, _CLEAR_ROWS)
         counts = np.bincount(truth.clip(0), weight, table.n_classes).astype(float)
         weight = weight * self._class_weights(table.classes, counts)[truth]
+        self._rows_to_learn_from(table, weight)  # refuses none
         is_small = len(levels) * table.n_classes**2 <= _MOST_TABLE_CELLS
         has_tables = is_small and set(levels) != {"probability"}
         table, truth, weight = merged(table, truth, weight)
@@ -316,7 +316,8 @@ class Auto(LearningRule):
     def _class_weights(self, classes: Array, counts: Floats) -> Floats:
         """Give the weight of a row of each class, from the classes' counts."""
         if is_word(self.class_weight, "balanced"):
-            return counts[counts > 0].mean() / np.where(counts > 0, counts, np.inf)
+            n_seen = np.count_nonzero(counts)
+            return counts.sum() / np.where(counts, counts * n_seen, np.inf)
         given = {} if self.class_weight is None else self.class_weight
         labels = classes.tolist()
         if not (isinstance(given, Mapping) and set(given) <= set(labels)):

@@ -153,11 +153,13 @@ def _minimise(
                 break
             step /= 4
             is_full = False
-        if is_full and loss - new_loss <= ftol * size:
-            return trial
         move = trial - point
         change = (new_slope - slope) * is_free
-        if (curvature := _dot(move, change)) > 0:
+        curvature = _dot(move, change)
+        # A step that barely flattens the slope gains little only because it is short.
+        if is_full and loss - new_loss <= min(ftol * size, 10 * curvature):
+            return trial
+        if curvature > 0:
             history.append((move, change, curvature))
         point, loss, slope = trial, new_loss, new_slope
     return point

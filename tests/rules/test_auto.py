@@ -537,3 +537,25 @@ def test_class_weights_may_cost_accuracy_without_a_warning():
     votes[:, 0] &= votes[:, 2]
     combiner = Combiner("precomputed", rules.Auto(class_weight="balanced"))
     assert combiner.fit(votes, y).score(votes, y) < np.mean(votes[:, 0] == y) - 0.05
+
+
+@pytest.mark.parametrize("weights", [{0: 0, 1: 0}, "balanced"])
+def test_class_weights_that_leave_no_labelled_row(weights):
+    outputs = rules.Outputs([[0, 0], [1, 1], [2, 2]], range(3))
+    sample_weight = [0, 0, 1] if weights == "balanced" else None
+    with pytest.raises(ValueError, match=r"no validation row has .* positive weight"):
+        rules.Auto(class_weight=weights).fit(outputs, [0, 1, -1], sample_weight)
+
+
+@pytest.mark.parametrize("seed", [17, 18])  # on which the first steps are very short
+def test_the_fit_goes_on_under_huge_and_uneven_weights(seed):
+    random = np.random.default_rng(seed)
+    y = random.integers(2, size=40)
+    X = special.expit(2 * y[:, None] - 1 + 2 * random.normal(size=(40, 3)))
+    weight = random.lognormal(7, 3, 40)
+    ours, peers = (
+        log_loss(y, fitted.predict_proba(X), sample_weight=weight)
+        for model in (Combiner("precomputed_binary"), LogisticRegression())
+        for fitted in [model.fit(X, y, sample_weight=weight)]
+    )
+    assert ours < peers + 0.02
