@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from datetime import date, time, timedelta
 from enum import Enum
-from functools import partial
+from functools import cache, partial
 from numbers import Real
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType
@@ -42,6 +42,8 @@ CREATE TABLE IF NOT EXISTS prompts (key TEXT PRIMARY KEY, digest TEXT) WITHOUT R
 _BUILT_IN = {float, int, str, bool}
 _MANY_CELLS = 20
 _PLAIN = str | bytes | Real | Enum
+_FUNCTIONS = FunctionType, type(cache(len))
+_PLACES = {"__name__", "__file__"}  # they change when a script is imported or moved
 
 
 def check_folder(memory: Any) -> Path | None:
@@ -172,10 +174,11 @@ def _prompt_of(function: Any, seen: set[Any]) -> list[Any]:
 
     ``seen`` has the functions that are listed already.
     """
+    # From a decorator, such as one that retries. A partial may name what it wraps too.
+    function = inspect.unwrap(function, stop=lambda inner: isinstance(inner, partial))
     if isinstance(function, partial):
         arguments = function.args, *sorted(function.keywords.items())
         return [_prompt_of(function.func, seen), *_parts(arguments, _PLAIN, seen)]
-    function = inspect.unwrap(function)  # from a decorator, such as one that retries
     if not isinstance(function, FunctionType):  # a method, or an object
         function = getattr(function, "__func__", type(function).__call__)
         function = inspect.unwrap(function)
@@ -217,13 +220,12 @@ def _outer_values(function: Any, used: dict[str, list[Any]]) -> tuple[Any, ...]:
     values = {}
     for name in used["LOAD_GLOBAL"]:
         value = function.__globals__.get(name)
-        is_function = isinstance(value, FunctionType)
-        if not is_function or value.__module__ == function.__module__:
+        if not isinstance(value, _FUNCTIONS) or value.__module__ == function.__module__:
             values[name] = value
     for place, name in enumerate(function.__code__.co_freevars):
         with suppress(ValueError):  # it has no value yet
             values[name] = function.__closure__[place].cell_contents
-    names = values.keys() - used["STORE_GLOBAL"] - set(used["STORE_DEREF"])
+    names = values.keys() - _PLACES - {*used["STORE_GLOBAL"], *used["STORE_DEREF"]}
     return tuple(values[name] for name in sorted(names))
 
 
@@ -236,7 +238,7 @@ def _parts(value: Any, kinds: Any, seen: set[Any]) -> Iterator[Any]:
     elif isinstance(value, tuple):
         for item in value:
             yield from _parts(item, kinds, seen)
-    elif isinstance(value, FunctionType | partial):
+    elif isinstance(value, (*_FUNCTIONS, partial)):
         yield _prompt_of(value, seen)
 
 

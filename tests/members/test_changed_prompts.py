@@ -7,6 +7,7 @@ from skcombine import Judge, VotingCombiner
 SOURCE = '''
 import functools
 
+__file__ = "/here/script.py"
 SYSTEM = "be strict"
 EXAMPLES = ("good", ("bad",))
 text = "a loop variable"
@@ -43,6 +44,11 @@ def make(tone, port):
 function = functools.partial(make("calm", 80), "small", seed=3)
 
 
+@functools.cache
+def cached(row):
+    return len(["remembered", __name__, __file__])
+
+
 class Client:
     def __call__(self, row):
         return len("called")
@@ -77,6 +83,8 @@ def judge_of(source, folder, name="function", **options):
             ]
         ],
         ("lambda row: function(row)", "small", "large"),
+        ("retrying(function)", "small", "large"),
+        ("lambda row: cached(row)", "remembered", "kept"),
         ("Client()", "called", "rung"),
         ("Client().ask", "awaited", "sent"),
     ],
@@ -111,6 +119,14 @@ def test_what_holds_no_prompt_may_change(tmp_path, old, new):
     edited = judge_of(SOURCE.replace(old, new), tmp_path)
     edited.predict(["a", "b"])
     assert edited.usage["calls"] == 0
+
+
+def test_a_script_may_be_moved_or_imported(tmp_path):
+    judge_of(SOURCE, tmp_path, "cached").predict(["a"])
+    moved = '__name__ = "module"' + SOURCE.replace("/here", "/there")
+    judge = judge_of(moved, tmp_path, "cached")
+    judge.predict(["a"])
+    assert judge.usage["calls"] == 0
 
 
 def test_both_ways_out_work(tmp_path):
