@@ -276,8 +276,7 @@ def answer_text(answer: Any) -> Any:
         number = Decimal(text)
         sign = "-" if number < 0 else ""
         return sign + answer_text(format(number.copy_abs(), "f"))
-    is_gap = text in _GAPS or text in ("", "nan") or written in ("None", "NaT")
-    if is_gap and written != "Na":  # that one is sodium
+    if _is_placeholder(written, text, _GAPS):
         return None
     return str(_WORDS.get(text, text))  # an array of numbers holds True as 1
 
@@ -352,7 +351,7 @@ def meaning_of(label: Any) -> Hashable:
     return int(number) if number == number.to_integral() else float(number)
 
 
-_GAPS = {"na", "n/a", "#n/a", "<na>", "null", "?"}
+_GAPS = {None, "", "nan", "na", "n/a", "#n/a", "<na>", "null", "?"}
 #: Beside other words, these may well be classes, as "none" is beside "mild".
 _GAPS_AMONG_NUMBERS = _GAPS | {"none", "nil", "missing", "unknown", "-", "--", "."}
 
@@ -363,13 +362,17 @@ def placeholders(labels: Iterable[Any]) -> list[str]:
     texts = {label: meaning_of(label) for label in labels if isinstance(label, str)}
     words = [meaning for meaning in texts.values() if not isinstance(meaning, Real)]
     gaps = _GAPS
-    if len(words) < len(labels) and {*words} - {None} <= _GAPS_AMONG_NUMBERS:
+    if len(words) < len(labels) and {*words} <= _GAPS_AMONG_NUMBERS:
         gaps = _GAPS_AMONG_NUMBERS
     return [
         text
         for text, meaning in texts.items()
-        if meaning is None or meaning in gaps or text.strip() in ("None", "NaT")
+        if _is_placeholder(text.strip(), meaning, gaps)
     ]
+
+
+def _is_placeholder(written: str, meaning: Any, gaps: Container[Any]) -> bool:
+    return written in ("None", "NaT") or (meaning in gaps and written != "Na")  # sodium
 
 
 def refuse_placeholders(

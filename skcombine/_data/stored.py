@@ -324,14 +324,17 @@ def _holds_ids(name: str, column: Floats, others: Floats) -> bool:
     """Tell ids from scores that are whole numbers, as grades and ranks are."""
     if not (column.max() > 1 and np.all(column == column.round())):
         return False
-    if ID_COLUMN.fullmatch(name):
-        return True
     n_rows = len(column)
-    if n_rows < _MANY_ROWS or len(np.unique(column)) < n_rows or not np.ptp(others):
-        return False
-    # Unlike ranks, ids rise from row to row, or have nothing to do with the others.
+    is_named = bool(ID_COLUMN.fullmatch(name))
+    is_distinct = len(np.unique(column)) == n_rows
+    # Ranks are distinct too, and a "risk_index" is named like an id.
+    is_unclear = is_distinct != is_named and (is_distinct or "index" in name.lower())
+    if not (is_unclear and n_rows >= _MANY_ROWS and np.ptp(others) and np.ptp(column)):
+        return is_named
+    # Unlike scores, ids never fall from row to row, or are unrelated to the others.
     chance = stats.spearmanr(column, others, alternative="greater").pvalue
-    return bool(np.all(np.diff(column) > 0) or (n_rows >= 100 and chance > 0.001))
+    is_unrelated = chance > 0.001 and (is_named or n_rows >= 100)
+    return bool(is_unrelated or np.diff(column).min() >= 0)
 
 
 def _count_left_at_zero(columns: Floats, truth: Indices) -> int:

@@ -521,7 +521,8 @@ def refuse_shifted(table: Data, may_be_cut: bool = False) -> None:
     """
     if index_of(table) is None or min(table.shape) < 3 or any(table.index.names):
         return
-    if table.iloc[:, -1].notna().any() or table.iloc[:, :-1].isna().all().any():
+    *others, last = table.isna().mean()
+    if last < 1 or max(others) ** len(table) > 1e-4:  # it may be empty by chance
         return
     index = table.index
     is_positions = np.array_equal(index, range(len(index))) or (

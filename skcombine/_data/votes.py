@@ -127,7 +127,10 @@ def _advice(codec: Codec, strays: list[Any], share: float) -> str:
 
 
 def refuse_ids_among_votes(votes: OutputTable) -> None:
-    """Refuse a member whose votes are mostly labels that no other member ever gives."""
+    """Refuse a member whose votes are mostly labels that no other member ever gives.
+
+    So are a weak member's among many classes, but others second it now and then.
+    """
     votes = votes.block(slice(_ROWS_TO_TELL))
     rows, members, codes = votes.triples()
     pairs = np.unique(members.astype(np.intp) * votes.n_classes + codes)
@@ -136,7 +139,9 @@ def refuse_ids_among_votes(votes: OutputTable) -> None:
     n_private = np.bincount(users, is_private[used])
     is_alone = is_private[codes] & (votes.votes_per_row()[rows] > 1)
     is_mostly_alone = np.bincount(members, is_alone - 0.5) > 0
-    for member in np.flatnonzero(is_mostly_alone & (n_private >= _FEW_VOTES + 1)):
+    _, _, cells, n_alike = np.unique_all(rows * votes.n_classes + codes)
+    is_mostly_alone &= np.bincount(members, (n_alike[cells] > 1) - 0.1) < 0
+    for member in np.flatnonzero(is_mostly_alone & (n_private > _FEW_VOTES)):
         private = votes.classes[used[is_private[used] & (users == member)]]
         raise ValueError(
             f"Member {votes.member_names[member]!r} mostly gives labels that no other "

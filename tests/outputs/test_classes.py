@@ -58,6 +58,14 @@ def test_an_id_column_does_not_become_classes(contain, ids):
         vote.fit(contain(table.assign(photo=ids)))
 
 
+def test_weak_members_among_many_classes_are_no_ids():
+    random = np.random.default_rng(0)
+    y, *guesses = random.integers(500, size=(4, 100))
+    votes = np.where(random.random((3, 100)) < 0.4, y, guesses).T
+    vote = VotingCombiner("precomputed", classes="votes").fit(votes)
+    assert len(vote.classes_) == len(np.unique(votes))
+
+
 @pytest.mark.parametrize(
     ("votes", "y", "classes"),
     [
@@ -112,3 +120,8 @@ def test_dropping_a_real_share_of_votes_is_reported(combiner):
     with pytest.warns(UserWarning, match=r"drops 25 votes of 'x1'.*'Yes\.'") as caught:
         combiner("precomputed", handle_unknown="missing").fit(votes, y)
     assert sum("drops" in str(warning.message) for warning in caught) == 1
+
+
+def test_sodium_is_no_placeholder():
+    vote = VotingCombiner("precomputed").fit([["Na"], ["K"]], ["Na", "K"])
+    assert vote.classes_.tolist() == ["K", "Na"]

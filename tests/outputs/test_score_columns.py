@@ -269,6 +269,7 @@ def test_zeros_that_members_meant_are_read():
         ("passenger", np.arange(600)),
         ("passenger", np.random.default_rng(1).permutation(600)),
         ("fold", np.arange(600) % 5),
+        ("fold_index", np.arange(600) % 5),
     ],
 )
 def test_an_id_column_is_no_member(name, values):
@@ -280,4 +281,5 @@ def test_an_id_column_is_no_member(name, values):
 def test_ranks_and_grades_are_no_ids():
     table, y = out_of_fold()
     table = table.assign(rank=table["model_0"].rank(), grade=table["model_1"] // 0.1)
+    table["risk_index"] = table["model_0"] // 0.2
     assert Combiner("precomputed_binary").fit(table, y).score(table, y) > 0.99

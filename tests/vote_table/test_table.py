@@ -330,6 +330,11 @@ def test_trailing_commas_that_shift_the_columns():
     assert dense(sheet(text, index_col=False))[0] == ["a", "a", "b"]
 
 
+def test_a_few_rows_on_which_the_last_member_is_absent_have_not_shifted():
+    votes = {"x": ["a", np.nan, "b"], "y": ["a", "b", "b"], "z": np.nan}
+    assert VoteTable.from_wide(pd.DataFrame(votes, [7, 8, 9])).shape == (3, 3)
+
+
 @pytest.mark.parametrize("index", [[1, 2, 1], ["1", "2", "1.0 "]])
 def test_align_does_not_guess_among_rows_that_share_an_id(index):
     votes = VoteTable.from_wide(pd.DataFrame({"x": list("aba")}, index))
