@@ -167,8 +167,9 @@ class WeightedVoteCombiner(Combiner):
         (cast + smoothing)`. With 0, an accuracy of 0 or 1 is moved by half a vote.
     chance_correction : bool, default=True
         Include `log(c - 1)`. Without it, any member under 50% counts against its vote.
-    priors : "uniform", "empirical", array-like or None, default=None
-        The classes' probabilities; None adds no prior term.
+    priors : "uniform", "empirical", dict, array-like or None, default=None
+        The classes' probabilities, by class or as a list in the classes' sorted order.
+        None adds no prior term.
     calibration : {"temperature", "discount", None}, default="temperature"
         Members err together, so the textbook posterior (None) is overconfident.
         "temperature" fits one factor on all evidence, and changes no answer. If the
@@ -273,7 +274,7 @@ class WeightedVoteCombiner(Combiner):
         cv: Any = "auto",
         smoothing: float = 2.0,
         chance_correction: bool = True,
-        priors: ArrayLike | None = None,
+        priors: ArrayLike | dict[Any, float] | None = None,
         calibration: str | None = "temperature",
         shrink_to: str = "auto",
         early_exit: bool = False,
@@ -331,8 +332,9 @@ class NaiveBayesCombiner(Combiner):
         A number is added to every count: 1 is Laplace's rule. With 0, one zero vetoes
         a class, and if all are vetoed those with the fewest zeros compete. "auto" adds
         2c votes to each true class, spread as the member's overall accuracy suggests.
-    priors : "empirical", "uniform", array-like or None, default="empirical"
-        The classes' probabilities; None adds no prior term.
+    priors : "empirical", "uniform", dict, array-like or None, default="empirical"
+        The classes' probabilities, by class or as a list in the classes' sorted order.
+        None adds no prior term.
     calibration : {"temperature", "discount", None}, default="temperature"
         Members err together, so the textbook posterior (None) is overconfident.
         "temperature" damps all evidence and the prior by one fitted factor, and
@@ -431,7 +433,7 @@ class NaiveBayesCombiner(Combiner):
         *,
         cv: Any = "auto",
         smoothing: float | str = "auto",
-        priors: ArrayLike | None = "empirical",
+        priors: ArrayLike | dict[Any, float] | None = "empirical",
         calibration: str | None = "temperature",
         shrink_to: str = "auto",
         silence: str = "ignore",

@@ -46,8 +46,9 @@ class NaiveBayes(PosteriorRule):
         A number is added to every count: 1 is Laplace's rule. With 0, one zero vetoes
         a class, and if all are vetoed those with the fewest zeros compete. "auto" adds
         2c votes to each true class, spread as the member's overall accuracy suggests.
-    priors : "empirical", "uniform", array-like or None, default="empirical"
-        The classes' probabilities; None adds no prior term.
+    priors : "empirical", "uniform", dict, array-like or None, default="empirical"
+        The classes' probabilities, by class or as a list in the classes' sorted order.
+        None adds no prior term.
     calibration : {"temperature", "discount", None}, default="temperature"
         How overconfidence is corrected, as in `WeightedVote`.
     shrink_to : {"auto", "chance", "average"}, default="auto"
@@ -90,7 +91,7 @@ class NaiveBayes(PosteriorRule):
     def __init__(
         self,
         smoothing: float | str = "auto",
-        priors: ArrayLike | None = "empirical",
+        priors: ArrayLike | dict[Any, float] | None = "empirical",
         calibration: str | None = "temperature",
         shrink_to: str = "auto",
         silence: str = "ignore",

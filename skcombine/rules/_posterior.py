@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from skcombine._checks import check_option, check_weights, is_word, show, warn
+from skcombine._checks import check_option, check_weights, is_word, listing, show, warn
 from skcombine._data.outputs import OutputTable, Panel
 from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
@@ -310,7 +310,15 @@ class PosteriorRule(LearningRule):
                 f"class; got {show(self.priors)}."
             )
         labels = classes.tolist()
-        prior = check_weights("priors", self.priors, n_classes, "class", labels)
+        given = self.priors
+        if isinstance(given, dict):
+            if set(given) != set(labels):
+                raise ValueError(
+                    f"priors names {listing(given)}, but needs a probability for each "
+                    f"of {listing(labels)}, and no other."
+                )
+            given = [given[label] for label in labels]
+        prior = check_weights("priors", given, n_classes, "class", labels)
         if abs(prior.sum() - 1) > 0.011:  # thirds may be typed as 0.33
             raise ValueError(
                 f"priors must sum to 1; got {show(prior)}, which sums to "

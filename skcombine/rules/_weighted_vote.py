@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,8 +41,9 @@ class WeightedVote(PosteriorRule):
         (cast + smoothing)`. With 0, an accuracy of 0 or 1 is moved by half a vote.
     chance_correction : bool, default=True
         Include `log(c - 1)`. Without it, any member under 50% counts against its vote.
-    priors : "uniform", "empirical", array-like or None, default=None
-        The classes' probabilities; None adds no prior term.
+    priors : "uniform", "empirical", dict, array-like or None, default=None
+        The classes' probabilities, by class or as a list in the classes' sorted order.
+        None adds no prior term.
     calibration : {"temperature", "discount", None}, default="temperature"
         Members err together, so the textbook posterior (None) is overconfident.
         "temperature" fits one factor on all evidence, and changes no answer. If the
@@ -91,7 +93,7 @@ class WeightedVote(PosteriorRule):
         self,
         smoothing: float = 2.0,
         chance_correction: bool = True,
-        priors: ArrayLike | None = None,
+        priors: ArrayLike | dict[Any, float] | None = None,
         calibration: str | None = "temperature",
         shrink_to: str = "auto",
     ) -> None:

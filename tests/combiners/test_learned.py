@@ -131,6 +131,10 @@ def test_priors(combiner):
     assert_allclose(prior(None), [1 / 3] * 3)
     assert_allclose(prior([0.2, 0.8, 0]), [0.2, 0.8, 0])
     assert_allclose(prior(pd.Series({2: 0.5, 0: 0.3, 1: 0.2})), [0.3, 0.2, 0.5])
+    assert_allclose(prior({2: 0.5, 0: 0.3, 1: 0.2}), [0.3, 0.2, 0.5])
+    for wrong in [{0: 0.5, 1: 0.5}, {0: 0.3, 1: 0.2, "2": 0.5}]:
+        with pytest.raises(ValueError, match=r"priors names .* each of 0, 1, 2"):
+            prior(wrong)
 
 
 @each_learned
