@@ -197,7 +197,7 @@ def warn_of_similar_ids(argument: str, ids: Collection[str]) -> None:
         warn(
             f"The {argument} ids {pair} differ only in letter case, letter form or "
             "leading zeros, and are kept apart. If they are the same, clean that "
-            "column, as with .str.lower()."
+            "column, as with .str.lower() or .str.lstrip('0')."
         )
 
 

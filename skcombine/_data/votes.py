@@ -90,7 +90,8 @@ def settle_unknown(
         warn(
             f"handle_unknown='missing' drops {dropped.total():,} votes of "
             f"{listing(losers)}, most often {commonest}. The classes are "
-            f"{listing(codec.classes)}. {_IF_A_CLASS}"
+            f"{listing(codec.classes)}. {_IF_A_CLASS} If it means no vote, replace "
+            "it with None to end this warning."
         )
 
 
@@ -111,6 +112,12 @@ def _advice(codec: Codec, strays: list[Any], share: float) -> str:
         return (
             "A stored table holds plain labels. Give their confidences in a second "
             "one, as in VoteTable.from_wide(labels, confidence=confidences)."
+        )
+    has_fractions = any(isinstance(stray, float) and stray % 1 for stray in strays)
+    if has_fractions and share > 0.5:
+        return (
+            "If each column is one member's probability of the second of two classes, "
+            f"use estimators='precomputed_binary'. {NOT_LABELS} {NOT_VOTES}"
         )
     advice = (
         f"{_IF_A_CLASS} {NOT_LABELS} One probability for each member is stored with "

@@ -160,8 +160,8 @@ class Batch:
             sample = ", ".join(reply for reply, _ in unparsed.most_common(3))
             lines.append(
                 f"The unparsed replies include {sample}. Change parse to read them, or "
-                "to give NaN where no vote is meant. To ask again about stored replies "
-                "that are empty or None, set reask=True."
+                "to give NaN where no vote is meant. To ask again where a stored reply "
+                "is unparsed, give the Judge reask=True."
             )
         if errors := [v.error for v in verdicts if v.error is not None]:
             text = "".join(traceback.format_exception_only(errors[0])).strip()

@@ -147,7 +147,7 @@ class Replies:
                 f"The function of {self.judge!r} has changed since its replies were "
                 f"stored in {self.folder}, so they may be from another prompt or "
                 "model. To ask again, give it a new cache_key. If the change does not "
-                "affect the replies, run it once with on_change='reuse'."
+                "affect the replies, give the Judge on_change='reuse' for one run."
             )
         with suppress(sqlite3.OperationalError):  # it is read-only
             database.execute("UPDATE prompts SET digest = ? WHERE key = ?", values)

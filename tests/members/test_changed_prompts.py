@@ -93,7 +93,7 @@ def test_a_change_is_an_error_before_any_call(tmp_path, name, old, new):
     judge_of(SOURCE, tmp_path, name).predict(["a"])
     judge_of(SOURCE, tmp_path, name).predict(["a"])  # the same again is no change
     changed = judge_of(SOURCE.replace(old, new), tmp_path, name)
-    with pytest.raises(ValueError, match=r"has changed.*new cache_key.*'reuse'"):
+    with pytest.raises(ValueError, match=r"has changed.*new cache_key.*Judge.*'reuse'"):
         changed.predict(["a", "b"])
     assert changed.usage["calls"] == 0
 

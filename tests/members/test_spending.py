@@ -161,6 +161,17 @@ def test_reask_replaces_a_bad_stored_reply_once_in_each_predict(tmp_path, bad, p
     assert seen == [(False, 1), (False, 1), (False, 2), (True, 3), (True, 3)]
 
 
+def test_the_advice_to_reask_covers_any_unparsed_reply(tmp_path):
+    replies = iter(["I cannot tell", "yes"])
+    judge = Judge(
+        lambda row: next(replies), parse={"yes": 1}.get, memory=tmp_path, cache_key="k"
+    )
+    with pytest.raises(ValueError, match="is unparsed, give the Judge reask=True"):
+        judge.predict(["row"])
+    judge.reask = True
+    assert judge.predict(["row"]).tolist() == [1]
+
+
 @pytest.mark.parametrize("n_jobs", [None, 3])
 @pytest.mark.parametrize("wrap", [lambda j: j, lambda j: j.predict, FrozenEstimator])
 @pytest.mark.parametrize(("bad", "message"), [(refuse, "wrong key"), (hex, "none of")])

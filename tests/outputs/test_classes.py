@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from skcombine import (
+    Combiner,
     FreeFormCombiner,
     TunedAlphaClassifierCV,
     VoteTable,
@@ -120,6 +121,16 @@ def test_dropping_a_real_share_of_votes_is_reported(combiner):
     with pytest.warns(UserWarning, match=r"drops 25 votes of 'x1'.*'Yes\.'") as caught:
         combiner("precomputed", handle_unknown="missing").fit(votes, y)
     assert sum("drops" in str(warning.message) for warning in caught) == 1
+    assert any("replace it with None" in str(warning.message) for warning in caught)
+
+
+def test_probabilities_read_as_labels_are_not_offered_as_classes():
+    y = np.array(["fraud", "ok"] * 3)
+    table = pd.DataFrame({"a": [0, 0.8, 0.3, 0.9, 0.6, 1], "b": [0.4, 0.7] * 3})
+    with pytest.raises(ValueError, match="precomputed_binary") as caught:
+        Combiner("precomputed").fit(table, y)
+    assert "classes=" not in str(caught.value)
+    assert Combiner("precomputed_binary").fit(table, y).member_names_[0] == "a"
 
 
 def test_sodium_is_no_placeholder():

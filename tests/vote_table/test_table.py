@@ -135,9 +135,12 @@ def test_what_cannot_be_read(rows, options, message):
         long(rows, **options)
 
 
-@pytest.mark.parametrize("ids", [("Ann", "ann"), ("007", "7")])
-def test_ids_that_may_be_one(ids):
-    with pytest.warns(UserWarning, match=f"'{ids[0]}' and '{ids[1]}' differ only"):
+@pytest.mark.parametrize(
+    ("ids", "cure"), [(("Ann", "ann"), "lower"), (("007", "7"), "lstrip")]
+)
+def test_ids_that_may_be_one(ids, cure):
+    message = f"'{ids[0]}' and '{ids[1]}' differ only.*{cure}"
+    with pytest.warns(UserWarning, match=message):
         assert long([(1, name, "a") for name in ids]).shape == (1, 2)
 
 
