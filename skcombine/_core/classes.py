@@ -30,7 +30,7 @@ from skcombine._sklearn import as_array, check_same_length, count_rows, index_of
 from skcombine._types import Array, Data, Mask
 from skcombine.rules._base import Rule, abilities_of, learns
 
-_IN_EVERY_FOLD = 10  # rows of a class
+_MANY_MINUS_ONES = 10
 
 
 def settle_classes(
@@ -72,9 +72,10 @@ def settle_classes(
         return classes
     classes = with_declared(y, declared)
     refuse_placeholders_in_y(y, declared, members)
-    if 0 < len(known) == len(members) and may_be_unlabelled(classes, declared, members):
+    all_know_classes = 0 < len(known) == len(members)
+    if all_know_classes and may_be_unlabelled(y, classes, declared, members):
         refuse_unlabelled()
-    is_left_out = declared is not None and may_be_unlabelled(classes, declared, {})
+    is_left_out = declared is not None and may_be_unlabelled(y, classes, declared, {})
     if is_left_out and needs_fitting(members):
         warn(
             "y has the label -1, but classes= leaves it out, so it may mean "
@@ -116,32 +117,39 @@ def refuse_placeholders_in_y(y: Array, declared: Any, members: Members) -> None:
         refuse_placeholders("y", set(y.tolist()), LIST_THE_CLASSES, known)
 
 
-def may_be_unlabelled(classes: Array, declared: Any, members: Members) -> bool:
+def _has_many_minus_ones(y: Any) -> bool:
+    """Tell a -1 from a class so rare that a fold may lack it, or the votes for it."""
+    return bool(np.count_nonzero(y == -1) >= _MANY_MINUS_ONES)
+
+
+def refuse_stray_minus_one(y: Array, classes: Array) -> None:
+    """Refuse a -1 on many rows, if it is none of a fitted combiner's classes."""
+    if len(classes) > 1 and _has_many_minus_ones(y) and -1 not in classes:
+        refuse_unlabelled()
+
+
+def may_be_unlabelled(y: Any, classes: Array, declared: Any, members: Members) -> bool:
     """Tell a -1 beside two other classes that only a member's vote can bear out.
 
     ``members`` are as the user gave them: one that is fitted here learns the -1.
     """
-    if len(classes) < 3 or -1 not in classes.tolist() or needs_fitting(members):
+    if len(classes) < 3 or not _has_many_minus_ones(y) or needs_fitting(members):
         return False
     return -1 not in _named_classes(declared, members)
 
 
-def sure_classes(classes: Array, y: Any, declared: Any, members: Members) -> Array:
-    """Leave out such a -1 of y, so that a wrapper does not declare it for the user.
-
-    One on only a few rows stays, since a fold may lack it or the votes for it.
-    """
-    is_doubtful = may_be_unlabelled(classes, declared, members)
-    is_common = is_doubtful and np.sum(y == -1) >= _IN_EVERY_FOLD
-    return classes[classes != -1] if is_common else classes
+def sure_classes(y: Any, classes: Array, declared: Any, members: Members) -> Array:
+    """Leave out such a -1, so that a wrapper does not declare it for the user."""
+    is_doubtful = may_be_unlabelled(y, classes, declared, members)
+    return classes[classes != -1] if is_doubtful else classes
 
 
-def has_unchecked_minus_one(combiner: Any, rule: Rule) -> bool:
+def has_unchecked_minus_one(combiner: Any, rule: Rule, y: Any) -> bool:
     """Tell a fitted combiner that made a class of such a -1 and asked no member."""
     members = active_members(combiner.estimators)
     declared = declared_classes(combiner.classes, rule)
     asked_nobody = bool(members) and not learns(rule)
-    return asked_nobody and may_be_unlabelled(combiner.classes_, declared, members)
+    return asked_nobody and may_be_unlabelled(y, combiner.classes_, declared, members)
 
 
 def declared_classes(declared: Any, rule: Rule) -> Any:

@@ -274,6 +274,8 @@ def _better_order(scores: Floats, truth: Indices) -> tuple[Indices, int]:
     if not is_clear or is_homeless.any():
         return order, int(len(moved) > 0)
     is_proven = n_then > 4 * n_now and gains.sum() ** 2 > needed * (gains @ gains)
+    # A member that is merely bad spreads its errors over all the other classes.
+    is_proven &= n_then > 1.5 * (len(votes) - n_now) / (len(order) - 1)
     return order, _PROVEN if is_proven else _CLEAR
 
 
@@ -362,31 +364,30 @@ def _association(cells: Floats, labels: Floats) -> float:
     return float(np.sum((labels @ cells).clip(0) ** 2 / noise))
 
 
-def warn_of_unvoted_classes(
-    outputs: OutputTable, truth: Indices, reads_silence: bool, may_be_unlabelled: bool
-) -> None:
-    """Warn about a class that has no votes, unless silence may stand for it.
-
-    Refuse it if it is a -1 that ``may_be_unlabelled``.
-    """
+def _are_unvoted(outputs: OutputTable) -> Mask:
+    """Mark the classes that have no vote, or no score but 0."""
     if outputs.holds_votes:
-        n_votes = outputs.votes_per_class()
-        is_unvoted = n_votes == 0
-        has_gaps = bool(n_votes.sum() < len(outputs) * len(outputs.member_names))
-    else:
-        is_unvoted = ~np.any(np.abs(outputs.by_member) > 0, axis=(0, 1))
-        has_gaps = False
+        return outputs.votes_per_class() == 0
+    return ~np.any(np.abs(outputs.by_member) > 0, axis=(0, 1))
+
+
+def warn_of_unvoted_classes(
+    outputs: OutputTable, truth: Indices, reads_silence: bool
+) -> None:
+    """Warn about a class that has no votes, unless silence may stand for it."""
+    is_unvoted = _are_unvoted(outputs)
+    if not is_unvoted.any():
+        return
+    has_gaps = outputs.holds_votes and bool(
+        outputs.votes_per_class().sum() < len(outputs) * len(outputs.member_names)
+    )
     n_rows = np.bincount(truth + 1, minlength=outputs.n_classes + 1)[1:]
     if not n_rows.any():  # with no y, a class's votes can only be hiding in the gaps
         n_rows += has_gaps * (len(outputs) // outputs.n_classes)
-    unvoted = dict(
-        zip(outputs.classes[is_unvoted].tolist(), n_rows[is_unvoted], strict=True)
-    )
-    if may_be_unlabelled and -1 in unvoted:
-        refuse_unlabelled()
+    unvoted = zip(outputs.classes[is_unvoted].tolist(), n_rows[is_unvoted], strict=True)
     if suspects := [
         label
-        for label, count in unvoted.items()
+        for label, count in unvoted
         if (count >= _MANY_ROWS and not reads_silence)
         or (has_gaps and str(label).casefold() in _READ_AS_NAN)
     ]:
@@ -396,6 +397,12 @@ def warn_of_unvoted_classes(
             "cross_val_predict(method='predict_proba') renumbers y, and pandas reads "
             "text such as 'None' as NaN unless read_csv is given keep_default_na=False."
         )
+
+
+def refuse_unvoted_minus_one(outputs: OutputTable) -> None:
+    """Refuse the class -1 if no member's output bears it out."""
+    if -1 in outputs.classes[_are_unvoted(outputs)]:
+        refuse_unlabelled()
 
 
 def refuse_unlabelled() -> NoReturn:

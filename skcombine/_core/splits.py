@@ -125,10 +125,13 @@ def find_originals(X: Data, y: Array) -> Indices:
     natural = repeated[largest]
     # Among a few patterns, the share that repeats differs much by chance.
     variance = natural * (1 - natural) * (1 / n_distinct + 1 / n_distinct[largest])
+    # A sampler copies all rows about equally often, and nature has its favourites.
+    is_favourite = n_copies > 5 + 4 * (n_rows / n_distinct)[codes[first]]
     is_oversampled = (
         (repeated - natural > np.maximum(0.2, 3 * np.sqrt(variance)))
         & (n_rows >= n_rows[largest] / 10)
         & (n_distinct >= 3)
+        & (np.bincount(codes[first], is_favourite) == 0)
     )
     return np.where(is_oversampled[codes], first[inverse], np.arange(len(y)))
 

@@ -39,6 +39,7 @@ from skcombine._core.classes import (
 )
 from skcombine._core.diagnostics import (
     refuse_reordered_columns,
+    refuse_unvoted_minus_one,
     warn_of_better_member,
     warn_of_leaks,
     warn_of_lone_labels,
@@ -458,8 +459,8 @@ class Training:
         classes = settle_classes(
             combiner, self.rule, self.members, self.X, self.labels, declared
         )
-        self.doubts_minus_one = self.labels is not None and may_be_unlabelled(
-            classes, declared_classes(declared, self.rule), self.members
+        self.doubts_minus_one = may_be_unlabelled(
+            self.labels, classes, declared_classes(declared, self.rule), self.members
         )
         warn_of_lookalikes(classes)
         self.reject_label = choose_reject_label(combiner.reject_label, classes)
@@ -489,7 +490,9 @@ class Training:
         self.panel, self.members, _, self.reject_label, self.columns = before
         self.is_opaque = has_opaque_input(self.combiner) and not self.reads_outputs
         self._check_target(y, fits_members)
-        self.doubts_minus_one = has_unchecked_minus_one(self.combiner, before.rule)
+        self.doubts_minus_one = has_unchecked_minus_one(
+            self.combiner, before.rule, self.labels
+        )
         refuse_new_classes(self.labels, declared, self.panel.classes)
         if isinstance(self.X, VoteTable):
             self.panel = self.panel._replace(is_crowd=True)
@@ -655,10 +658,10 @@ class Training:
         """Warn of them once the rule knows whether silence stands for one."""
         table = validation.table_for(self.rule)
         if table.covers_y and not self._asks_nobody:
+            if self.doubts_minus_one:
+                refuse_unvoted_minus_one(table)
             reads_silence = abilities_of(self.rule).reads_silence
-            warn_of_unvoted_classes(
-                table, validation.truth, reads_silence, self.doubts_minus_one
-            )
+            warn_of_unvoted_classes(table, validation.truth, reads_silence)
 
 
 def _refuse_one_class(classes: Array, truth: Indices, weight: Floats) -> None:

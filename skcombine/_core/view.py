@@ -17,9 +17,13 @@ from skcombine._core.asking import (
     has_opaque_input,
     refuse_reading_silence,
 )
-from skcombine._core.classes import check_target, has_unchecked_minus_one
+from skcombine._core.classes import (
+    check_target,
+    has_unchecked_minus_one,
+    refuse_stray_minus_one,
+)
 from skcombine._core.cost_decision import Decision
-from skcombine._core.diagnostics import refuse_unlabelled
+from skcombine._core.diagnostics import refuse_unvoted_minus_one
 from skcombine._core.in_turn import UNSETTLED, ask_in_turn, early_exit
 from skcombine._core.members import Members, tags_of
 from skcombine._data.outputs import OutputTable, Panel
@@ -371,17 +375,12 @@ class EnsembleMixin(ClassifierMixin, ABC):
 
     def _predict_for(self: Any, X: Data, truth: Array) -> Array:
         """Predict, and refuse a -1 among the true labels that means "unlabelled"."""
-        if len(self.classes_) < 2 or -1 not in distinct(truth).tolist():
-            return self.predict(X)
-        if -1 not in self.classes_:
-            refuse_unlabelled()
+        refuse_stray_minus_one(truth, self.classes_)
         view = self._view()
-        if not has_unchecked_minus_one(view.combiner, view.rule):
+        if not has_unchecked_minus_one(view.combiner, view.rule, truth):
             return self.predict(X)
         with asking_once(X, len(truth)):
-            n_votes = view.outputs(X).as_votes().votes_per_class()
-            if not n_votes[self.classes_ == -1].any():
-                refuse_unlabelled()
+            refuse_unvoted_minus_one(view.outputs(X))
             return self.predict(X)
 
     def _answered_proba(self: Any, X: Data) -> Floats:

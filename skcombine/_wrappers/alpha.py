@@ -19,9 +19,9 @@ from skcombine._sklearn import final_estimator
 from skcombine._types import Array, Data, Floats, Mask, Seed
 from skcombine._wrappers.base import (
     DecidingWrapper,
+    check_held_out,
     holding_out,
     refuse_chosen_labels,
-    warn_of_seen_rows,
 )
 from skcombine._wrappers.cross_validated import CrossValidatedWrapper, Trial
 from skcombine.exceptions import QualityWarning
@@ -253,7 +253,7 @@ class CertifiedAlphaClassifier(AlphaMixin):
             refuse_chosen_labels(view.outputs(data.X), is_labelled)
             outputs = outputs.block(np.flatnonzero(is_labelled[rows]))
         y = data.y[rows[is_labelled[rows]]]
-        warn_of_seen_rows(fitted, [outputs], y)
+        check_held_out(fitted, outputs, y)
         lead = view.lead(outputs)
         right = outputs.classes[lead.winner] == y
         self.alpha_ = certified_alpha(lead, right, self.max_error, self.confidence)

@@ -20,20 +20,25 @@ from skcombine._core.asking import asking_once
 from skcombine._core.classes import (
     check_target,
     declared_classes,
+    has_unchecked_minus_one,
     refuse_placeholders_in_y,
+    refuse_stray_minus_one,
     sure_classes,
     with_declared,
 )
 from skcombine._core.combiner import Combiner, rule_of
 from skcombine._core.cross_validation import ending_in, skip_frozen_steps, steps_of
-from skcombine._core.diagnostics import refuse_unlabelled, warn_of_leaks
+from skcombine._core.diagnostics import (
+    refuse_unvoted_minus_one,
+    warn_of_leaks,
+)
 from skcombine._core.fitting import FitData
 from skcombine._core.members import (
     Params,
     active_members,
+    answers_from_trained,
     draw_seed,
     fresh_copy,
-    holds_trained,
     inherit_input_tags,
     is_frozen,
     is_precomputed,
@@ -177,13 +182,13 @@ class Wrapper(EnsembleMixin, Estimator):
         if is_word(combiner.classes, "votes"):
             if combiner is template and is_word(combiner.estimators, "precomputed"):
                 classes = classes_in_votes(stored_labels(X), y)
-                combiner.classes = sure_classes(classes, y, None, members)
+                combiner.classes = sure_classes(y, classes, None, members)
         elif y is not None:
             declared = declared_classes(combiner.classes, rule_of(combiner))
             classes = with_declared(y, declared)
             refuse_placeholders_in_y(y, declared, members)
             if declared is None or len(classes) > len(declared):
-                combiner.classes = sure_classes(classes, y, declared, members)
+                combiner.classes = sure_classes(y, classes, declared, members)
         return template
 
 
@@ -212,9 +217,8 @@ def snapshot(fitted: Any) -> Any:
 
 def _compare_classes(y: Array, classes: Array) -> None:
     check_same_kind("y", y[0], "estimator", classes[0])
+    refuse_stray_minus_one(y, classes)
     if strangers := set(distinct(y).tolist()) - set(classes.tolist()):
-        if -1 in strangers and len(classes) > 1:
-            refuse_unlabelled()
         warn(
             f"y has {listing(sorted(strangers))}, but the frozen estimator knows only "
             f"{listing(classes)}. Those rows are errors."
@@ -338,19 +342,15 @@ def refuse_chosen_labels(stored: OutputTable, is_labelled: Mask) -> None:
         )
 
 
-def warn_of_seen_rows(fitted: Any, parts: list[OutputTable], y: Array) -> None:
-    """Warn of members that were trained before, and are too good on these rows."""
-    table = parts[0]
-    members = unwrap(fitted).members
+def check_held_out(fitted: Any, table: OutputTable, y: Array) -> None:
+    """Check outputs that no fit has read, for a stray -1 and for members too good."""
+    view = unwrap(fitted)
+    if has_unchecked_minus_one(view.combiner, view.rule, y):
+        refuse_unvoted_minus_one(table)
     trained = [
         name
-        for name in table.member_names
-        if is_trained(fitted)
-        or is_trained(members.get(name))  # as a stored member is
-        or holds_trained(members[name])
+        for name in table.member_names  # a stored member is None, and so is trained
+        if is_trained(fitted) or answers_from_trained(view.members.get(name))
     ]
-    if trained:
-        if parts[1:]:
-            table = OutputTable(np.hstack([p.by_member for p in parts]), table.panel)
-        truth = Codec(table.classes).encode(y).astype(np.intp)
-        warn_of_leaks(table, truth, np.ones(len(y)), trained)
+    truth = Codec(table.classes).encode(y).astype(np.intp)
+    warn_of_leaks(table, truth, np.ones(len(y)), trained)

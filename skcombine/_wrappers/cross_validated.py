@@ -57,9 +57,9 @@ from skcombine._sklearn import cut_params, final_estimator, final_input, labelle
 from skcombine._types import Array, Data, Floats, Indices, Mask
 from skcombine._wrappers.base import (
     DecidingWrapper,
+    check_held_out,
     fitted_on,
     refuse_chosen_labels,
-    warn_of_seen_rows,
 )
 from skcombine.rules._base import learns
 
@@ -175,7 +175,7 @@ class CrossValidatedWrapper(DecidingWrapper):
             view = unwrap(template)
             whole = view.outputs(X)
             outputs = whole if is_labelled.all() else whole.block(known)
-            warn_of_seen_rows(template, [outputs], y[known])
+            check_held_out(template, outputs, y[known])
             result = FoldResult(known, outputs, self._support(view, outputs))
             return self._learn([result], y, weight, is_labelled, lambda: whole)
         cv = inherited_cv(self.cv, self.estimator)
@@ -299,8 +299,9 @@ class CrossValidatedWrapper(DecidingWrapper):
         self.estimator_ = template.fit(data.X, data.y, **data.params)
         view = unwrap(template)
         if view.members and not learns(view.rule):  # so fit did not ask
-            rows, outputs, _ = zip(*results, strict=True)
-            warn_of_seen_rows(template, [*outputs], data.y[np.concatenate(rows)])
+            cells = np.hstack([result.outputs.by_member for result in results])
+            y = data.y[tested_rows(splits)]
+            check_held_out(template, OutputTable(cells, view.panel), y)
         return results
 
     def _successor(self, template: Any) -> Any:

@@ -12,7 +12,11 @@ from sklearn.datasets import make_classification
 from sklearn.ensemble import StackingClassifier, VotingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import FixedThresholdClassifier, cross_val_predict
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    cross_val_predict,
+    cross_val_score,
+)
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -20,6 +24,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from skcombine import (
     CascadeClassifier,
+    CertifiedAlphaClassifier,
     Combiner,
     Judge,
     SoftVoteCombiner,
@@ -136,12 +141,37 @@ def test_minus_one_that_is_a_class(y, combiner, kind):
     assert model.score(rows, y) == pytest.approx(np.mean(model.predict(rows) == y))
 
 
+@each_kind
+@pytest.mark.parametrize("combiner", [Combiner, VotingCombiner])
+@pytest.mark.filterwarnings("ignore:The rare classes")
+def test_a_rare_minus_one_that_gets_no_vote_is_scored_as_any_class(combiner, kind):
+    members, rows = panel_of(kind, Y)
+    minus_one, other = (
+        cross_val_score(
+            combiner(members),
+            rows,
+            np.where(np.arange(300) < 5, label, Y),
+            error_score="raise",
+        )
+        for label in (-1, -2)
+    )
+    assert_array_equal(minus_one, other)
+
+
+@each_kind
+def test_a_certificate_around_the_plain_vote_refuses_minus_one(kind):
+    members, rows = panel_of(kind, Y)
+    certified = CertifiedAlphaClassifier(VotingCombiner(members), random_state=0)
+    with pytest.raises(ValueError, match=UNLABELLED):
+        certified.fit(rows, PARTLY)
+
+
 def test_checking_minus_one_asks_no_member_twice():
     asked = []
     judge = Judge(lambda row: asked.append(row) or row % 3 - 1)
-    rows = list(range(9))
-    vote = VotingCombiner([("judge", judge)]).fit(rows, [-1, 0, 1] * 3)
-    assert vote.score(rows, [-1, 0, 1] * 3) == 1
+    rows = list(range(30))
+    vote = VotingCombiner([("judge", judge)]).fit(rows, [-1, 0, 1] * 10)
+    assert vote.score(rows, [-1, 0, 1] * 10) == 1
     assert sorted(asked) == rows
 
 

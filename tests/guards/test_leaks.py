@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
@@ -150,10 +151,11 @@ def test_honest_raters_with_few_votes_are_not_accused(seed):
     WeightedVoteCombiner("precomputed").fit(votes, y)
 
 
-def test_a_certificate_on_rows_that_a_member_has_seen():
+@pytest.mark.parametrize("wrap", [lambda frozen: frozen, CalibratedClassifierCV])
+def test_a_certificate_on_rows_that_a_member_has_seen(wrap):
     X, y = noisy_data(800)
     forest = RandomForestClassifier(40, random_state=0).fit(X[:400], y[:400])
-    soft = SoftVoteCombiner([("forest", FrozenEstimator(forest)), pool()[1]])
+    soft = SoftVoteCombiner([("forest", wrap(FrozenEstimator(forest))), pool()[1]])
     certified = CertifiedAlphaClassifier(soft, max_error=0.5, random_state=0)
     with pytest.warns(UserWarning, match="'forest' may have seen.* have not seen"):
         certified.fit(X[:400], y[:400])

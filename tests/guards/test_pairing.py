@@ -85,6 +85,10 @@ def test_members_that_are_only_bad_are_not_refused():
     X[:, :, 3] += X[:, :, 4]
     X[:, :, 4] = 1e-9
     blend.fit(np.roll(X, 1, axis=2), grade)  # each grades one step too high
+    for n_classes in 3, 5:
+        X, y = probabilities(n_classes)
+        X[:, 0] = (1 - X[:, 0]) / (n_classes - 1)  # wrong, but in no one direction
+        assert Combiner("precomputed").fit(X, y).score(X, y) > 0.95
 
 
 VOTES, TRUTH = simulate_votes([0.85, 0.8, 0.75], 300, random_state=0)

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_classification
 from sklearn.frozen import FrozenEstimator
-from sklearn.naive_bayes import GaussianNB
+from sklearn.naive_bayes import BernoulliNB, GaussianNB
 
 from skcombine import (
     CascadeClassifier,
@@ -121,6 +121,16 @@ def test_a_guarantee_refuses_an_oversamplers_copies(kind):
         model.fit(X[rows], y[rows])
     model.fit(X, y)
     model.fit(X[:, :3].round(), y)  # rows that repeat by nature
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.05, 0.1])
+def test_a_class_with_few_symptoms_repeats_by_nature(rate):
+    random = np.random.default_rng(0)
+    is_ill = random.random(1500) < 0.6
+    X = random.random((1500, 20)) < np.where(is_ill, 0.5, rate)[:, None]
+    soft = SoftVoteCombiner([("bayes", BernoulliNB())])
+    certified = CertifiedAlphaClassifier(soft, random_state=0).fit(X, is_ill)
+    assert certified.score(X, is_ill) > 0.95
 
 
 @pytest.mark.parametrize("kind", [CertifiedAlphaClassifier, CascadeClassifier])
