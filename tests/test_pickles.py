@@ -10,6 +10,7 @@ import pytest
 from sklearn.base import clone
 
 from skcombine import CertifiedAlphaClassifier, VotingCombiner, rules
+from skcombine._core.label_encoded import LabelEncodedStep
 from tests.pickles import record
 from tests.pools import (
     PUBLIC_ESTIMATORS,
@@ -20,6 +21,7 @@ from tests.pools import (
 
 FOLDER = Path(record.__file__).parent
 STORED = sorted(FOLDER.glob("format_*/*.pickle"))
+STORED_TYPES = {*PUBLIC_ESTIMATORS, LabelEncodedStep}
 
 
 def load(path):
@@ -45,10 +47,10 @@ def test_the_current_format_is_stored_for_every_estimator():
         stored, _ = load(folder / f"{name}.pickle")
         assert vars(stored).keys() == vars(fresh).keys(), "raise the format version"
         kinds.add(type(stored))
-    assert kinds == set(PUBLIC_ESTIMATORS)
+    assert kinds == STORED_TYPES
 
 
-def test_fitted_state_holds_no_private_class():
+def test_fitted_state_holds_no_private_class_but_the_listed_one():
     named = set()
 
     class Watcher(pickle.Unpickler):
@@ -60,9 +62,10 @@ def test_fitted_state_holds_no_private_class():
 
     for _, estimator, _, _ in record.cases():
         Watcher(io.BytesIO(pickle.dumps(estimator))).load()
-    assert named - set(PUBLIC_RULES) == set(PUBLIC_ESTIMATORS)
+    assert named - set(PUBLIC_RULES) == STORED_TYPES
     assert named >= set(PUBLIC_RULES)
-    assert {found.__module__ for found in named} == {"skcombine", "skcombine.rules"}
+    modules = {found.__module__ for found in named - {LabelEncodedStep}}
+    assert modules == {"skcombine", "skcombine.rules"}
 
 
 def test_a_newer_format_is_a_clear_error():

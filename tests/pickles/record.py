@@ -21,6 +21,7 @@ from skcombine import (
     WeightedVoteCombiner,
     rules,
 )
+from skcombine._core.label_encoded import LabelEncodedStep
 from skcombine.metrics import make_reject_scorer
 from tests.pickles.members import Nearest
 
@@ -60,6 +61,8 @@ def cases():
             SoftVoteCombiner(members, alpha=0.6), max_changed=0.1, random_state=0
         ),
         "label-encoded": LabelEncodedClassifier(Nearest(0)),
+        # What stands in for XGBoost within a member, here around a stable classifier.
+        "label-encoded-step": LabelEncodedStep(Nearest(0)),
     }
     for name, estimator in live.items():
         yield name, estimator.fit(X, y), X[:15], y[:15]
