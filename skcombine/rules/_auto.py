@@ -91,8 +91,9 @@ class Auto(LearningRule):
 
     Keep each member on the scale that it had in `fit`. A batch is refused if over a
     fifth of a member's stored scores or confidences, and more than luck explains, are
-    over twice its largest in `fit`. One outlier never is. There is a warning if the
-    confidences are gone, or if 20 numbers or more have all shrunk to between 0 and 1.
+    over twice its largest in `fit`. A long tail in `fit` raises that limit, and one
+    outlier is never refused. There is a warning if the confidences are gone, or if 20
+    numbers or more have all shrunk to between 0 and 1.
 
     If wrong votes are clearly too often next to the truth in the order of `classes_`,
     the classes are taken as grades, and each member's offset is learned too.

@@ -38,6 +38,7 @@ _CLEAR_GAIN = 0.05  # in correlation with the truth
 _AS_IN_FIT = "Give them as in fit, or call refit_rule on outputs like these."
 _MANY_VOTES = 20
 _FAR = 2  # times the largest number of fit
+_LONG_TAIL = 6  # the largest number over the mean one; a normal sample seldom has more
 _BY_LUCK = 1e-4
 _RAREST = 0.01  # the least share of a class, so that a stray label stops no check
 
@@ -435,6 +436,9 @@ def measure_reach(table: OutputTable, is_score: Mask, is_ranked: Mask) -> Named:
     np.maximum.at(reach, members, np.abs(values))
     n_stated = np.bincount(members, minlength=len(reach)) * (is_score | is_ranked)
     n_shares = np.bincount(members, np.abs(values - 0.5) <= 0.5, len(reach))
+    # A long tail, as of a rare class, goes on far past the largest number seen.
+    sums = np.bincount(members, np.abs(values), len(reach))
+    reach *= np.maximum(reach / sums.clip(1e-300) * n_stated / _LONG_TAIL, 1)
     return {"reach": reach, "n_stated": n_stated, "shares": n_shares > n_stated / 2}
 
 
@@ -467,8 +471,8 @@ def check_reach(
         names = [*compress(table.member_names, has_grown)]
         raise ValueError(
             f"The scores or confidences of {listing(names)} are on another scale than "
-            f"in fit: they reach {np.abs(values[members == first]).max():.3g}, against "
-            f"{scales['reach'][first]:.3g} then. {_AS_IN_FIT}"
+            f"in fit: they reach {np.abs(values[members == first]).max():.3g}, where "
+            f"up to {scales['reach'][first]:.3g} was expected. {_AS_IN_FIT}"
         )
     n_inside = np.minimum(count((values > 0) & (values < 1)), n_fitted)
     is_doubtful = (n_inside >= _MANY_VOTES) & ~scales["shares"]

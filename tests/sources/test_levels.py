@@ -194,6 +194,15 @@ def test_a_batch_of_a_rare_class_with_a_long_tail_is_not_another_scale():
         assert auto("precomputed_binary").fit(odds[:300], y).predict(odds[300:]).any()
 
 
+def test_a_long_tail_raises_the_limit_where_no_label_shows_a_rare_class():
+    random = np.random.default_rng(0)
+    is_rare = np.c_[np.arange(600) >= 294]
+    model = auto("precomputed_binary").set_params(classes=[0, 1])
+    for _ in range(20):
+        odds = random.lognormal(6 * is_rare, 2, (600, 3))
+        assert model.fit(odds[:300]).predict(odds[300:]).mean() > 0.9
+
+
 def test_labels_on_the_least_sure_rows_do_not_set_the_scale():
     y = np.where(np.abs(MARGINS[:, 0]) < 0.3, Y, None)
     assert auto("precomputed_binary").fit(MARGINS, y).score(MARGINS, Y) > 0.8
