@@ -451,13 +451,11 @@ class Codec:
         self.unknown = self.spellings.unknown
         self.dtype = code_type(len(classes))
 
-    def encode(self, labels: Array, out: Codes | None = None) -> Codes:
+    def encode(self, labels: Array) -> Codes:
         """Encode a vector of labels."""
-        if out is None:
-            out = np.empty(len(labels), self.dtype)
         if len(labels) <= _FEW or labels.dtype.kind not in "biufUO":
-            out[:] = self._encode_singly(labels)
-            return out
+            return self._encode_singly(labels)
+        out = np.empty(len(labels), self.dtype)
         first = self._start_of_run(labels.dtype)
         table = None
         step = max(_FEW, _BLOCK_BYTES // max(labels.itemsize, 1))

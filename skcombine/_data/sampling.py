@@ -37,19 +37,23 @@ def with_clear_rows(
     clarity = weight * lead**_CLARITY_POWER
     n_labels = weight @ (is_labelled & is_used)
     if_random = clarity.sum() * n_labels / (weight @ is_used)
-    clear = np.flatnonzero(~is_labelled & (clarity > 0))
-    if not len(clear):
-        return as_given
-    lack = _ENOUGH_CLARITY - clarity @ is_labelled / if_random
+    lack = _ENOUGH_CLARITY - clarity @ is_labelled / if_random if if_random else 0
     if lack <= 0 or not is_unlike_the_rest(shares[is_used], is_labelled[is_used]):
         return as_given
-    if len(clear) > _MOST_CLEAR_ROWS:
-        clear = np.random.default_rng(0).choice(clear, _MOST_CLEAR_ROWS, replace=False)
+    clear = sample_of(~is_labelled & (clarity > 0), _MOST_CLEAR_ROWS)
     truth = truth.copy()
     truth[clear] = winner[clear]
     weight = weight * is_labelled
     weight[clear] = strength * lack * n_labels * clarity[clear] / clarity[clear].sum()
     return truth, weight
+
+
+def sample_of(is_usable: Mask, most: int) -> Indices:
+    """Pick the usable rows in order, or a fixed random sample if they are too many."""
+    rows = np.flatnonzero(is_usable)
+    if len(rows) <= most:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
 def _winner_and_lead(shares: Any) -> tuple[Indices, Floats]:

@@ -211,7 +211,7 @@ class StoredOutputs:
         else:
             for own, (values, places) in zip(votes, coded_columns(table), strict=True):
                 if isinstance(places, slice):
-                    codec.encode(values, own)
+                    own[:] = codec.encode(values)
                 else:
                     codec.encode(values).take(places, out=own, mode="wrap")
         if votes.max() == codec.unknown:

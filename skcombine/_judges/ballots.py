@@ -20,7 +20,7 @@ from skcombine._labels import answer_text, is_missing
 from skcombine._sklearn import as_array, as_frame
 from skcombine._types import Array, Data, Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
-from skcombine.rules._fitter import Coefficients, Named, fit_penalised
+from skcombine.rules._fitter import Coefficients, Named, Prior, fit_penalised
 
 _NOT_AN_ANSWER = r"(?i)\s*(id|(question|prompt|problem|task|item)([\W_]*id)?)\s*"
 _OWN_KEYS = {str, int, NoneType}  # no value of one equals a value of another
@@ -247,7 +247,7 @@ class Tally:
 def _group(major: Indices, minor: Indices) -> tuple[Indices, Indices]:
     """Give the first place of each distinct pair, in sorted order, and all codes."""
     pairs = major * (minor.max(initial=0) + 1) + minor
-    return np.unique(pairs, return_index=True, return_inverse=True)[1:]
+    return np.unique_all(pairs)[1:3]
 
 
 def _first_highest(groups: Indices, values: Array, n: int) -> tuple[Indices, Floats]:
@@ -298,19 +298,15 @@ def _best_weights(
 
     ``rows`` and ``is_true`` give each answer's row, in rising order, and its truth.
     """
-    n_members = votes.shape[1]
-    _, starts, lengths = np.unique(rows, return_index=True, return_counts=True)
+    evenly = np.ones(votes.shape[1])
+    prior = Prior({"weights": evenly}, _PULL_TOGETHER, centre=1, unit=usual, pull=1)
+    _, starts, _, lengths = np.unique_all(rows)
 
     def loss(fitted: Named) -> tuple[float, Named]:
-        weights = fitted["weights"]
-        scores = votes @ weights
+        scores = votes @ fitted["weights"]
         log_shares = scores - np.logaddexp.reduceat(scores, starts).repeat(lengths)
-        spread = weights - weights.mean()
-        excess = weights.mean() / usual - 1
-        penalty = _PULL_TOGETHER * spread @ spread + excess**2
-        slope = 2 * _PULL_TOGETHER * spread + 2 * excess / (usual * n_members)
-        gradient = votes.T @ (np.exp(log_shares) - is_true) + slope
-        return penalty - log_shares @ is_true, {"weights": gradient}
+        slopes = {"weights": votes.T @ (np.exp(log_shares) - is_true)}
+        return prior.penalty(fitted, slopes) - log_shares @ is_true, slopes
 
-    wanted = {"weights": Coefficients(np.full(n_members, usual), lowest=0)}
+    wanted = {"weights": Coefficients(usual * evenly, lowest=0)}
     return fit_penalised(loss, wanted)["weights"]

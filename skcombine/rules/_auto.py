@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -31,9 +31,11 @@ from skcombine.rules._base import (
     engine_of,
 )
 from skcombine.rules._dawid_skene import (
+    BY_LUCK,
     fit_to_agreement,
     keyword_members,
     least_voted_first,
+    names_one_class,
     trust_in_agreement,
     votes_by_class,
 )
@@ -42,6 +44,7 @@ from skcombine.rules._fitter import (
     Coefficients,
     Design,
     Named,
+    Prior,
     fit_penalised,
     merged,
     softmax_loss,
@@ -58,7 +61,6 @@ _MOST_TABLE_CELLS = 125_000
 _ROWS_FOR_TABLES = 2000  # with fewer, the tables on probabilities are held near zero
 _FIRST_SAY = 1.5  # of a lone member; that of n members is taken to be sqrt(n) times it
 _CLEARLY_ORDERED = 2.5  # standard errors
-_BY_LUCK = 0.001
 _CLEAR_ROWS = 0.5  # any stronger, and labels could not overturn a wrong majority
 # Agreement rests on all the rows, so a few labels should barely move a start from it.
 # These multiply the penalties on what the members share, and on how they differ.
@@ -278,7 +280,7 @@ class Auto(LearningRule):
         if self.silence == "auto" and votes.votes_per_row().min() < len(is_telling):
             cast = votes_by_class(votes, weight)
             counts = np.bincount(truth + 1, weight, votes.n_classes + 1)[1:] + 1
-            is_telling = _name_one_class(cast, counts / counts.sum())
+            is_telling = _keyword_rules(cast, counts / counts.sum())
             is_telling &= cast.sum(axis=0) < weight.sum() * (1 - 1e-9)  # it has gaps
             is_telling &= np.array(self.levels_) == "label"
             is_telling &= ~np.isin(votes.member_names, votes.panel.fallible)
@@ -391,16 +393,13 @@ class Auto(LearningRule):
         return fitted, scales
 
 
-def _name_one_class(cast: Floats, shares: Floats) -> Mask:
-    """Mark the members that vote for one class only, and not by luck.
-
-    ``cast`` counts the votes as (classes, members), and ``shares`` are the classes'.
-    """
+def _keyword_rules(cast: Floats, shares: Floats) -> Mask:
+    """Mark the members of `names_one_class`, or all if each is of that kind."""
     n_named = np.count_nonzero(cast, axis=0)
     by_luck = np.sum(shares[:, None] ** cast.sum(axis=0), axis=0)
-    if n_named.max() == 1 and by_luck[n_named == 1].prod() < _BY_LUCK:
+    if n_named.max() == 1 and by_luck[n_named == 1].prod() < BY_LUCK:
         return n_named <= 1  # each may have few votes, but they cannot all be lucky
-    return (n_named == 1) & (np.prod(shares[:, None] ** cast, axis=0) < _BY_LUCK)
+    return names_one_class(cast, shares)
 
 
 def _rows_to_fit(
@@ -414,33 +413,6 @@ def _rows_to_fit(
     per_vote = n_classes if has_tables else 2
     width = per_vote * n_votes.mean() if table.holds_votes else n_members * n_classes
     return thinned(weight * is_usable, 4 * n_classes + width)
-
-
-class _Prior(NamedTuple):
-    """Draws the members toward one say, and that toward ``centre`` x ``unit``."""
-
-    shares: Named  # of its member's say, for each factor
-    firmness: float
-    centre: float
-    unit: float
-    pull: float  # toward the centre
-
-    def start(self) -> Named:
-        """Give the factors that have no penalty."""
-        say = self.centre * self.unit
-        return {name: say * share for name, share in self.shares.items()}
-
-    def penalty(self, fitted: Named, slopes: Named) -> float:
-        """Give the penalty, and add its gradient to ``slopes``."""
-        shares = np.array([*self.shares.values()])
-        factors = np.array([fitted[name] for name in self.shares])
-        say = factors.sum() / shares.sum()
-        drift = factors - say * shares
-        excess = say / self.unit - self.centre
-        by_say = self.pull * excess / self.unit - self.firmness * np.vdot(drift, shares)
-        for name, own in zip(self.shares, drift, strict=True):
-            slopes[name] += 2 * (self.firmness * own + by_say / shares.sum())
-        return float(self.firmness * np.vdot(drift, drift) + self.pull * excess**2)
 
 
 def _fit_coefficients(
@@ -515,7 +487,7 @@ def _fit_tables(
 def _scaled(
     start: Named,
     ridges: dict[str, float],
-    priors: list[_Prior],
+    priors: list[Prior],
     designs: dict[str, Design],
     variance: Floats,
 ) -> dict[str, Coefficients]:
@@ -539,7 +511,7 @@ def _scaled(
 
 def _priors(
     scales: Named, n_rows: float, is_ordered: bool, trust: float
-) -> list[_Prior]:
+) -> list[Prior]:
     """Give one prior for the factors of trust, and one for each term of order."""
     is_seen = scales["n_votes"] > 0
     votes_per_row = max(scales["n_votes"].sum() / n_rows, 1)
@@ -548,10 +520,10 @@ def _priors(
     n_terms = np.sum([has[name] for name in _TRUST], axis=0).clip(1)
     shares = {name: has[name] / n_terms for name in _TRUST if has[name].any()}
     pull = 1 + _SHARED_PULL * trust**2
-    priors = [_Prior(shares, 0.5 * (1 + _OWN_PULL * trust), 1 - trust, unit, pull)]
+    priors = [Prior(shares, 0.5 * (1 + _OWN_PULL * trust), 1 - trust, unit, pull)]
     if is_ordered:
         priors += [
-            _Prior({name: 1.0 * is_seen}, votes_per_row, 0, unit, pull)
+            Prior({name: 1.0 * is_seen}, votes_per_row, 0, unit, pull)
             for name in _ORDER
         ]
     return priors

@@ -20,10 +20,11 @@ from scipy import sparse, special
 
 from skcombine._checks import listing, warn
 from skcombine._data.outputs import OutputTable
+from skcombine._data.sampling import sample_of
 from skcombine._types import Array, Floats, Indices, Mask
 from skcombine.rules._base import classes_first
 from skcombine.rules._dawid_skene import log_support
-from skcombine.rules._fitter import Design, Named, sample_of
+from skcombine.rules._fitter import Design, Named
 from skcombine.rules._linear import TINY, SoftmaxForm, by_rows, vote_term
 from skcombine.rules._soft_vote import softened_log
 
@@ -66,9 +67,9 @@ def measure(
         scales |= {"quantiles": quantiles, "rank": quantiles[:, 0] < quantiles[:, -1]}
     if scales["score"].any():
         scales |= _scales_of_scores(table, truth, weight)
-    if scales["score"].any() and _is_lone(table).any():
-        # Such a scale has no zero to trust, so its top class is found after centring.
-        scales["offset"] = scales["centre"] * _is_lone(table)[:, None]
+        if (is_lone := _is_lone(table)).any():
+            # Such a scale has no zero to trust, so it is centred to find its top class.
+            scales["offset"] = scales["centre"] * is_lone[:, None]
     return scales
 
 

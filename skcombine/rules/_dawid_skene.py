@@ -50,6 +50,7 @@ _MOST_COMPARED = 100  # members, in counting the independent ones
 _CROWD = 15  # independent members, at which agreement counts as much as the plain vote
 _LEAST_TRUST = 0.03  # enough to settle the closest votes
 _MOST_TABLE_CELLS, _MOST_ROW_CELLS = 5_000_000, 50_000_000  # that Auto spends on it
+BY_LUCK = 0.001
 _FEWER = "Use fewer of these, or rules.Vote()."
 
 
@@ -517,15 +518,22 @@ def votes_by_class(table: OutputTable, weight: Floats) -> Floats:
     return (weight @ one_hot(table, table.n_classes)).reshape(-1, table.n_classes).T
 
 
+def names_one_class(cast: Floats, shares: Floats) -> Mask:
+    """Mark the members that vote for one class only, and too often for a rater.
+
+    ``cast`` counts the votes as (classes, members), and ``shares`` are the classes'.
+    """
+    is_unlikely = np.prod(shares[:, None] ** cast, axis=0) < BY_LUCK
+    return is_unlikely & (np.count_nonzero(cast, axis=0) == 1)
+
+
 def keyword_members(table: OutputTable, weight: Floats) -> Indices:
     """List the members that name one class only, if they cast many of the votes.
 
     What a keyword rule knows is in when it votes, which EM does not read.
     """
     cast = votes_by_class(table, weight)
-    shares = cast.sum(axis=1, keepdims=True) / (cast.sum() or 1)
-    is_unlikely = np.prod(shares**cast, axis=0) < 0.001  # for a rater
-    is_keyword = is_unlikely & (np.count_nonzero(cast, axis=0) == 1)
+    is_keyword = names_one_class(cast, cast.sum(axis=1) / (cast.sum() or 1))
     if cast[:, is_keyword].sum() <= 0.2 * cast.sum():
         return np.empty(0, np.intp)
 

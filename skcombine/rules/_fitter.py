@@ -10,6 +10,7 @@ import numpy as np
 from scipy import optimize
 
 from skcombine._data.outputs import OutputTable
+from skcombine._data.sampling import sample_of
 from skcombine._types import Array, Floats, Indices, Mask
 
 Named: TypeAlias = dict[str, Array]
@@ -62,6 +63,33 @@ class Coefficients(NamedTuple):
     highest: Any = np.inf
     scale: Any = 1.0  # of a typical step; even scales save the optimiser most steps
     centre: Any = None  # by default, the start
+
+
+class Prior(NamedTuple):
+    """Draws the members toward one say, and that toward ``centre`` x ``unit``."""
+
+    shares: Named  # of its member's say, for each factor
+    firmness: float
+    centre: float
+    unit: float
+    pull: float  # toward the centre
+
+    def start(self) -> Named:
+        """Give the factors that have no penalty."""
+        say = self.centre * self.unit
+        return {name: say * share for name, share in self.shares.items()}
+
+    def penalty(self, fitted: Named, slopes: Named) -> float:
+        """Give the penalty, and add its gradient to ``slopes``."""
+        shares = np.array([*self.shares.values()])
+        factors = np.array([fitted[name] for name in self.shares])
+        say = factors.sum() / shares.sum()
+        drift = factors - say * shares
+        excess = say / self.unit - self.centre
+        by_say = self.pull * excess / self.unit - self.firmness * np.vdot(drift, shares)
+        for name, own in zip(self.shares, drift, strict=True):
+            slopes[name] += 2 * (self.firmness * own + by_say / shares.sum())
+        return float(self.firmness * np.vdot(drift, drift) + self.pull * excess**2)
 
 
 def softmax_loss(
@@ -242,14 +270,6 @@ def fit_temperature(
 def affordable_rows(is_usable: Mask, cells_per_row: float) -> Indices:
     """Pick the rows to fit on: all usable ones, or a sample that fits in memory."""
     return sample_of(is_usable, max(1, int(_MOST_CELLS / cells_per_row)))
-
-
-def sample_of(is_usable: Mask, most: int) -> Indices:
-    """Pick the usable rows in order, or a fixed random sample if they are too many."""
-    rows = np.flatnonzero(is_usable)
-    if len(rows) <= most:
-        return rows
-    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
 def thinned(weight: Floats, cells_per_row: float) -> tuple[Indices, Floats]:
