@@ -25,7 +25,7 @@ def floor_of(alpha: Any) -> Any:
 
 
 def class_floors(
-    alpha: Any, classes: Array, named: Mapping[str, float], hint: str = ""
+    alpha: Any, classes: Array, named: Mapping[str, float], hint: str
 ) -> Floats | None:
     """Give the support that each class needs to win, or None never to abstain."""
     if alpha is None:
@@ -90,17 +90,15 @@ def first_leader(is_leader: Mask, places: Codes, end: int) -> tuple[Codes, Mask]
 def lead_in(support: Floats) -> Lead:
     """Find the lead in (classes, rows) supports; a tie goes to the first class."""
     is_leader, top = tied_for_top(support)
-    codes = np.arange(len(support), dtype=np.min_scalar_type(len(support)))
-    winner, is_alone = first_leader(is_leader, codes[:, None], len(support))
-    return Lead(winner, is_alone & (top > 0), top)
+    is_alone = is_leader.sum(axis=0) == 1
+    return Lead(is_leader.argmax(axis=0), is_alone & (top > 0), top)
 
 
 def decide(lead: Lead, floors: Floats | None) -> Codes:
     """Keep the winners that stand alone at their floor; the rest become "no class"."""
     if floors is None:
         return lead.winner
-    is_uniform = floors.min() == floors.max()
-    needed = floors[0] if is_uniform else floors.take(lead.winner, mode="clip")
+    needed = floors.take(lead.winner, mode="clip")
     abstains = ~(lead.is_alone & (lead.support >= needed))
     return np.maximum(lead.winner, abstains * lead.winner.dtype.type(len(floors)))
 

@@ -330,9 +330,7 @@ class OutputTable:
 
     def has_vote(self) -> Mask:
         """Mark the rows on which some member voted."""
-        if self.is_sparse or not self.holds_votes:
-            return self.votes_per_row() > 0
-        return np.minimum.reduce(self.cells, axis=0) < self.n_classes
+        return self.votes_per_row() > 0 if self.is_sparse else self.is_cast().any(0)
 
     def votes_per_row(self) -> Indices:
         """Count the members that voted on each row."""

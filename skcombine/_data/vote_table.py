@@ -309,22 +309,17 @@ class VoteTable(VersionedMixin):
 
         Each array has the shape (n_votes,).
         """
-        codes = codes.astype(np.min_scalar_type(len(self._labels)))
-        has_confidence = confidence is not None and not np.isnan(confidence).all()
-        # Sorting the votes' positions takes longer than sorting their small codes.
-        held = np.arange(len(codes)) if has_confidence else codes
-        cells = sparse.csr_array((held, (rows, members)), self.shape)
+        places = np.arange(len(codes))
+        cells = sparse.csr_array((places, (rows, members)), self.shape)
         if cells.nnz < len(codes):  # it has added repeats up
             kept = self._without_repeats(rows, members, codes, duplicates)
-            cells = sparse.csr_array(
-                (held[kept], (rows[kept], members[kept])), self.shape
-            )
+            cells = sparse.csr_array((kept, (rows[kept], members[kept])), self.shape)
         self._starts = cells.indptr.astype(np.intp)
         self._members = cells.indices.astype(np.int32)
-        self._codes = cells.data
+        self._codes = codes.astype(np.min_scalar_type(len(self._labels)))[cells.data]
         self._confidence = None
-        if has_confidence:
-            self._codes, self._confidence = codes[cells.data], confidence[cells.data]  # type: ignore[index]
+        if confidence is not None and not np.isnan(confidence).all():
+            self._confidence = confidence[cells.data]
 
     def _check_overlap(self) -> None:
         """Check that the ids bring together the votes on one item, and no others."""

@@ -34,7 +34,6 @@ TIED_PROBABILITY = 1e-6  # wider than single precision's rounding
 _N_QUANTILES = 31  # one less than a power of two, for the search in `_ranks`
 _TRIMS = np.array([1, 4, 9, 13]) / 30  # the shares of scores to clip, at each end
 _SCALE_ROWS = 10_000
-_FEW_CLASSES = 16
 _CLEAR_GAIN = 0.05  # in correlation with the truth
 _AS_IN_FIT = "Give them as in fit, or call refit_rule on outputs like these."
 _MANY_VOTES = 20
@@ -102,9 +101,8 @@ def designs_of(
         return mean
 
     mean = add_votes("vote", values, np.ones(len(scales["share"]), bool))
-    if has_tables:  # a row votes for few of many classes
-        shares = mean.T if table.n_classes <= _FEW_CLASSES else sparse.csr_array(mean.T)
-        designs["panel table"] = _tables_on(shares, square)
+    if has_tables:
+        designs["panel table"] = _tables_on(mean.T, square)
     if "evidence" in scales:
         scores = log_support(table, scales["evidence"], scales["kinds"])
         designs["agreement"] = Design.times(scores)

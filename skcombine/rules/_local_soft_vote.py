@@ -92,7 +92,7 @@ class LocalSoftVote(WholeTableRule):
         weight = weight[rows]
         # A row that several splits test counts once in all.
         origins = rows if table.rows_of_X is None else table.rows_of_X[rows]
-        first, origin = _distinct(origins[:, None])
+        _, first, origin, _ = np.unique_all(origins)
         points = self._fit_columns(table, rows[first], weight[first])[origin]
         weight = weight / np.bincount(origin)[origin]
 

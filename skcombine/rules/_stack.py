@@ -1,5 +1,6 @@
 """Stacking: a classifier of the user's choice learns from the members' outputs."""
 
+from itertools import compress
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -146,9 +147,7 @@ class Stack(WholeTableRule):
         is_used = np.ones(scores.shape[::2], dtype=bool)
         if table.n_classes == 2:
             is_used &= [False, True] if self._is_used_ is None else self._is_used_
-        stacked = fill_gaps(scores).swapaxes(0, 1).reshape(len(rows), -1)
-        if not is_used.all():
-            stacked = stacked.compress(is_used.ravel(), axis=1)
+        stacked = fill_gaps(scores).swapaxes(0, 1)[:, is_used]
         if not self.passthrough:
             return stacked
         if table.X is None:
@@ -158,10 +157,8 @@ class Stack(WholeTableRule):
             )
         X = take_rows(table.X, rows)
         if is_word(self.passthrough, "frame"):
-            names = np.array(column_names(table.member_names, table.classes))[
-                is_used.ravel()
-            ]
-            return _joined_frame(names.tolist(), stacked, X)
+            names = column_names(table.member_names, table.classes)
+            return _joined_frame([*compress(names, is_used.flat)], stacked, X)
         if sparse.issparse(X):
             return sparse.hstack([stacked, X], format="csr")  # type: ignore[call-overload]
         columns = np.asarray(X)

@@ -13,7 +13,6 @@ from skcombine.rules._linear import ShareForm, WeightTerm, count_votes, on_grid
 
 _TIE_BREAKS = "member", "first", "prior"
 _SHARES = "auto", "all", "cast"
-_FEW_ROWS = 16  # under this, one call beats a pass for each candidate
 
 
 class Vote(BuiltInRule):
@@ -124,10 +123,7 @@ class VoteForm(ShareForm):
 
 def _count_agreeing(votes: Codes, candidates: Codes) -> Array:
     """Count the votes for each candidate: a class, or one member's row of votes."""
-    dtype = np.min_scalar_type(len(votes))
-    if votes.shape[1] < _FEW_ROWS:
-        return (votes == candidates[:, None]).sum(axis=1, dtype=dtype)
-    counts = np.empty((len(candidates), votes.shape[1]), dtype)
+    counts = np.empty((len(candidates), votes.shape[1]), np.min_scalar_type(len(votes)))
     for candidate, count in zip(candidates, counts, strict=True):
         np.add.reduce((votes == candidate).view(np.uint8), axis=0, out=count)
     return counts
