@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skcombine._checks import listing, show
-from skcombine._types import Array, Codes, Floats, Mask
+from skcombine._types import Array, Codes, Floats, Indices, Mask
 
 #: Relative slacks that keep rounding from moving a decision.
 ALPHA_SLACK = 1e-7
@@ -85,6 +85,16 @@ def first_leader(is_leader: Mask, places: Codes, end: int) -> tuple[Codes, Mask]
     flags = is_leader.view(np.uint8)
     first = end - (flags * (end - places)).max(axis=0)
     return first, first == (flags * places).max(axis=0)
+
+
+def first_highest(groups: Indices, values: Array, n: int) -> tuple[Indices, Floats]:
+    """Give the first place of the highest value in each of n groups, and that value."""
+    highest = np.zeros(n, values.dtype)
+    np.maximum.at(highest, groups, values)
+    places = np.flatnonzero(values >= highest[groups] * (1 - TIE_SLACK))
+    first = np.full(n, len(values))
+    np.minimum.at(first, groups[places], places)
+    return first, highest
 
 
 def lead_in(support: Floats) -> Lead:

@@ -330,7 +330,9 @@ class OutputTable:
 
     def has_vote(self) -> Mask:
         """Mark the rows on which some member voted."""
-        return self.votes_per_row() > 0 if self.is_sparse else self.is_cast().any(0)
+        if self.is_sparse:
+            return self.votes_per_row() > 0
+        return np.logical_or.reduce(self.is_cast())
 
     def votes_per_row(self) -> Indices:
         """Count the members that voted on each row."""

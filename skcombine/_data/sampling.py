@@ -7,6 +7,7 @@ import numpy as np
 from scipy import optimize, sparse
 
 from skcombine._data.outputs import OutputTable
+from skcombine._decision import first_highest
 from skcombine._types import Floats, Indices, Mask
 
 # The bound is loose, so about 1 random sample in 100, or fewer, falls below this.
@@ -59,12 +60,10 @@ def sample_of(is_usable: Mask, most: int) -> Indices:
 def _winner_and_lead(shares: Any) -> tuple[Indices, Floats]:
     """Give each row's top class, and its lead in sparse (rows, classes) shares."""
     cells = shares.tocoo()
-    top = shares.max(axis=1).toarray()
-    is_top = cells.data == top[cells.row]
-    winner = np.zeros(len(top), np.intp)
-    winner[cells.row[is_top]] = cells.col[is_top]
-    second = np.zeros(len(top))
-    np.maximum.at(second, cells.row, cells.data * (cells.col != winner[cells.row]))
+    first, top = first_highest(cells.row, cells.data, shares.shape[0])
+    winner = cells.col.take(first, mode="clip")  # any class, on a row with no vote
+    is_rival = cells.col != winner[cells.row]
+    _, second = first_highest(cells.row, cells.data * is_rival, len(top))
     return winner, top - second
 
 

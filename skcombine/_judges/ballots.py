@@ -15,7 +15,7 @@ from skcombine._core.cache import pack
 from skcombine._data.outputs import Answer, holds_answers, split_answers
 from skcombine._data.stored import refuse_long_frame
 from skcombine._data.vote_table import VoteTable, votes_in
-from skcombine._decision import TIE_SLACK, floor_of
+from skcombine._decision import TIE_SLACK, first_highest, floor_of
 from skcombine._labels import answer_text, is_missing
 from skcombine._sklearn import as_array, as_frame
 from skcombine._types import Array, Data, Floats, Indices, Mask
@@ -210,9 +210,9 @@ class Tally:
         self.firsts, self.groups = _group(rows, self.meanings)
         self.totals = np.bincount(self.groups, weights)[self.groups]
         self.whole = np.bincount(rows, weights, n_rows)
-        self.leaders, self.top = _first_highest(rows, self.totals, n_rows)
+        self.leaders, self.top = first_highest(rows, self.totals, n_rows)
         is_rival = self.groups != self.groups[self.leaders[rows]]
-        _, self.second = _first_highest(rows, self.totals * is_rival, n_rows)
+        _, self.second = first_highest(rows, self.totals * is_rival, n_rows)
 
     def winners(self, alpha: float | None) -> tuple[Indices, Indices]:
         """Give the rows that get an answer, and an entry for each one's answer."""
@@ -224,7 +224,7 @@ class Tally:
 
     def spelled(self, chosen: Indices) -> Array:
         """Give each chosen entry's answer in its commonest spelling in that row."""
-        commonest, _ = _first_highest(self.groups, self.counts, len(self.firsts))
+        commonest, _ = first_highest(self.groups, self.counts, len(self.firsts))
         codes = self.spellings[commonest[self.groups[chosen]]]
         return np.fromiter(self.ballots.spellings, object)[codes]
 
@@ -248,16 +248,6 @@ def _group(major: Indices, minor: Indices) -> tuple[Indices, Indices]:
     """Give the first place of each distinct pair, in sorted order, and all codes."""
     pairs = major * (minor.max(initial=0) + 1) + minor
     return np.unique_all(pairs)[1:3]
-
-
-def _first_highest(groups: Indices, values: Array, n: int) -> tuple[Indices, Floats]:
-    """Give the first place of the highest value in each of n groups, and that value."""
-    highest = np.zeros(n, values.dtype)
-    np.maximum.at(highest, groups, values)
-    places = np.flatnonzero(values >= highest[groups] * (1 - TIE_SLACK))
-    first = np.full(n, len(values))
-    np.minimum.at(first, groups[places], places)
-    return first, highest
 
 
 def learn_weights(tally: Tally, truth: Indices, n_members: int) -> Floats:
