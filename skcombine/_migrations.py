@@ -53,6 +53,7 @@ from skcombine.rules._weighted_vote import WeightedVote
 #: What stood for each argument before it was added.
 _ARGUMENTS = {
     "budget": None,
+    "class_weight": None,
     "early_exit": False,
     "on_change": "reuse",
     "on_error": "raise",
@@ -89,8 +90,6 @@ def _migrate(loaded: Any, version: int) -> None:
             for name in _ARGUMENTS.keys() & inspect.signature(kind).parameters:
                 state.setdefault(name, _ARGUMENTS[name])
             break
-    if isinstance(loaded, Auto):
-        state.setdefault("class_weight", None)
     if "rule" in state and state["rule"] is None and isinstance(loaded, Combiner):
         state["rule"] = Vote(tie_break="first", share_of="all")
     if isinstance(loaded, Stack):  # only a subclass could state another level

@@ -271,8 +271,10 @@ def check_columns(estimator: Any, X: Data) -> None:
 
 
 def take_rows(X: Data, rows: Indices) -> Data:
-    """Select rows, whatever the container."""
-    return take(indexable(X)[0], rows)
+    """Select rows by position, keeping the kind of container."""
+    if type(X).__module__.startswith("pyarrow."):  # scikit-learn 1.6 cannot cut these
+        return X.take(rows)
+    return _safe_indexing(indexable(X)[0], rows)
 
 
 def labelled_part(values: Data, is_labelled: Mask) -> Data:
@@ -332,15 +334,14 @@ def cut_fold(
     X: Data, train: Indices, test: Indices, is_kernel: bool
 ) -> tuple[Data, Data]:
     """Give the training and the test part of X; a kernel is cut on both axes."""
-    if not is_kernel:
-        return take_rows(X, train), take_rows(X, test)
-    kernel = X if hasattr(X, "shape") else np.asarray(X)
-    if len(kernel.shape) != 2 or kernel.shape[0] != kernel.shape[1]:
-        raise ValueError(
-            f"X must be a square kernel or distance matrix; got shape {kernel.shape}."
-        )
-    columns = take(indexable(kernel)[0], train, axis=1)
-    return take(columns, train), take(columns, test)
+    if is_kernel:
+        X = X if hasattr(X, "shape") else np.asarray(X)
+        if len(X.shape) != 2 or X.shape[0] != X.shape[1]:
+            raise ValueError(
+                f"X must be a square kernel or distance matrix; got shape {X.shape}."
+            )
+        X = _safe_indexing(indexable(X)[0], train, axis=1)
+    return take_rows(X, train), take_rows(X, test)
 
 
 def cut_params(params: dict[str, Any], rows: Indices, n_rows: int) -> dict[str, Any]:
@@ -355,14 +356,6 @@ def _length(value: Any) -> int | None:
     if isinstance(value, list | tuple):
         return len(value)
     return next(iter(getattr(value, "shape", ())), None)
-
-
-def take(X: Data, positions: Indices, axis: int = 0) -> Data:
-    """Select rows or columns by position, keeping the kind of container."""
-    # scikit-learn 1.6 cannot cut Arrow's tables and columns.
-    if type(X).__module__.startswith("pyarrow."):
-        return X.select(positions.tolist()) if axis else X.take(positions)
-    return _safe_indexing(X, positions, axis=axis)
 
 
 def side_by_side(names: Sequence[str], members: Sequence[Any]) -> Any:

@@ -421,7 +421,7 @@ class Poll:
             self.write(index, self._reply(X, index), rows)
 
         self.try_judges(members, X)
-        if self.combiner.n_jobs is None:
+        if self.combiner.n_jobs is None:  # the shortest way for a single row
             for index in members:
                 fill(index)
         else:

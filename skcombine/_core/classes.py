@@ -50,7 +50,6 @@ def settle_classes(
                 "rule that combines labels. Otherwise, list the classes."
             )
         return classes_in_votes(stored_labels(X), y)
-    declared = declared_classes(declared, rule)
     known = {
         f"Member {name!r}": check_labels(member.classes_, f"classes_ of {name!r}")
         for name, member in members.items()

@@ -112,7 +112,7 @@ def fit_members(
                 key += joblib.hash((number, data.split, asked))
                 call = partial(remembered, memory, key, call, _has_no_failure)
             calls.append(call)
-    in_place = any(map(_is_shared, members.values()))
+    in_place = any(map(holds_trained, members.values()))
     results = run_calls(calls, combiner.n_jobs, in_place, combiner.verbose)
     fitted = {}
     predictions = {}
@@ -120,11 +120,6 @@ def fit_members(
         fitted[name] = results[index][0]
         predictions[name] = [own for _, own in results[index :: len(members)] if own]
     return fitted, predictions
-
-
-def _is_shared(member: Any) -> bool:
-    """Tell a member with a trained part, which may hold a lock or change unseen."""
-    return is_trained(member) or holds_trained(member)
 
 
 def _keys(members: Members, fits: list[FitData]) -> dict[str, str]:
@@ -148,7 +143,7 @@ def _keys(members: Members, fits: list[FitData]) -> dict[str, str]:
             f"member {name!r}", [data, member, *(fit.params[name] for fit in sources)]
         )
         for name, member in members.items()
-        if data and not _is_shared(member)
+        if data and not holds_trained(member)
     }
     if refused:
         warn(

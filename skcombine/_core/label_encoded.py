@@ -9,20 +9,18 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.multiclass import OneVsRestClassifier
-from sklearn.utils import Tags
-from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, process_routing
+from sklearn.utils.metadata_routing import UNUSED, process_routing
 from sklearn.utils.metaestimators import available_if
 
 from skcombine._checks import show
 from skcombine._core.members import (
     fresh_copy,
     has_params,
-    inherit_input_tags,
     is_frozen,
     is_trained,
     parts_of,
 )
-from skcombine._core.routing import is_routing_enabled, make_router
+from skcombine._core.routing import MetaEstimator, is_routing_enabled
 from skcombine._estimator import Estimator
 from skcombine._labels import Codec, check_labels, distinct
 from skcombine._types import Array, Data
@@ -36,7 +34,7 @@ def _if_inner_has(method: str) -> Callable[[_Method], _Method]:
     )
 
 
-class LabelEncodedClassifier(ClassifierMixin, Estimator):
+class LabelEncodedClassifier(ClassifierMixin, MetaEstimator):
     """Fit a classifier on the codes 0..c-1, and answer in the real labels.
 
     The combiners put this around each XGBoost classifier in a member, when it is
@@ -106,10 +104,6 @@ class LabelEncodedClassifier(ClassifierMixin, Estimator):
         self._check_fitted()
         return self.estimator_.decision_function(X)
 
-    def get_metadata_routing(self) -> MetadataRouter:
-        """Describe which metadata `fit` passes on."""
-        return make_router(self, {"estimator": self.estimator})
-
     def __getattr__(self, name: str) -> Any:
         # Methods that take or give labels would speak in codes, so they stay behind.
         is_hidden = name.startswith(("_", "set_", "fit", "partial_fit", "staged_"))
@@ -120,11 +114,6 @@ class LabelEncodedClassifier(ClassifierMixin, Estimator):
     def __getitem__(self, key: Any) -> Any:
         """Give a step of the wrapped Pipeline."""
         return vars(self).get("estimator_", self.estimator)[key]
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
-        inherit_input_tags(tags, [self.estimator])
-        return tags
 
     def _fit_codes(self, X: Data, y: ArrayLike, **fit_params: Any) -> Self:
         """Fit with parameters that have been routed already."""

@@ -37,7 +37,7 @@ def is_precomputed(estimators: Any) -> bool:
 def named_pairs(estimators: Any) -> list[tuple[str, Any]]:
     """Give the (name, member) pairs; none for "precomputed" or for junk."""
     if isinstance(estimators, list | tuple) and all(map(_is_pair, estimators)):
-        return [(name, member) for name, member in estimators]
+        return [*map(tuple, estimators)]
     return []
 
 
@@ -78,15 +78,15 @@ def trained_parts(estimator: Any) -> list[Any]:
 
 
 def holds_trained(estimator: Any) -> bool:
-    """Tell whether there is a combiner with a trained member, at any depth."""
-    return bool(trained_parts(estimator))
+    """Tell what is trained or has a trained member, which may hold a lock or change."""
+    return is_trained(estimator) or bool(trained_parts(estimator))
 
 
 def answers_from_trained(member: Any) -> bool:
     """Tell a member that is trained, or is fitted around a classifier that is."""
     frozen = filter(is_frozen, parts_of(member))
     holds_frozen = any(hasattr(part, "classes_") for part in frozen)
-    return is_trained(member) or holds_frozen or holds_trained(member)
+    return holds_frozen or holds_trained(member)
 
 
 def reads_stored_outputs(estimator: Any) -> bool:

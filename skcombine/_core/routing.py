@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import (
     MetadataRouter,
     MethodMapping,
@@ -13,8 +14,9 @@ from sklearn.utils.metadata_routing import (
 )
 
 from skcombine._checks import check_sample_weight, listing
-from skcombine._core.members import Members, Params, is_trained
+from skcombine._core.members import Members, Params, inherit_input_tags, is_trained
 from skcombine._core.splits import inherited_cv, is_splitter
+from skcombine._estimator import Estimator
 from skcombine._sklearn import is_ensemble, last_step
 
 _OWN_PARAMS = ("sample_weight", "groups")
@@ -26,6 +28,21 @@ class Routed(NamedTuple):
     weight: Any  # None, or one for each row
     splitter: Params
     members: dict[str, Params]
+
+
+class MetaEstimator(Estimator):
+    """Holds one other estimator, to which it passes X and the metadata of `fit`."""
+
+    estimator: Any
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Describe which metadata `fit` takes and passes on."""
+        return make_router(self, {"estimator": self.estimator})
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
+        inherit_input_tags(tags, [self.estimator])
+        return tags
 
 
 def is_routing_enabled() -> bool:

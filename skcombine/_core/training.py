@@ -274,8 +274,7 @@ class Training:
     def own_splits(self, may_stop: bool = True) -> list[Split]:
         """Split the rows as ``cv`` says; "auto" ``may_stop`` at rows enough."""
         stops = may_stop and abilities_of(self.rule).needs_few_rows
-        stop_by = self.weight if stops else None
-        return self._split(self.combiner.cv, stop_by)
+        return self._split(self.combiner.cv, self.weight if stops else None)
 
     def held_out_outputs(self, view: View) -> OutputTable:
         """Give the outputs on X that are safe to learn from, once ``view`` is fitted.
@@ -373,7 +372,7 @@ class Training:
             self.learn(self.validate({}, [], {}))
         return self.record()
 
-    def resume(self, before: Fitted, y: Any, sample_weight: Any) -> Self:
+    def resume(self, before: Fitted, y: Any, sample_weight: Any) -> None:
         """Check all that `refit_rule` is given, before a member is asked."""
         self._continue(_without_dropped(before, self.combiner), y, fits_members=False)
         self.panel = self.panel._replace(ties_by_member=True)
@@ -391,7 +390,6 @@ class Training:
             )
         self._check_methods()
         self._check_arguments()
-        return self
 
     def add_batch(
         self, before: Fitted | None, y: Any, classes: Any, sample_weight: Any
@@ -456,11 +454,12 @@ class Training:
         if not self.reads_outputs:
             self.is_opaque = hides_its_rows(self.X, y, fits_members)
         self._check_target(y, fits_members)
+        declared = declared_classes(declared, self.rule)
         classes = settle_classes(
             combiner, self.rule, self.members, self.X, self.labels, declared
         )
         self.doubts_minus_one = may_be_unlabelled(
-            self.labels, classes, declared_classes(declared, self.rule), self.members
+            self.labels, classes, declared, self.members
         )
         warn_of_lookalikes(classes)
         self.reject_label = choose_reject_label(combiner.reject_label, classes)

@@ -12,8 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils import Tags
-from sklearn.utils.metadata_routing import MetadataRouter
 
 from skcombine._checks import add_note, is_word, listing, show, warn
 from skcombine._core.asking import asking_once
@@ -34,12 +32,10 @@ from skcombine._core.diagnostics import (
 )
 from skcombine._core.fitting import FitData
 from skcombine._core.members import (
-    Params,
     active_members,
     answers_from_trained,
     draw_seed,
     fresh_copy,
-    inherit_input_tags,
     is_frozen,
     is_precomputed,
     is_trained,
@@ -47,14 +43,14 @@ from skcombine._core.members import (
     parts_of,
     seeded,
 )
-from skcombine._core.routing import make_router, route, spellings
+from skcombine._core.routing import MetaEstimator, route, spellings
 from skcombine._core.splits import find_originals, lists_rows
 from skcombine._core.view import EnsembleMixin, View, unwrap
 from skcombine._data.outputs import OutputTable
 from skcombine._data.sampling import is_unlike_the_rest
 from skcombine._data.vote_table import stored_labels
 from skcombine._data.votes import classes_in_votes
-from skcombine._estimator import Estimator, refuse_free_form
+from skcombine._estimator import refuse_free_form
 from skcombine._labels import Codec, are_labelled, check_same_kind, distinct
 from skcombine._sklearn import (
     as_array,
@@ -69,12 +65,11 @@ from skcombine._types import Array, Data, Floats, Indices, Mask, Seed
 from skcombine.rules._base import learns
 
 
-class Wrapper(EnsembleMixin, Estimator):
+class Wrapper(EnsembleMixin, MetaEstimator):
     """Wraps a combiner, and changes how its support becomes an answer."""
 
     _may_wrap: ClassVar[Any] = Combiner
 
-    estimator: Any
     random_state: Seed
 
     estimator_: Any
@@ -99,11 +94,8 @@ class Wrapper(EnsembleMixin, Estimator):
         self
             The fitted classifier.
         """
-        return self._fit(X, y, fit_params)
-
-    def _fit(self, X: Data, y: Any, params: Params) -> Self:
         labels, is_labelled = self._check_target(X, y)
-        data = FitData(X, labels, params)
+        data = FitData(X, labels, fit_params)
         if labels is not None and not is_labelled.all():
             data = data._replace(y=as_array(y))
         with self._fresh_fit():
@@ -119,18 +111,9 @@ class Wrapper(EnsembleMixin, Estimator):
             self._adopt()
         return self
 
-    def get_metadata_routing(self) -> MetadataRouter:
-        """Describe which metadata `fit` takes and passes on."""
-        return make_router(self, {"estimator": self.estimator})
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
-        inherit_input_tags(tags, [self.estimator])
-        return tags
-
-    @abstractmethod
     def _check_target(self, X: Data, y: Any) -> tuple[Any, Mask]:
         """Give the true labels that there are, and mark the rows that have one."""
+        return check_target(self, X, y, allow_gaps=True)  # estimator may refuse them
 
     @abstractmethod
     def _check_arguments(self) -> None:

@@ -21,7 +21,6 @@ from skcombine._checks import (
     warn,
 )
 from skcombine._core.asking import Poll
-from skcombine._core.classes import check_target
 from skcombine._core.combiner import Combiner
 from skcombine._core.fitting import FitData
 from skcombine._core.in_turn import (
@@ -194,11 +193,7 @@ class CascadeClassifier(Wrapper):
         self
             The fitted classifier.
         """
-        return self._fit(X, y, fit_params)
-
-    def _check_target(self, X: Data, y: Any) -> tuple[Any, Mask]:
-        # The estimator may still refuse gaps.
-        return check_target(self, X, y, allow_gaps=True)
+        return super().fit(X, y, **fit_params)  # type: ignore[arg-type]
 
     def _view(self) -> View:
         view = self._inner_view()

@@ -15,12 +15,10 @@ from skcombine._core.label_encoded import LabelEncodedClassifier
 from skcombine._core.view import View, unwrap
 from skcombine._data.outputs import OutputTable
 from skcombine._decision import Threshold
-from skcombine._estimator import refuse_free_form
 from skcombine._labels import Codec, kind_of, with_reject_label
 from skcombine._sklearn import (
     as_array,
     final_estimator,
-    is_ensemble,
     is_transformer,
     steps_before,
 )
@@ -135,10 +133,10 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
         by_member, form, view.is_active, view.decision, outputs.holds_votes
     )
     classes = view.panel.classes
-    reject_label = view.combiner.reject_label_
+    every_label = with_reject_label(classes, view.combiner.reject_label_)
     labels = view.labels
     if graph.need_numbers:
-        labels = with_reject_label(classes, reject_label)
+        labels = every_label
         is_refused = graph.has_refused_nan()
         rows = graph.op("Squeeze", is_refused, [1])
         answer = graph.op("Where", rows, len(classes), answer)
@@ -149,7 +147,7 @@ def to_onnx(estimator: Any, X: Data) -> "ModelProto":
     model = graph.model(
         {"label": labels, "probabilities": view.panel.frequencies[None]}
     )
-    *names, reject_label = with_reject_label(classes, reject_label).tolist()
+    *names, reject_label = every_label.tolist()
     model.metadata_props.add(key="classes", value=json.dumps(names))
     model.metadata_props.add(key="reject_label", value=json.dumps(reject_label))
     _check_model(model, graph.inputs, estimator, X, cause)
@@ -172,15 +170,11 @@ def _check_packages() -> None:
 
 
 def _exportable_view(estimator: Any) -> View:
-    final = final_estimator(estimator)
-    refuse_free_form(final)
-    view = unwrap(estimator) if is_ensemble(final) else None
-    if view is None or view.plan:
+    view = unwrap(estimator)
+    if view.plan:
         raise ValueError(
-            f"{type(final).__name__} cannot be exported. estimator must be a fitted "
-            "combiner, any of its wrappers but CascadeClassifier, or a "
-            "Pipeline, refitted search or FrozenEstimator around one. Of a cascade, "
-            "export its estimator_, which asks every member."
+            "A CascadeClassifier cannot be exported; export its estimator_, which asks "
+            "every member."
         )
     if not view.members:
         raise ValueError(

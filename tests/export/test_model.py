@@ -549,7 +549,7 @@ def with_member(member):
         (Combiner(pool(), Reversed()), "rule Reversed cannot.*not a subclass"),
         (SoftVoteCombiner(pool(), rule="median"), "SoftVote by 'mean' or 'product'"),
         (Contrary(pool()), "The estimator gives another answer"),
-        (scaled(GaussianNB()), "GaussianNB cannot be exported"),
+        (scaled(GaussianNB()), "must be one of skcombine's combiners.*got GaussianNB"),
         (with_member(lambda rows: np.zeros(len(rows), int)), "'odd'.*no Python code"),
         (with_member(Judge(lambda row: 0)), "'odd' .Judge.*no Python code"),
         (with_member(DummyClassifier()), "DummyClassifier, in member 'odd', cannot"),
