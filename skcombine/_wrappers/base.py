@@ -64,6 +64,8 @@ from skcombine._sklearn import (
 from skcombine._types import Array, Data, Floats, Indices, Mask, Seed
 from skcombine.rules._base import learns
 
+_FEWEST_COPIES = 20  # a small class can have fewer by chance
+
 
 class Wrapper(EnsembleMixin, MetaEstimator):
     """Wraps a combiner, and changes how its support becomes an answer."""
@@ -295,7 +297,7 @@ def holding_out(
 def _refuse_copies(X: Data, y: Array) -> None:
     """Refuse rows that have been through a random oversampler."""
     is_copy = find_originals(X, y) != np.arange(len(y))
-    if not is_copy.any():
+    if is_copy.sum() < _FEWEST_COPIES:
         return
     # Where the other classes' rows repeat too, these may well do so by nature.
     others = row_hashes(X)[~np.isin(y, y[is_copy])]

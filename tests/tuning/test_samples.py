@@ -123,6 +123,14 @@ def test_a_guarantee_refuses_an_oversamplers_copies(kind):
     model.fit(X[:, :3].round(), y)  # rows that repeat by nature
 
 
+def test_a_few_copies_in_a_small_class_are_no_oversampling():
+    X = np.r_[np.arange(100, 185), np.arange(15) % 5][:, None]
+    y = np.repeat([0, 1], [85, 15])
+    soft = SoftVoteCombiner([("bayes", GaussianNB())])
+    certified = CertifiedAlphaClassifier(soft, max_error=0.3, random_state=0)
+    assert certified.fit(X, y).score(X, y) == 1
+
+
 @pytest.mark.parametrize("rate", [0.01, 0.05, 0.1])
 def test_a_class_with_few_symptoms_repeats_by_nature(rate):
     random = np.random.default_rng(0)
