@@ -7,7 +7,7 @@ from typing import Any
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 #: Raise this when fitted state or constructor arguments change, and bring the older
 #: formats up to date in `_migrations`.
 FORMAT_VERSION = 4

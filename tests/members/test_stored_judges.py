@@ -11,7 +11,9 @@ from skcombine import Combiner, FreeFormCombiner, Judge, rules
 from skcombine.inspection import item_table, member_table
 from tests.pickles import judges
 
-each_release = pytest.mark.parametrize("release", ["0.2", "0.3"])
+before_sqlite = pytest.mark.parametrize("release", ["0.2", "0.3"])
+each_release = pytest.mark.parametrize("release", ["0.2", "0.3", "0.4"])
+with_free_form = pytest.mark.parametrize("release", ["0.3", "0.4"])
 
 
 def folder_of(release):
@@ -22,7 +24,7 @@ def load(release, name):
     return pickle.loads((folder_of(release) / f"{name}.pickle").read_bytes())
 
 
-@each_release
+@before_sqlite
 def test_a_judge(release):
     judge, fresh = load(release, "judge"), judges.objects()["judge"]
     assert vars(judge).items() >= (vars(fresh) | {"on_change": "reuse"}).items()
@@ -43,6 +45,9 @@ def test_a_judge(release):
         ("0.3", "table-long"),
         ("0.3", "table-wide"),
         ("0.3", "table-confidence"),
+        ("0.4", "table-long"),
+        ("0.4", "table-wide"),
+        ("0.4", "table-confidence"),
     ],
 )
 def test_a_vote_table(release, name):
@@ -69,11 +74,17 @@ def test_a_wide_table_still_knows_its_shared_ids(release):
         load(release, "table-wide")[:2].align({5: "x"})
 
 
-def test_free_form_combiners():
-    live = load("0.3", "free-form-live")
+def test_a_judge_of_this_format():
+    assert vars(load("0.4", "judge")) == vars(judges.objects()["judge"])
+    assert load("0.4", "jury").predict(["a", "bb"]).tolist() == ["odd", "even"]
+
+
+@with_free_form
+def test_free_form_combiners(release):
+    live = load(release, "free-form-live")
     assert live.predict(judges.QUESTIONS).tolist() == ["1", "2", "3"]
     assert_allclose(live.weights_, judges.objects()["free-form-live"].weights_)
-    stored = load("0.3", "free-form-stored")
+    stored = load(release, "free-form-stored")
     assert stored.predict(judges.WIDE[["bo", "ann"]]).tolist() == ["x", "y", "x"]
 
 
@@ -81,20 +92,31 @@ def test_free_form_combiners():
 @pytest.mark.parametrize("key", ["path", "memory"])
 def test_replies_are_found_with_no_call(release, key, tmp_path):
     replies = shutil.copytree(folder_of(release) / "replies", tmp_path / "replies")
-    judge = Judge(repr, memory=replies, cache_key=key)
+    judge = Judge(repr, memory=replies, cache_key=key, on_change="reuse")
     assert judge.predict(judges.ROWS).tolist() == [0, 1, 2]
     assert judge.usage["calls"] == 0
 
 
-def test_draws_are_found_with_no_call(tmp_path):
-    replies = shutil.copytree(folder_of("0.3") / "replies", tmp_path / "replies")
-    judge = Judge(repr, memory=replies, cache_key=("draws", 1))
+def test_an_unchanged_prompt_keeps_its_digest(tmp_path):
+    replies = shutil.copytree(folder_of("0.4") / "replies", tmp_path / "replies")
+    judge = Judge(judges.prompted, memory=replies, cache_key="prompt")
+    assert judge.predict(["a"]).tolist() == ["small: Is this right? a"]
+    assert judge.usage["calls"] == 0
+    judge.function = judges.length
+    with pytest.raises(ValueError, match="has changed"):
+        judge.predict(["a"])
+
+
+@with_free_form
+def test_draws_are_found_with_no_call(release, tmp_path):
+    replies = shutil.copytree(folder_of(release) / "replies", tmp_path / "replies")
+    judge = Judge(repr, memory=replies, cache_key=("draws", 1), on_change="reuse")
     vote = FreeFormCombiner([("a", judge)], max_draws=3)
     assert list(vote.predict_support(judges.QUESTIONS[:1])[0]) == [3, 4, 5]
     assert judge.usage["calls"] == 0
 
 
-@each_release
+@before_sqlite
 def test_replies_to_a_frame_are_found_and_left_in_place(release, tmp_path):
     replies = shutil.copytree(folder_of(release) / "frame_replies", tmp_path / "old")
     before = {path: path.read_bytes() for path in replies.rglob("*.pkl")}

@@ -15,6 +15,7 @@ import pandas as pd
 import skcombine
 from skcombine import Judge, VoteTable, VotingCombiner
 
+PROMPT = "Is this right?"
 QUESTIONS = ["a", "bb", "ccc"]
 # 0.2 and 0.3 give the last row different keys.
 ROWS = ["é", {"n": 1.5, "day": date(2020, 1, 2)}, np.timedelta64(90, "m")]
@@ -48,6 +49,10 @@ def length(question):
 
 def parity(question):
     return str(len(question) % 2)
+
+
+def prompted(question, model="small"):
+    return f"{model}: {PROMPT} {question[:2]}"
 
 
 def objects():
@@ -86,6 +91,8 @@ def record():
             cache_key=key,
         )
         judge.predict(ROWS)
+    (replies / ".gitignore").unlink(missing_ok=True)  # joblib's would hide the replies
+    Judge(prompted, memory=replies, cache_key="prompt").predict(QUESTIONS)
     if hasattr(skcombine, "FreeFormCombiner"):
         judge.cache_key = ("draws", 1)
         skcombine.FreeFormCombiner([("a", judge)], max_draws=3).predict(QUESTIONS[:1])
