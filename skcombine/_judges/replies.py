@@ -14,6 +14,7 @@ from enum import Enum
 from functools import cache, partial
 from numbers import Real
 from pathlib import Path, PurePath
+from string import Template
 from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
@@ -233,6 +234,8 @@ def _parts(value: Any, kinds: Any, seen: set[Any]) -> Iterator[Any]:
     """Give a value if it is of these kinds, and look into tuples and functions."""
     if isinstance(value, slice):
         value = value.start, value.stop, value.step
+    elif isinstance(value, Template):
+        value = value.template
     if isinstance(value, kinds):
         yield value
     elif isinstance(value, tuple):

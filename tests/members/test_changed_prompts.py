@@ -6,10 +6,12 @@ from skcombine import Judge, VotingCombiner
 
 SOURCE = '''
 import functools
+import string
 
 __file__ = "/here/script.py"
 SYSTEM = "be strict"
 EXAMPLES = ("good", ("bad",))
+FORM = string.Template("about $row")
 text = "a loop variable"
 n_calls = 0
 last = ""
@@ -36,6 +38,7 @@ def make(tone, port):
         n_calls += 1  # count it
         log.append([last, port, getattr(row, "x", 0) and row.text])
         last = str(dict(system=SYSTEM, user=prompt(row), temperature=0.7, tone=tone))
+        FORM.substitute(row=row)
         return 1
 
     return ask
@@ -73,6 +76,7 @@ def judge_of(source, folder, name="function", **options):
                 ("be strict", "be kind"),
                 ('"bad"', '"worse"'),
                 ("spam?", "ham?"),
+                ("about $row", "on $row"),
                 ("e.g.", "like"),
                 ("0.7", "0.2"),
                 ("n_tokens=5", "n_tokens=6"),
@@ -172,5 +176,5 @@ def test_two_prompts_that_start_together_cannot_share_a_key(tmp_path):
 def test_the_digest_is_one_on_every_version_and_shows_no_value(tmp_path):
     judge_of(SOURCE, tmp_path, cache_key="my secret").predict(["a private row"])
     (stored,) = (path.read_bytes() for path in tmp_path.iterdir())
-    assert b"7783d4a3f5005997171c6d7b3736ae20" in stored
+    assert b"cd67e303a33240e061ca3dc85e0d2a58" in stored
     assert not any(word in stored for word in [b"strict", b"secret", b"private"])
