@@ -272,9 +272,13 @@ def check_columns(estimator: Any, X: Data) -> None:
 
 def take_rows(X: Data, rows: Indices) -> Data:
     """Select rows by position, keeping the kind of container."""
-    if type(X).__module__.startswith("pyarrow."):  # scikit-learn 1.6 cannot cut these
-        return X.take(rows)
-    return _safe_indexing(indexable(X)[0], rows)
+    return _take(X, rows, axis=0)
+
+
+def _take(X: Data, positions: Indices, axis: int) -> Data:
+    if type(X).__module__.startswith("pyarrow."):  # scikit-learn cannot cut them all
+        return X.select(positions.tolist()) if axis else X.take(positions)
+    return _safe_indexing(indexable(X)[0], positions, axis=axis)
 
 
 def labelled_part(values: Data, is_labelled: Mask) -> Data:
@@ -340,7 +344,7 @@ def cut_fold(
             raise ValueError(
                 f"X must be a square kernel or distance matrix; got shape {X.shape}."
             )
-        X = _safe_indexing(indexable(X)[0], train, axis=1)
+        X = _take(X, train, axis=1)
     return take_rows(X, train), take_rows(X, test)
 
 

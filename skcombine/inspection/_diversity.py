@@ -163,6 +163,8 @@ def as_vote_table(votes: Data) -> VoteTable:
 def read_votes(table: VoteTable) -> OutputTable:
     """Read votes without a combiner. Their classes are the labels' meanings."""
     cells, labels = votes_in(table)
+    if labels.dtype == object and {*map(type, labels)} == {float}:  # from lists
+        labels = labels.astype(float)
     if labels.dtype.kind in "iuf":  # continuous scores are nearly all distinct
         classes = labels
         codes = cells.codes
