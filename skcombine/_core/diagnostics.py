@@ -339,7 +339,8 @@ def _some_cells(X: Data, rows: Indices) -> Array:
 
 def _standardised(columns: Array) -> Floats:
     """Centre and scale labels and the outputs beside them, with 0 in their gaps."""
-    numbers = np.ma.masked_invalid(np.vectorize(_as_number, [float])(columns))
+    cells = np.fromiter(map(_as_number, columns.flat), float)
+    numbers = np.ma.masked_invalid(cells.reshape(columns.shape))
     means = numbers.mean(axis=0)
     # A keyword rule has only one vote, which is high or low beside the labels.
     means[numbers.ptp(axis=0).filled(0) == 0] = means[0]

@@ -179,7 +179,8 @@ def test_scores_of_class_pairs_are_refused(member):
 def test_a_wrapper_that_scores_classes_may_hold_scores_of_pairs():
     member = OneVsRestClassifier(PAIRS)
     borda = BordaCombiner([("svc", member)]).fit(STEPS, Y)
-    assert_array_equal(borda.predict(STEPS), member.fit(STEPS, Y).predict(STEPS))
+    scores = member.fit(STEPS, Y).decision_function(STEPS)
+    assert_array_equal(borda.predict(STEPS), scores.argmax(axis=1))
 
 
 @each_score_combiner

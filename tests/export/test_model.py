@@ -4,6 +4,8 @@ import itertools
 import json
 
 import pytest
+import sklearn
+from sklearn.utils.fixes import parse_version
 
 pytest.importorskip("skl2onnx", exc_type=ImportError)  # it lags behind scikit-learn
 
@@ -339,7 +341,14 @@ GRID = (X * 3).round() / 10  # values repeat, so XGBoost's splits fall right on 
     ("scaler", "rows"),
     [
         (StandardScaler(), GRID),
-        (StandardScaler(), GRID.astype(np.float32)),
+        pytest.param(
+            StandardScaler(),
+            GRID.astype(np.float32),
+            marks=pytest.mark.skipif(
+                parse_version(sklearn.__version__) < parse_version("1.8"),
+                reason="its scaler mixes two precisions, so the export is refused",
+            ),
+        ),
         (StandardScaler(), (GRID * 10).astype(int)),
         (MinMaxScaler(), GRID),
         (MaxAbsScaler(), GRID),

@@ -128,7 +128,8 @@ def test_weights_reach_xgboost_in_a_calibrator(routing):
     weight = 1.0 + 5 * (ROWS[:, 0] > 0)
     with config_context(enable_metadata_routing=routing):
         inner = booster().set_fit_request(sample_weight=True) if routing else booster()
-        member = CalibratedClassifierCV(inner, cv=2)
+        # In scikit-learn 1.6, the sigmoid cannot weigh scores in single precision.
+        member = CalibratedClassifierCV(inner, method="isotonic", cv=2)
         if routing:
             member.set_fit_request(sample_weight=True)
         alone = clone(member).fit(ROWS, CODES, sample_weight=weight)
