@@ -224,7 +224,8 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
         X : array-like
             The questions, or with "precomputed" their answers.
         y : array-like of shape (n_rows,)
-            The true answers.
+            The true answers. Rows with None or NaN are left out, and no member is
+            asked about them.
         sample_weight : array-like of shape (n_rows,), default=None
             How many times each row counts.
 
@@ -235,12 +236,14 @@ class FreeFormCombiner(MemberParamsMixin, Estimator):
         """
         ballots = self._new_ballots(X)
         truth = _read_truth(ballots, X, y)
-        if not truth.all():
-            raise ValueError(
-                f"y has no true answer in row {truth.argmin()}. Leave such rows out."
-            )
-        weight = check_sample_weight(sample_weight, len(truth))
-        tally = self._tally(X, ballots)
+        is_labelled = truth > 0
+        if not is_labelled.any():
+            raise ValueError("score needs true answers, but y has none.")
+        truth = truth[is_labelled]
+        weight = check_sample_weight(
+            labelled_part(sample_weight, is_labelled), len(truth)
+        )
+        tally = self._tally(labelled_part(X, is_labelled), ballots)
         rows, winners = tally.winners(self.alpha)
         meanings = np.zeros_like(truth)
         meanings[rows] = tally.meanings[winners]

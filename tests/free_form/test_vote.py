@@ -190,7 +190,7 @@ def test_it_clones_pickles_and_can_be_searched():
         ({}, ["a", "b"], "ab", "row 0 is 'a'"),
         ({}, [[Answer("a", -0.1)]], "a", "0 or more.*-0.1"),
         ({}, [[Answer("a", "high")]], "a", "confidence 'high'"),
-        ({}, [["a"]], [None], "no true answer in row 0"),
+        ({}, [["a"]], [None], "needs true answers"),
         ({}, [["a"]], "ab", "inconsistent numbers"),
         ({}, pd.DataFrame([[1, 2, 3]], columns=["id", "model", "answer"]), "a", "long"),
         ({"normalize": lambda text: None}, [["a"]], "a", "finds no answer in 'a'"),
@@ -248,3 +248,16 @@ def test_a_column_of_questions_is_no_answer():
 def test_true_answers_that_are_no_classes_can_be_aligned():
     votes = VoteTable.from_wide([[0.5, 0.5], [3, 3], ["x", "x"]])
     assert stored().score(votes, votes.align({2: "y", 1: 3, 0: 0.5})) == 2 / 3
+
+
+def test_score_leaves_out_the_rows_with_no_true_answer():
+    asked = []
+
+    def echo(questions):
+        asked.extend(questions)
+        return questions
+
+    vote = FreeFormCombiner([("echo", echo)])
+    score = vote.score(["a", "b", "c"], ["a", None, "x"], sample_weight=[3, 9, 1])
+    assert score == 3 / 4
+    assert asked == ["a", "c"]
