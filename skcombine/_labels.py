@@ -550,6 +550,14 @@ class _SeenLabels:
         return codes
 
 
+def respelled(truth: Array, classes: Array | None) -> Array:
+    """Read true labels as votes are read, so that "Spam " is a fitted class "spam"."""
+    if classes is None or truth.dtype.kind not in "UO" or kind_of(classes[0]) != "text":
+        return truth
+    codes = Codec(classes).encode(truth)
+    return np.where(codes < len(classes), classes.take(codes, mode="clip"), truth)
+
+
 def code_type(n_classes: int) -> np.dtype[Any]:
     """Give the smallest type that holds every class's code and the two after them."""
     return np.min_scalar_type(n_classes + 1)

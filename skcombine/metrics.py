@@ -33,6 +33,7 @@ from skcombine._labels import (
     distinct,
     is_rejected,
     refuse_placeholders,
+    respelled,
 )
 from skcombine._sklearn import as_array, final_estimator
 from skcombine._types import Array, Data, Floats, Mask
@@ -193,8 +194,8 @@ def make_reject_scorer(
     >>> from sklearn.model_selection import GridSearchCV
     >>> from skcombine import VotingCombiner
     >>> from skcombine.metrics import make_reject_scorer
-    >>> votes = [[0, 0, 0], [1, 1, 1], [0, 0, 1], [1, 1, 0]] * 5
-    >>> y = [0, 1, 1, 0] * 5
+    >>> votes = [[0, 0, 0], [1, 1, 1], [0, 0, 1], [0, 1, 0]] * 5
+    >>> y = [0, 1, 1, 1] * 5
     >>> search = GridSearchCV(
     ...     VotingCombiner("precomputed"),
     ...     {"alpha": [None, 0.6, 1.0]},
@@ -271,6 +272,7 @@ def reject_curve(
     truth = check_labels(y_true, "y_true")
     labels = check_labels(classes, "classes")
     check_same_kind("y_true", truth[0], "classes", labels[0])
+    truth = respelled(truth, labels)
     values = np.asarray(support, dtype=np.float64)
     if values.shape != (len(truth), len(labels)):
         raise ValueError(
@@ -341,7 +343,8 @@ class _RejectScorer(VersionedMixin):
         truth = check_labels(y_true, "y_true")
         final = final_estimator(estimator)
         refuse_free_form(final)
-        known = getattr(final, "classes_", truth)
+        known = as_array(getattr(final, "classes_", distinct(truth)))
+        truth = respelled(truth, known)
         refuse_placeholders("y_true", distinct(truth), "fit with it", list(known))
         reject_label = _reject_label_of(final, truth)
         answers, is_answered = _split_answers(truth, estimator.predict(X), reject_label)

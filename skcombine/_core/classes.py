@@ -25,6 +25,7 @@ from skcombine._labels import (
     merge_classes,
     refuse_placeholders,
     renumbering,
+    respelled,
 )
 from skcombine._sklearn import as_array, check_same_length, count_rows, index_of
 from skcombine._types import Array, Data, Mask
@@ -203,11 +204,17 @@ def with_declared(y: Array | None, declared: Any) -> Array:
 
 
 def check_target(
-    estimator: Any, X: Data, y: Any, allow_gaps: bool = False, is_opaque: bool = False
+    estimator: Any,
+    X: Data,
+    y: Any,
+    allow_gaps: bool = False,
+    is_opaque: bool = False,
+    classes: Array | None = None,
 ) -> tuple[Any, Mask]:
     """Give the true labels that there are, or None, and mark the rows that have one.
 
     If X ``is_opaque``, only the members can count its rows, so y is taken at its word.
+    ``classes`` are those of an earlier fit, and decide how the labels are spelled.
     """
     n_rows = count_rows(X) if not is_opaque else 1 if y is None else count_rows(y)
     if y is None and allow_gaps:
@@ -220,10 +227,13 @@ def check_target(
             f"y should be a 1d array with one label per row; got shape {values.shape}. "
             f"If it is one-hot, give each row's class. {NO_MULTILABEL}"
         )
-    if values.shape == (n_rows,) and not (is_labelled := are_labelled(values)).all():
-        if allow_gaps:
-            known = values[is_labelled].tolist()
-            return check_labels(known) if known else None, is_labelled
+    is_labelled = np.ones(n_rows, dtype=bool)
+    if values.shape == (n_rows,):
+        is_labelled = are_labelled(values)
+    if is_labelled.all():
+        labels = check_labels(y)
+        check_same_length(n_rows, len(labels))
+    elif not allow_gaps:
         first = is_labelled.argmin()
         raise ValueError(
             f"y has missing labels (NaN, None or blank): {np.sum(~is_labelled)} in "
@@ -231,6 +241,8 @@ def check_target(
             "those rows out. A combiner takes gaps in y only if none of its members "
             "has to be fitted, and a wrapper only beside stored outputs."
         )
-    labels = check_labels(y)
-    check_same_length(n_rows, len(labels))
-    return labels, np.ones(n_rows, dtype=bool)
+    elif is_labelled.any():
+        labels = check_labels(values[is_labelled].tolist())
+    else:
+        return None, is_labelled
+    return respelled(labels, classes), is_labelled

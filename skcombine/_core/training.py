@@ -488,7 +488,7 @@ class Training:
         """Go on from an earlier call, with any new members of a VoteTable."""
         self.panel, self.members, _, self.reject_label, self.columns = before
         self.is_opaque = has_opaque_input(self.combiner) and not self.reads_outputs
-        self._check_target(y, fits_members)
+        self._check_target(y, fits_members, self.panel.classes)
         self.doubts_minus_one = has_unchecked_minus_one(
             self.combiner, before.rule, self.labels
         )
@@ -522,10 +522,12 @@ class Training:
             if not is_trained(member)
         }
 
-    def _check_target(self, y: Any, fits_members: bool) -> None:
+    def _check_target(
+        self, y: Any, fits_members: bool, classes: Array | None = None
+    ) -> None:
         allow_gaps = y is None or not fits_members
         self.labels, self.is_labelled = check_target(
-            self.combiner, self.X, y, allow_gaps, self.is_opaque
+            self.combiner, self.X, y, allow_gaps, self.is_opaque, classes
         )
         self.n_rows = len(self.is_labelled)
         needs_labels = fits_members or (self.learns and self.rule.requires_y)

@@ -360,7 +360,9 @@ class EnsembleMixin(ClassifierMixin, ABC):
             and u the share that got none.
         """
         self._check_fitted()
-        truth, is_labelled = check_target(self, X, y, True, has_opaque_input(self))
+        truth, is_labelled = check_target(
+            self, X, y, True, has_opaque_input(self), self.classes_
+        )
         if truth is None:
             raise ValueError("score needs true labels, but y has no label.")
         check_same_kind("y", truth[0], "classes_", self.classes_[0])

@@ -51,7 +51,7 @@ from skcombine._data.sampling import is_unlike_the_rest
 from skcombine._data.vote_table import stored_labels
 from skcombine._data.votes import classes_in_votes
 from skcombine._estimator import refuse_free_form
-from skcombine._labels import Codec, are_labelled, check_same_kind, distinct
+from skcombine._labels import Codec, are_labelled, check_same_kind, distinct, respelled
 from skcombine._sklearn import (
     as_array,
     count_rows,
@@ -96,10 +96,13 @@ class Wrapper(EnsembleMixin, MetaEstimator):
         self
             The fitted classifier.
         """
-        labels, is_labelled = self._check_target(X, y)
+        classes = None
+        if is_frozen(self.estimator):
+            classes = getattr(self.estimator, "classes_", None)
+        labels, is_labelled = self._check_target(X, y, classes)
         data = FitData(X, labels, fit_params)
         if labels is not None and not is_labelled.all():
-            data = data._replace(y=as_array(y))
+            data = data._replace(y=respelled(as_array(y), classes))
         with self._fresh_fit():
             self._check_arguments()
             vars(self).update(describe_columns(X))
@@ -113,9 +116,10 @@ class Wrapper(EnsembleMixin, MetaEstimator):
             self._adopt()
         return self
 
-    def _check_target(self, X: Data, y: Any) -> tuple[Any, Mask]:
+    def _check_target(self, X: Data, y: Any, classes: Array | None) -> tuple[Any, Mask]:
         """Give the true labels that there are, and mark the rows that have one."""
-        return check_target(self, X, y, allow_gaps=True)  # estimator may refuse them
+        # The estimator refuses the gaps if it cannot take them.
+        return check_target(self, X, y, allow_gaps=True, classes=classes)
 
     @abstractmethod
     def _check_arguments(self) -> None:
@@ -219,11 +223,11 @@ class DecidingWrapper(Wrapper):
         proba = view.combiner.predict_proba(view.transformed(X))
         return view.decision.recalibrated(proba)
 
-    def _check_target(self, X: Data, y: Any) -> tuple[Any, Mask]:
+    def _check_target(self, X: Data, y: Any, classes: Array | None) -> tuple[Any, Mask]:
         # Only stored outputs show for free whether the labelled rows were chosen.
         has_steps = not all(map(is_frozen, steps_of(self.estimator)))
         allow_gaps = reads_stored(self) and not has_steps and y is not None
-        labels, is_labelled = check_target(self, X, y, allow_gaps)
+        labels, is_labelled = check_target(self, X, y, allow_gaps, classes=classes)
         if labels is None:
             raise ValueError(f"{type(self).__name__} needs true labels; y has none.")
         return labels, is_labelled

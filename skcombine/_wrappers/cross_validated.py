@@ -116,7 +116,7 @@ class CrossValidatedWrapper(DecidingWrapper):
             return self.fit(X, y, sample_weight=sample_weight)
         with self._all_or_nothing():
             self._check_arguments()
-            labels, is_labelled = self._check_target(X, y)
+            labels, is_labelled = self._check_target(X, y, self.classes_)
             seed = draw_seed(self.random_state)
             combiner = self._successor(self._template(X, labels, seed))
             self._check_costs(combiner, labels)

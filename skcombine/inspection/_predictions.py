@@ -93,11 +93,13 @@ class Predictions:
         view = unwrap(estimator)
         if y is not None:
             check_aligned(X, y)
-        self.y, self.is_labelled = check_target(estimator, X, y, allow_gaps)
+        self.classes = view.panel.classes
+        self.y, self.is_labelled = check_target(
+            estimator, X, y, allow_gaps, classes=self.classes
+        )
         self.X = view.transformed(X)  # as the combiner gets it
         self.view = replace(view, steps=())
         self.decision = view.decision
-        self.classes = view.panel.classes
         self.n_rows = count_rows(self.X)
         self.n_classes = len(self.classes)
         self.truth = np.full(self.n_rows, -1)
@@ -302,11 +304,9 @@ class Predictions:
 
 
 def _encode(labels: Array, classes: Array, allow_others: bool) -> Codes:
-    codec = Codec(classes)
     check_same_kind("y", labels[0], "classes_", classes[0])
-    truth = codec.encode(labels)
-    # The codec forgives a vote's spelling. True labels must be exact, as in `score`.
-    is_other = classes.take(truth, mode="clip") != labels
+    truth = Codec(classes).encode(labels)
+    is_other = truth >= len(classes)
     if is_other.any():
         others = distinct(labels[is_other]).tolist()
         found = (
@@ -318,5 +318,4 @@ def _encode(labels: Array, classes: Array, allow_others: bool) -> Codes:
         if not allow_others or -1 in others or placeholders(others):
             raise ValueError(found)
         warn(f"{found} Here, every vote on those rows counts as wrong.")
-    truth[is_other] = codec.unknown
     return truth

@@ -112,6 +112,6 @@ def test_bad_arguments(y, level, message):
 def test_a_true_label_that_is_no_class_matches_no_vote():
     votes = [["a", None], ["b", None], ["a", "a"]]
     vote = VotingCombiner("precomputed", classes=["a", "b"]).fit(votes)
-    with pytest.warns(UserWarning, match="y has 'A', 'z' on 2 of its 3 rows"):
-        oracle = member_outputs(vote, votes, ["A", "z", "a"], level="oracle")
+    with pytest.warns(UserWarning, match="y has 'y', 'z' on 2 of its 3 rows"):
+        oracle = member_outputs(vote, votes, ["y", "z", "a"], level="oracle")
     assert_array_equal(oracle, [[0, np.nan], [0, np.nan], [1, 1]])
