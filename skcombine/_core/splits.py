@@ -15,7 +15,8 @@ from sklearn.model_selection import (
 
 from skcombine._checks import is_number, is_whole, is_word, listing, show
 from skcombine._core.diagnostics import warn_of_rare_classes
-from skcombine._labels import distinct, is_missing
+from skcombine._data.ids import group_codes
+from skcombine._labels import distinct
 from skcombine._sklearn import as_array, final_estimator, row_hashes
 from skcombine._types import Array, Data, Floats, Indices
 
@@ -169,6 +170,12 @@ def _given_splits(
     if seed is not None and shuffles_unseeded(cv):
         cv = copy.copy(cv)
         cv.random_state = seed
+    groups = None
+    if is_splitter(cv) and params.get("groups") is not None:
+        groups = _checked_groups(params["groups"], len(y))
+        # A splitter may read the names, but would part two spellings of one.
+        if len(set(as_array(params["groups"]).tolist())) > groups.max() + 1:
+            params = params | {"groups": groups}
     splits = [
         _check_split(split, len(y))
         for split in (cv.split(X, y, **params) if is_splitter(cv) else cv)
@@ -178,13 +185,13 @@ def _given_splits(
             f"cv={show(cv)} gave no splits. A generator is used up by one fit: pass "
             "a list of its splits."
         )
-    if is_splitter(cv) and params.get("groups") is not None:
-        groups = _group_codes(params["groups"], len(y))
-        if any(np.isin(groups[test], groups[train]).any() for train, test in splits):
-            raise ValueError(
-                f"cv={show(cv)} ignores groups: it puts one on both sides of a split. "
-                "Give cv='auto' or a splitter such as GroupKFold, or leave groups out."
-            )
+    if groups is not None and any(
+        np.isin(groups[test], groups[train]).any() for train, test in splits
+    ):
+        raise ValueError(
+            f"cv={show(cv)} ignores groups: it puts one on both sides of a split. "
+            "Give cv='auto' or a splitter such as GroupKFold, or leave groups out."
+        )
     return splits
 
 
@@ -215,7 +222,7 @@ def _own_splits(
             for test in _tests_by_class(size, codes[rows], in_runs, seed)
         ]
     else:
-        units = _group_codes(groups, len(codes))
+        units = _checked_groups(groups, len(codes))
         tests = _tests_by_group(size, codes, units, seed)
     spared = [_sparing_each_class(test, codes, units) for test in tests]
     return [
@@ -287,22 +294,22 @@ def _tests_by_group(
     return [test[test < len(codes)] for _, test in splits]
 
 
-def _group_codes(groups: Any, n_rows: int) -> Indices:
+def _checked_groups(groups: Any, n_rows: int) -> Indices:
     values = as_array(groups)
     if values.shape != (n_rows,):
         raise ValueError(
             f"groups must name a group for each of the {n_rows} rows; got shape "
             f"{values.shape}."
         )
-    if any(map(is_missing, set(values.tolist()))):
+    codes = group_codes(values)
+    if (codes < 0).any():
         raise ValueError("groups has missing values; give each row a group.")
-    names = distinct(values)
-    if len(names) < 2:
+    if not codes.any():
         raise ValueError(
-            f"groups has only the group {listing(names)}; validation needs two. Give "
-            "more groups, or leave groups out."
+            f"groups has only the group {listing(values[:1])}; validation needs two. "
+            "Give more groups, or leave groups out."
         )
-    return np.searchsorted(names, values)
+    return codes
 
 
 def _check_split(split: Any, n_rows: int) -> Split:

@@ -127,6 +127,25 @@ def join_ids(parts: list[Ids]) -> Ids:
     )
 
 
+def group_codes(groups: Any) -> Indices:
+    """Number each row's group, read as an id, or give -1 where it has none.
+
+    The numbers follow the groups' sorted order, so the folds are scikit-learn's.
+    """
+    values = as_array(groups).ravel()
+    if values.dtype.kind in "iu":
+        return np.unique_inverse(values).inverse_indices
+    codes, names = factorize(values)
+    order = np.arange(len(names))
+    with suppress(TypeError):  # text beside numbers has no order
+        order = names.argsort()
+    keys = id_keys(names[order])
+    position = dict(zip(dict.fromkeys(filter(None, keys)), count()))
+    warn_of_similar_ids("group", position)
+    merged = np.array([position.get(key, -1) for key in keys])
+    return merged[order.argsort()][codes]
+
+
 def id_array(ids: Iterable[Any]) -> Array:
     """Hold ids as integers if they all are, and else as they are."""
     ids = list(ids)

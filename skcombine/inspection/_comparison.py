@@ -38,9 +38,10 @@ from skcombine._core.members import (
 from skcombine._core.splits import check_cv, find_originals, inherited_cv
 from skcombine._core.training import Training, Validation
 from skcombine._core.view import floors_at
+from skcombine._data.ids import group_codes
 from skcombine._decision import Lead, decide
 from skcombine._estimator import refuse_free_form
-from skcombine._sklearn import as_array, final_estimator, labelled_part, last_step
+from skcombine._sklearn import final_estimator, labelled_part, last_step
 from skcombine._types import Array, Data, Indices, Seed
 from skcombine.inspection._predictions import Member, split_by_member
 from skcombine.inspection._rendering import Block, Result, count, records, short_name
@@ -167,7 +168,7 @@ def compare_rules(
         answers = folds.rule_answers(scorer, alpha, with_gaps)
         scorer.score(next(iter(answers.values())))  # shows what the scorer reads
         member, constant, wavering, notes = folds.member_answers(scorer, alpha)
-        units = None if groups is None else as_array(groups).astype(str)
+        units = None if groups is None else group_codes(groups)
         columns = _gains(member, answers, scorer, units, wavering)
         # A rule can beat the best member just by knowing the class mix.
         like_constant = set()

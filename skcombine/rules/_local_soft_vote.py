@@ -10,8 +10,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array, gen_batches
 
 from skcombine._checks import add_note, check_cells, check_count, check_instance
+from skcombine._data.ids import group_codes
 from skcombine._data.outputs import OutputTable, Panel
-from skcombine._sklearn import as_array, take_rows
+from skcombine._sklearn import take_rows
 from skcombine._types import Array, Data, Floats, Indices
 from skcombine.rules._base import (
     WholeTableRule,
@@ -108,7 +109,7 @@ class LocalSoftVote(WholeTableRule):
         traits = np.column_stack([points, truth, filled.values.reshape(len(rows), -1)])
         unit = _distinct(traits[first])[1][origin]
         if table.groups is not None:
-            _, group = np.unique_inverse(as_array(table.groups)[origins].ravel())
+            _, group = np.unique_inverse(group_codes(table.groups)[origins])
             unit = group if group.any() else unit
         # A distance flatters the labels that it was learned from, so each third of the
         # rows gets its distances and its neighbours from the others.
