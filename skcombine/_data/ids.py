@@ -139,10 +139,7 @@ def group_codes(groups: Any) -> Indices:
     order = np.arange(len(names))
     with suppress(TypeError):  # text beside numbers has no order
         order = names.argsort()
-    keys = id_keys(names[order])
-    position = dict(zip(dict.fromkeys(filter(None, keys)), count()))
-    warn_of_similar_ids("group", position)
-    merged = np.array([position.get(key, -1) for key in keys])
+    merged = _number_keys("group", id_keys(names[order]))
     return merged[order.argsort()][codes]
 
 
@@ -190,7 +187,7 @@ def _merge_spellings(
     for key, value in zip(keys, spellings, strict=True):
         if key and (key not in given or value == tidy_id(given[key])):
             given[key] = value if isinstance(value, str) else tidy_id(value)
-    warn_of_similar_ids(argument, given)
+    positions = _number_keys(argument, keys)
 
     # "2.1" shows that "2" and "2.0" are versions, and not one count.
     texts = dict.fromkeys(text.strip() for text in spellings if isinstance(text, str))
@@ -201,8 +198,14 @@ def _merge_spellings(
             f"The {argument} ids {pair} would be read as one. If they are two, put a "
             "letter before each id in that column. If they are one, spell them alike."
         )
-    position = dict(zip(given, count()))
-    return np.array([position.get(key, -1) for key in keys]), id_array(given.values())
+    return positions, id_array(given.values())
+
+
+def _number_keys(argument: str, keys: list[Any]) -> Indices:
+    """Number `id_keys` in order of first appearance; a blank one gets -1."""
+    position = dict(zip(dict.fromkeys(filter(None, keys)), count()))
+    warn_of_similar_ids(argument, position)
+    return np.array([position.get(key, -1) for key in keys])
 
 
 def warn_of_similar_ids(argument: str, ids: Collection[str]) -> None:
