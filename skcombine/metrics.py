@@ -343,9 +343,10 @@ class _RejectScorer(VersionedMixin):
         truth = check_labels(y_true, "y_true")
         final = final_estimator(estimator)
         refuse_free_form(final)
-        known = as_array(getattr(final, "classes_", distinct(truth)))
-        truth = respelled(truth, known)
-        refuse_placeholders("y_true", distinct(truth), "fit with it", list(known))
+        if hasattr(final, "classes_"):
+            known = as_array(final.classes_)
+            truth = respelled(truth, known)
+            refuse_placeholders("y_true", distinct(truth), "fit with it", list(known))
         reject_label = _reject_label_of(final, truth)
         answers, is_answered = _split_answers(truth, estimator.predict(X), reject_label)
         weight = check_sample_weight(sample_weight, len(truth))
