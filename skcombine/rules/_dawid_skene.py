@@ -6,6 +6,7 @@ no vote. Its table is the prior alone, which makes it the average member.
 """
 
 import math
+from functools import reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -461,7 +462,8 @@ class _EM:
                 scores = _log_joint(votes, evidence, bias)
                 np.copyto(scores, -np.inf, where=self.is_ruled_out[..., rows])
                 scores -= scores.max(axis=(0, 1))
-                odds = np.exp(scores, out=scores)
+                # Single precision is far faster here, and far finer than any `tol`.
+                odds = np.exp(scores, out=scores, dtype=np.float32)
                 odds *= self.weight[rows] / odds.sum(axis=(0, 1))
                 pooled = odds.sum(axis=1)
                 change += abs(pooled - by_class[:, rows]).sum()
@@ -566,7 +568,7 @@ def _log_joint(votes: Any, evidence: Floats, bias: Floats) -> Floats:
 
 def _pool_kinds(scores: Floats) -> Floats:
     """Reduce (classes, kinds, rows) log probabilities to (classes, rows)."""
-    return np.logaddexp.reduce(scores, axis=1)
+    return reduce(np.logaddexp, scores.swapaxes(0, 1))  # which skips a lone kind
 
 
 def _log_prior(sizes: Floats) -> Floats:
