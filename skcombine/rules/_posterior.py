@@ -9,7 +9,7 @@ import numpy as np
 
 from skcombine._checks import check_option, check_weights, is_word, listing, show, warn
 from skcombine._data.outputs import OutputTable, Panel
-from skcombine._types import Array, Floats, Indices, Mask
+from skcombine._types import Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
 from skcombine.rules._base import ANOTHER_RULE, Abilities, LearningRule
 from skcombine.rules._fitter import (
@@ -161,7 +161,7 @@ class PosteriorRule(LearningRule):
         if self.shrink_to == "auto":
             self._borrows_ = table.panel.is_crowd
         counts = np.where(self._class_counts_ > 0, self._class_counts_, 1)
-        self.class_prior_ = self._prior(counts / counts.sum(), table.classes)
+        self.class_prior_ = self._prior(counts / counts.sum(), table.panel)
         with np.errstate(divide="ignore"):
             bias = np.log(self.class_prior_)
         evidence = self._evidence_of_counts()
@@ -281,7 +281,7 @@ class PosteriorRule(LearningRule):
     def _check_arguments(self, panel: Panel) -> None:
         check_option("calibration", self.calibration, ["temperature", "discount", None])
         check_option("shrink_to", self.shrink_to, ["auto", "chance", "average"])
-        self._prior(panel.frequencies, panel.classes)
+        self._prior(panel.frequencies, panel)
 
     def _engine(self, table: OutputTable) -> SoftmaxForm:
         evidence = self._evidence_
@@ -297,8 +297,9 @@ class PosteriorRule(LearningRule):
         form.tilt = None if self._tilt_ is None else self._tilt_[:, None]
         return form
 
-    def _prior(self, empirical: Floats, classes: Array) -> Floats:
-        n_classes = len(classes)
+    def _prior(self, empirical: Floats, panel: Panel) -> Floats:
+        labels = panel.classes.tolist()
+        n_classes = len(labels)
         keeps_learned = self.priors is None and self.calibration == "discount"
         if keeps_learned or is_word(self.priors, "empirical"):
             return empirical
@@ -309,8 +310,13 @@ class PosteriorRule(LearningRule):
                 "priors must be 'uniform', 'empirical', None or a probability for each "
                 f"class; got {show(self.priors)}."
             )
-        labels = classes.tolist()
         given = self.priors
+        if panel.is_unsorted and not hasattr(given, "keys"):
+            raise ValueError(
+                f"priors={show(given)} would be read with the classes in sorted order "
+                f"({listing(labels)}), but classes= lists them in another. Give priors "
+                "as a dict {class: probability}."
+            )
         if isinstance(given, dict):
             if set(given) != set(labels):
                 raise ValueError(

@@ -138,6 +138,17 @@ def test_priors(combiner):
 
 
 @each_learned
+def test_a_list_of_priors_beside_unsorted_classes_is_refused(combiner):
+    votes, y = [["ok"], ["fraud"]], ["ok", "fraud"]
+    model = combiner("precomputed", classes=["ok", "fraud"], priors=[0.9, 0.1])
+    with pytest.raises(ValueError, match="Give priors as a dict"):
+        model.fit(votes, y)
+    for by_class in dict, pd.Series:
+        model.set_params(priors=by_class({"ok": 0.9, "fraud": 0.1})).fit(votes, y)
+        assert_allclose(model.class_prior_, [0.1, 0.9])
+
+
+@each_learned
 @pytest.mark.parametrize("calibration", [None, "temperature", "discount"])
 def test_a_class_of_prior_zero_never_wins(combiner, calibration):
     votes, y = gappy_votes(0, missing=0)
