@@ -108,6 +108,13 @@ def _advice(codec: Codec, strays: list[Any], share: float) -> str:
             "If it stands for a missing vote, set handle_unknown='missing', or replace "
             f"it with None. If it is a real label, {LIST_THE_CLASSES}."
         )
+    if kind_of(vote) and vote == -1:
+        return (
+            f"If it is a class, {LIST_THE_CLASSES}. If the member's labels are shifted "
+            "or coded, give them as in y. If -1 stands for a missing vote, as in "
+            "Snorkel's tables and a combiner's own answers, replace it with NaN, or "
+            "set handle_unknown='missing'."
+        )
     if isinstance(vote, Answer):
         return (
             "A stored table holds plain labels. Give their confidences in a second "
@@ -160,8 +167,10 @@ def refuse_ids_among_votes(votes: OutputTable) -> None:
 def classes_in_votes(columns: Iterable[Any], y: Array | None) -> Array:
     """Take the classes from y and from stored votes, with one spelling for each."""
     counts: Counter[Any] = Counter()
+    names_one = []  # whether each member has -1 and one other label, and nothing else
     for column in columns:
         codes, votes = factorize(column)
+        names_one.append(len(votes) == 2 and -1 in votes.tolist())
         counts.update(
             dict(zip(votes.tolist(), np.bincount(codes).tolist(), strict=True))
         )
@@ -169,8 +178,13 @@ def classes_in_votes(columns: Iterable[Any], y: Array | None) -> Array:
     spellings = Spellings(given)
     answers: dict[Hashable, Any] = {}
     refuse_placeholders("y", given, LIST_THE_CLASSES)
-    for text in placeholders(vote for vote in counts if not is_missing(vote)):
-        del counts[text]  # it is then refused or dropped, as any unknown vote is
+    gaps: list[Any] = placeholders(vote for vote in counts if not is_missing(vote))
+    # Keyword rules are stored that way, with -1 where they do not fire.
+    are_keywords = np.mean(names_one) > 0.5 and counts[-1] >= _ENOUGH
+    if are_keywords and len({*counts, *given}) > 2:
+        gaps.append(-1)
+    for gap in gaps:
+        del counts[gap]  # it is then refused or dropped, as any unknown vote is
     for vote, _ in counts.most_common():
         if spellings[vote] == spellings.unknown:
             spelled = vote.strip() if type(vote) is str else vote

@@ -133,6 +133,41 @@ def test_probabilities_read_as_labels_are_not_offered_as_classes():
     assert Combiner("precomputed_binary").fit(table, y).member_names_[0] == "a"
 
 
+def keyword_votes():
+    """Give four rules that each name one class, with -1 for no vote, and the truth."""
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=300)
+    named = np.array([0, 0, 1, 1])
+    fires = random.random((300, 4)) < np.where(y[:, None] == named, 0.4, 0.05)
+    return np.where(fires, named, -1), y
+
+
+@pytest.mark.parametrize(
+    ("classes", "has_y"), [(None, True), ("votes", True), ("votes", False)]
+)
+def test_the_minus_one_of_keyword_rules_is_no_class(classes, has_y):
+    votes, y = keyword_votes()
+    y = y if has_y else None
+    vote = VotingCombiner("precomputed", classes=classes, alpha=0)
+    with pytest.raises(ValueError, match="If -1 stands for a missing vote"):
+        vote.fit(votes, y)
+
+    leads = (votes == 1).sum(axis=1) - (votes == 0).sum(axis=1)
+    expected = np.select([leads > 0, leads < 0], [1, 0], -1).tolist()
+    with_nan = np.where(votes < 0, np.nan, votes)
+    assert vote.fit(with_nan, y).predict(with_nan).tolist() == expected
+    vote.set_params(handle_unknown="missing")
+    with pytest.warns(UserWarning, match="most often -1"):
+        assert vote.fit(votes, y).predict(votes).tolist() == expected
+
+
+@pytest.mark.parametrize("labels", [[-1, 1], [-1, 0, 1]])
+def test_a_minus_one_among_ordinary_votes_is_a_class(labels):
+    votes = np.random.default_rng(0).choice([-1, -1, -1, *labels], (300, 4))
+    vote = VotingCombiner("precomputed", classes="votes").fit(votes)
+    assert vote.classes_.tolist() == labels
+
+
 def test_sodium_is_no_placeholder():
     vote = VotingCombiner("precomputed").fit([["Na"], ["K"]], ["Na", "K"])
     assert vote.classes_.tolist() == ["K", "Na"]
