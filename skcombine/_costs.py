@@ -13,7 +13,7 @@ from skcombine._checks import (
     listing,
     show,
 )
-from skcombine._labels import Codec, equal_to, kind_of, order_objection
+from skcombine._labels import Codec, Spellings, equal_to, kind_of, order_objection
 from skcombine._sklearn import as_frame, index_of
 from skcombine._types import Array, Floats
 
@@ -85,14 +85,16 @@ def answer_costs(
         is_listed = np.maximum(true, answered) < len(classes)
         costs[is_listed] = error_cost[true[is_listed], answered[is_listed]]
         return costs
+    spellings = Spellings(classes.tolist())
     # A pair is more exact than a class, so it is applied later.
     for key in sorted(error_cost, key=lambda key: isinstance(key, tuple)):
         labels = _labels_in(key)
         for label in labels:
-            if kind_of(label) != kind_of(classes[0]):
+            is_misspelt = label not in spellings.classes and spellings.meanings(label)
+            if is_misspelt or kind_of(label) != kind_of(classes[0]):
                 raise ValueError(
-                    f"error_cost has the key {show(key)}, but the true labels are of "
-                    f"another kind, such as {show(classes[0])}. Use the labels as keys."
+                    f"error_cost has the key {show(key)}, but the labels are "
+                    f"{listing(classes)}. Write each key exactly as its label."
                 )
         applies = equal_to(answers, key[1]) if len(labels) == 2 else is_wrong
         costs[equal_to(truth, labels[0]) & applies] = error_cost[key]

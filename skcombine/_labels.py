@@ -13,6 +13,7 @@ number's being stored as an integer or as a float.
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -20,12 +21,12 @@ from decimal import Decimal
 from enum import Enum
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
-from skcombine._checks import NO_MULTILABEL, NO_REGRESSION, is_word, listing, show
+from skcombine._checks import NO_MULTILABEL, NO_REGRESSION, is_word, listing, show, warn
 from skcombine._sklearn import as_array
 from skcombine._types import Array, Codes, Mask
 
@@ -168,7 +169,7 @@ def _one_kind(array: Array, name: str, is_list: bool) -> Array:
     with suppress(TypeError):  # a list among them is refused below
         seen = list(dict.fromkeys(values))
     if any(map(is_missing, seen)):
-        raise _missing_label(name, values)
+        refuse_gaps(name, array)
     kinds = {kind_of(value): value for value in seen}
     if None in kinds or len(kinds) > 1:
         is_multilabel = isinstance(kinds.get(None), list | tuple | set)
@@ -184,7 +185,7 @@ def _one_kind(array: Array, name: str, is_list: bool) -> Array:
 
 def _check_whole(array: Array, name: str) -> None:
     if np.isnan(array).any():
-        raise _missing_label(name, array.tolist())
+        refuse_gaps(name, array)
     is_continuous = np.isinf(array) | (array != np.floor(array))
     if is_continuous.any():
         raise ValueError(
@@ -194,12 +195,13 @@ def _check_whole(array: Array, name: str) -> None:
         )
 
 
-def _missing_label(name: str, values: list[Any]) -> ValueError:
-    rows = [row for row, value in enumerate(values) if is_missing(value)]
-    return ValueError(
+def refuse_gaps(name: str, values: Array, advice: str = "") -> NoReturn:
+    """Point at the first of the missing labels in a vector."""
+    rows = np.flatnonzero(~are_labelled(values))
+    raise ValueError(
         f"{name} has missing labels (NaN, None or blank): {len(rows)} in all, the "
         f"first being {show(values[rows[0]])} at position {rows[0]}. Leave those "
-        "rows out."
+        f"rows out.{advice}"
     )
 
 
@@ -420,11 +422,6 @@ class Spellings(dict[Any, int]):
                     return found
         return []
 
-    def lookalikes(self) -> list[Any]:
-        """List the classes that differ only in spacing or letter case from another."""
-        groups = self._indexes[_READINGS.index(_caseless)].values()
-        return [self.classes[code] for codes in groups if codes[1:] for code in codes]
-
     @cached_property
     def _indexes(self) -> list[dict[Hashable, list[int]]]:
         indexes: list[dict[Hashable, list[int]]] = [{} for _ in _READINGS]
@@ -556,6 +553,18 @@ def respelled(truth: Array, classes: Array | None) -> Array:
         return truth
     codes = Codec(classes).encode(truth)
     return np.where(codes < len(classes), classes.take(codes, mode="clip"), truth)
+
+
+def warn_of_lookalikes(classes: Array) -> None:
+    """Warn about classes that may be one class, typed in two ways."""
+    texts = classes.tolist() if isinstance(classes[0], str) else []
+    counts = Counter(map(_caseless, texts))
+    if alike := [text for text in texts if counts[_caseless(text)] > 1]:
+        warn(
+            f"The classes {listing(alike)} differ only in spaces or letter case, and "
+            "are kept apart. If they are one class, spell it one way in y and in "
+            "classes=."
+        )
 
 
 def code_type(n_classes: int) -> np.dtype[Any]:

@@ -34,6 +34,7 @@ from skcombine._labels import (
     is_rejected,
     refuse_placeholders,
     respelled,
+    warn_of_lookalikes,
 )
 from skcombine._sklearn import as_array, final_estimator
 from skcombine._types import Array, Data, Floats, Mask
@@ -272,7 +273,7 @@ def reject_curve(
     truth = check_labels(y_true, "y_true")
     labels = check_labels(classes, "classes")
     check_same_kind("y_true", truth[0], "classes", labels[0])
-    truth = respelled(truth, labels)
+    truth = _as_classes(truth, labels)
     values = np.asarray(support, dtype=np.float64)
     if values.shape != (len(truth), len(labels)):
         raise ValueError(
@@ -284,6 +285,14 @@ def reject_curve(
     lead = lead_in(values.T)
     weight = check_sample_weight(sample_weight, len(truth))
     return RejectCurve(*curve(lead, labels[lead.winner] == truth, weight))
+
+
+def _as_classes(truth: Array, classes: Array) -> Array:
+    """Read true labels as the classes are spelled, and refuse one such as "N/A"."""
+    truth = respelled(truth, classes)
+    way_out = "fit with it and use make_reject_scorer, or give it another name"
+    refuse_placeholders("y_true", distinct(truth), way_out, classes.tolist())
+    return truth
 
 
 def _read_answers(
@@ -299,7 +308,14 @@ def _read_answers(
             f"reject_label={show(reject_label)} is a class in y_true. Pass the "
             "combiner's reject_label_."
         )
-    return truth, answers, is_answered
+    if not (isinstance(truth[0], str) and is_answered.any()):
+        return truth, answers, is_answered
+    # The answers show how the classes are spelled, but may lack "A" beside "a".
+    spelled = _as_classes(truth, distinct(answers[is_answered]))
+    if len(distinct(spelled)) < len(distinct(truth)):
+        warn_of_lookalikes(distinct(truth))
+        return truth, answers, is_answered
+    return spelled, np.where(is_answered, answers, spelled), is_answered
 
 
 def _split_answers(truth: Array, y_pred: Any, reject_label: Any) -> tuple[Array, Mask]:
@@ -344,9 +360,7 @@ class _RejectScorer(VersionedMixin):
         final = final_estimator(estimator)
         refuse_free_form(final)
         if hasattr(final, "classes_"):
-            known = as_array(final.classes_)
-            truth = respelled(truth, known)
-            refuse_placeholders("y_true", distinct(truth), "fit with it", list(known))
+            truth = _as_classes(truth, as_array(final.classes_))
         reject_label = _reject_label_of(final, truth)
         answers, is_answered = _split_answers(truth, estimator.predict(X), reject_label)
         weight = check_sample_weight(sample_weight, len(truth))

@@ -36,6 +36,27 @@ def test_scores_by_hand(container):
     assert score == 1 - (2 * 0.5 + 3 * 4) / 8
 
 
+@pytest.mark.filterwarnings("error")
+def test_true_labels_are_read_as_the_answers_are_spelled():
+    typed = [f"{label.upper()} " for label in TRUTH]
+    assert selective_accuracy_score(typed, ANSWERS, reject_label="?") == 2 / 4
+    costs = {"reject_cost": 0.5, "error_cost": [[0, 1], [4, 0]]}
+    assert reject_cost_score(typed, ANSWERS, reject_label="?", **costs) == 1 - 5.5 / 5
+
+
+def test_two_spellings_in_the_truth_may_be_two_classes():
+    with pytest.warns(UserWarning, match="'US', 'us' differ only in"):
+        score = selective_accuracy_score(["us", "US"], ["us", "us"], reject_label="?")
+    assert score == 1 / 2
+
+
+def test_the_curve_refuses_a_placeholder_unless_it_is_a_class():
+    support = [[0.9, 0.1], [0.2, 0.8]]
+    with pytest.raises(ValueError, match="y_true holds the text 'N/A'"):
+        reject_curve(["N/A", "b"], support, classes=["a", "b"])
+    assert reject_curve(["N/A", "b"], support, classes=["N/A", "b"]).accuracy.min() == 1
+
+
 def test_no_answer_has_no_accuracy():
     assert np.isnan(selective_accuracy_score([0], [-1], reject_label=-1))
 
@@ -52,6 +73,8 @@ def test_no_answer_has_no_accuracy():
         ({"error_cost": [1, 2]}, "error_cost must be a dict"),
         ({"error_cost": {"a": np.inf}}, r"error_cost\['a'\] must be"),
         ({"error_cost": {0: 2}}, "error_cost has the key 0"),
+        ({"error_cost": {"B": 2}}, "error_cost has the key 'B'"),
+        ({"y_true": ["a", "b", "N/A", "a", "b"]}, "y_true holds the text 'N/A'"),
     ],
 )
 def test_bad_input(changes, message):

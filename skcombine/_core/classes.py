@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from skcombine._checks import NO_MULTILABEL, is_word, listing, show, warn
+from skcombine._checks import NO_MULTILABEL, is_word, listing, warn
 from skcombine._core.diagnostics import refuse_unaligned, refuse_unlabelled
 from skcombine._core.members import (
     Members,
@@ -23,6 +23,7 @@ from skcombine._labels import (
     check_labels,
     distinct,
     merge_classes,
+    refuse_gaps,
     refuse_placeholders,
     renumbering,
     respelled,
@@ -234,12 +235,11 @@ def check_target(
         labels = check_labels(y)
         check_same_length(n_rows, len(labels))
     elif not allow_gaps:
-        first = is_labelled.argmin()
-        raise ValueError(
-            f"y has missing labels (NaN, None or blank): {np.sum(~is_labelled)} in "
-            f"all, the first being {show(values[first])} at position {first}. Leave "
-            "those rows out. A combiner takes gaps in y only if none of its members "
-            "has to be fitted, and a wrapper only beside stored outputs."
+        refuse_gaps(
+            "y",
+            values,
+            " A combiner takes gaps in y only if none of its members has to be fitted, "
+            "and a wrapper only beside stored outputs.",
         )
     elif is_labelled.any():
         labels = check_labels(values[is_labelled].tolist())

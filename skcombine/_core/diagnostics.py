@@ -12,7 +12,6 @@ from skcombine._checks import listing, show, warn
 from skcombine._data.outputs import OutputTable
 from skcombine._data.vote_table import VoteTable, votes_in
 from skcombine._labels import (
-    Spellings,
     are_labelled,
     id_text,
     kind_of,
@@ -430,15 +429,4 @@ def warn_of_rare_classes(rare: Array) -> None:
             "in cv is capped at the largest class, and a class's only row or group "
             "stays in training.",
             QualityWarning,
-        )
-
-
-def warn_of_lookalikes(classes: Array) -> None:
-    """Warn about classes that may be one class, typed in two ways."""
-    spellings = Spellings(classes.tolist())
-    if isinstance(classes[0], str) and (alike := spellings.lookalikes()):
-        warn(
-            f"The classes {listing(alike)} differ only in spaces or letter case, and "
-            "are kept apart. If they are one class, spell it one way in y and in "
-            "classes=."
         )

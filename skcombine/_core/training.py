@@ -43,7 +43,6 @@ from skcombine._core.diagnostics import (
     warn_of_better_member,
     warn_of_leaks,
     warn_of_lone_labels,
-    warn_of_lookalikes,
     warn_of_silent_members,
     warn_of_unvoted_classes,
 )
@@ -82,7 +81,13 @@ from skcombine._data.stored import (
     refuse_long_frame,
 )
 from skcombine._data.vote_table import VoteTable
-from skcombine._labels import Codec, check_labels, choose_reject_label, order_objection
+from skcombine._labels import (
+    Codec,
+    check_labels,
+    choose_reject_label,
+    order_objection,
+    warn_of_lookalikes,
+)
 from skcombine._sklearn import (
     as_array,
     check_columns,
