@@ -254,6 +254,8 @@ class StoredOutputs:
         scores = outputs.by_member
         sums = scores.sum(axis=2)
         is_off = np.abs(sums - 1) > SUM_TOLERANCE
+        if is_off.any():
+            _refuse_classes_first(scores)
         # Two models' probabilities of one class would pass for one model's of two.
         is_mispaired = self.may_be_binary and is_off.sum() > np.sum(sums >= 0) / 2
         is_mispaired &= not np.any((scores < 0) | (scores > 1))
@@ -293,6 +295,19 @@ def _holds_scores(X: Data, classes: Array) -> bool:
         if layout := find_layout(header, labels):
             return are_probabilities(cells.astype(float)[:, [*layout.values()]])
     return False
+
+
+def _refuse_classes_first(scores: Floats) -> None:
+    """Refuse (members, rows, classes) scores that sum to 1 if read the other way."""
+    n_members, n_rows, n_classes = scores.shape
+    by_class = scores.swapaxes(0, 1).reshape(n_rows, n_classes, n_members)
+    if are_probabilities(by_class.swapaxes(1, 2)):
+        raise ValueError(
+            "X seems to have its members and its classes the wrong way round, since "
+            "only the other way do its probabilities sum to 1. Give an array of shape "
+            "(rows, members, classes), as from np.stack(arrays, axis=1), or end each "
+            "column's name in its class, as in 'fold_2_class_0'."
+        )
 
 
 def _check_lone_columns(names: list[str], columns: Floats, truth: Indices) -> None:

@@ -27,6 +27,7 @@ from skcombine._core.classes import (
 from skcombine._core.combiner import Combiner, rule_of
 from skcombine._core.cross_validation import ending_in, skip_frozen_steps, steps_of
 from skcombine._core.diagnostics import (
+    refuse_reordered_columns,
     refuse_unvoted_minus_one,
     warn_of_leaks,
 )
@@ -332,7 +333,7 @@ def refuse_chosen_labels(stored: OutputTable, is_labelled: Mask) -> None:
 
 
 def check_held_out(fitted: Any, table: OutputTable, y: Array) -> None:
-    """Check outputs that no fit has read, for a stray -1 and for members too good."""
+    """Check outputs that no fit has read, as a combiner's `fit` checks its own."""
     view = unwrap(fitted)
     if has_unchecked_minus_one(view.combiner, view.rule, y):
         refuse_unvoted_minus_one(table)
@@ -342,4 +343,7 @@ def check_held_out(fitted: Any, table: OutputTable, y: Array) -> None:
         if is_trained(fitted) or answers_from_trained(view.members.get(name))
     ]
     truth = Codec(table.classes).encode(y).astype(np.intp)
+    truth[truth >= table.n_classes] = -1
     warn_of_leaks(table, truth, np.ones(len(y)), trained)
+    if trained == table.member_names and not table.holds_votes:
+        refuse_reordered_columns(table, truth, np.ones(len(y)))

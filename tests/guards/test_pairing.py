@@ -53,6 +53,36 @@ def test_columns_in_another_order_than_the_classes(combiner, order):
         assert combiner("precomputed").fit(table, y).score(table, y) > 0.9
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_members_and_classes_the_wrong_way_round(n_classes):
+    proba, y = probabilities(n_classes, n_members=n_classes)
+    cells = list(np.ndindex(n_classes, n_classes))
+
+    def named(form):
+        return pd.DataFrame({form.format(m=m, c=c): proba[:, m, c] for m, c in cells})
+
+    for X in named("prob_{c}_fold_{m}"), named("pred_{c}_{m}"), proba.swapaxes(1, 2):
+        with pytest.raises(ValueError, match="the wrong way round"):
+            Combiner("precomputed").fit(X, y)
+    X = named("fold_{m}_class_{c}")
+    expected = Combiner("precomputed").fit(proba, y).predict_proba(proba)
+    assert np.allclose(Combiner("precomputed").fit(X, y).predict_proba(X), expected)
+
+
+def test_unnamed_columns_that_go_class_after_class():
+    proba, y = probabilities(2)
+    with pytest.raises(ValueError, match="the wrong way round"):
+        SoftVoteCombiner("precomputed").fit(proba.swapaxes(1, 2).reshape(-1, 6), y)
+
+
+@pytest.mark.parametrize("wrapper", [CertifiedAlphaClassifier, LeastCostClassifierCV])
+def test_flipped_columns_for_a_wrapper_around_a_frozen_combiner(wrapper):
+    proba, y = probabilities(2)
+    frozen = FrozenEstimator(Combiner("precomputed").fit(proba, y))
+    with pytest.raises(ValueError, match="y contradicts the scores"):
+        wrapper(frozen).fit(proba[:, :, ::-1], y)
+
+
 def test_one_member_in_another_order_is_named_among_gaps():
     X, y = probabilities(4, skill=2)
     X[:, 1] = X[:, 1, [0, 2, 1, 3]]
