@@ -6,6 +6,7 @@ import inspect
 import os
 import pickle
 import sqlite3
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -30,6 +31,7 @@ from skcombine._sklearn import as_frame, count_rows
 from skcombine._types import Data
 
 Describe: TypeAlias = Callable[[Any], Any]
+Literals: TypeAlias = dict[Any, list[str]]  # each function's, as digests in order
 #: Each takes a folder, a cache_key and rows by key, and gives by key the replies that
 #: older releases stored there. `_migrations` fills this in.
 OLD_STORES: list[Callable[[Path, Any, dict[str, Any]], dict[str, Any]]] = []
@@ -70,7 +72,7 @@ class Replies:
         self.judge = judge
         self.folder = check_folder(judge.memory)
         self.keyless_rows: list[Any] = []  # kept alive, since their ids are their keys
-        self.prompt = self.folder and digest(_prompt_of(judge.function, set()))
+        self.prompt = _prompt_digest(judge.function) if self.folder else ""
         if self._exists():
             with self._transaction() as database:
                 self._check_prompt(database)
@@ -140,10 +142,12 @@ class Replies:
 
     def _check_prompt(self, database: sqlite3.Connection) -> None:
         values = [self.prompt, digest(self.judge.cache_key)]
-        query = "SELECT 1 FROM prompts WHERE digest != ? AND key = ?"
-        if not database.execute(query, values).fetchall():
+        query = "SELECT digest FROM prompts WHERE digest != ? AND key = ?"
+        if not (found := database.execute(query, values).fetchall()):
             return
-        if self.judge.on_change == "raise":
+        old, new = found[0][0].split(), self.prompt.split()
+        is_other_python = old[0] == new[0] and old[1:2] != new[1:2]
+        if self.judge.on_change == "raise" and not is_other_python:
             raise ValueError(
                 f"The function of {self.judge!r} has changed since its replies were "
                 f"stored in {self.folder}, so they may be from another prompt or "
@@ -170,10 +174,21 @@ class Replies:
             ) from error
 
 
-def _prompt_of(function: Any, seen: set[Any]) -> list[Any]:
+def _prompt_digest(function: Any) -> str:
+    """Give three words: for the prompt, this Python, and the order of the literals.
+
+    Each version of Python orders and repeats the literals in its own way, so their
+    order can only be compared on one.
+    """
+    seen: Literals = {}
+    prompt = digest(_prompt_of(function, seen))
+    return f"{prompt} {sys.implementation.cache_tag} {digest([*seen.values()])}"
+
+
+def _prompt_of(function: Any, seen: Literals) -> list[Any]:
     """List what usually holds a function's prompt and model, and its helpers' too.
 
-    ``seen`` has the functions that are listed already.
+    ``seen`` has the functions that are listed already, and takes in the others.
     """
     # From a decorator, such as one that retries. A partial may name what it wraps too.
     function = inspect.unwrap(function, stop=lambda inner: isinstance(inner, partial))
@@ -185,15 +200,14 @@ def _prompt_of(function: Any, seen: set[Any]) -> list[Any]:
         function = inspect.unwrap(function)
     if not isinstance(function, FunctionType) or function in seen:
         return []
-    seen.add(function)
     used = _operands(function.__code__, defaultdict(list))
     literals = tuple(used["LOAD_CONST"])
     if {"any", "all"} & set(used["LOAD_GLOBAL"]):  # Python 3.14 writes these out
         literals += True, False
     defaults = function.__defaults__, *sorted((function.__kwdefaults__ or {}).items())
+    seen[function] = [*map(digest, _parts(literals, _PLAIN, seen))]
     return [
-        # A set, since each version of Python orders and repeats them in its own way.
-        set(map(digest, _parts(literals, _PLAIN, seen))),
+        set(seen[function]),
         *_parts(defaults, _PLAIN, seen),
         *_parts(_outer_values(function, used), str | bytes, seen),
     ]
@@ -230,7 +244,7 @@ def _outer_values(function: Any, used: dict[str, list[Any]]) -> tuple[Any, ...]:
     return tuple(values[name] for name in sorted(names))
 
 
-def _parts(value: Any, kinds: Any, seen: set[Any]) -> Iterator[Any]:
+def _parts(value: Any, kinds: Any, seen: Literals) -> Iterator[Any]:
     """Give a value if it is of these kinds, and look into tuples and functions."""
     if isinstance(value, slice):
         value = value.start, value.stop, value.step
@@ -336,7 +350,8 @@ def _describe(value: Any) -> Any:
 def digest(value: Any, describe: Describe = _describe, is_kept: bool = True) -> str:
     """Give equal values one key, the same in every process and on every version.
 
-    A key that is not kept need not last, and is quicker to make for many numbers.
+    A key that is not kept need not last, and is quicker to make for many numbers. It
+    also tells the order of a dict's keys.
     """
     return hashlib.sha256(_spell(value, describe, is_kept).encode()).hexdigest()[:32]
 
@@ -382,7 +397,8 @@ def _spell(value: Any, describe: Describe, is_kept: bool) -> str:
         case list() | tuple():
             return f"[{','.join(map(spell, value))}]"
         case Mapping():
-            return f"dict[{','.join(sorted(map(spell, value.items())))}]"
+            items = map(spell, value.items())
+            return f"dict[{','.join(sorted(items) if is_kept else items)}]"
         case set() | frozenset():
             return f"set[{','.join(sorted(map(spell, value)))}]"
         case type() | FunctionType() if "<" not in value.__qualname__:

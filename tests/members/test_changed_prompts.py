@@ -84,6 +84,7 @@ def judge_of(source, folder, name="function", **options):
                 ("calm", "loud"),
                 ("small", "large"),
                 ("seed=3", "seed=4"),
+                ("Is {row} spam? ", " spam? {row}Is "),
             ]
         ],
         ("lambda row: function(row)", "small", "large"),
@@ -171,6 +172,24 @@ def test_two_prompts_that_start_together_cannot_share_a_key(tmp_path):
 
     with pytest.raises(ValueError, match="has changed"):
         Judge(ask, memory=tmp_path, cache_key="k").predict(["a"])
+
+
+def test_another_python_may_order_the_literals_otherwise(tmp_path, monkeypatch):
+    reordered = SOURCE.replace("Is {row} spam? ", " spam? {row}Is ")
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.implementation.cache_tag", "another")
+        judge_of(reordered, tmp_path).predict(["a"])
+    judge = judge_of(SOURCE, tmp_path)
+    judge.predict(["a"])
+    assert judge.usage["stored"] == 1
+    with pytest.raises(ValueError, match="has changed"):  # but now on this one
+        judge_of(reordered, tmp_path).predict(["a"])
+
+
+def test_with_no_memory_the_order_of_a_dict_is_part_of_the_row():
+    rows = [{"options": {"x": 1, "y": 2}}, {"options": {"y": 2, "x": 1}}]
+    first = Judge(lambda row: next(iter(row["options"])))
+    assert first.predict(rows).tolist() == ["x", "y"]
 
 
 def test_the_digest_is_one_on_every_version_and_shows_no_value(tmp_path):

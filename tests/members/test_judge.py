@@ -363,10 +363,11 @@ def test_every_container_gives_the_same_rows_and_keys(tmp_path, rows, containers
     assert len(rows_asked(rows, *inputs, memory=tmp_path, cache_key="k")) == 2
 
 
-def test_keys_ignore_identity_and_order():
+def test_stored_keys_ignore_identity_and_order(tmp_path):
     part = ["a"]
     shared, apart = {"x": part, "y": part}, {"y": ["a"], "x": ["a"]}
-    assert len(rows_asked([shared, apart, Client(shared), Client(apart)])) == 2
+    rows = [shared, apart, Client(shared), Client(apart)]
+    assert len(rows_asked(rows, memory=tmp_path, cache_key="k")) == 2
 
 
 def test_different_rows_never_share_a_key():
