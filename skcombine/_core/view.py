@@ -161,9 +161,7 @@ class View:
         count_rows(X)
         stored = StoredOutputs(self.combiner, X, self.panel, level or self.level)
         table = stored.read(self.panel)
-        if table.panel.n_new and learns(self.rule):
-            return self._with_new_members(table)
-        return table
+        return self._with_new_members(table) if table.panel.n_new else table
 
     def poll(self, X: Data, level: str | None = None) -> Poll:
         """Get ready to ask the live members about some transformed rows at a time."""
@@ -265,19 +263,29 @@ class View:
         return [] if self.is_active[refusing].any() else refusing[:1]
 
     def _with_new_members(self, table: OutputTable) -> OutputTable:
-        """Warn if a rule that learns cannot count the votes of unseen members."""
+        """Warn if the votes of unseen members are lost, or are all that there is."""
         n_fitted = len(self.panel.names)
         new = table.member_names[n_fitted:]
         is_new = table.cells.members >= n_fitted
         n_new = int(is_new.sum())
         is_much = n_new and (is_new.all() or is_bulk(n_new, len(is_new)))
-        is_refused = not has_engine(self.rule)
-        if is_refused or (is_much and not abilities_of(self.rule).trusts_new_members):
+        rule = self.rule
+        is_refused = learns(rule) and not has_engine(rule)
+        is_unused = learns(rule) and not abilities_of(rule).trusts_new_members
+        has_weights = learns(rule) or getattr(rule, "weights", None) is not None
+        is_alien = is_bulk(n_new, len(is_new)) and is_new.all()
+        if is_refused or (is_much and is_unused):
             warn(
                 f"{n_new:,} of the {len(is_new):,} votes are not used, since they are "
                 f"from members that fit has not seen: {listing(new)}. "
                 "Check the members' names, or fit again. To count a new member as an "
                 "average one, use shrink_to='average' or rules.DawidSkene."
+            )
+        elif is_alien and (has_weights or not self.panel.is_crowd):
+            warn(
+                f"Every vote is from a member that fit has not seen: {listing(new)}. "
+                f"What is known of {listing(self.panel.names)} does not apply to them, "
+                "and nor does a certificate. Name the members as in fit, or fit again."
             )
         if is_refused:
             return OutputTable(table.cells.keeping(~is_new), self.panel)

@@ -194,7 +194,8 @@ def test_a_majority_of_a_crowd_is_one_of_the_votes_cast():
 def test_new_raters_count_as_average_ones(combiner, method):
     model = getattr(combiner("precomputed"), method)(*crowd(0, "old")[:2])
     votes, _, majority = crowd(1, "new")
-    assert_array_equal(model.predict(votes), majority)
+    with pytest.warns(UserWarning, match="Every vote is from a member that fit"):
+        assert_array_equal(model.predict(votes), majority)
 
 
 def rare_votes(seed, n_rows, share=0.02):

@@ -25,6 +25,7 @@ from skcombine import (
     WeightedVoteCombiner,
     rules,
 )
+from skcombine.theory import simulate_votes
 from tests.pools import gappy_votes
 from tests.rules.test_protocol import Trusting
 
@@ -497,6 +498,21 @@ def test_votes_of_new_members_are_not_left_unused_in_silence():
 
 def crowd(raters="abc", n_items=30):
     return [(f"q{n}", rater, "ab"[n % 2]) for n in range(n_items) for rater in raters]
+
+
+@pytest.mark.parametrize(
+    "rule", [rules.Auto(), rules.DawidSkene(), rules.Vote(weights=[3, 1, 1])], ids=repr
+)
+@pytest.mark.filterwarnings("error")
+def test_a_table_in_which_every_member_is_renamed(rule):
+    votes, y = simulate_votes([0.9, 0.7, 0.6], 200, random_state=0)
+    frame = pd.DataFrame(votes, columns=[*"abc"])
+    model = Combiner("precomputed", rule).fit(VoteTable.from_wide(frame), y)
+    renamed = VoteTable.from_wide(frame.add_prefix("judge_"))
+    with pytest.warns(UserWarning, match="Every vote is from a member that fit has"):
+        model.predict(renamed)
+    model.predict(renamed[:1])  # in a crowd, one item may have only new raters
+    VotingCombiner("precomputed").fit(VoteTable.from_wide(frame), y).predict(renamed)
 
 
 def test_a_models_repeated_samples_are_not_lost_in_silence():
