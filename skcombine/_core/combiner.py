@@ -293,8 +293,9 @@ class Combiner(EnsembleMixin, TransformerMixin, MemberParamsMixin, Estimator):
     ) -> Self:
         """Learn the rule anew from these rows, and leave the members as they are.
 
-        The rule is built from the current arguments, and a member that is now "drop"
-        is left out. If this fails, the combiner stays as it was.
+        The rule is built from the current arguments. A member that is now "drop" is
+        left out, and a trained one that has taken another's place is used. If this
+        fails, the combiner stays as it was.
 
         Parameters
         ----------

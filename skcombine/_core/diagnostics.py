@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize, sparse, special
 
 from skcombine._checks import listing, show, warn
-from skcombine._data.outputs import OutputTable
+from skcombine._data.outputs import OutputTable, Panel
 from skcombine._data.vote_table import VoteTable, votes_in
 from skcombine._labels import (
     are_labelled,
@@ -418,6 +418,18 @@ def warn_of_lone_labels(classes: Array, truth: Indices) -> None:
     """Warn about a class with one row among many, as a stray cell in y makes."""
     if len(truth) >= _ROWS_PER_CLASS * len(classes):
         warn_of_rare_classes(classes[np.bincount(truth, minlength=len(classes)) == 1])
+
+
+def warn_of_vanished_classes(before: Panel, now: Panel) -> None:
+    """Warn about classes that an earlier fit had rows of, and this one has not."""
+    is_gone = (before.class_counts > 0) & (now.class_counts == 0)
+    if is_gone.any():
+        warn(
+            f"y has no row of {listing(now.classes[is_gone])}, as it had in fit, so "
+            "the rule may stop giving that answer. Add some earlier rows that have "
+            "it, unless such rows no longer occur.",
+            QualityWarning,
+        )
 
 
 def warn_of_rare_classes(rare: Array) -> None:

@@ -52,11 +52,6 @@ def needs_fitting(members: Members) -> bool:
     return not all(map(is_trained, members.values()))
 
 
-def dropped_names(estimators: Any) -> set[str]:
-    """Name the members that are dropped."""
-    return {name for name, member in named_pairs(estimators) if is_word(member, "drop")}
-
-
 def copy_estimators(estimators: Any) -> Any:
     """Copy the list for `clone`, sharing the trained members."""
     if _is_pair(estimators):

@@ -45,6 +45,7 @@ from skcombine._core.diagnostics import (
     warn_of_lone_labels,
     warn_of_silent_members,
     warn_of_unvoted_classes,
+    warn_of_vanished_classes,
 )
 from skcombine._core.fitting import (
     FitData,
@@ -59,7 +60,6 @@ from skcombine._core.members import (
     answers_from_trained,
     check_estimators,
     draw_seed,
-    dropped_names,
     is_precomputed,
     is_trained,
     named_copy,
@@ -379,9 +379,11 @@ class Training:
 
     def resume(self, before: Fitted, y: Any, sample_weight: Any) -> None:
         """Check all that `refit_rule` is given, before a member is asked."""
-        self._continue(_without_dropped(before, self.combiner), y, fits_members=False)
+        self._continue(_as_listed_now(before, self.combiner), y, fits_members=False)
         self.panel = self.panel._replace(ties_by_member=True)
         self._count_classes(sample_weight)
+        if self.learns and before.panel.has_labels:
+            warn_of_vanished_classes(before.panel, self.panel)
         self._settle_levels()
         read_labels = before.panel.level(before.rule.level) == "label"
         reads_labels = self.panel.level(self.rule.level) == "label"
@@ -681,12 +683,20 @@ def _refuse_one_class(classes: Array, truth: Indices, weight: Floats) -> None:
         )
 
 
-def _without_dropped(fitted: Fitted, combiner: Any) -> Fitted:
-    """Leave out the fitted members that have been set to "drop" since."""
-    dropped = dropped_names(combiner.estimators)
-    if dropped.isdisjoint(fitted.members):
+def _as_listed_now(fitted: Fitted, combiner: Any) -> Fitted:
+    """Follow `set_params` since the fit: drop members, and swap in trained ones."""
+    if not fitted.members:
         return fitted
-    check_estimators(combiner.estimators, ())  # refuses dropping them all
-    members = {name: m for name, m in fitted.members.items() if name not in dropped}
+    listed = check_estimators(combiner.estimators, ())
+    check_cache_keys(listed)
+    members = {name: own for name, own in fitted.members.items() if name in listed}
+    for name, member in listed.items():
+        if name not in members or is_trained(members[name]) > is_trained(member):
+            raise ValueError(
+                f"Member {name!r} has joined since fit, and refit_rule neither adds "
+                "nor fits a member. Call fit."
+            )
+        if is_trained(member):
+            members[name] = member
     panel = fitted.panel._replace(names=list(members), levels=None, midpoints=None)
     return fitted._replace(panel=panel, members=members)

@@ -34,7 +34,6 @@ from skcombine._core.fitting import FitData
 from skcombine._core.members import (
     active_members,
     draw_seed,
-    dropped_names,
     holds_trained,
     is_trained,
     needs_fitting,
@@ -313,11 +312,10 @@ class CrossValidatedWrapper(DecidingWrapper):
                 f"estimator was replaced by {show(self.estimator)} after fit, so it "
                 "has no fitted members to keep. Call fit."
             )
-        dropped = dropped_names(new.estimators) & {*old.named_estimators}
         for name, value in vars(old).items():
-            if name.endswith("_") or name in ("estimators", "classes"):
+            if name.endswith("_") or name == "classes":
                 setattr(new, name, value)
-        return new.set_params(**dict.fromkeys(dropped, "drop"))
+        return new
 
 
 def _can_share_folds(estimator: Any, cv: Any, splits: list[Split], y: Array) -> bool:

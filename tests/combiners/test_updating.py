@@ -179,6 +179,34 @@ def test_a_combiner_of_the_first_release_is_told_to_refit_its_rule():
     assert bayes.confusion_matrices_.sum() == 2 * np.isfinite(votes).sum()
 
 
+def plain_or_tuned(members, is_wrapped):
+    combiner = NaiveBayesCombiner(members)
+    return LeastCostClassifierCV(combiner) if is_wrapped else combiner
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_refit_rule_takes_up_a_trained_member_in_anothers_place(is_wrapped):
+    votes, y = simulate_votes([0.5, 1.0], 100, random_state=0)
+    (_, guesser), (_, expert) = columns(2)
+    model = plain_or_tuned([("a", guesser), ("b", "drop")], is_wrapped).fit(votes, y)
+    prefix = "estimator__" if is_wrapped else ""
+    model.set_params(**{f"{prefix}a": expert})
+    assert model.score(votes, y) < 0.7
+    assert model.refit_rule(votes, y).score(votes, y) == 1
+    for change in {"a": GaussianNB()}, {"a": expert, "b": guesser}:
+        model.set_params(**{prefix + name: own for name, own in change.items()})
+        with pytest.raises(ValueError, match=r"has joined since fit.*Call fit"):
+            model.refit_rule(votes, y)
+
+
+@each_learned
+def test_refit_rule_warns_of_a_class_that_has_vanished(combiner):
+    votes, y = simulate_votes([0.8, 0.7, 0.7], 300, n_classes=3, random_state=0)
+    model = combiner("precomputed").fit(votes, y)
+    with pytest.warns(UserWarning, match="y has no row of 2, as it had in fit"):
+        model.refit_rule(votes[y < 2], y[y < 2])
+
+
 def test_updates_that_need_a_new_fit():
     vote = VotingCombiner([("a", GaussianNB())], classes=[2]).fit(STEPS[:20], Y[:20])
     with pytest.raises(
