@@ -12,8 +12,8 @@ from sklearn.utils import gen_batches
 
 from skcombine._checks import check_option, listing, show
 from skcombine._data.outputs import Answer, OutputTable, Panel
-from skcombine._data.stored import refuse_long_frame
-from skcombine._data.vote_table import VoteTable, votes_in
+from skcombine._data.stored import refuse_list_of_members, refuse_long_frame
+from skcombine._data.vote_table import ID_COLUMN, VoteTable, votes_in
 from skcombine._labels import (
     are_labelled,
     code_type,
@@ -90,6 +90,12 @@ def krippendorff_alpha(votes: Data, *, level: str = "nominal") -> float:
     """
     check_option("level", level, ["nominal", "ordinal", "interval"])
     table = as_vote_table(votes)
+    ids = [name for name in table.member_names if ID_COLUMN.fullmatch(name)]
+    if ids and table is not votes:
+        raise ValueError(
+            f"Every column of votes counts as a rater, but {listing(ids)} seems to "
+            "name the items. Leave that column out or, if it is a rater, rename it."
+        )
     outputs = read_votes(table)
     if outputs.votes_per_row().max() < 2:
         raise ValueError(
@@ -155,6 +161,7 @@ def as_vote_table(votes: Data) -> VoteTable:
     if isinstance(votes, VoteTable):
         return votes
     refuse_long_frame(votes)
+    refuse_list_of_members(votes)
     if index_of(votes) is not None:  # y goes by position, so blank rows must stay
         votes = votes.reset_index(drop=True)
     return VoteTable.from_wide(votes)

@@ -13,6 +13,15 @@ from skcombine.inspection import krippendorff_alpha
 LEVELS = ["nominal", "ordinal", "interval"]
 
 
+@pytest.mark.parametrize("level", LEVELS)
+def test_ids_and_rows_are_not_taken_for_raters(level):
+    frame = pd.DataFrame(np.random.default_rng(0).integers(3, size=(50, 3)))
+    with pytest.raises(ValueError, match="'item_id' seems to name the items"):
+        krippendorff_alpha(frame.reset_index(names="item_id"), level=level)
+    with pytest.raises(ValueError, match=r"np.stack\(X, axis=1\)"):
+        krippendorff_alpha(list(frame.to_numpy().T), level=level)
+
+
 def literal_alpha(table, level):
     items = [[Fraction(x) for x in row if x == x] for row in table]
     items = [item for item in items if len(item) > 1]
