@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, TypeAlias
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -82,6 +83,12 @@ def answers_from_trained(member: Any) -> bool:
     frozen = filter(is_frozen, parts_of(member))
     holds_frozen = any(hasattr(part, "classes_") for part in frozen)
     return holds_frozen or holds_trained(member)
+
+
+def has_threshold(member: Any) -> bool:
+    """Tell a member whose label is by design not always its likeliest class."""
+    kinds = FixedThresholdClassifier, TunedThresholdClassifierCV
+    return any(isinstance(part, kinds) for part in parts_of(member))
 
 
 def reads_stored_outputs(estimator: Any) -> bool:

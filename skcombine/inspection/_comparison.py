@@ -303,7 +303,7 @@ class _Folds:
         for fold in self._member_folds(scorer.has_read_proba or alpha is not None):
             best = _best_member(fold.part(fold.taught), scorer, alpha)
             test = fold.part(fold.tested)
-            [member] = split_by_member(test.table, best)
+            [member] = split_by_member(test.table, test.table.as_votes(), best)
             parts.append(_alone(member, test, alpha))
             nobody = Member._make(column[:0] for column in member)
             constants.append(_alone(nobody, test, alpha))
@@ -479,14 +479,15 @@ def _best_member(train: Validation, scorer: Scorer, alpha: Any) -> Indices:
 
     The member's position comes in an array of length 1.
     """
-    rows, members, votes = train.table.as_votes().triples()
+    votes = train.table.as_votes()
+    rows, members, codes = votes.triples()
     panel = train.table.panel
     truth = train.truth[rows]
-    gains = 1 * (votes == truth) - (panel.class_counts.argmax() == truth)
+    gains = 1 * (codes == truth) - (panel.class_counts.argmax() == truth)
     lifts = np.bincount(members, gains * train.weight[rows], len(panel.names))
     order = np.argsort(-lifts, kind="stable")
     order = order[: 1 if scorer.is_accuracy else _MOST_CANDIDATES]
-    candidates = split_by_member(train.table, order)
+    candidates = split_by_member(train.table, votes, order)
     alone = (_alone(member, train, alpha) for member in candidates)
     scores = np.array([*map(scorer.if_defined, alone)])
     return order[np.argsort(-scores, kind="stable")[:1]]

@@ -11,6 +11,7 @@ from scipy import special
 
 from skcombine._checks import listing, show, warn
 from skcombine._core.classes import check_target
+from skcombine._core.members import has_threshold
 from skcombine._core.view import unwrap
 from skcombine._data.outputs import OutputTable, positions_by_member
 from skcombine._data.scores import are_probabilities
@@ -50,9 +51,10 @@ class Member(NamedTuple):
         return special.softmax(margins * _LARGEST_MARGIN / largest, axis=1)
 
 
-def split_by_member(table: OutputTable, wanted: Iterable[int]) -> Iterator[Member]:
-    """Give each wanted member's part of the outputs."""
-    votes = table.as_votes()
+def split_by_member(
+    table: OutputTable, votes: OutputTable, wanted: Iterable[int]
+) -> Iterator[Member]:
+    """Give each wanted member's part of the outputs, and of the same as votes."""
     rows, members, codes = votes.triples()
     stated = votes.cast_confidence()
     if stated is None:
@@ -130,8 +132,17 @@ class Predictions:
 
     @cached_property
     def votes(self) -> OutputTable:
-        """The outputs as labels."""
-        return self.outputs.as_votes()
+        """The outputs as labels: the top class, unless a member has a threshold."""
+        votes = self.outputs.as_votes()
+        members = enumerate(self.view.members.values())
+        tuned = [index for index, member in members if has_threshold(member)]
+        if self.outputs.holds_votes or not tuned:
+            return votes
+        poll = self.view.poll(self.X, "label")
+        poll.ask(tuned)
+        own = poll.finish()
+        is_own = own.is_cast() & votes.is_cast()
+        return replace(votes, cells=np.where(is_own, own.by_member, votes.by_member))
 
     @cached_property
     def names(self) -> list[str]:
@@ -141,7 +152,7 @@ class Predictions:
     @cached_property
     def members(self) -> list[Member]:
         """Each member's outputs."""
-        return [*split_by_member(self.outputs, range(len(self.names)))]
+        return [*split_by_member(self.outputs, self.votes, range(len(self.names)))]
 
     @cached_property
     def n_votes(self) -> Indices:

@@ -42,8 +42,10 @@ def member_outputs(
 ) -> Array:
     """Give what each member says about each row, at one of four levels.
 
-    Each member is asked once. A member's label is the vote that the combiner sees,
-    which in `BordaCombiner` and `SoftVoteCombiner` is its highest-scoring class.
+    Each member is asked once. If the rule reads a member's probabilities or scores, its
+    label is its highest-scoring class, here and in the rest of inspection. But one with
+    a `FixedThresholdClassifier` or `TunedThresholdClassifierCV` in it is also asked for
+    its own label.
 
     Parameters
     ----------
@@ -91,7 +93,8 @@ def member_outputs(
         return Predictions(estimator, X, y, allow_gaps=False).oracle()
     view = unwrap(estimator)
     if level == "label":
-        return Codec(view.panel.classes).decode(view.outputs(X).as_votes().by_member.T)
+        votes = Predictions(estimator, X).votes
+        return Codec(view.panel.classes).decode(votes.by_member.T)
     asked = "score" if level == "rank" else "probability"
     unable = [
         name

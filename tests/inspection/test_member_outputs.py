@@ -2,12 +2,34 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import make_classification
 from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 
-from skcombine import BordaCombiner, SoftVoteCombiner, VotingCombiner
-from skcombine.inspection import member_outputs
+from skcombine import BordaCombiner, Combiner, SoftVoteCombiner, VotingCombiner
+from skcombine.inspection import ensemble_report, member_outputs, member_table
 
 from .ensembles import KINDS, STORED, features, fit_stored, members
+
+
+@pytest.mark.parametrize("kind", [Combiner, SoftVoteCombiner, VotingCombiner])
+def test_a_member_with_a_threshold_is_judged_by_its_own_labels(kind):
+    X, y = make_classification(400, weights=[0.85], class_sep=0.6, random_state=0)
+    eager = FixedThresholdClassifier(GaussianNB(), threshold=0.05)
+    pairs = [("eager", make_pipeline(eager)), ("plain", GaussianNB())]
+    combiner = kind(pairs).fit(X[:200], y[:200])
+    X, y = X[200:], y[200:]
+    labels = np.column_stack([member.predict(X) for member in combiner.estimators_])
+    assert np.any(labels[:, 0] != labels[:, 1])
+
+    assert_array_equal(member_outputs(combiner, X), labels)
+    accuracies = np.mean(y == labels.T, axis=1)
+    assert_allclose(member_table(combiner, X, y)["accuracy"], accuracies)
+    report = ensemble_report(combiner, X, y, scoring="recall").to_dict()
+    recalls = [member["score"] for member in report["members"]]
+    assert_allclose(recalls, labels[y == 1].mean(axis=0))
 
 
 def literal_ranks(scores):
