@@ -353,6 +353,7 @@ def meaning_of(label: Any) -> Hashable:
     return int(number) if number == number.to_integral() else float(number)
 
 
+_MANY_MINUS_ONES = 10
 _GAPS = {None, "", "nan", "na", "n/a", "#n/a", "<na>", "null", "?"}
 #: Beside other words, these may well be classes, as "none" is beside "mild".
 _GAPS_AMONG_NUMBERS = _GAPS | {"none", "nil", "missing", "unknown", "-", "--", "."}
@@ -387,6 +388,26 @@ def refuse_placeholders(
             "it stands for a missing one, replace it with None or a blank. If it is a "
             f"real label, {if_real}."
         )
+
+
+def has_many_minus_ones(y: Any) -> bool:
+    """Tell a -1 from a class so rare that a fold may lack it, or the votes for it."""
+    return bool(np.count_nonzero(y == -1) >= _MANY_MINUS_ONES)
+
+
+def refuse_stray_minus_one(y: Array, classes: Array) -> None:
+    """Refuse a -1 on many rows, if it is none of a fitted combiner's classes."""
+    if len(classes) > 1 and has_many_minus_ones(y) and -1 not in classes:
+        refuse_unlabelled()
+
+
+def refuse_unlabelled() -> NoReturn:
+    """Refuse a -1 in y that stands for "unlabelled", as it does in scikit-learn."""
+    raise ValueError(
+        "y has the label -1, but no member votes it, so it seems to mean 'unlabelled'. "
+        "Put None or NaN there, as with np.where(y == -1, np.nan, y), or leave those "
+        "rows out. If it is a class, fit with every class listed in classes=."
+    )
 
 
 #: From strict to lenient, so that "a " is still clear among the classes "a" and "A".

@@ -33,10 +33,11 @@ from skcombine._labels import (
     distinct,
     is_rejected,
     refuse_placeholders,
+    refuse_stray_minus_one,
     respelled,
     warn_of_lookalikes,
 )
-from skcombine._sklearn import as_array, final_estimator
+from skcombine._sklearn import as_array, final_estimator, final_input, is_ensemble
 from skcombine._types import Array, Data, Floats, Mask
 
 __all__ = [
@@ -289,6 +290,7 @@ def reject_curve(
 
 def _as_classes(truth: Array, classes: Array) -> Array:
     """Read true labels as the classes are spelled, and refuse one such as "N/A"."""
+    refuse_stray_minus_one(truth, classes)
     truth = respelled(truth, classes)
     way_out = "fit with it and use make_reject_scorer, or give it another name"
     refuse_placeholders("y_true", distinct(truth), way_out, classes.tolist())
@@ -356,14 +358,21 @@ class _RejectScorer(VersionedMixin):
         y_true: ArrayLike,
         sample_weight: ArrayLike | None = None,
     ) -> float:
-        truth = check_labels(y_true, "y_true")
         final = final_estimator(estimator)
         refuse_free_form(final)
-        if hasattr(final, "classes_"):
-            truth = _as_classes(truth, as_array(final.classes_))
+        if is_ensemble(final):  # which reads y as its `score` does
+            read = final._answers_to_score  # noqa: SLF001
+            truth, y_pred, weight = read(
+                final_input(estimator, X), y_true, sample_weight
+            )
+        else:
+            truth = check_labels(y_true, "y_true")
+            if hasattr(final, "classes_"):
+                truth = _as_classes(truth, as_array(final.classes_))
+            y_pred = estimator.predict(X)
+            weight = check_sample_weight(sample_weight, len(truth))
         reject_label = _reject_label_of(final, truth)
-        answers, is_answered = _split_answers(truth, estimator.predict(X), reject_label)
-        weight = check_sample_weight(sample_weight, len(truth))
+        answers, is_answered = _split_answers(truth, y_pred, reject_label)
         if self._min_coverage is None:
             seen = distinct(np.concatenate([truth, answers]))
             classes = as_array(getattr(final, "classes_", seen))

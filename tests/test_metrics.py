@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from sklearn import config_context
 from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 
 from skcombine import VotingCombiner
 from skcombine.metrics import (
@@ -55,6 +56,19 @@ def test_the_curve_refuses_a_placeholder_unless_it_is_a_class():
     with pytest.raises(ValueError, match="y_true holds the text 'N/A'"):
         reject_curve(["N/A", "b"], support, classes=["a", "b"])
     assert reject_curve(["N/A", "b"], support, classes=["N/A", "b"]).accuracy.min() == 1
+
+
+def test_the_scorer_skips_gaps_and_takes_no_minus_one_for_one():
+    votes, y = VOTES * 10, np.array(Y * 10)
+    vote = make_pipeline(VotingCombiner("precomputed", alpha=1)).fit(votes, y)
+    scorer = make_reject_scorer(reject_cost=0.25)
+    is_known = np.arange(40) % 4 != 1
+    assert scorer(vote, votes, np.where(is_known, y, np.nan)) == pytest.approx(7 / 12)
+    marked = np.where(is_known, y, -1)
+    with pytest.raises(ValueError, match="seems to mean 'unlabelled'"):
+        scorer(vote, votes, marked)
+    with pytest.raises(ValueError, match="seems to mean 'unlabelled'"):
+        reject_curve(marked, vote[-1].predict_support(votes), classes=[0, 1])
 
 
 def test_no_answer_has_no_accuracy():

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from skcombine._checks import NO_MULTILABEL, is_word, listing, warn
-from skcombine._core.diagnostics import refuse_unaligned, refuse_unlabelled
+from skcombine._core.diagnostics import refuse_unaligned
 from skcombine._core.members import (
     Members,
     active_members,
@@ -22,17 +22,17 @@ from skcombine._labels import (
     are_labelled,
     check_labels,
     distinct,
+    has_many_minus_ones,
     merge_classes,
     refuse_gaps,
     refuse_placeholders,
+    refuse_unlabelled,
     renumbering,
     respelled,
 )
 from skcombine._sklearn import as_array, check_same_length, count_rows, index_of
 from skcombine._types import Array, Data, Mask
 from skcombine.rules._base import Rule, abilities_of, learns
-
-_MANY_MINUS_ONES = 10
 
 
 def settle_classes(
@@ -118,23 +118,12 @@ def refuse_placeholders_in_y(y: Array, declared: Any, members: Members) -> None:
         refuse_placeholders("y", set(y.tolist()), LIST_THE_CLASSES, known)
 
 
-def _has_many_minus_ones(y: Any) -> bool:
-    """Tell a -1 from a class so rare that a fold may lack it, or the votes for it."""
-    return bool(np.count_nonzero(y == -1) >= _MANY_MINUS_ONES)
-
-
-def refuse_stray_minus_one(y: Array, classes: Array) -> None:
-    """Refuse a -1 on many rows, if it is none of a fitted combiner's classes."""
-    if len(classes) > 1 and _has_many_minus_ones(y) and -1 not in classes:
-        refuse_unlabelled()
-
-
 def may_be_unlabelled(y: Any, classes: Array, declared: Any, members: Members) -> bool:
     """Tell a -1 beside two other classes that only a member's vote can bear out.
 
     ``members`` are as the user gave them: one that is fitted here learns the -1.
     """
-    if len(classes) < 3 or not _has_many_minus_ones(y) or needs_fitting(members):
+    if len(classes) < 3 or not has_many_minus_ones(y) or needs_fitting(members):
         return False
     return -1 not in _named_classes(declared, members)
 

@@ -3,7 +3,7 @@
 import itertools
 import zlib
 from collections.abc import Collection
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from scipy import optimize, sparse, special
@@ -16,6 +16,7 @@ from skcombine._labels import (
     id_text,
     kind_of,
     meaning_of,
+    refuse_unlabelled,
 )
 from skcombine._sklearn import as_array, count_rows, index_of, take_rows
 from skcombine._types import Array, Data, Floats, Indices, Mask
@@ -403,15 +404,6 @@ def refuse_unvoted_minus_one(outputs: OutputTable) -> None:
     """Refuse the class -1 if no member's output bears it out."""
     if -1 in outputs.classes[_are_unvoted(outputs)]:
         refuse_unlabelled()
-
-
-def refuse_unlabelled() -> NoReturn:
-    """Refuse a -1 in y that stands for "unlabelled", as it does in scikit-learn."""
-    raise ValueError(
-        "y has the label -1, but no member votes it, so it seems to mean 'unlabelled'. "
-        "Put None or NaN there, as with np.where(y == -1, np.nan, y), or leave those "
-        "rows out. If it is a class, fit with every class listed in classes=."
-    )
 
 
 def warn_of_lone_labels(classes: Array, truth: Indices) -> None:

@@ -20,7 +20,6 @@ from skcombine._core.asking import (
 from skcombine._core.classes import (
     check_target,
     has_unchecked_minus_one,
-    refuse_stray_minus_one,
 )
 from skcombine._core.cost_decision import Decision
 from skcombine._core.diagnostics import refuse_unvoted_minus_one
@@ -37,6 +36,7 @@ from skcombine._labels import (
     distinct,
     is_rejected,
     refuse_placeholders,
+    refuse_stray_minus_one,
     with_reject_label,
 )
 from skcombine._sklearn import (
@@ -367,6 +367,14 @@ class EnsembleMixin(ClassifierMixin, ABC):
             `r * (1 + u)`, where r is the share of all rows that got the right answer,
             and u the share that got none.
         """
+        truth, answers, weight = self._answers_to_score(X, y, sample_weight)
+        abstains = is_rejected(answers, self.reject_label_)
+        return c_at_1((answers == truth) & ~abstains, abstains, weight)
+
+    def _answers_to_score(
+        self: Any, X: Data, y: ArrayLike, sample_weight: Any
+    ) -> tuple[Array, Array, Floats]:
+        """Give the labelled rows' truth, answers and weights, for a scorer too."""
         self._check_fitted()
         truth, is_labelled = check_target(
             self, X, y, True, has_opaque_input(self), self.classes_
@@ -380,8 +388,7 @@ class EnsembleMixin(ClassifierMixin, ABC):
         )
         answers = self._predict_for(labelled_part(X, is_labelled), truth)
         check_same_length(len(answers), len(truth))
-        abstains = is_rejected(answers, self.reject_label_)
-        return c_at_1((answers == truth) & ~abstains, abstains, weight)
+        return truth, answers, weight
 
     def _predict_for(self: Any, X: Data, truth: Array) -> Array:
         """Predict, and refuse a -1 among the true labels that means "unlabelled"."""

@@ -20,7 +20,6 @@ from skcombine._core.classes import (
     declared_classes,
     has_unchecked_minus_one,
     refuse_placeholders_in_y,
-    refuse_stray_minus_one,
     sure_classes,
     with_declared,
 )
@@ -52,7 +51,14 @@ from skcombine._data.sampling import is_unlike_the_rest
 from skcombine._data.vote_table import stored_labels
 from skcombine._data.votes import classes_in_votes
 from skcombine._estimator import refuse_free_form
-from skcombine._labels import Codec, are_labelled, check_same_kind, distinct, respelled
+from skcombine._labels import (
+    Codec,
+    are_labelled,
+    check_same_kind,
+    distinct,
+    refuse_stray_minus_one,
+    respelled,
+)
 from skcombine._sklearn import (
     as_array,
     count_rows,

@@ -23,6 +23,7 @@ from skcombine import (
     inspection,
     rules,
 )
+from skcombine.metrics import make_reject_scorer
 from skcombine.theory import simulate_votes
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -141,6 +142,7 @@ USES = {
     "partial_fit": lambda X, y: vote().partial_fit(X, y),
     "refit_rule": lambda X, y: fitted().refit_rule(X, y),
     "score": lambda X, y: fitted().score(X, y),
+    "scorer": lambda X, y: make_reject_scorer(reject_cost=0.3)(fitted(), X, y),
     "tuned": lambda X, y: TunedAlphaClassifierCV(vote(), reject_cost=0.3).fit(X, y),
     "cost": lambda X, y: LeastCostClassifierCV(vote()).fit(X, y),
     "certified": lambda X, y: CertifiedAlphaClassifier(

@@ -41,6 +41,7 @@ def tuner_refitted(y):
 
 TAKE_GAPS = {
     "score": lambda y: fitted().score(VOTES, y),
+    "scorer": lambda y: make_reject_scorer(reject_cost=0.2)(fitted(), VOTES, y),
     "refit_rule": lambda y: fitted().refit_rule(VOTES, y).confusion_matrices_,
     "partial_fit": lambda y: fitted().partial_fit(VOTES, y).confusion_matrices_,
     "report": lambda y: ensemble_report(fitted(), VOTES, y).to_dict(),
@@ -51,7 +52,6 @@ TAKE_GAPS = {
     "cost model": lambda y: frozen(LeastCostClassifierCV, y).expected_cost_,
 }
 USES = TAKE_GAPS | {
-    "scorer": lambda y: make_reject_scorer(reject_cost=0.2)(fitted(), VOTES, y),
     "curve": lambda y: reject_curve(y, fitted().predict_support(VOTES), classes=WORDS),
 }
 
