@@ -1,6 +1,7 @@
 """A true rate or mean, from a few labels corrected by the votes on all rows."""
 
 import math
+from collections import Counter
 from collections.abc import Hashable
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -39,6 +40,8 @@ _PENALTIES = 0.5, 50.0, 30.0  # on the classes' shares, on single votes and on s
 _STEEPEST_SLOPE = 2.0
 _ENOUGH_RARE = 5  # labels that differ from the commonest, to trust a slope in full
 _N_STRATA = 10
+_NEARLY_ALL = 0.9
+_BY_LUCK = 0.001
 _LEAST_SPANNED = 0.75  # of all rows, for chosen labels to show the range of the truth
 _MOST_STRAYS = 0.25  # of a member's votes may be classes that the labelled rows missed
 
@@ -70,7 +73,8 @@ def estimate_rate(
     the labelled rows is corrected by how their predictions differ from all rows'.
     Members that are biased or useless cost precision, but do not bias the result.
     The votes count in full once five labelled rows have `label` and five do not, and
-    are left unused if fewer than two do.
+    are left unused if fewer than two do. A member that votes on the labelled rows far
+    more or far less often than on the others is left out.
 
     Parameters
     ----------
@@ -249,23 +253,45 @@ def _read(votes: Data, y: Any, label: Any = None) -> tuple[OutputTable, Indices,
             "interval. Label 30 or more rows, drawn at random."
         )
     outputs = read_votes(table)
-    if len(rows) == len(table) and label != -1:
-        _refuse_minus_one(meanings, outputs.classes)
-    return outputs, rows, meanings
+    if len(rows) >= _NEARLY_ALL * len(table):
+        _refuse_marker(Counter(meanings), set(outputs.classes), label)
+    return _without_selective_members(outputs, rows), rows, meanings
 
 
-def _refuse_minus_one(labels: Array, voted: Array) -> None:
-    """Refuse a y without gaps in which -1 seems to stand for them."""
-    is_minus_one = labels == -1
-    others = set(labels[~is_minus_one])
-    if not is_minus_one.any() or len(others) < 2 or (voted == -1).any():
-        return
-    if is_minus_one.mean() > 0.5 or others <= set(voted):
-        raise ValueError(
-            f"y has -1 on {is_minus_one.sum():,} rows, but no member votes it. If it "
-            "means that a row has no label, put None or NaN in its place. If it is a "
-            "true value, every row has one, so count or average y itself."
-        )
+def _refuse_marker(counts: Counter[Any], voted: set[Any], label: Any) -> None:
+    """Refuse a y with hardly a gap, in which -1 or a word seems to stand for them."""
+    half = counts.total() / 2
+    suspects = {value for value in counts if value == -1 or counts[value] > half}
+    for marker in suspects - {label}:
+        others = counts.keys() - {marker}
+        is_unvoted = marker not in voted and others <= voted
+        if len(others) > 1 and (is_unvoted or counts[-1] > half):
+            raise ValueError(
+                f"y has {show(marker)} on {counts[marker]:,} rows. If it means that a "
+                "row has no label, put None or NaN in its place. If it is a true "
+                "value, nearly every row has one, so count or average y itself."
+            )
+
+
+def _without_selective_members(outputs: OutputTable, rows: Indices) -> OutputTable:
+    """Leave out the members that vote on the labelled rows far more or less often.
+
+    What is learned there about such a member would not hold on the other rows. If all
+    members are like that, it is the rows that differ, and `_are_chosen` must see it.
+    """
+    members = outputs.cells.members
+    n_members = len(outputs.member_names)
+    n_votes = np.bincount(members, minlength=n_members)
+    n_labelled = np.bincount(outputs.block(rows).cells.members, minlength=n_members)
+    share = len(rows) / len(outputs)
+    chance = np.minimum(
+        stats.binom.cdf(n_labelled, n_votes, share),
+        stats.binom.sf(n_labelled - 1, n_votes, share),
+    )
+    is_kept = (chance > _BY_LUCK / n_members)[members]
+    if is_kept.all() or not is_kept.any():
+        return outputs
+    return OutputTable(outputs.cells.keeping(is_kept), outputs.panel)
 
 
 def _quantile(level: float, rows: Indices) -> float:

@@ -1,11 +1,13 @@
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from skcombine import VoteTable
-from skcombine.inspection import estimate_rate
+from skcombine.inspection import estimate_mean, estimate_rate
+from skcombine.theory import simulate_votes
 
 
 def lenient_judges(seed, n_rows=1000, n_labels=100):
@@ -199,6 +201,27 @@ def test_a_label_that_looks_like_a_huge_number_is_a_class():
     assert estimate_rate([["a"], ["12e4567"]] * 20, y, label="a").rate == pytest.approx(
         0.5
     )
+
+
+@pytest.mark.parametrize("is_on_labelled", [True, False])
+@pytest.mark.filterwarnings("error")
+def test_a_member_that_saw_only_the_labelled_rows_or_only_the_others(is_on_labelled):
+    votes, y = simulate_votes([0.75, 0.75, 0.75, 0.97], 2000, random_state=0)
+    is_labelled = np.arange(2000) < 100
+    y = np.where(is_labelled, y, np.nan)
+    votes = votes.astype(float)
+    votes[is_labelled != is_on_labelled, 3] = np.nan
+    for estimate in partial(estimate_rate, label=1), estimate_mean:
+        assert estimate(votes, y) == pytest.approx(estimate(votes[:, :3], y))
+
+
+@pytest.mark.parametrize("marker", ["TODO", -1])
+def test_a_marker_for_no_label_is_refused(marker):
+    votes, y = simulate_votes([0.9, 0.7, 0.6], 600, random_state=0)
+    votes[::40, 0] = -1
+    marked = [*y[:60].astype(type(marker)), None, *[marker] * 539]
+    with pytest.raises(ValueError, match=f"(?i)y has '?{marker}'? on 539 rows"):
+        estimate_rate(votes, marked, label=1)
 
 
 def test_minus_one_for_no_label_is_refused_but_not_as_one_of_two_labels():
