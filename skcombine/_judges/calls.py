@@ -21,6 +21,7 @@ import numpy as np
 from sklearn import config_context, get_config
 
 from skcombine._checks import add_note, listing, show
+from skcombine._data.outputs import Answer
 from skcombine._judges.replies import Replies, rows_of
 from skcombine._labels import is_missing
 from skcombine._parallel import in_threads, is_stopping
@@ -245,8 +246,8 @@ def _parsed(parse: Any, reply: Any) -> Verdict:
         label = reply if parse is None else parse(reply)
     except Exception as error:
         return Verdict(None, _UNPARSED, error, reply)
-    is_empty = all(isinstance(v, str) and is_missing(v) for v in (reply, label))
-    if label is None or is_empty:
+    vote = label.label if parse and isinstance(label, Answer) else label
+    if vote is None or (isinstance(vote, str) and is_missing(vote)):
         return Verdict(label, _UNPARSED, None, reply)
     return Verdict(label)
 

@@ -35,9 +35,9 @@ class Judge(VersionedMixin):
         missing vote. It may also give an `Answer` or, for a rule on probabilities, a
         dict by class or a list in the classes' order. To abstain on purpose, give NaN
         from a function or None from a dict. A reply is *unparsed* if a function gives
-        None for it, if it is None and no dict lists that, or if this raises, as a dict
-        does on any other reply that it lacks. It runs outside the calling thread, on
-        one reply at a time.
+        None or a blank for it, also as the label of an `Answer`, if it is None and no
+        dict lists that, or if this raises, as a dict does on any other reply that it
+        lacks. It runs outside the calling thread, on one reply at a time.
     n_concurrent : int, default=8
         The most calls that one `predict` has under way at a time.
     on_error : {"raise", "missing"}, default="raise"

@@ -274,7 +274,14 @@ def rows_of(X: Data) -> tuple[list[Any], Callable[[Any], Any]]:
         X = np.asanyarray(X)
         # tolist gives Python's own types, but turns times into integers.
         X = X.tolist() if X.ndim == 1 and X.dtype.kind not in "mM" else X
-    return list(indexable(X)[0]), lambda row: row
+    return list(indexable(X)[0]), _own_copy
+
+
+def _own_copy(value: Any) -> Any:
+    """Copy the lists and dicts of a row, since a function may append to a chat."""
+    if type(value) is dict:
+        return dict(zip(value, map(_own_copy, value.values()), strict=True))
+    return [*map(_own_copy, value)] if type(value) is list else value
 
 
 def _as_python(value: Any) -> Any:

@@ -30,7 +30,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from skcombine import Judge, NaiveBayesCombiner, VotingCombiner
+from skcombine import Answer, Judge, NaiveBayesCombiner, VotingCombiner
 from tests.members.test_replies import sql, stored_keys
 
 ROWS = [str(number) for number in range(20)]
@@ -361,6 +361,25 @@ def test_every_container_gives_the_same_rows_and_keys(tmp_path, rows, containers
     for X in inputs:
         np.testing.assert_equal(rows_asked(X), rows)
     assert len(rows_asked(rows, *inputs, memory=tmp_path, cache_key="k")) == 2
+
+
+@pytest.mark.parametrize(
+    "parse", [lambda reply: reply.partition(":")[2], lambda reply: Answer(None, 0.9)]
+)
+def test_a_reply_in_which_parse_finds_nothing_is_unparsed(parse):
+    with pytest.raises(ValueError, match="could not parse the replies on 3 of 3"):
+        Judge(str, parse=parse).predict(["a", "b", "c"])
+
+
+def test_a_function_may_add_to_its_chat():
+    def ask(chat):
+        chat["messages"].append("Grade it.")
+        return len(chat["messages"])
+
+    chats = [{"messages": [str(n)]} for n in range(30)]
+    jury = VotingCombiner([("a", Judge(ask)), ("b", Judge(ask))], classes=[2, 3])
+    assert (jury.fit(chats).transform(chats) == 2).all()
+    assert chats == [{"messages": [str(n)]} for n in range(30)]
 
 
 def test_stored_keys_ignore_identity_and_order(tmp_path):
