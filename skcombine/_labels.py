@@ -267,7 +267,7 @@ def answer_text(answer: Any) -> Any:
     if isinstance(answer, str):
         written = answer.strip()
     elif kind_of(answer):
-        written = str(_int_if_whole(answer))
+        written = str(answer)
     else:
         return None if is_missing(answer) else answer
     text = written.casefold()
@@ -388,6 +388,19 @@ def refuse_placeholders(
             "it stands for a missing one, replace it with None or a blank. If it is a "
             f"real label, {if_real}."
         )
+
+
+def refuse_merged_codes(name: str, labels: Iterable[Any]) -> None:
+    """Refuse two texts such as "1.1" and "1.10", which may be one number or two."""
+    first: dict[Hashable, str] = {}
+    for text in (label.strip() for label in labels if isinstance(label, str)):
+        meaning = meaning_of(text)
+        if isinstance(meaning, float) and first.setdefault(meaning, text) != text:
+            raise ValueError(
+                f"{name} holds {first[meaning]!r} and {text!r}, which would be read as "
+                "one label. If they are two, put a letter before each label. If they "
+                "are one, spell them alike."
+            )
 
 
 def has_many_minus_ones(y: Any) -> bool:

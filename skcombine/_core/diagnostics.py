@@ -289,9 +289,13 @@ def refuse_unaligned(X: Data, y: Any) -> None:
     if index_of(y) is None or y.size != count_rows(X) or sparse.issparse(X):
         return
     index = y.index
-    if isinstance(X, VoteTable):
-        index = index.to_flat_index().map(_id_key)
-        ids = [*map(_id_key, ids)]
+    if ids is not None and (isinstance(X, VoteTable) or index.dtype != X.index.dtype):
+        # The levels of a MultiIndex may come in any order, if that merges no two ids.
+        flat = index.to_flat_index()
+        may_sort = index.nlevels > 1 and flat.map(_sorted_id).is_unique
+        key = _sorted_id if may_sort else id_text
+        index = flat.map(key)
+        ids = [*map(key, ids)]
     if not index.is_unique:
         return
     places = index.get_indexer(range(len(y)) if ids is None else ids)
@@ -319,8 +323,7 @@ def refuse_unaligned(X: Data, y: Any) -> None:
         )
 
 
-def _id_key(item: Any) -> str:
-    """Write an id so that the levels of a MultiIndex may come in any order."""
+def _sorted_id(item: Any) -> str:
     return str(sorted(map(id_text, item if isinstance(item, tuple) else [item])))
 
 

@@ -131,6 +131,8 @@ class StoredOutputs:
         """Check the table against the panel's members, and give their outputs."""
         if isinstance(self.table, VoteTable):
             return _read_vote_table(self.combiner, self.table, panel)
+        if self.table.shape[0] > 2:  # fewer rows cannot show it
+            refuse_shifted(self.table, may_lack_member=True)
         names = panel.names
         found = self.names
         if set(found).isdisjoint(names):

@@ -9,6 +9,7 @@ from copy import copy
 from functools import cached_property
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
@@ -56,7 +57,9 @@ _WHY_REPEATS = (
     ".groupby([item, member], as_index=False)['ticked'].any(), grouping by every "
     "column of the two ids."
 )
-ID_COLUMN = re.compile(r"(?i)(.*[\W_])?(id|index|item|k?fold)|unnamed: 0|")
+ID_COLUMN = re.compile(
+    r"(?i)(.*[\W_])?(q?idx?|index|item|k?fold)|(?-i:\w+Id)|unnamed: 0|"
+)
 # What pandas, polars and Arrow call a column whose header cell is blank.
 _NO_NAME = re.compile(r"(Unnamed: \d+|_duplicated_\d+|\.\d+)?")
 
@@ -220,6 +223,7 @@ class VoteTable(VersionedMixin):
         table._member_ids = id_array(header)
         index = index_of(wide)
         table.item_ids = np.arange(wide.shape[0]) if index is None else index
+        table._item_columns = () if index is None else tuple(wide.index.names)
         name, count = Counter(map(id_text, header)).most_common(1)[0]
         if count > 1:
             raise ValueError(
@@ -508,18 +512,24 @@ def without_blank_columns(table: Data, members: Container[str] = ()) -> Data:
     return frame.drop(blank).to_native() if blank else table
 
 
-def refuse_shifted(table: Data, may_be_cut: bool = False) -> None:
+def refuse_shifted(
+    table: Data, may_be_cut: bool = False, may_lack_member: bool = False
+) -> None:
     """Refuse a frame in which pandas seems to have taken a column for the index.
 
     It does so if the rows end in a comma that the header lacks. Where the frame may be
-    cut from a larger one, an index of distinct integers is no sign of that.
+    cut from a larger one, an index of distinct integers is no sign of that. Where a
+    member may be down, only an index that repeats or holds fractions is, as outputs do.
     """
-    if index_of(table) is None or min(table.shape) < 3 or any(table.index.names):
-        return
-    *others, last = table.isna().mean()
-    if last < 1 or max(others) ** len(table) > 1e-4:  # it may be empty by chance
+    if not nw.dependencies.is_pandas_dataframe(table) or min(table.shape) < 3:
         return
     index = table.index
+    if any(index.names) or table.iloc[:, -1].notna().any():
+        return
+    if table.isna().mean().iloc[:-1].max() ** len(table) > 1e-4:  # empty by chance
+        return
+    if may_lack_member and index.dtype.kind != "f" and 3 * index.nunique() > len(index):
+        return
     is_positions = np.array_equal(index, range(len(index))) or (
         may_be_cut and index.dtype.kind == "i" and index.is_unique
     )

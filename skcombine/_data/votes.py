@@ -19,6 +19,7 @@ from skcombine._labels import (
     kind_of,
     meaning_of,
     placeholders,
+    refuse_merged_codes,
     refuse_placeholders,
     renumbering,
 )
@@ -178,6 +179,7 @@ def classes_in_votes(columns: Iterable[Any], y: Array | None) -> Array:
     spellings = Spellings(given)
     answers: dict[Hashable, Any] = {}
     refuse_placeholders("y", given, LIST_THE_CLASSES)
+    refuse_merged_codes("X", counts.keys() - given)
     gaps: list[Any] = placeholders(vote for vote in counts if not is_missing(vote))
     # Keyword rules are stored that way, with -1 where they do not fire.
     are_keywords = np.mean(names_one) > 0.5 and counts[-1] >= _ENOUGH

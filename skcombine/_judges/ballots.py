@@ -14,15 +14,21 @@ from skcombine._checks import is_word, require_each, show, warn
 from skcombine._core.cache import pack
 from skcombine._data.outputs import Answer, holds_answers, split_answers
 from skcombine._data.stored import refuse_long_frame
-from skcombine._data.vote_table import VoteTable, votes_in
+from skcombine._data.vote_table import (
+    ID_COLUMN,
+    VoteTable,
+    refuse_shifted,
+    votes_in,
+    without_blank_columns,
+)
 from skcombine._decision import TIE_SLACK, first_highest, floor_of
 from skcombine._labels import answer_text, is_missing
-from skcombine._sklearn import as_array, as_frame
+from skcombine._sklearn import as_array, as_frame, header_of
 from skcombine._types import Array, Data, Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
 from skcombine.rules._fitter import Coefficients, Named, Prior, fit_penalised
 
-_NOT_AN_ANSWER = r"(?i)\s*(id|(question|prompt|problem|task|item)([\W_]*id)?)\s*"
+_QUESTION = re.compile(r"(?i)\s*(question|prompt|problem|task|item)([\W_]*id)?\s*")
 _OWN_KEYS = {str, int, NoneType}  # no value of one equals a value of another
 _PULL_TOGETHER = 1.5  # so that few labels give the plain vote
 _USUAL_WEIGHT = 1.5  # over the square root of the number of votes on a row
@@ -53,8 +59,10 @@ def stored_rows(X: Data) -> Iterator[Sequence[Any]]:
         raise TypeError("X is a sparse matrix. Give sparse answers as a VoteTable.")
     if (frame := as_frame(X)) is not None:
         refuse_long_frame(X)
-        for name in frame.columns:  # as an answer, a question would win each tie
-            if re.fullmatch(_NOT_AN_ANSWER, str(name)):
+        refuse_shifted(X, may_be_cut=True)
+        # As an answer, a question would win each tie.
+        for name in header_of(without_blank_columns(X)) or ():
+            if _QUESTION.fullmatch(name) or ID_COLUMN.fullmatch(name.strip()):
                 raise ValueError(
                     f"Every column of X counts as an answer, but {name!r} seems to "
                     "name the question. If each row is one question, leave that column "

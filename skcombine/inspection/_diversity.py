@@ -13,12 +13,14 @@ from sklearn.utils import gen_batches
 from skcombine._checks import check_option, listing, show
 from skcombine._data.outputs import Answer, OutputTable, Panel
 from skcombine._data.stored import refuse_list_of_members, refuse_long_frame
-from skcombine._data.vote_table import ID_COLUMN, VoteTable, votes_in
+from skcombine._data.vote_table import ID_COLUMN, VoteTable, refuse_shifted, votes_in
+from skcombine._data.votes import refuse_ids_among_votes
 from skcombine._labels import (
     are_labelled,
     code_type,
     kind_of,
     meaning_of,
+    refuse_merged_codes,
     refuse_placeholders,
 )
 from skcombine._sklearn import as_array, index_of
@@ -108,6 +110,9 @@ def krippendorff_alpha(votes: Data, *, level: str = "nominal") -> float:
         in_use = labels[np.unique(cells.codes)].tolist()
         cast = [label for label in in_use if meaning_of(label) is not None]
         refuse_placeholders("votes", cast, "give it another name")
+        refuse_merged_codes("votes", cast)
+        if len(table.member_names) > 2:
+            refuse_ids_among_votes(outputs)
     return alpha_of(outputs, level)
 
 
@@ -162,6 +167,7 @@ def as_vote_table(votes: Data) -> VoteTable:
         return votes
     refuse_long_frame(votes)
     refuse_list_of_members(votes)
+    refuse_shifted(votes, may_be_cut=True)
     if index_of(votes) is not None:  # y goes by position, so blank rows must stay
         votes = votes.reset_index(drop=True)
     return VoteTable.from_wide(votes)

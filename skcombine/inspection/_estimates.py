@@ -22,6 +22,7 @@ from skcombine._labels import (
     distinct,
     kind_of,
     meaning_of,
+    refuse_merged_codes,
     refuse_placeholders,
 )
 from skcombine._sklearn import as_array, as_frame, index_of
@@ -118,6 +119,7 @@ def estimate_rate(
     level = check_open_share("confidence", confidence)
     outputs, rows, meanings = _read(votes, y, label)
     truth = check_labels(as_array(y).ravel()[rows])
+    refuse_merged_codes("y", distinct(truth).tolist())
     known = set(meanings)
     wanted = meaning_of(label) if kind_of(label) else None
     # A label that y lacks is more likely misspelt than too rare to have been drawn.
