@@ -14,7 +14,15 @@ FORMAT_VERSION = 4
 #: Each is given an object that was just loaded, and the older format that it had.
 MIGRATIONS: list[Callable[[Any, int], None]] = []
 
-_BY_CLASS = "alpha", "alpha_", "_alpha_", "error_cost", "_error_cost"
+_BY_CLASS = (
+    "alpha",
+    "alpha_",
+    "_alpha_",
+    "error_cost",
+    "_error_cost",
+    "priors",
+    "class_weight",
+)
 
 
 class VersionedMixin:

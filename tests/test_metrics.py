@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
-from skcombine import VotingCombiner
+from skcombine import VotingCombiner, rules
 from skcombine.metrics import (
     coverage_score,
     make_reject_scorer,
@@ -201,6 +201,16 @@ def test_scorer_keeps_its_costs_through_skops(costs):
     votes, y = [[True], [False], [True], [False]], [False, True, True, False]
     vote = VotingCombiner("precomputed").fit(votes, y)
     assert scorer(vote, votes, y) == 1 - (2 + 10) / 4
+
+
+def test_other_dicts_by_class_keep_their_keys_through_skops():
+    shares = {False: 0.1, True: 0.9}
+    stored = skops.io.dumps(
+        [rules.Auto(class_weight=shares), rules.NaiveBayes(priors=shares)]
+    )
+    trusted = skops.io.get_untrusted_types(data=stored)
+    auto, bayes = skops.io.loads(stored, trusted=trusted)
+    assert auto.class_weight == bayes.priors == shares
 
 
 def test_a_scorer_stored_with_no_format_number_loads():
