@@ -21,7 +21,7 @@ from skcombine._core.members import (
     is_frozen,
     needs_fitting,
 )
-from skcombine._core.splits import Split, make_splits
+from skcombine._core.splits import Split, make_splits, sample_by_class
 from skcombine._core.training import Training, Validation
 from skcombine._data.outputs import OutputTable
 from skcombine._labels import are_labelled, distinct
@@ -140,9 +140,6 @@ def transform_fold(estimator: Any, fold: FitData) -> FitData:
     return given._replace(where=fold.where, X_test=X_test, whole=whole)
 
 
-_LEAST_MIXED = 0.75  # the Gini impurity within folds, over that of all their rows
-
-
 class Fold(NamedTuple):
     """The places in a `Validation` that a rule learns from, and is tested on."""
 
@@ -167,13 +164,9 @@ class Fold(NamedTuple):
     def _kept(self) -> Indices:
         if self.shares_kept is None or self.shares_kept.min() == 1:
             return self.taught
-        places = np.random.default_rng(0).permutation(self.taught)
-        truth = self.validation.truth[places]
-        n_kept = np.ceil(
-            np.bincount(truth, None, len(self.shares_kept)) * self.shares_kept
-        )
-        kept = [places[truth == code][: int(n)] for code, n in enumerate(n_kept)]
-        return np.sort(np.concatenate(kept))
+        truth = self.validation.truth[self.taught]
+        counts = np.bincount(truth, None, len(self.shares_kept))
+        return self.taught[sample_by_class(truth, counts * self.shares_kept)]
 
 
 class CrossValidation:
@@ -237,21 +230,6 @@ class CrossValidation:
         )
         growth = np.divide(after, before, out=np.zeros(len(classes)), where=before > 0)
         return np.where(before > 0, growth / growth.max(), 1)
-
-
-def give_away_classes(splits: list[Split], y: Array) -> bool:
-    """Tell whether a row's fold says much about its class, as a lone group's does.
-
-    Members then lean against the classes that they were not shown. A rule can learn
-    that from some of the folds, and it holds on the others but on no new row.
-    """
-    codes = distinct(y).searchsorted(y)
-    tests = [test for _, test in splits]
-
-    def impurity(rows: Indices) -> float:
-        return float(len(rows) - np.sum(np.bincount(codes[rows]) ** 2) / len(rows))
-
-    return sum(map(impurity, tests)) < _LEAST_MIXED * impurity(np.concatenate(tests))
 
 
 def divide(

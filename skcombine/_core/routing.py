@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import (
     MetadataRouter,
@@ -197,10 +198,21 @@ def _can_request(member: Any) -> bool:
 
 def _for_member(member: Any, params: Params) -> Params:
     """Give weights to all, and groups to a nested combiner, which splits rows too."""
-    prefix, final = last_step(member)
-    if not is_ensemble(final):
-        params = _only(params, "sample_weight")
-    return {prefix + name: value for name, value in params.items()}
+    shared = groups_for(member, params.get("groups"))
+    if "sample_weight" in params:
+        shared[f"{last_step(member)[0]}sample_weight"] = params["sample_weight"]
+    return shared
+
+
+def groups_for(estimator: Any, groups: Any, prefix: str = "") -> Params:
+    """Address any groups to a combiner, or to each that is a step of a Pipeline."""
+    if not isinstance(estimator, Pipeline):
+        takes_them = groups is not None and is_ensemble(estimator)
+        return {f"{prefix}groups": groups} if takes_them else {}
+    addressed: Params = {}
+    for name, step in estimator.steps:
+        addressed |= groups_for(step, groups, f"{prefix}{name}__")
+    return addressed
 
 
 def _only(params: Params, name: str) -> Params:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy.special import chdtrc
 from sklearn.model_selection import (
     GroupShuffleSplit,
     PredefinedSplit,
@@ -26,6 +27,7 @@ _N_FOLDS = 5
 _LONGEST_RUN = 20  # of neighbouring rows of one class, in one fold
 _FEWEST_RUNS = 5  # of each class, in each fold
 _ENOUGH_ROWS, _ENOUGH_OF_A_CLASS = 4000, 200
+_FEW_ROWS, _BY_LUCK = 5, 0.001  # for a chi-square test of the classes in a fold
 
 
 def is_splitter(cv: Any) -> bool:
@@ -103,7 +105,37 @@ def make_splits(
         if in_runs and stop_by is not None:  # a copy says nothing new
             splits = _first_few(splits, codes, stop_by * (originals == every_row))
     _refuse_hidden_classes(cv, splits, codes)
-    return splits
+    if any(len(train) + len(test) != len(y) for train, test in splits):
+        return splits  # as in a time series, where holding rows out skews nothing
+    return [(_in_usual_shares(train, test, codes), test) for train, test in splits]
+
+
+def _in_usual_shares(train: Indices, test: Indices, codes: Indices) -> Indices:
+    """Thin out training rows to the classes' usual shares, if the test rows skew them.
+
+    Else a fit leans against the class that its fold holds out, as with a few groups of
+    one class each, and a rule learns that the members are worse than chance. About
+    half of the rows stay in any case.
+    """
+    counts = np.bincount(codes)
+    expected = counts * len(test) / len(codes)
+    gaps = np.bincount(codes[test], minlength=len(counts)) - expected
+    chi_square = np.sum(gaps**2 / expected.clip(_FEW_ROWS)) * len(codes) / len(train)
+    if not chdtrc(len(counts) - 1, chi_square) < _BY_LUCK:
+        return train
+    shares = np.bincount(codes[train], minlength=len(counts)) / counts
+    share = max(shares[shares > 0].min(), len(train) / len(codes) / 2)
+    return train[sample_by_class(codes[train], counts * share)]
+
+
+def sample_by_class(codes: Indices, sizes: Floats) -> Indices:
+    """Pick, in order, a fixed random sample of up to so many places of each class."""
+    places = np.random.default_rng(0).permutation(len(codes))
+    kept = [
+        places[codes[places] == code][: math.ceil(size - 1e-9)]
+        for code, size in enumerate(sizes)
+    ]
+    return np.sort(np.concatenate(kept))
 
 
 def tested_rows(splits: list[Split]) -> Indices:

@@ -60,9 +60,8 @@ class TunedAlphaClassifierCV(AlphaMixin, CrossValidatedWrapper):
     `sample_weight` and `groups`, and passes them on.
 
     Nested folds decide no better, as `python benchmarks/accuracy.py nesting` shows. The
-    whole estimator is still fitted on each fold under `cv="train"`, if it is a subclass
-    with its own `fit` such as imbalanced-learn's Pipeline, or if the folds differ so in
-    their classes that a rule could tell a row's class from its fold.
+    whole estimator is still fitted on each fold under `cv="train"`, or if it is a
+    subclass with its own `fit`, such as imbalanced-learn's Pipeline.
 
     Parameters
     ----------

@@ -25,14 +25,12 @@ from skcombine._core.cross_validation import (
     divide,
     ending_in,
     fit_steps,
-    give_away_classes,
     may_change_rows,
     splits_for,
     steps_of,
 )
 from skcombine._core.fitting import FitData
 from skcombine._core.members import (
-    active_members,
     draw_seed,
     holds_trained,
     is_trained,
@@ -188,10 +186,9 @@ class CrossValidatedWrapper(DecidingWrapper):
         splits = splits_for(
             template, cv, labelled_part(X, is_labelled), y[known], splitter, seed
         )
-        can_share = _can_share_folds(template, cv, splits, y[known])
         splits = _among_all_rows(splits, is_labelled)
         _refuse_weightless(weight[tested_rows(splits)])
-        if can_share:
+        if _can_share_folds(template, cv):
             shared = CrossValidation(
                 template, X, y, data.params, splits, routed.splitter, seed, self.n_jobs
             )
@@ -318,19 +315,17 @@ class CrossValidatedWrapper(DecidingWrapper):
         return new
 
 
-def _can_share_folds(estimator: Any, cv: Any, splits: list[Split], y: Array) -> bool:
+def _can_share_folds(estimator: Any, cv: Any) -> bool:
     """Tell whether the members' outputs can be made once, and only the rule refitted.
 
     A subclass's own `fit` has to run. And a rule that learns from the training rows,
     or from a sampler's, is unlike one that learns from the folds' test rows.
     """
     combiner = final_estimator(estimator)
-    fits_members = needs_fitting(active_members(combiner.estimators))
     return (
         is_built_in(combiner.fit)
         and not (is_word(cv, "train") or is_word(getattr(combiner, "cv", 0), "train"))
         and not may_change_rows(estimator)
-        and not (fits_members and give_away_classes(splits, y))
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import config_context
 from sklearn.base import clone
 
 from skcombine import rules as built_in
@@ -21,7 +22,6 @@ from skcombine._core.cross_validation import (
     CrossValidation,
     Fold,
     ending_in,
-    give_away_classes,
     skip_frozen_steps,
     splits_for,
     steps_of,
@@ -35,7 +35,12 @@ from skcombine._core.members import (
     needs_fitting,
     seeded,
 )
-from skcombine._core.splits import check_cv, find_originals, inherited_cv
+from skcombine._core.routing import groups_for
+from skcombine._core.splits import (
+    check_cv,
+    find_originals,
+    inherited_cv,
+)
 from skcombine._core.training import Training, Validation
 from skcombine._core.view import floors_at
 from skcombine._data.ids import group_codes
@@ -89,8 +94,9 @@ def compare_rules(
         Only the labelled rows are then split by `cv` and scored, and a rule on stored
         outputs also sees the others, as it does in `fit`.
     rules : list of Rule, default=None
-        None is every built-in rule but `MedianVote`. Those that a `Combiner` would
-        refuse on this X are left out, and the table says why. A listed rule raises.
+        None is every built-in rule but `MedianVote`, and the combiner's own. Those that
+        a `Combiner` would refuse on this X are left out, and the table says why. A
+        listed rule raises.
     scoring : str or scorer, default=None
         None is accuracy. Only a scorer from `metrics.make_reject_scorer` sees the
         abstentions that the combiner's `alpha` makes; for others, all are answered.
@@ -236,9 +242,11 @@ class _Folds:
         check_cv(self.cv)
         splits = splits_for(estimator, self.cv, X, y, splitter, seed)
         steps = seeded("steps", clone(ending_in(estimator, Combiner([]))), seed)
-        self.outputs = CrossValidation(
-            steps, X, y, {}, splits, splitter, seed, combiner.n_jobs
-        )
+        to_steps = groups_for(ending_in(steps, "passthrough"), groups)
+        with config_context(enable_metadata_routing=False):  # they are addressed
+            self.outputs = CrossValidation(
+                steps, X, y, to_steps, splits, splitter, seed, combiner.n_jobs
+            )
         self.X = self.outputs.inputs[0].whole if self.outputs.inputs else X
         self.params = params
         self.is_default = rules is None
@@ -248,7 +256,7 @@ class _Folds:
         richest = self._richest(own, rules)
         self.rules: dict[str, Rule] = {}
         self.trainings: dict[str, Training] = {}
-        for number, rule in enumerate(rules or self._defaults(richest), start=1):
+        for number, rule in enumerate(rules or self._defaults(richest, own), start=1):
             name = re.sub(r"\s+", " ", repr(rule)).removesuffix("()")
             if name in (*self.rules, _BEST_MEMBER):
                 name += f" #{number}"
@@ -346,11 +354,6 @@ class _Folds:
                 "with cv='train', the members are scored on rows that they were fitted "
                 "on. Use cv='auto'."
             )
-        if give_away_classes(outputs.splits, outputs.y):
-            return (
-                "the folds differ so much in their classes that a rule can tell a "
-                "row's class from its fold. Use cv='auto', which evens them out."
-            )
         for given, (train, _) in zip(outputs.inputs, outputs.splits, strict=False):
             n_rows = len(given.y)
             if n_rows > len(train) and is_word(self.combiner.cv, "auto"):
@@ -386,14 +389,15 @@ class _Folds:
             self.given = stated
         return Auto(level=stated) if self.given in _SOFT else Auto()
 
-    def _defaults(self, richest: Rule) -> list[Rule]:
+    def _defaults(self, richest: Rule, own: Rule) -> list[Rule]:
         names = [name for name in built_in.__all__ if name not in _NOT_BY_NAME]
         rules = {name: getattr(built_in, name)() for name in names}
         with suppress(ValueError):
             levels = self._prepare(richest).levels()
             if "score" in levels and "label" not in levels:
                 rules["Stack"] = Stack(level="score")
-        return [richest, Vote(), *rules.values()]
+        defaults = [richest, Vote(), *rules.values()]
+        return defaults if repr(own) in map(repr, defaults) else [*defaults, own]
 
     def _prepare(self, rule: Rule) -> Training:
         # A 0 or a 1 passes for a label and for a probability, so trying is not enough.

@@ -198,9 +198,10 @@ def test_folds_of_one_class_each_do_not_make_noise_look_telling():
     combiner = Combiner(MEMBERS, rule, cv=(cv := LeaveOneGroupOut()))
     model = LeastCostClassifierCV(combiner, reject_cost=0.3, cv=cv)
     assert model.fit(X, y, groups=groups).expected_cost_ == pytest.approx(0.3, abs=0.02)
-    for folds, verdict in (cv, "cannot tell"), (5, "not shown to be worth it"):
+    for folds in cv, 5:
         table = compare_rules(combiner, X, y, rules=[rule], cv=folds, groups=groups)
-        assert verdict in str(table)
+        assert "not shown to be worth it" in str(table)
+        assert max(table.to_dict()["score"]) < 0.65  # unthinned, it is about 0.9
 
 
 def test_a_rule_that_learns_from_a_hold_out_is_tried_on_as_few_rows():

@@ -41,6 +41,7 @@ from skcombine import (
     rules,
 )
 from skcombine.inspection import compare_rules
+from skcombine.theory import simulate_votes
 from tests.pools import Spy, noisy_data, pool
 
 TREE = "tree", DecisionTreeClassifier(random_state=0)
@@ -419,3 +420,67 @@ def test_routed_parameters_reach_the_members_of_a_step(fits):
     assert len(fits) == 6
     for fit in fits:
         assert_array_equal(fit["hint"], fit["X"].ravel())
+
+
+def groups_of_one_class(n_groups, size, seed):
+    groups = np.repeat(np.arange(n_groups), size)
+    y = groups % 2
+    X = np.random.default_rng(seed).normal(size=(len(y), 3))
+    X[:, 0] += 0.8 * y
+    return X, y, groups
+
+
+SMOOTH = [("linear", LogisticRegression()), ("bayes", GaussianNB())]
+
+
+@pytest.mark.parametrize("n_groups", [4, 6])
+@pytest.mark.parametrize(
+    ("model", "prefix"),
+    [
+        (Combiner(SMOOTH), ""),
+        (WeightedVoteCombiner(SMOOTH), ""),
+        (NaiveBayesCombiner(SMOOTH), ""),
+        (LeastCostClassifierCV(Combiner(SMOOTH)), ""),
+        (Pipeline([("a", SoftVoteCombiner(SMOOTH)), ("b", GaussianNB())]), "a__"),
+    ],
+)
+def test_a_few_groups_of_one_class_each_do_not_turn_the_answers(
+    model, prefix, n_groups
+):
+    X, y, groups = groups_of_one_class(n_groups, 100, seed=0)
+    model = clone(model).fit(X, y, **{f"{prefix}groups": groups})
+    assert model.score(*groups_of_one_class(2, 2000, seed=1)[:2]) > 0.62  # of 0.655
+
+
+def test_nor_do_plain_folds_on_rows_that_are_sorted_by_class():
+    X, y, _ = groups_of_one_class(2, 200, seed=0)
+    model = NaiveBayesCombiner(SMOOTH, cv=KFold(5)).fit(X, y)
+    assert model.score(*groups_of_one_class(2, 2000, seed=1)[:2]) > 0.62
+
+
+@pytest.mark.parametrize("is_routed", [False, True])
+def test_groups_reach_a_combiner_that_is_an_earlier_step(is_routed):
+    X, y = make_classification(
+        800, 8, n_clusters_per_class=1, flip_y=0.3, random_state=0
+    )
+    random = np.random.default_rng(0)
+    groups = random.permutation(np.repeat(np.arange(200), 4))
+    copies = X[groups] + 0.01 * random.normal(size=(800, 8))
+    first = SoftVoteCombiner([SMOOTH[0], ("knn", KNeighborsClassifier(1))])
+    steps = make_pipeline(first, Combiner(SMOOTH))
+    honest = LogisticRegression().fit(copies, y[groups]).score(X[200:], y[200:])
+    with config_context(enable_metadata_routing=is_routed):
+        model = LeastCostClassifierCV(steps).fit(copies, y[groups], groups=groups)
+        table = compare_rules(
+            steps, copies, y[groups], groups=groups, rules=[rules.Auto()]
+        )
+    assert model.score(X[200:], y[200:]) > honest - 0.03
+    assert min(table.to_dict()["score"]) > honest - 0.06
+
+
+def test_compare_rules_tries_the_combiners_own_rule_too():
+    votes, y = simulate_votes([0.9, 0.6, 0.6], 300, random_state=0)
+    table = compare_rules(VotingCombiner("precomputed", weights=[3, 1, 1]), votes, y)
+    columns = table.to_dict()
+    score = columns["score"][columns["rule"].index("Vote(weights=[3, 1, 1])")]
+    assert score == pytest.approx(np.mean(votes[:, 0] == y))
