@@ -37,7 +37,8 @@ from skcombine.exceptions import QualityWarning
 
 _WEIGHT_ADVICE = (
     " It was given sample_weight; if it cannot take that, also pass "
-    "{}__sample_weight=None to fit it without."
+    "{}__sample_weight=None to fit it without, after the combiner's step name if it "
+    "is in a Pipeline. In compare_rules, leave out the weights or that member."
 )
 
 _LABEL_ADVICE = (
@@ -207,7 +208,9 @@ def _fitted_copy(name: str, member: Any, data: FitData) -> Any:
     try:
         fit(data.X, plain_copy(data.y), **params)
     except Exception as error:
-        if fit == member.fit and not are_codes(data.y):
+        if "groups" in str(error):
+            advice = f" A member that splits by groups takes them as {name}__groups=."
+        elif fit == member.fit and not are_codes(data.y):
             advice += _LABEL_ADVICE
         error.add_note(f"Raised by member {name!r} while fitting{data.where}.{advice}")
         raise

@@ -37,6 +37,7 @@ from skcombine._core.members import (
     draw_seed,
     fresh_copy,
     is_frozen,
+    is_pairwise,
     is_precomputed,
     is_trained,
     needs_fitting,
@@ -281,9 +282,7 @@ def holding_out(
                 "equal weight. Fit the combiner with it, wrap that in FrozenEstimator, "
                 "and fit this wrapper on other, independent rows."
             )
-    # Stored votes repeat too freely to show an oversampler's copies.
-    if data.y is not None and not reads_stored(template) and are_labelled(data.y).all():
-        _refuse_copies(data.X, data.y)
+    refuse_copies(template, data.X, data.y)
     n_rows = count_rows(data.X)
     params = route(wrapper, {"estimator": template}, data.params, n_rows).members[
         "estimator"
@@ -291,6 +290,12 @@ def holding_out(
     if is_trained(template):
         yield template, data.X, np.arange(n_rows)
         return
+    if is_pairwise(template):
+        raise ValueError(
+            f"{type(wrapper).__name__} cannot hold rows out of a precomputed kernel, "
+            "whose columns are rows too. Fit the combiner yourself, wrap it in "
+            "FrozenEstimator, and fit this wrapper on the kernel of other rows."
+        )
     n_held_out = math.ceil(wrapper.holdout * n_rows)
     if n_held_out == n_rows:
         raise ValueError(
@@ -305,8 +310,11 @@ def holding_out(
         yield estimator, X_test, test
 
 
-def _refuse_copies(X: Data, y: Array) -> None:
+def refuse_copies(template: Any, X: Data, y: Array | None) -> None:
     """Refuse rows that have been through a random oversampler."""
+    # Stored votes repeat too freely to show its copies.
+    if y is None or reads_stored(template) or not are_labelled(y).all():
+        return
     is_copy = find_originals(X, y) != np.arange(len(y))
     if is_copy.sum() < _FEWEST_COPIES:
         return
@@ -315,9 +323,10 @@ def _refuse_copies(X: Data, y: Array) -> None:
     if len(np.unique(others)) > 0.95 * len(others):
         raise ValueError(
             f"{is_copy.sum():,} rows of {listing(distinct(y[is_copy]))} are copies of "
-            "others, as after oversampling, and the guarantee needs independent rows "
-            "in their usual shares. Give the rows as they were, and put the sampler "
-            "in a Pipeline inside this wrapper, or give the members a class_weight."
+            "others, as after oversampling, but a guarantee or a cost needs "
+            "independent rows in their usual shares. Give the rows as they were, and "
+            "put the sampler in a Pipeline inside this wrapper, or give the members a "
+            "class_weight."
         )
 
 

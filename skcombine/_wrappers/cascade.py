@@ -39,7 +39,13 @@ from skcombine._data.outputs import OutputTable, Panel
 from skcombine._sklearn import final_estimator
 from skcombine._types import Data, Floats, Indices, Mask, Seed
 from skcombine._wrappers.alpha import CertifiedAlphaClassifier
-from skcombine._wrappers.base import DecidingWrapper, Wrapper, holding_out, reads_stored
+from skcombine._wrappers.base import (
+    DecidingWrapper,
+    Wrapper,
+    check_held_out,
+    holding_out,
+    reads_stored,
+)
 from skcombine._wrappers.forecast import Forecast, fit_forecast, most_rows_to_forecast
 from skcombine._wrappers.imitation import (
     Imitation,
@@ -255,7 +261,7 @@ class CascadeClassifier(Wrapper):
         self, template: Any, data: FitData, is_labelled: Mask, seed: int | None
     ) -> None:
         self._check_before_fitting(final_estimator(template))
-        with holding_out(self, template, data, seed) as (fitted, X_held, _):
+        with holding_out(self, template, data, seed) as (fitted, X_held, rows):
             view = unwrap(fitted)
             panel = view.panel
             decision = view.decision
@@ -265,6 +271,8 @@ class CascadeClassifier(Wrapper):
             self._check_costs(panel.names, panel.listed_names, view.is_active)
             outputs, costs = self._outputs_and_costs(view, X_held)
         self.estimator_ = fitted
+        if data.y is not None:
+            check_held_out(fitted, outputs, data.y[rows])
         prices = {m: costs[m] for m in np.flatnonzero(view.is_active).tolist()}
         answers = view.answers(outputs).astype(np.intp)
         is_certified = isinstance(view.wrapper, CertifiedAlphaClassifier)

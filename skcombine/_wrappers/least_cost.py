@@ -12,6 +12,7 @@ from skcombine._core.asking import is_judge
 from skcombine._core.classes import refuse_new_classes, with_declared
 from skcombine._core.combiner import Combiner
 from skcombine._core.cost_decision import LeastCost
+from skcombine._core.fitting import FitData
 from skcombine._core.members import trained_parts
 from skcombine._core.view import View, unwrap
 from skcombine._costs import (
@@ -25,7 +26,8 @@ from skcombine._costs import (
 from skcombine._decision import TIE_SLACK
 from skcombine._labels import Codec, distinct
 from skcombine._sklearn import final_estimator, index_of
-from skcombine._types import Array, Data, Floats, Seed
+from skcombine._types import Array, Data, Floats, Mask, Seed
+from skcombine._wrappers.base import refuse_copies
 from skcombine._wrappers.cross_validated import CrossValidatedWrapper, Trial
 
 
@@ -163,6 +165,12 @@ class LeastCostClassifierCV(CrossValidatedWrapper):
         if self.min_coverage is not None:
             check_min_coverage(self.min_coverage)
         super()._check_arguments()
+
+    def _choose(
+        self, template: Any, data: FitData, is_labelled: Mask, seed: int | None
+    ) -> None:
+        refuse_copies(template, data.X, data.y)
+        super()._choose(template, data, is_labelled, seed)
 
     def _learn_decision(self, classes: Array, y: Array, trials: list[Trial]) -> None:
         self._costs_ = cost_matrix(self.error_cost, classes)

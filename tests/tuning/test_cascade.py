@@ -12,7 +12,6 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
 
 from skcombine import (
     CascadeClassifier,
@@ -288,7 +287,8 @@ def test_the_held_out_rows_are_not_fitted_on():
     members = [("spy", Spy()), ("trained", trained)]
     Spy.fits.clear()
     cascade = CascadeClassifier(VotingCombiner(members), max_changed=0)
-    cascade.fit(X, y, spy__hint=2 * X.ravel())
+    with pytest.warns(UserWarning, match="'trained' may have seen"):
+        cascade.fit(X, y, spy__hint=2 * X.ravel())
     (fit,) = Spy.fits
     assert len(trained.asked) == 120
     assert sorted([*fit["X"].ravel(), *trained.asked]) == list(range(400))
@@ -309,16 +309,6 @@ def test_a_pipeline_with_a_frame_text_labels_and_alpha():
     )
     credit = 1 + np.mean(answers == "reject")
     assert cascade.score(X, y) == pytest.approx(np.mean(answers == y) * credit)
-
-
-def test_kernel_members():
-    X, y = noisy_data(400)
-    members = [(f"c{n}", SVC(C=10.0**-n, kernel="precomputed")) for n in range(3)]
-    cascade = CascadeClassifier(VotingCombiner(members), max_changed=0, random_state=0)
-    cascade.fit(X @ X.T, y)
-    kernel = X @ X[:280].T
-    expected = cascade.estimator_.predict(kernel)
-    np.testing.assert_array_equal(cascade.predict(kernel), expected)
 
 
 def test_stored_votes_give_the_answers_of_live_members():

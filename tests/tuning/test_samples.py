@@ -8,7 +8,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_classification
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import BernoulliNB, GaussianNB
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
 
 from skcombine import (
     CascadeClassifier,
@@ -148,3 +151,32 @@ def test_a_class_whose_rows_repeat_more_by_nature_is_no_oversampling(kind):
     X = random.poisson(np.where(y, 0.2, 1.5)[:, None], (3000, 6))
     model = kind(SoftVoteCombiner([("bayes", GaussianNB())]), random_state=0)
     assert model.fit(X, y).score(X, y) > 0.9
+
+
+SMOOTH = [("linear", LogisticRegression()), ("bayes", GaussianNB())]
+
+
+def test_a_cost_model_refuses_an_oversamplers_copies():
+    X, y = make_classification(600, weights=[0.9], random_state=0)
+    rows = np.r_[np.arange(600), np.flatnonzero(y).repeat(7)]
+    with pytest.raises(ValueError, match="as after oversampling"):
+        LeastCostClassifierCV(Combiner(SMOOTH)).fit(X[rows], y[rows])
+
+
+def test_a_cascade_warns_of_rows_that_its_members_were_trained_on():
+    X, y = make_classification(600, flip_y=0.2, random_state=0)
+    members = [*SMOOTH, ("tree", DecisionTreeClassifier(random_state=0))]
+    frozen = FrozenEstimator(SoftVoteCombiner(members).fit(X, y))
+    with pytest.warns(UserWarning, match="'tree' may have seen the rows"):
+        CascadeClassifier(frozen).fit(X, y)
+
+
+@pytest.mark.parametrize("wrapper", [CascadeClassifier, CertifiedAlphaClassifier])
+def test_no_rows_are_held_out_of_a_kernel(wrapper):
+    X, y = make_classification(800, class_sep=3, flip_y=0, random_state=0)
+    kernel = X @ X[:400].T
+    vote = VotingCombiner([("svc", SVC(kernel="precomputed"))])
+    with pytest.raises(ValueError, match="cannot hold rows out of a precomputed"):
+        wrapper(vote).fit(kernel[:400], y[:400])
+    frozen = FrozenEstimator(vote.fit(kernel[:400], y[:400]))
+    assert wrapper(frozen).fit(kernel[400:], y[400:]).score(kernel, y) > 0.95
