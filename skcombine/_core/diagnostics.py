@@ -415,6 +415,18 @@ def warn_of_lone_labels(classes: Array, truth: Indices) -> None:
         warn_of_rare_classes(classes[np.bincount(truth, minlength=len(classes)) == 1])
 
 
+def refuse_sorted_batch(before: Panel, truth: Indices) -> None:
+    """Refuse a batch that mostly tests the members on classes that are new to them."""
+    unseen = before.classes[truth[before.class_counts[truth] == 0]]
+    if len(unseen) > max(len(truth) / 2, _MANY_ROWS):
+        raise ValueError(
+            f"Most rows of this batch are of {listing(np.unique(unseen))}, which no "
+            "earlier batch had. No member can be right on them, so the rule would "
+            "learn to distrust them all. Shuffle the rows before you cut them into "
+            "batches, or use VotingCombiner."
+        )
+
+
 def warn_of_vanished_classes(before: Panel, now: Panel) -> None:
     """Warn about classes that an earlier fit had rows of, and this one has not."""
     is_gone = (before.class_counts > 0) & (now.class_counts == 0)

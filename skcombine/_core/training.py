@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -39,6 +40,7 @@ from skcombine._core.classes import (
 )
 from skcombine._core.diagnostics import (
     refuse_reordered_columns,
+    refuse_sorted_batch,
     refuse_unvoted_minus_one,
     warn_of_better_member,
     warn_of_leaks,
@@ -53,6 +55,7 @@ from skcombine._core.fitting import (
     fit_members,
     updated_member,
 )
+from skcombine._core.label_encoded import LabelEncodedClassifier
 from skcombine._core.members import (
     Members,
     Params,
@@ -418,6 +421,8 @@ class Training:
             self._continue(before, y, needs_fitting(before.members), classes)
             self._count_classes(own_weight, earlier=before.panel.class_counts)
             check_rule(self.rule, self.panel)
+            if self.learns and needs_fitting(before.members):
+                refuse_sorted_batch(before.panel, self.truth)
             if not (self.reads_outputs or self.is_opaque):  # X is still checked
                 check_columns(self.combiner, self.X)
         if self.reads_outputs:
@@ -690,11 +695,13 @@ def _as_listed_now(fitted: Fitted, combiner: Any) -> Fitted:
     listed = check_estimators(combiner.estimators, ())
     check_cache_keys(listed)
     members = {name: own for name, own in fitted.members.items() if name in listed}
-    for name, member in listed.items():
-        if name not in members or is_trained(members[name]) > is_trained(member):
+    for (name, member), old in zip_longest(listed.items(), list(members)):
+        kinds = type(member), LabelEncodedClassifier
+        if name != old or not (is_trained(member) or isinstance(members[name], kinds)):
             raise ValueError(
-                f"Member {name!r} has joined since fit, and refit_rule neither adds "
-                "nor fits a member. Call fit."
+                f"Member {name!r} has joined or moved since fit, and refit_rule "
+                "neither adds nor fits a member. Call fit. A fitted model can take "
+                "another's place if it is in a FrozenEstimator."
             )
         if is_trained(member):
             members[name] = member

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import make_classification
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import confusion_matrix, log_loss
 from sklearn.naive_bayes import BernoulliNB, GaussianNB
@@ -195,7 +196,7 @@ def test_refit_rule_takes_up_a_trained_member_in_anothers_place(is_wrapped):
     assert model.refit_rule(votes, y).score(votes, y) == 1
     for change in {"a": GaussianNB()}, {"a": expert, "b": guesser}:
         model.set_params(**{prefix + name: own for name, own in change.items()})
-        with pytest.raises(ValueError, match=r"has joined since fit.*Call fit"):
+        with pytest.raises(ValueError, match=r"has joined .*Call fit"):
             model.refit_rule(votes, y)
 
 
@@ -205,6 +206,30 @@ def test_refit_rule_warns_of_a_class_that_has_vanished(combiner):
     model = combiner("precomputed").fit(votes, y)
     with pytest.warns(UserWarning, match="y has no row of 2, as it had in fit"):
         model.refit_rule(votes[y < 2], y[y < 2])
+
+
+def test_refit_rule_refuses_members_that_have_moved_or_changed_their_kind():
+    X, y = noisy_data()
+    a, b = ("a", GaussianNB()), ("b", BernoulliNB())
+    model = VotingCombiner([a, b], weights=[2, 1]).fit(X, y)
+    for members in [b, a], [a, ("b", GaussianNB().fit(X, y))]:
+        with pytest.raises(ValueError, match="'b' has joined or moved"):
+            model.set_params(estimators=members).refit_rule(X, y)
+
+
+@each_learned
+def test_batches_that_are_sorted_by_class_are_refused(combiner):
+    X, y = make_classification(400, class_sep=2, flip_y=0, random_state=0)
+
+    def in_batches(order):
+        model = combiner([("a", GaussianNB()), ("b", BernoulliNB())])
+        for rows in np.array_split(order, 4):
+            model.partial_fit(X[rows], y[rows], classes=[0, 1])
+        return model
+
+    with pytest.raises(ValueError, match="are of 1, which no earlier batch had"):
+        in_batches(np.argsort(y))
+    assert in_batches(np.arange(400)).score(X, y) > 0.9
 
 
 def test_updates_that_need_a_new_fit():
