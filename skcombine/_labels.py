@@ -596,8 +596,8 @@ def warn_of_lookalikes(classes: Array) -> None:
     if alike := [text for text in texts if counts[_caseless(text)] > 1]:
         warn(
             f"The classes {listing(alike)} differ only in spaces or letter case, and "
-            "are kept apart. If they are one class, spell it one way in y and in "
-            "classes=."
+            "are kept apart. If they are one class, spell it one way in y, or list "
+            "each class once in a combiner's classes=."
         )
 
 

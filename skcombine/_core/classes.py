@@ -13,6 +13,7 @@ from skcombine._core.members import (
     active_members,
     is_trained,
     needs_fitting,
+    parts_of,
     reads_stored_outputs,
 )
 from skcombine._data.vote_table import stored_labels
@@ -30,7 +31,13 @@ from skcombine._labels import (
     renumbering,
     respelled,
 )
-from skcombine._sklearn import as_array, check_same_length, count_rows, index_of
+from skcombine._sklearn import (
+    as_array,
+    check_same_length,
+    count_rows,
+    index_of,
+    is_ensemble,
+)
 from skcombine._types import Array, Data, Mask
 from skcombine.rules._base import Rule, abilities_of, learns
 
@@ -204,7 +211,8 @@ def check_target(
     """Give the true labels that there are, or None, and mark the rows that have one.
 
     If X ``is_opaque``, only the members can count its rows, so y is taken at its word.
-    ``classes`` are those of an earlier fit, and decide how the labels are spelled.
+    ``classes`` are those of an earlier fit. They, or else any that are listed, decide
+    how the labels are spelled.
     """
     n_rows = count_rows(X) if not is_opaque else 1 if y is None else count_rows(y)
     if y is None and allow_gaps:
@@ -228,10 +236,29 @@ def check_target(
             "y",
             values,
             " A combiner takes gaps in y only if none of its members has to be fitted, "
-            "and a wrapper only beside stored outputs.",
+            "a wrapper only beside stored outputs, and a plot never.",
         )
     elif is_labelled.any():
         labels = check_labels(values[is_labelled].tolist())
     else:
         return None, is_labelled
+    if classes is None:
+        return _as_listed(labels, estimator), is_labelled
     return respelled(labels, classes), is_labelled
+
+
+def _as_listed(labels: Array, estimator: Any) -> Array:
+    """Spell text labels as a combiner's ``classes=`` does, if that has them all."""
+    parts = parts_of(estimator) if isinstance(labels[0], str) else ()
+    declared = next((part.classes for part in parts if _takes_classes(part)), None)
+    if declared is None or isinstance(declared, str):
+        return labels
+    classes = with_declared(None, declared)
+    found = distinct(labels)
+    is_listed = Codec(classes).encode(found).max() < len(classes)
+    is_exact = set(found.tolist()) <= set(classes.tolist())
+    return respelled(labels, classes) if is_listed and not is_exact else labels
+
+
+def _takes_classes(part: Any) -> bool:
+    return is_ensemble(part) and hasattr(part, "classes")

@@ -11,6 +11,7 @@ from scipy import optimize, sparse, special
 from skcombine._checks import listing, show, warn
 from skcombine._data.outputs import OutputTable, Panel
 from skcombine._data.vote_table import VoteTable, votes_in
+from skcombine._data.votes import mark_gaps_by_minus_one
 from skcombine._labels import (
     are_labelled,
     id_text,
@@ -404,9 +405,16 @@ def warn_of_unvoted_classes(
 
 
 def refuse_unvoted_minus_one(outputs: OutputTable) -> None:
-    """Refuse the class -1 if no member's output bears it out."""
+    """Refuse the class -1 if the members' outputs do not bear it out."""
     if -1 in outputs.classes[_are_unvoted(outputs)]:
         refuse_unlabelled()
+    labels = (outputs.classes[np.unique(v)] for _, v in outputs.member_votes())
+    if outputs.holds_votes and mark_gaps_by_minus_one(labels):
+        raise ValueError(
+            "Most members give only -1 and one other label, as keyword rules do, so -1 "
+            "seems to mark the gaps. Put NaN in its place, in the votes and in y. If "
+            "it is a class, fit with every class listed in classes=."
+        )
 
 
 def warn_of_lone_labels(classes: Array, truth: Indices) -> None:

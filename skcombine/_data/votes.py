@@ -165,13 +165,19 @@ def refuse_ids_among_votes(votes: OutputTable) -> None:
         )
 
 
+def mark_gaps_by_minus_one(members_labels: Iterable[Array]) -> bool:
+    """Tell whether most members have only -1 and one other label, as in Snorkel."""
+    names_one = [len(own) == 2 and -1 in own.tolist() for own in members_labels]
+    return sum(names_one) > len(names_one) / 2
+
+
 def classes_in_votes(columns: Iterable[Any], y: Array | None) -> Array:
     """Take the classes from y and from stored votes, with one spelling for each."""
     counts: Counter[Any] = Counter()
-    names_one = []  # whether each member has -1 and one other label, and nothing else
+    each_members = []
     for column in columns:
         codes, votes = factorize(column)
-        names_one.append(len(votes) == 2 and -1 in votes.tolist())
+        each_members.append(votes)
         counts.update(
             dict(zip(votes.tolist(), np.bincount(codes).tolist(), strict=True))
         )
@@ -181,8 +187,7 @@ def classes_in_votes(columns: Iterable[Any], y: Array | None) -> Array:
     refuse_placeholders("y", given, LIST_THE_CLASSES)
     refuse_merged_codes("X", counts.keys() - given)
     gaps: list[Any] = placeholders(vote for vote in counts if not is_missing(vote))
-    # Keyword rules are stored that way, with -1 where they do not fire.
-    are_keywords = np.mean(names_one) > 0.5 and counts[-1] >= _ENOUGH
+    are_keywords = counts[-1] >= _ENOUGH and mark_gaps_by_minus_one(each_members)
     if are_keywords and len({*counts, *given}) > 2:
         gaps.append(-1)
     for gap in gaps:

@@ -58,7 +58,6 @@ from skcombine._labels import (
     check_same_kind,
     distinct,
     refuse_stray_minus_one,
-    respelled,
 )
 from skcombine._sklearn import (
     as_array,
@@ -110,7 +109,9 @@ class Wrapper(EnsembleMixin, MetaEstimator):
         labels, is_labelled = self._check_target(X, y, classes)
         data = FitData(X, labels, fit_params)
         if labels is not None and not is_labelled.all():
-            data = data._replace(y=respelled(as_array(y), classes))
+            with_gaps = as_array(y).astype(np.result_type(as_array(y), labels))
+            with_gaps[is_labelled] = labels
+            data = data._replace(y=with_gaps)
         with self._fresh_fit():
             self._check_arguments()
             vars(self).update(describe_columns(X))

@@ -161,6 +161,15 @@ def test_the_minus_one_of_keyword_rules_is_no_class(classes, has_y):
         assert vote.fit(votes, y).predict(votes).tolist() == expected
 
 
+def test_nor_is_it_one_if_it_marks_the_unlabelled_rows_too():
+    votes, y = keyword_votes()
+    y[100:] = -1
+    with pytest.raises(ValueError, match="Put NaN in its place, in the votes and in y"):
+        Combiner("precomputed").fit(votes, y)
+    votes, y = (np.where(own < 0, np.nan, own) for own in (votes, y))
+    assert Combiner("precomputed").fit(votes, y).classes_.tolist() == [0, 1]
+
+
 @pytest.mark.parametrize("labels", [[-1, 1], [-1, 0, 1]])
 def test_a_minus_one_among_ordinary_votes_is_a_class(labels):
     votes = np.random.default_rng(0).choice([-1, -1, -1, *labels], (300, 4))

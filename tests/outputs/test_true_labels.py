@@ -12,8 +12,9 @@ from skcombine import (
     TunedAlphaClassifierCV,
     VotingCombiner,
 )
-from skcombine.inspection import ensemble_report, member_table
+from skcombine.inspection import compare_rules, ensemble_report, member_table
 from skcombine.metrics import make_reject_scorer, reject_curve
+from skcombine.rules import Vote
 from skcombine.theory import simulate_votes
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -28,6 +29,10 @@ TYPED = np.array(
 
 def fitted():
     return NaiveBayesCombiner("precomputed").fit(VOTES, Y)
+
+
+def listed():
+    return NaiveBayesCombiner("precomputed", classes=WORDS)
 
 
 def frozen(wrapper, y, **arguments):
@@ -51,6 +56,13 @@ TAKE_GAPS = {
     "certificate": lambda y: frozen(CertifiedAlphaClassifier, y, max_error=0.2).alpha_,
     "cost model": lambda y: frozen(LeastCostClassifierCV, y).expected_cost_,
 }
+TAKE_GAPS |= {
+    "fit, with classes": lambda y: listed().fit(VOTES, y).confusion_matrices_,
+    "tuner, with classes": lambda y: (
+        TunedAlphaClassifierCV(listed(), reject_cost=0.2).fit(VOTES, y).alpha_
+    ),
+    "comparison": lambda y: compare_rules(listed(), VOTES, y, rules=[Vote()]).to_dict(),
+}
 USES = TAKE_GAPS | {
     "curve": lambda y: reject_curve(y, fitted().predict_support(VOTES), classes=WORDS),
 }
@@ -70,6 +82,17 @@ def test_they_change_nothing_beside_gaps(use):
 
 def test_the_score_of_typed_labels_is_the_accuracy():
     assert fitted().score(VOTES, TYPED) == np.mean(fitted().predict(VOTES) == Y)
+
+
+def test_numbers_as_text_are_spelled_as_the_listed_classes():
+    vote = VotingCombiner("precomputed", classes=["0", "1"])
+    assert vote.fit([["0"], ["1"]], ["0.0", "1.0"]).classes_.tolist() == ["0", "1"]
+
+
+def test_a_list_that_only_adds_a_class_respells_nothing():
+    with pytest.warns(UserWarning, match="differ only in"):
+        vote = VotingCombiner("precomputed", classes=["z"]).fit([["Z"], ["a"]], [*"Za"])
+    assert vote.classes_.tolist() == ["Z", "a", "z"]
 
 
 def test_classes_that_differ_only_in_case_stay_apart():
