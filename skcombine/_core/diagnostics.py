@@ -290,13 +290,15 @@ def refuse_unaligned(X: Data, y: Any) -> None:
     if index_of(y) is None or y.size != count_rows(X) or sparse.issparse(X):
         return
     index = y.index
-    if ids is not None and (isinstance(X, VoteTable) or index.dtype != X.index.dtype):
+    if isinstance(X, VoteTable):
         # The levels of a MultiIndex may come in any order, if that merges no two ids.
         flat = index.to_flat_index()
         may_sort = index.nlevels > 1 and flat.map(_sorted_id).is_unique
         key = _sorted_id if may_sort else id_text
         index = flat.map(key)
         ids = [*map(key, ids)]
+    elif ids is not None and {index.dtype.kind, ids.dtype.kind} == {"i", "O"}:
+        index, ids = (own.to_flat_index().astype(str) for own in (index, X.index))
     if not index.is_unique:
         return
     places = index.get_indexer(range(len(y)) if ids is None else ids)
@@ -409,7 +411,8 @@ def refuse_unvoted_minus_one(outputs: OutputTable) -> None:
     if -1 in outputs.classes[_are_unvoted(outputs)]:
         refuse_unlabelled()
     labels = (outputs.classes[np.unique(v)] for _, v in outputs.member_votes())
-    if outputs.holds_votes and mark_gaps_by_minus_one(labels):
+    has_no_gap = outputs.votes_per_row().min() == len(outputs.member_names)
+    if outputs.holds_votes and has_no_gap and mark_gaps_by_minus_one(labels):
         raise ValueError(
             "Most members give only -1 and one other label, as keyword rules do, so -1 "
             "seems to mark the gaps. Put NaN in its place, in the votes and in y. If "
@@ -426,7 +429,9 @@ def warn_of_lone_labels(classes: Array, truth: Indices) -> None:
 def refuse_sorted_batch(before: Panel, truth: Indices) -> None:
     """Refuse a batch that mostly tests the members on classes that are new to them."""
     unseen = before.classes[truth[before.class_counts[truth] == 0]]
-    if len(unseen) > max(len(truth) / 2, _MANY_ROWS):
+    # By chance, a class that is new after some rows comes only a few times.
+    most = max(len(truth) / 2, _MANY_ROWS * len(np.unique(unseen)))
+    if len(unseen) > most and before.class_counts.sum() >= _MANY_ROWS:
         raise ValueError(
             f"Most rows of this batch are of {listing(np.unique(unseen))}, which no "
             "earlier batch had. No member can be right on them, so the rule would "

@@ -27,6 +27,7 @@ _N_FOLDS = 5
 _LONGEST_RUN = 20  # of neighbouring rows of one class, in one fold
 _FEWEST_RUNS = 5  # of each class, in each fold
 _ENOUGH_ROWS, _ENOUGH_OF_A_CLASS = 4000, 200
+_SMALL_CLASS = 20  # rows, which a member's own sampler or folds may all need
 _FEW_ROWS, _BY_LUCK = 5, 0.001  # for a chi-square test of the classes in a fold
 
 
@@ -115,7 +116,7 @@ def _in_usual_shares(train: Indices, test: Indices, codes: Indices) -> Indices:
 
     Else a fit leans against the class that its fold holds out, as with a few groups of
     one class each, and a rule learns that the members are worse than chance. About
-    half of the rows stay in any case.
+    half of the rows stay in any case, and all those of a small class.
     """
     counts = np.bincount(codes)
     expected = counts * len(test) / len(codes)
@@ -125,7 +126,9 @@ def _in_usual_shares(train: Indices, test: Indices, codes: Indices) -> Indices:
         return train
     shares = np.bincount(codes[train], minlength=len(counts)) / counts
     share = max(shares[shares > 0].min(), len(train) / len(codes) / 2)
-    return train[sample_by_class(codes[train], counts * share)]
+    return train[
+        sample_by_class(codes[train], np.maximum(counts * share, _SMALL_CLASS))
+    ]
 
 
 def sample_by_class(codes: Indices, sizes: Floats) -> Indices:
@@ -331,7 +334,8 @@ def _checked_groups(groups: Any, n_rows: int) -> Indices:
     if values.shape != (n_rows,):
         raise ValueError(
             f"groups must name a group for each of the {n_rows} rows; got shape "
-            f"{values.shape}."
+            f"{values.shape}. If a sampler before the combiner has changed the rows, "
+            "put it inside each member."
         )
     codes = group_codes(values)
     if (codes < 0).any():

@@ -405,6 +405,12 @@ def votes_in(table: VoteTable) -> tuple[CastVotes, Array]:
     return cells, table._labels
 
 
+def id_columns(names: list[str]) -> list[str]:
+    """Pick the names of ids, unless most are such, as "gpt_label_id" and its kin."""
+    found = [name for name in names if ID_COLUMN.fullmatch(name.strip())]
+    return found if 2 * len(found) <= len(names) else []
+
+
 def is_bulk(n_lost: Any, n_votes: Any) -> Any:
     """Tell whether losing so many votes is worth a warning: ten, and over a fifth."""
     return (n_lost >= _MANY_VOTES) & (n_lost > 0.2 * n_votes)
@@ -519,7 +525,7 @@ def refuse_shifted(
 
     It does so if the rows end in a comma that the header lacks. Where the frame may be
     cut from a larger one, an index of distinct integers is no sign of that. Where a
-    member may be down, only an index that repeats or holds fractions is, as outputs do.
+    member may be down, only an index of fractions, or of labels like the rest, is.
     """
     if not nw.dependencies.is_pandas_dataframe(table) or min(table.shape) < 3:
         return
@@ -528,7 +534,8 @@ def refuse_shifted(
         return
     if table.isna().mean().iloc[:-1].max() ** len(table) > 1e-4:  # empty by chance
         return
-    if may_lack_member and index.dtype.kind != "f" and 3 * index.nunique() > len(index):
+    is_output = index.isin(table.to_numpy().ravel()) | (index.dtype.kind == "f")
+    if may_lack_member and is_output.mean() <= 0.5:
         return
     is_positions = np.array_equal(index, range(len(index))) or (
         may_be_cut and index.dtype.kind == "i" and index.is_unique

@@ -166,9 +166,13 @@ def refuse_ids_among_votes(votes: OutputTable) -> None:
 
 
 def mark_gaps_by_minus_one(members_labels: Iterable[Array]) -> bool:
-    """Tell whether most members have only -1 and one other label, as in Snorkel."""
-    names_one = [len(own) == 2 and -1 in own.tolist() for own in members_labels]
-    return sum(names_one) > len(names_one) / 2
+    """Tell whether most members have only -1 and a label of their own, as in Snorkel.
+
+    Members that answer -1 or 1 all have the same one.
+    """
+    labels = [set(own.tolist()) for own in members_labels]
+    pairs = [own for own in labels if len(own) == 2 and -1 in own]
+    return len(pairs) > len(labels) / 2 and len(set().union(*pairs)) > 2
 
 
 def classes_in_votes(columns: Iterable[Any], y: Array | None) -> Array:
@@ -187,8 +191,7 @@ def classes_in_votes(columns: Iterable[Any], y: Array | None) -> Array:
     refuse_placeholders("y", given, LIST_THE_CLASSES)
     refuse_merged_codes("X", counts.keys() - given)
     gaps: list[Any] = placeholders(vote for vote in counts if not is_missing(vote))
-    are_keywords = counts[-1] >= _ENOUGH and mark_gaps_by_minus_one(each_members)
-    if are_keywords and len({*counts, *given}) > 2:
+    if counts[-1] >= _ENOUGH and mark_gaps_by_minus_one(each_members):
         gaps.append(-1)
     for gap in gaps:
         del counts[gap]  # it is then refused or dropped, as any unknown vote is

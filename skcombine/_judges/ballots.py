@@ -15,8 +15,8 @@ from skcombine._core.cache import pack
 from skcombine._data.outputs import Answer, holds_answers, split_answers
 from skcombine._data.stored import refuse_long_frame
 from skcombine._data.vote_table import (
-    ID_COLUMN,
     VoteTable,
+    id_columns,
     refuse_shifted,
     votes_in,
     without_blank_columns,
@@ -28,7 +28,7 @@ from skcombine._types import Array, Data, Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
 from skcombine.rules._fitter import Coefficients, Named, Prior, fit_penalised
 
-_QUESTION = re.compile(r"(?i)\s*(question|prompt|problem|task|item)([\W_]*id)?\s*")
+_QUESTION = re.compile(r"(?i)\s*(id|question|prompt|problem|task|item)([\W_]*id)?\s*")
 _OWN_KEYS = {str, int, NoneType}  # no value of one equals a value of another
 _PULL_TOGETHER = 1.5  # so that few labels give the plain vote
 _USUAL_WEIGHT = 1.5  # over the square root of the number of votes on a row
@@ -59,10 +59,12 @@ def stored_rows(X: Data) -> Iterator[Sequence[Any]]:
         raise TypeError("X is a sparse matrix. Give sparse answers as a VoteTable.")
     if (frame := as_frame(X)) is not None:
         refuse_long_frame(X)
-        refuse_shifted(X, may_be_cut=True)
+        refuse_shifted(X, may_lack_member=True)
         # As an answer, a question would win each tie.
-        for name in header_of(without_blank_columns(X)) or ():
-            if _QUESTION.fullmatch(name) or ID_COLUMN.fullmatch(name.strip()):
+        names = header_of(without_blank_columns(X)) or []
+        ids = id_columns(names)
+        for name in names:
+            if _QUESTION.fullmatch(name) or name in ids:
                 raise ValueError(
                     f"Every column of X counts as an answer, but {name!r} seems to "
                     "name the question. If each row is one question, leave that column "

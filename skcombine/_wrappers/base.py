@@ -311,23 +311,25 @@ def holding_out(
         yield estimator, X_test, test
 
 
-def refuse_copies(template: Any, X: Data, y: Array | None) -> None:
-    """Refuse rows that have been through a random oversampler."""
+def refuse_copies(template: Any, X: Data, y: Array | None, share: float = 0) -> None:
+    """Refuse an oversampler's copies, if they are over this share of their classes."""
     # Stored votes repeat too freely to show its copies.
     if y is None or reads_stored(template) or not are_labelled(y).all():
         return
     is_copy = find_originals(X, y) != np.arange(len(y))
-    if is_copy.sum() < _FEWEST_COPIES:
+    is_oversampled = np.isin(y, y[is_copy])
+    if is_copy.sum() < max(_FEWEST_COPIES, share * is_oversampled.sum()):
         return
     # Where the other classes' rows repeat too, these may well do so by nature.
-    others = row_hashes(X)[~np.isin(y, y[is_copy])]
+    others = row_hashes(X)[~is_oversampled]
     if len(np.unique(others)) > 0.95 * len(others):
         raise ValueError(
             f"{is_copy.sum():,} rows of {listing(distinct(y[is_copy]))} are copies of "
             "others, as after oversampling, but a guarantee or a cost needs "
             "independent rows in their usual shares. Give the rows as they were, and "
             "put the sampler in a Pipeline inside this wrapper, or give the members a "
-            "class_weight."
+            "class_weight. If they repeat by nature, a cost model takes groups that "
+            "keep them together."
         )
 
 

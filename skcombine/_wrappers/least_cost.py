@@ -14,6 +14,7 @@ from skcombine._core.combiner import Combiner
 from skcombine._core.cost_decision import LeastCost
 from skcombine._core.fitting import FitData
 from skcombine._core.members import trained_parts
+from skcombine._core.routing import spellings
 from skcombine._core.view import View, unwrap
 from skcombine._costs import (
     check_error_cost,
@@ -169,7 +170,8 @@ class LeastCostClassifierCV(CrossValidatedWrapper):
     def _choose(
         self, template: Any, data: FitData, is_labelled: Mask, seed: int | None
     ) -> None:
-        refuse_copies(template, data.X, data.y)
+        if not spellings("groups", self, data.params):
+            refuse_copies(template, data.X, data.y, share=0.5)
         super()._choose(template, data, is_labelled, seed)
 
     def _learn_decision(self, classes: Array, y: Array, trials: list[Trial]) -> None:

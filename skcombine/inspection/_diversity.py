@@ -13,7 +13,7 @@ from sklearn.utils import gen_batches
 from skcombine._checks import check_option, listing, show
 from skcombine._data.outputs import Answer, OutputTable, Panel
 from skcombine._data.stored import refuse_list_of_members, refuse_long_frame
-from skcombine._data.vote_table import ID_COLUMN, VoteTable, refuse_shifted, votes_in
+from skcombine._data.vote_table import VoteTable, id_columns, refuse_shifted, votes_in
 from skcombine._data.votes import refuse_ids_among_votes
 from skcombine._labels import (
     are_labelled,
@@ -92,7 +92,7 @@ def krippendorff_alpha(votes: Data, *, level: str = "nominal") -> float:
     """
     check_option("level", level, ["nominal", "ordinal", "interval"])
     table = as_vote_table(votes)
-    ids = [name for name in table.member_names if ID_COLUMN.fullmatch(name)]
+    ids = id_columns(table.member_names)
     if ids and table is not votes:
         raise ValueError(
             f"Every column of votes counts as a rater, but {listing(ids)} seems to "
@@ -167,7 +167,7 @@ def as_vote_table(votes: Data) -> VoteTable:
         return votes
     refuse_long_frame(votes)
     refuse_list_of_members(votes)
-    refuse_shifted(votes, may_be_cut=True)
+    refuse_shifted(votes, may_lack_member=True)
     if index_of(votes) is not None:  # y goes by position, so blank rows must stay
         votes = votes.reset_index(drop=True)
     return VoteTable.from_wide(votes)

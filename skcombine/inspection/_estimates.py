@@ -26,7 +26,7 @@ from skcombine._labels import (
     refuse_placeholders,
 )
 from skcombine._sklearn import as_array, as_frame, index_of
-from skcombine._types import Array, Data, Floats, Indices
+from skcombine._types import Array, Data, Floats, Indices, Mask
 from skcombine.exceptions import QualityWarning
 from skcombine.inspection._diversity import (
     as_numbers,
@@ -257,17 +257,18 @@ def _read(votes: Data, y: Any, label: Any = None) -> tuple[OutputTable, Indices,
     outputs = read_votes(table)
     if len(rows) >= _NEARLY_ALL * len(table):
         _refuse_marker(Counter(meanings), set(outputs.classes), label)
-    return _without_selective_members(outputs, rows), rows, meanings
+    return outputs, rows, meanings
 
 
 def _refuse_marker(counts: Counter[Any], voted: set[Any], label: Any) -> None:
     """Refuse a y with hardly a gap, in which -1 or a word seems to stand for them."""
     half = counts.total() / 2
+    most = 0.8 if -1 in voted else 0.5  # of the rows, for a true -1
     suspects = {value for value in counts if value == -1 or counts[value] > half}
     for marker in suspects - {label}:
         others = counts.keys() - {marker}
         is_unvoted = marker not in voted and others <= voted
-        if len(others) > 1 and (is_unvoted or counts[-1] > half):
+        if len(others) > 1 and (is_unvoted or counts[-1] > most * counts.total()):
             raise ValueError(
                 f"y has {show(marker)} on {counts[marker]:,} rows. If it means that a "
                 "row has no label, put None or NaN in its place. If it is a true "
@@ -275,25 +276,22 @@ def _refuse_marker(counts: Counter[Any], voted: set[Any], label: Any) -> None:
             )
 
 
-def _without_selective_members(outputs: OutputTable, rows: Indices) -> OutputTable:
-    """Leave out the members that vote on the labelled rows far more or less often.
+def _saw_a_fair_share(
+    members: Indices, voted: Indices, labelled: Indices, n_rows: int
+) -> Mask:
+    """Mark the members that vote on the labelled rows about as often as on the others.
 
-    What is learned there about such a member would not hold on the other rows. If all
-    members are like that, it is the rows that differ, and `_are_chosen` must see it.
+    What is learned there about any other member would not hold on all rows. ``members``
+    and ``voted`` give the member and the row of each vote.
     """
-    members = outputs.cells.members
-    n_members = len(outputs.member_names)
-    n_votes = np.bincount(members, minlength=n_members)
-    n_labelled = np.bincount(outputs.block(rows).cells.members, minlength=n_members)
-    share = len(rows) / len(outputs)
+    n_votes = np.bincount(members)
+    n_labelled = np.bincount(members, np.isin(voted, labelled))
+    share = len(labelled) / n_rows
     chance = np.minimum(
         stats.binom.cdf(n_labelled, n_votes, share),
         stats.binom.sf(n_labelled - 1, n_votes, share),
     )
-    is_kept = (chance > _BY_LUCK / n_members)[members]
-    if is_kept.all() or not is_kept.any():
-        return outputs
-    return OutputTable(outputs.cells.keeping(is_kept), outputs.panel)
+    return chance * len(n_votes) > _BY_LUCK
 
 
 def _quantile(level: float, rows: Indices) -> float:
@@ -313,6 +311,11 @@ def _corrected_mean(
     n_rare = n - stats.mode(target).count  # the labels that differ from the commonest
     if n_rare < 2:
         return mean, n
+    members = votes.cells.members
+    is_fair = _saw_a_fair_share(members, votes.triples()[0], rows, len(votes))
+    votes = OutputTable(votes.cells.keeping(is_fair[members]), votes.panel)
+    cells = scores.tocoo()
+    scores = scores[:, _saw_a_fair_share(cells.col, cells.row, rows, len(votes))]
     features = votes.vote_shares(), _one_hot(votes), scores
     parts = [_commonest_columns(part, rows) for part in features]
     penalties = np.repeat(_PENALTIES, [part.shape[1] for part in parts])
@@ -395,7 +398,8 @@ def _are_chosen(votes: OutputTable, scores: Any, rows: Indices) -> bool:
             f"The {len(rows):,} labelled rows are not a random sample: their votes "
             "plainly differ from the other rows'. The interval is widened to allow for "
             "that, and the estimate is only its middle. For a narrow one, draw rows at "
-            "random from all rows, and give only their labels in y.",
+            "random from all rows, and give only their labels in y. Leave out any "
+            "member that voted only on the labelled rows.",
             QualityWarning,
         )
     return are_chosen

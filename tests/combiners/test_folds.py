@@ -484,3 +484,14 @@ def test_compare_rules_tries_the_combiners_own_rule_too():
     columns = table.to_dict()
     score = columns["score"][columns["rule"].index("Vote(weights=[3, 1, 1])")]
     assert score == pytest.approx(np.mean(votes[:, 0] == y))
+
+
+def test_thinning_spares_a_small_class():
+    groups = np.repeat(np.arange(10), 100)
+    y = 1 * (np.random.default_rng(0).random(1000) < np.where(groups, 0.05, 0.8))
+    y[::100] = 2
+    Spy.fits.clear()
+    Combiner([("spy", Spy())]).fit(y[:, None], y, groups=groups)
+    counts = np.array([np.bincount(fit["X"].ravel()) for fit in Spy.fits])
+    assert counts.sum(axis=1).min() < 600  # one fold was thinned
+    assert counts[:, 2].min() >= 7

@@ -232,6 +232,15 @@ def test_batches_that_are_sorted_by_class_are_refused(combiner):
     assert in_batches(np.arange(400)).score(X, y) > 0.9
 
 
+def test_small_shuffled_batches_of_many_classes_are_not_taken_for_sorted_ones():
+    y = np.random.default_rng(0).integers(100, size=160)
+    X = np.eye(100)[y]
+    model = NaiveBayesCombiner([("a", BernoulliNB())])
+    for rows in np.split(np.arange(160), 4):
+        model.partial_fit(X[rows], y[rows], classes=range(100))
+    assert model.estimators_[0].class_count_.sum() == 160
+
+
 def test_updates_that_need_a_new_fit():
     vote = VotingCombiner([("a", GaussianNB())], classes=[2]).fit(STEPS[:20], Y[:20])
     with pytest.raises(

@@ -38,9 +38,16 @@ def test_columns_that_trailing_commas_have_shifted(read):
     assert read(pd.read_csv(io.StringIO(text), index_col=False)) == read(FRAME)
 
 
-def test_a_last_member_that_is_down_has_not_shifted():
-    down = FRAME.assign(c=np.nan).set_axis([f"row {n}" for n in range(600)])
-    assert (vote().predict(down) == FRAME["a"]).all()
+@pytest.mark.parametrize("reader", ["predict", "free-form"])
+@pytest.mark.parametrize("index", [[f"q{n}" for n in range(600)], [*range(10)] * 60])
+def test_a_last_member_that_is_down_has_not_shifted(reader, index):
+    down = FRAME.assign(c=np.nan).set_axis(index)
+    assert READERS[reader](down) == FRAME["a"].tolist()
+
+
+@pytest.mark.parametrize("reader", ["free-form", "agreement"])
+def test_members_may_all_be_named_like_ids(reader):
+    assert READERS[reader](FRAME.add_suffix("_label_id")) == READERS[reader](FRAME)
 
 
 @pytest.mark.parametrize("name", ["Unnamed: 0", "index", "doc_id", "qid", "HITId"])

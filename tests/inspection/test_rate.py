@@ -204,7 +204,6 @@ def test_a_label_that_looks_like_a_huge_number_is_a_class():
 
 
 @pytest.mark.parametrize("is_on_labelled", [True, False])
-@pytest.mark.filterwarnings("error")
 def test_a_member_that_saw_only_the_labelled_rows_or_only_the_others(is_on_labelled):
     votes, y = simulate_votes([0.75, 0.75, 0.75, 0.97], 2000, random_state=0)
     is_labelled = np.arange(2000) < 100
@@ -212,7 +211,23 @@ def test_a_member_that_saw_only_the_labelled_rows_or_only_the_others(is_on_label
     votes = votes.astype(float)
     votes[is_labelled != is_on_labelled, 3] = np.nan
     for estimate in partial(estimate_rate, label=1), estimate_mean:
-        assert estimate(votes, y) == pytest.approx(estimate(votes[:, :3], y))
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            found = estimate(votes, y)
+        if caught:  # such rows can also pass for chosen ones
+            assert "Leave out any member that voted only" in str(caught[0].message)
+        else:
+            assert found == pytest.approx(estimate(votes[:, :3], y))
+
+
+def test_rows_that_were_labelled_because_one_rule_fired_are_seen_as_chosen():
+    random = np.random.default_rng(0)
+    truth = random.integers(2, size=2000)
+    named = np.array([1, 0, 1, 0])
+    fires = random.random((2000, 4)) < np.where(truth[:, None] == named, 0.4, 0.05)
+    y = np.where(fires[:, 0] & (np.arange(2000) < 900), truth, np.nan)
+    with pytest.warns(UserWarning, match="not a random sample"):
+        _, low, high = estimate_rate(np.where(fires, named, np.nan), y, label=1)
+    assert low < truth.mean() < high
 
 
 @pytest.mark.parametrize("marker", ["TODO", -1])

@@ -177,6 +177,15 @@ def test_a_minus_one_among_ordinary_votes_is_a_class(labels):
     assert vote.classes_.tolist() == labels
 
 
+@pytest.mark.parametrize("classes", [None, "votes"])
+def test_members_that_answer_minus_one_or_one_are_no_keyword_rules(classes):
+    y = np.random.default_rng(0).choice([-1, 0, 1], 400, p=[0.47, 0.06, 0.47])
+    signs = np.where(y < 0, -1, 1)
+    votes = np.column_stack([np.roll(y, 1), signs, signs])
+    vote = VotingCombiner("precomputed", classes=classes).fit(votes, y)
+    assert vote.classes_.tolist() == [-1, 0, 1]
+
+
 def test_sodium_is_no_placeholder():
     vote = VotingCombiner("precomputed").fit([["Na"], ["K"]], ["Na", "K"])
     assert vote.classes_.tolist() == ["K", "Na"]

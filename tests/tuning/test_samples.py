@@ -161,6 +161,11 @@ def test_a_cost_model_refuses_an_oversamplers_copies():
     rows = np.r_[np.arange(600), np.flatnonzero(y).repeat(7)]
     with pytest.raises(ValueError, match="as after oversampling"):
         LeastCostClassifierCV(Combiner(SMOOTH)).fit(X[rows], y[rows])
+    # Rows that repeat by nature pass if they are few, or are kept together.
+    model = LeastCostClassifierCV(Combiner(SMOOTH))
+    assert model.fit(X[rows], y[rows], groups=rows).expected_cost_ < 0.3
+    rows = np.r_[np.arange(600), np.flatnonzero(y)[:35]]
+    assert model.fit(X[rows], y[rows]).expected_cost_ < 0.3
 
 
 def test_a_cascade_warns_of_rows_that_its_members_were_trained_on():
