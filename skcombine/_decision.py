@@ -108,7 +108,8 @@ def decide(lead: Lead, floors: Floats | None) -> Codes:
     """Keep the winners that stand alone at their floor; the rest become "no class"."""
     if floors is None:
         return lead.winner
-    needed = floors.take(lead.winner, mode="clip")
+    is_even = (floors == floors[0]).all()  # which saves a float for each row
+    needed = floors[0] if is_even else floors.take(lead.winner, mode="clip")
     abstains = ~(lead.is_alone & (lead.support >= needed))
     return np.maximum(lead.winner, abstains * lead.winner.dtype.type(len(floors)))
 
@@ -203,8 +204,7 @@ class Threshold:
 
     def answers(self, engine: Any, table: Any, n_jobs: int | None) -> Codes:
         """Decide each row as cheaply as possible."""
-        find_lead = engine.lead if self.may_abstain else engine.rough_lead
-        return self.decide(find_lead(table, n_jobs))
+        return self.decide(engine.rough_lead(table, self.floors, n_jobs))
 
     def ranking(self, lead: Lead, proba: Callable[[], Floats]) -> Lead:
         """Give each row's best guess, with a support that is lowest where it abstains.

@@ -474,8 +474,10 @@ class Engine(ABC):
         """Find each row's lead, without holding every class's support."""
         return self._gathered(self.block_lead, table, self.block_rows, n_jobs)
 
-    def rough_lead(self, table: OutputTable, n_jobs: int | None = None) -> Lead:
-        """Find each row's lead, with a support that only has to be 0 where it is."""
+    def rough_lead(
+        self, table: OutputTable, floors: Floats | None, n_jobs: int | None
+    ) -> Lead:
+        """Find each row's lead, with a support that is exact only at 0 and a floor."""
         return self.lead(table, n_jobs)
 
     def _gathered(

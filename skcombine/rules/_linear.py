@@ -33,6 +33,7 @@ TINY = 1e-15  # stands in for a probability of zero, which would wipe out a prod
 _WIDE = 16  # classes for each vote on a row, past which sorting the votes is faster
 _MERGED_CELLS = 1 << 14  # a merged table should stay in cache
 _CLEAR_LEAD = 1e-6  # in log odds; far from a tie
+_ROUGH = 1e-5  # more than single precision can move a probability
 _WIDEST_RATIO = 1e4  # of two weights on scores, whose sums are not exact
 
 
@@ -419,20 +420,39 @@ class SoftmaxForm(LinearForm):
                 whole[rest] = part
         return lead
 
-    def rough_lead(self, table: OutputTable, n_jobs: int | None = None) -> Lead:
+    def rough_lead(
+        self, table: OutputTable, floors: Floats | None, n_jobs: int | None
+    ) -> Lead:
         if self.is_wide:
             return self.lead(table, n_jobs)
-        return self._gathered(self._lead_in_logs, table, self.block_rows, n_jobs)
+        block_lead = partial(self._lead_in_logs, floors)
+        return self._gathered(block_lead, table, self.block_rows, n_jobs)
 
-    def _lead_in_logs(self, block: OutputTable) -> Lead:
-        """Find the lead with no exponential, which near a tie is 1 plus the gap."""
+    def _lead_in_logs(self, floors: Floats | None, block: OutputTable) -> Lead:
+        """Find the lead with no exponential, which near a tie is 1 plus the gap.
+
+        The floors need one, but single precision is far faster, and settles most rows.
+        """
         odds = self.totals(block)
         odds += self.bias
         odds -= odds.max(axis=0)
         odds += 1
         odds[:, np.broadcast_to(self.presence_in(block) <= 0, len(block))] = 0
         tie_winner = partial(self._earliest_leader, block)
-        return self._lead_among(self.codes, self._with_near_ties(odds), tie_winner)
+        lead = self._lead_among(self.codes, self._with_near_ties(odds), tie_winner)
+        if floors is None:
+            return lead
+        if self.tilt is not None:
+            odds += self.tilt
+            odds -= odds.max(axis=0)
+        rough = np.exp(odds, dtype=np.float32)
+        own = rough.take(lead.winner * np.intp(len(block)) + np.arange(len(block)))
+        support = lead.support * own / rough.sum(axis=0, dtype=float)
+        (near,) = np.nonzero(np.abs(support - floors.take(lead.winner)) < _ROUGH)
+        if len(near):
+            exact = self.block_support(block.block(near))
+            support[near] = exact[lead.winner[near], np.arange(len(near))]
+        return lead._replace(support=support)
 
     def _voted_lead(self, block: OutputTable) -> Lead:
         """Find the lead among the voted classes, or "no class" if another may win."""

@@ -137,3 +137,28 @@ def test_the_classes_with_the_fewest_vetoes_compete():
         muted = np.where(np.arange(N_MEMBERS) == position, np.nan, votes)
         expected = np.mean(model.predict(muted) == y)
         assert found["ensemble_accuracy_without"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "rule", [rules.WeightedVote(), rules.NaiveBayes(), rules.Auto()]
+)
+@pytest.mark.parametrize("n_classes", [2, 5, 60])
+@pytest.mark.parametrize("is_uneven", [False, True])
+def test_an_alpha_at_a_rows_very_support_parts_the_rows_exactly(
+    rule, n_classes, is_uneven
+):
+    random = np.random.default_rng(0)
+    y = random.integers(n_classes, size=2000)
+    if is_uneven:
+        y *= random.random(2000) < 0.3
+    strays = random.integers(n_classes, size=(2000, N_MEMBERS))
+    is_right = random.random(strays.shape) < np.linspace(0.4, 0.7, N_MEMBERS)
+    votes = np.where(is_right, y[:, None], strays)
+    model = Combiner("precomputed", rule).fit(votes, y)
+    answers = model.set_params(alpha=0).predict(votes)
+    support = model.predict_support(votes)[np.arange(2000), answers]
+    for level in support[:20]:
+        # An alpha forgives one part in ten million, so these lie just to either side.
+        for alpha in np.minimum(level * (1 + np.array([0.99e-7, 1.01e-7])), 1):
+            expected = np.where(support >= alpha * (1 - 1e-7), answers, -1)
+            assert_array_equal(model.set_params(alpha=alpha).predict(votes), expected)
