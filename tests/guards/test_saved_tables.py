@@ -32,7 +32,7 @@ READERS = {
 
 @pytest.mark.parametrize("read", READERS.values(), ids=READERS)
 def test_columns_that_trailing_commas_have_shifted(read):
-    text = "a,b,c\n" + FRAME.to_csv(index=False, header=False, lineterminator=",\n")
+    text = "a,b,c\n" + FRAME.assign(blank=None).to_csv(index=False, header=False)
     with pytest.raises(ValueError, match="the columns have shifted"):
         read(pd.read_csv(io.StringIO(text)))
     assert read(pd.read_csv(io.StringIO(text), index_col=False)) == read(FRAME)
