@@ -390,17 +390,25 @@ def refuse_placeholders(
         )
 
 
+def first_alike(texts: Iterable[str], keys: Iterable[Hashable]) -> str | None:
+    """Name the first two different texts that have the same key."""
+    first: dict[Hashable, str] = {}
+    for text, key in zip(texts, keys, strict=True):
+        if first.setdefault(key, text) != text:
+            return f"{first[key]!r} and {text!r}"
+    return None
+
+
 def refuse_merged_codes(name: str, labels: Iterable[Any]) -> None:
     """Refuse two texts such as "1.1" and "1.10", which may be one number or two."""
-    first: dict[Hashable, str] = {}
-    for text in (label.strip() for label in labels if isinstance(label, str)):
-        meaning = meaning_of(text)
-        if isinstance(meaning, float) and first.setdefault(meaning, text) != text:
-            raise ValueError(
-                f"{name} holds {first[meaning]!r} and {text!r}, which would be read as "
-                "one label. If they are two, put a letter before each label. If they "
-                "are one, spell them alike."
-            )
+    texts = (label.strip() for label in labels if isinstance(label, str))
+    meanings = {text: meaning_of(text) for text in texts}
+    fractions = [text for text in meanings if isinstance(meanings[text], float)]
+    if pair := first_alike(fractions, map(meanings.get, fractions)):
+        raise ValueError(
+            f"{name} holds {pair}, which would be read as one label. If they are two, "
+            "put a letter before each label. If they are one, spell them alike."
+        )
 
 
 def has_many_minus_ones(y: Any) -> bool:
@@ -581,9 +589,9 @@ class _SeenLabels:
         return codes
 
 
-def respelled(truth: Array, classes: Array | None) -> Array:
+def respelled(truth: Array, classes: Array) -> Array:
     """Read true labels as votes are read, so that "Spam " is a fitted class "spam"."""
-    if classes is None or truth.dtype.kind not in "UO" or kind_of(classes[0]) != "text":
+    if truth.dtype.kind not in "UO" or kind_of(classes[0]) != "text":
         return truth
     codes = Codec(classes).encode(truth)
     return np.where(codes < len(classes), classes.take(codes, mode="clip"), truth)

@@ -134,8 +134,9 @@ def _in_usual_shares(train: Indices, test: Indices, codes: Indices) -> Indices:
 def sample_by_class(codes: Indices, sizes: Floats) -> Indices:
     """Pick, in order, a fixed random sample of up to so many places of each class."""
     places = np.random.default_rng(0).permutation(len(codes))
+    shuffled = codes[places]
     kept = [
-        places[codes[places] == code][: math.ceil(size - 1e-9)]
+        places[shuffled == code][: math.ceil(size - 1e-9)]
         for code, size in enumerate(sizes)
     ]
     return np.sort(np.concatenate(kept))

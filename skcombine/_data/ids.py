@@ -16,6 +16,7 @@ from skcombine._labels import (
     are_labelled,
     check_labels,
     exact_array,
+    first_alike,
     first_rounded,
     id_text,
     is_blank_id,
@@ -192,7 +193,7 @@ def _merge_spellings(
     # "2.1" shows that "2" and "2.0" are versions, and not one count.
     texts = dict.fromkeys(text.strip() for text in spellings if isinstance(text, str))
     if re.search(r"(?m)^\d+\.\d*[1-9]\d*$", "\n".join(texts)) and (
-        pair := _alike(texts, map(tidy_id, texts))
+        pair := first_alike(texts, map(tidy_id, texts))
     ):
         raise ValueError(
             f"The {argument} ids {pair} would be read as one. If they are two, put a "
@@ -215,21 +216,12 @@ def warn_of_similar_ids(argument: str, ids: Collection[str]) -> None:
     if is_one_case and not re.search("\n0.", joined):
         return
     keys = (unicodedata.normalize("NFKC", text).casefold().lstrip("0") for text in ids)
-    if pair := _alike(ids, keys):
+    if pair := first_alike(ids, keys):
         warn(
             f"The {argument} ids {pair} differ only in letter case, letter form or "
             "leading zeros, and are kept apart. If they are the same, clean that "
             "column, as with .str.lower() or .str.lstrip('0')."
         )
-
-
-def _alike(texts: Iterable[str], keys: Iterable[str]) -> str | None:
-    """Name the first two different texts that have the same key."""
-    first: dict[str, str] = {}
-    for text, key in zip(texts, keys, strict=True):
-        if first.setdefault(key, text) != text:
-            return f"{first[key]!r} and {text!r}"
-    return None
 
 
 def _refuse_rounded_ids(argument: str, ids: list[Any]) -> None:

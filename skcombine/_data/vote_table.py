@@ -534,8 +534,8 @@ def refuse_shifted(
         return
     if table.isna().mean().iloc[:-1].max() ** len(table) > 1e-4:  # empty by chance
         return
-    is_output = index.isin(table.to_numpy().ravel()) | (index.dtype.kind == "f")
-    if may_lack_member and is_output.mean() <= 0.5:
+    must_hold_labels = may_lack_member and index.dtype.kind != "f"
+    if must_hold_labels and index.isin(table.to_numpy().ravel()).mean() <= 0.5:
         return
     is_positions = np.array_equal(index, range(len(index))) or (
         may_be_cut and index.dtype.kind == "i" and index.is_unique

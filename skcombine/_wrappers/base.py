@@ -109,7 +109,8 @@ class Wrapper(EnsembleMixin, MetaEstimator):
         labels, is_labelled = self._check_target(X, y, classes)
         data = FitData(X, labels, fit_params)
         if labels is not None and not is_labelled.all():
-            with_gaps = as_array(y).astype(np.result_type(as_array(y), labels))
+            given = as_array(y)
+            with_gaps = given.astype(np.result_type(given, labels))
             with_gaps[is_labelled] = labels
             data = data._replace(y=with_gaps)
         with self._fresh_fit():
